@@ -1,0 +1,1 @@
+"""Sizes and scales vLLM on Kubernetes from one memory budget."""
