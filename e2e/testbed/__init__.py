@@ -1,0 +1,1 @@
+"""Real Kubernetes for tests and the demo: an API server alone, or a whole cluster."""

@@ -1,0 +1,143 @@
+"""A real etcd and kube-apiserver, with chosen controllers. Needs no privilege."""
+
+import http.client
+import ssl
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from http import HTTPStatus
+from pathlib import Path
+
+from testbed.client import Client
+from testbed.credentials import Credentials
+from testbed.processes import Daemons, free_ports
+from testbed.tools import tool
+
+SERVICE_RANGE = "10.96.0.0/16"
+API_SERVICE_ADDRESS = "10.96.0.1"
+
+
+class ControlPlane(Client):
+    def __init__(self, folder: Path, address: str, port: int) -> None:
+        self.url = f"https://{address}:{port}"
+        self.credentials = Credentials.create(
+            folder / "pki", ["127.0.0.1", address, API_SERVICE_ADDRESS]
+        )
+        self._folder, self._address, self._port = folder, address, port
+        super().__init__(self.credentials.write_kubeconfig(folder / "admin.kubeconfig", self.url))
+
+    def kubeconfig_for(self, namespace: str, service_account: str) -> Path:
+        """A kubeconfig with no more rights than an existing service account has."""
+        token = self.kubectl("create", "token", service_account, "-n", namespace, "--duration=24h")
+        path = self._folder / f"{namespace}.{service_account}.kubeconfig"
+        return self.credentials.write_kubeconfig(path, self.url, token.strip())
+
+    def answers(self, path: str) -> bool:
+        """Whether a GET of this API path succeeds, far more cheaply than kubectl can tell."""
+        trust = ssl.create_default_context(cafile=self.credentials.authority)
+        headers = {"Authorization": f"Bearer {self.credentials.admin_token}"}
+        connection = http.client.HTTPSConnection(
+            self._address, self._port, context=trust, timeout=5
+        )
+        with closing(connection):
+            try:
+                connection.request("GET", path, headers=headers)
+                return connection.getresponse().status == HTTPStatus.OK
+            except (OSError, http.client.HTTPException):
+                return False
+
+
+@contextmanager
+def control_plane(workdir: Path, controllers: Sequence[str] = ()) -> Iterator[ControlPlane]:
+    """An empty cluster without nodes on loopback, with its logs under `workdir`.
+
+    `controllers` are kube-controller-manager's names, such as `deployment`, `replicaset`, `job`,
+    `garbagecollector`, `serviceaccount`, `namespace` and `horizontalpodautoscaling`. Pods need no
+    service account here, since nothing may be running that would make the default one.
+    """
+    workdir.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="control-plane-", dir=workdir.resolve()))
+    flags = ["--endpoint-reconciler-type=none", "--disable-admission-plugins=ServiceAccount"]
+    with Daemons(folder / "logs") as daemons:
+        plane = start_api_server(daemons, folder, "127.0.0.1", flags)
+        if controllers:
+            start_controllers(daemons, plane, controllers)
+        yield plane
+
+
+def start_api_server(
+    daemons: Daemons, folder: Path, address: str, extra_flags: Sequence[str]
+) -> ControlPlane:
+    etcd, api_server = tool("etcd"), tool("kube-apiserver")  # install before choosing ports
+    tool("openssl")
+    etcd_port, peer_port, api_port = free_ports(3)
+    etcd_url, peer_url = f"http://127.0.0.1:{etcd_port}", f"http://127.0.0.1:{peer_port}"
+    daemons.start(
+        "etcd",
+        [
+            etcd,
+            f"--data-dir={folder / 'etcd'}",
+            f"--listen-client-urls={etcd_url}",
+            f"--advertise-client-urls={etcd_url}",
+            f"--listen-peer-urls={peer_url}",
+            f"--initial-advertise-peer-urls={peer_url}",
+            f"--initial-cluster=default={peer_url}",
+            "--unsafe-no-fsync",
+            "--logger=zap",
+        ],
+        env={"ETCD_UNSUPPORTED_ARCH": "arm64"},
+    )
+    plane = ControlPlane(folder, address, api_port)
+    credentials = plane.credentials
+    daemons.start(
+        "kube-apiserver",
+        [
+            api_server,
+            f"--etcd-servers={etcd_url}",
+            f"--bind-address={address}",
+            f"--advertise-address={address}",
+            f"--secure-port={api_port}",
+            f"--tls-cert-file={credentials.certificate}",
+            f"--tls-private-key-file={credentials.key}",
+            f"--token-auth-file={credentials.token_file}",
+            "--authorization-mode=RBAC",
+            # Off by default, but on in OpenShift: owner references then need rights of their own.
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+            f"--service-account-key-file={credentials.certificate}",
+            f"--service-account-signing-key-file={credentials.key}",
+            f"--service-cluster-ip-range={SERVICE_RANGE}",
+            f"--kubelet-client-certificate={credentials.certificate}",
+            f"--kubelet-client-key={credentials.key}",
+            "--kubelet-preferred-address-types=InternalIP",
+            *extra_flags,
+        ],
+    )
+    daemons.wait_for(
+        "kube-apiserver",
+        lambda: plane.answers("/readyz") and plane.answers("/api/v1/namespaces/default"),
+    )
+    return plane
+
+
+def start_controllers(daemons: Daemons, plane: ControlPlane, controllers: Sequence[str]) -> None:
+    name = "kube-controller-manager"
+    daemons.start(
+        name,
+        [
+            tool(name),
+            f"--kubeconfig={plane.kubeconfig}",
+            f"--controllers={','.join(controllers)}",
+            f"--root-ca-file={plane.credentials.authority}",
+            f"--service-account-private-key-file={plane.credentials.key}",
+            f"--flex-volume-plugin-dir={plane.kubeconfig.parent / 'volume-plugins'}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=500",
+            "--kube-api-burst=1000",
+            "--horizontal-pod-autoscaler-sync-period=1s",
+            "--pvclaimbinder-sync-period=1s",
+        ],
+    )
+    # It serves no port here, so its log is the only sign that it accepted the names.
+    daemons.wait_for(name, lambda: "Started controller" in daemons.log(name))
