@@ -1,0 +1,1 @@
+"""The LLMDeployment resource and the records that the other layers exchange."""

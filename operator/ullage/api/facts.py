@@ -1,0 +1,39 @@
+"""What is known about a model, normalised so that it fits a termination message."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from ullage.api.base import Record
+
+
+class ModelShape(Record):
+    """The dimensions that decide memory, from config.json."""
+
+    model_type: str = Field(description="The config's model_type.")
+    dtype: str = Field(description="Precision of the checkpoint: bfloat16, float16 or float32.")
+    quantization: str | None = Field(None, description="The checkpoint's quantization method.")
+    max_context_tokens: int = Field(description="Longest context that vLLM allows the model.")
+    layers: int = Field(description="Decoder layers.")
+    hidden_size: int = Field(description="Width of the residual stream.")
+    intermediate_size: int = Field(description="Width of the MLP that one token passes.")
+    attention_heads: int = Field(description="Query heads.")
+    kv_heads: int = Field(description="Key and value heads.")
+    head_size: int = Field(description="Elements in one head.")
+    vocabulary_size: int = Field(description="Tokens in the vocabulary.")
+
+
+class ModelFacts(Record):
+    source: Literal["hub", "claim", "folder", "configMap", "file", "catalog"] = Field(
+        description="Where the facts came from. catalog is the list that ships with Ullage."
+    )
+    revision: str | None = Field(None, description="The pinned commit on the hub.")
+    shape: ModelShape | None = Field(None, description="Absent when Ullage cannot size the model.")
+    unsupported: str | None = Field(None, description="Why Ullage cannot size the model.")
+    weights_bytes: int | None = Field(
+        None, description="One set of weights, at the checkpoint's precision."
+    )
+    weights_source: Literal["files", "config"] | None = Field(
+        None, description="Whether that size was read from the files or derived from the config."
+    )
+    gated: bool | None = Field(None, description="Whether the hub asks for a token.")

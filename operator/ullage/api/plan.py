@@ -1,0 +1,56 @@
+"""The memory budget and the flags that follow from it: `status.plan` and `ullage plan -o json`."""
+
+from pydantic import Field
+
+from ullage.api.base import Record
+
+
+class PlannedGpu(Record):
+    product: str = Field(description="The GPU chosen.")
+    count: int = Field(description="GPUs for one replica, its tensor-parallel size.")
+    resource_name: str = Field(description="The extended resource that pods ask for.")
+    memory_bytes: int = Field(description="What the pod may use on one GPU, as CUDA sees it.")
+    device_memory_bytes: int = Field(description="The whole device, as CUDA sees it.")
+    shared: bool = Field(description="Whether other pods use the same device.")
+
+
+class Budget(Record):
+    weights_bytes: int = Field(description="The model's weights.")
+    kv_cache_bytes: int = Field(description="The expected KV cache.")
+    runtime_bytes: int = Field(description="Activations, CUDA graphs, context and buffers.")
+    reserve_bytes: int = Field(description="What stays free after start-up.")
+
+
+class Seats(Record):
+    full_context: int = Field(description="Requests of maxTokens that the cache holds at once.")
+    typical: int = Field(description="Requests of typicalTokens that the cache holds at once.")
+
+
+class Lever(Record):
+    name: str = Field(description="Kind of change, such as context or kvCacheDtype.")
+    change: str = Field(description="The change to make, in words.")
+    fits: bool = Field(description="Whether the plan fits after this change alone.")
+    seats: int = Field(description="Seats after the change, at the length that is planned for.")
+
+
+class Plan(Record):
+    fits: bool = Field(description="Whether the low bound of the cache meets the declaration.")
+    shortfall: str | None = Field(None, description="What is missing, when it does not fit.")
+    unverified: str | None = Field(
+        None, description="Why the figures cannot be relied on, when they cannot."
+    )
+    gpu: PlannedGpu = Field(description="The GPUs of one replica.")
+    max_model_len: int = Field(description="vLLM's --max-model-len.")
+    max_num_seqs: int = Field(description="vLLM's --max-num-seqs.")
+    max_num_batched_tokens: int = Field(description="vLLM's --max-num-batched-tokens.")
+    gpu_memory_utilization: float = Field(description="vLLM's --gpu-memory-utilization.")
+    kv_cache_memory_bytes: int | None = Field(
+        None, description="vLLM's --kv-cache-memory-bytes, when the cache is fixed."
+    )
+    budget: Budget = Field(description="Memory of one GPU. The parts add up to gpu.memoryBytes.")
+    kv_cache_low_bytes: int = Field(description="Low bound of the KV cache on one GPU.")
+    kv_bytes_per_token: int = Field(description="Cache a token on one GPU, at full context.")
+    kv_cache_tokens: int = Field(description="Tokens that one replica's cache holds.")
+    seats: Seats = Field(description="Requests that one replica holds at once.")
+    levers: list[Lever] = Field([], description="Changes that would seat more, cheapest first.")
+    warnings: list[str] = Field([], description="What to know before relying on the plan.")

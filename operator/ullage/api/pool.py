@@ -1,0 +1,16 @@
+"""A set of interchangeable GPUs."""
+
+from pydantic import Field
+
+from ullage.api.base import Record
+
+
+class GpuPool(Record):
+    product: str = Field(description="The GPU, as its nodes name it.")
+    resource_name: str = Field(description="The extended resource that pods ask for.")
+    memory_bytes: int = Field(description="What a pod may use on one GPU, as CUDA sees it.")
+    device_memory_bytes: int = Field(description="The whole device, as CUDA sees it.")
+    shared: bool = Field(False, description="Whether other pods use the same device.")
+    max_gpus: int = Field(description="Most GPUs that one pod can use together.")
+    compute_capability: str | None = Field(None, description="CUDA compute capability.")
+    node_labels: dict[str, str] = Field({}, description="Labels that pin pods to this pool.")

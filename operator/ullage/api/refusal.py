@@ -1,0 +1,13 @@
+"""The one error that users are meant to read."""
+
+
+class Refusal(Exception):
+    """Ullage cannot do what was declared.
+
+    `reason` is one CamelCase word for a condition. `message` names the cause and the fix.
+    """
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message

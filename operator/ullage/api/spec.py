@@ -1,0 +1,269 @@
+"""What a user declares."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, WithJsonSchema
+
+from ullage.api.base import Declared, Rule, at_most, exactly_one_of, needs
+from ullage.api.pod_template import EnvVar, NameRef, ObjectName, PodTemplate
+from ullage.api.units import Duration, Size
+
+MOST_TOKENS = 100_000_000
+MOST_REPLICAS = 10_000
+
+Dtype = Literal["auto", "bfloat16", "float16", "float32"]
+KvCacheDtype = Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2"]
+CountOrPercent = Annotated[
+    Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern=r"^(100|[0-9]{1,2})%$")],
+    WithJsonSchema(
+        {"x-kubernetes-int-or-string": True, "pattern": r"^(100|[0-9]{1,2})%$", "minimum": 0}
+    ),
+]
+
+
+class ClaimRef(Declared):
+    claim_name: ObjectName = Field(description="A PersistentVolumeClaim in the same namespace.")
+
+
+class ModelClaim(ClaimRef):
+    path: str = Field(
+        "",
+        max_length=1024,
+        description="Folder within the claim that holds config.json. Default: its root.",
+    )
+
+    rules = (
+        Rule(
+            "path must stay within the claim; remove the ..",
+            "!self.path.matches('(^|/)[.][.](/|$)')",
+            lambda claim: ".." not in claim.path.split("/"),
+        ),
+    )
+
+
+class TokenRef(NameRef):
+    key: str = Field("token", min_length=1, description="Key that holds the token.")
+
+
+class ConfigRef(NameRef):
+    key: str = Field("config.json", min_length=1, description="Key that holds the config.json.")
+
+
+class ModelSpec(Declared):
+    id: str | None = Field(
+        None,
+        pattern=r"^([A-Za-z0-9_][A-Za-z0-9_.-]*/)?[A-Za-z0-9_][A-Za-z0-9_.-]*$",
+        max_length=200,
+        description="Repository on the Hugging Face hub, such as Qwen/Qwen3-8B.",
+    )
+    revision: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9_][A-Za-z0-9_./-]*$",
+        max_length=200,
+        description="Branch, tag or commit. Ullage pins the commit that it first resolves to.",
+    )
+    pvc: ModelClaim | None = Field(None, description="A claim that holds the model's files.")
+    served_name: str | None = Field(
+        None,
+        pattern=r"^[^-\s]\S*$",
+        max_length=200,
+        description="The name that clients send as `model`. Default: both the id and the "
+        "LLMDeployment's name.",
+    )
+    token_secret_ref: TokenRef | None = Field(
+        None, description="A Secret with a hub token, for gated and private models."
+    )
+    cache: ClaimRef | None = Field(
+        None, description="A claim that keeps downloaded weights and the compile cache."
+    )
+    dtype: Dtype = Field("auto", description="Precision of weights and activations.")
+    quantization: str | None = Field(
+        None,
+        pattern=r"^[a-z0-9][a-z0-9_-]*$",
+        max_length=64,
+        description="vLLM's quantization method. Quantised checkpoints name their own.",
+    )
+    trust_remote_code: bool = Field(
+        False, description="Let the engine run Python code from the model's repository."
+    )
+    config_map_ref: ConfigRef | None = Field(
+        None, description="A ConfigMap with the model's config.json, read in place of the model."
+    )
+    weights_size: Size | None = Field(
+        None, description="Size of the whole model as loaded, such as 15.3Gi. Replaces any other."
+    )
+
+    rules = (
+        exactly_one_of("id", "pvc", message="set exactly one of model.id and model.pvc"),
+        needs("revision", "id", "revision applies only to model.id; remove it"),
+        needs("token_secret_ref", "id", "tokenSecretRef applies only to model.id; remove it"),
+    )
+
+
+class ContextSpec(Declared):
+    max_tokens: int = Field(
+        ge=16,
+        le=MOST_TOKENS,
+        description="Longest request, prompt plus output. Becomes max-model-len, never shortened.",
+    )
+    typical_tokens: int | None = Field(
+        None,
+        ge=1,
+        le=MOST_TOKENS,
+        description="Length of a usual request. When set, concurrency is planned at this length.",
+    )
+
+    rules = (at_most("typical_tokens", "max_tokens", "typicalTokens must not exceed maxTokens"),)
+
+
+class CapacitySpec(Declared):
+    concurrent_requests: int | None = Field(
+        None,
+        ge=1,
+        le=100_000,
+        description="Requests that one replica must seat at once: at context.typicalTokens if "
+        "that is set, and otherwise at context.maxTokens.",
+    )
+
+
+class GpuSpec(Declared):
+    products: list[Annotated[str, Field(min_length=1, max_length=100)]] | None = Field(
+        None,
+        min_length=1,
+        max_length=32,
+        description="Acceptable GPUs in order of preference, such as L4 or NVIDIA-H100-80GB-HBM3. "
+        "Default: whichever meets the declaration with the least memory.",
+    )
+    count: int | None = Field(
+        None,
+        ge=1,
+        le=64,
+        description="GPUs for one replica, its tensor-parallel size. Default: the fewest that fit.",
+    )
+    resource_name: str | None = Field(
+        None,
+        pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$",
+        max_length=253,
+        description="Extended resource to ask for. Default: the one that the nodes offer.",
+    )
+    memory: Size | None = Field(
+        None,
+        description="Memory that a pod may use on one GPU as CUDA sees it, such as 22Gi. Default: "
+        "derived from the nodes' labels.",
+    )
+    reserve_percent: int = Field(
+        10, ge=0, le=90, description="Share of each GPU that stays free after start-up."
+    )
+
+
+class Overrides(Declared):
+    max_num_seqs: int | None = Field(None, ge=1, le=100_000, description="Pins --max-num-seqs.")
+    max_num_batched_tokens: int | None = Field(
+        None, ge=1, le=MOST_TOKENS, description="Pins --max-num-batched-tokens."
+    )
+    gpu_memory_utilization: float | None = Field(
+        None, gt=0, le=1, description="Pins --gpu-memory-utilization, whatever the reserve."
+    )
+    kv_cache_memory: Size | None = Field(
+        None, description="Pins --kv-cache-memory-bytes, the cache on each GPU, such as 4Gi."
+    )
+
+    rules = (
+        at_most(
+            "max_num_seqs",
+            "max_num_batched_tokens",
+            "vLLM needs maxNumBatchedTokens to be at least maxNumSeqs",
+        ),
+    )
+
+
+class EngineSpec(Declared):
+    image: str | None = Field(
+        None,
+        pattern=r"^\S+$",
+        max_length=512,
+        description="vLLM image. Default: the official one, kept until the next replan.",
+    )
+    version: str | None = Field(
+        None,
+        pattern=r"^v?[0-9]+\.[0-9]+(\.[0-9]+)?$",
+        max_length=20,
+        description="vLLM version, such as 0.33.0. Needed when the image's tag does not tell. "
+        "Without an image it selects the official one.",
+    )
+    kv_cache_dtype: KvCacheDtype = Field(
+        "auto", description="Precision of the KV cache. fp8 doubles the seats of a 16-bit model."
+    )
+    enforce_eager: bool = Field(
+        False, description="Skip CUDA graphs and compilation: more cache, slower decoding."
+    )
+    extra_args: list[Annotated[str, Field(max_length=16_384)]] | None = Field(
+        None,
+        max_length=128,
+        description="Further arguments of `vllm serve`, one an entry. Planned flags are refused.",
+    )
+    env: list[EnvVar] | None = Field(
+        None, max_length=128, description="Environment of the engine. Wins over Ullage's own."
+    )
+    overrides: Overrides = Field(
+        Overrides(), description="Flags to pin. The rest is planned around them."
+    )
+    allow_unverified_plan: bool = Field(
+        False, description="Run a model that Ullage cannot size or thinks too large."
+    )
+
+
+class AutoscalingSpec(Declared):
+    min_replicas: int = Field(1, ge=1, le=MOST_REPLICAS, description="Fewest replicas.")
+    max_replicas: int = Field(ge=1, le=MOST_REPLICAS, description="Most replicas.")
+    target_kv_occupancy: float = Field(
+        0.8,
+        alias="targetKVOccupancy",
+        ge=0.05,
+        le=0.99,
+        description="Mean share of the KV cache in use above which replicas are added.",
+    )
+    target_queue_depth: int = Field(
+        2, ge=0, le=100_000, description="Waiting requests a replica above which more are added."
+    )
+    scale_down_delay: Duration = Field(
+        "5m", description="How long demand must stay low before replicas go, such as 90s or 5m."
+    )
+
+    rules = (at_most("min_replicas", "max_replicas", "minReplicas must not exceed maxReplicas"),)
+
+
+class RolloutSpec(Declared):
+    strategy: Literal["SurgeOrReplace", "SurgeOnly"] = Field(
+        "SurgeOrReplace",
+        description="Both start the new pod first. When no GPU is spare, SurgeOrReplace stops an "
+        "old pod to make room and SurgeOnly waits.",
+    )
+    surge_timeout: Duration = Field(
+        "30s",
+        description="How long SurgeOrReplace waits for a spare GPU. Raise it to give a node "
+        "autoscaler time.",
+    )
+    drain_timeout: Duration = Field(
+        "5m", description="How long a stopping pod may finish its requests. Sets the grace period."
+    )
+    max_unavailable: CountOrPercent = Field(
+        1, description="Replicas that node drains may take at once: a count or a percentage."
+    )
+
+
+class LLMDeploymentSpec(Declared):
+    model: ModelSpec = Field(description="The model to serve.")
+    context: ContextSpec = Field(description="The request lengths to serve.")
+    capacity: CapacitySpec = Field(CapacitySpec(), description="What one replica must hold.")
+    gpu: GpuSpec = Field(GpuSpec(), description="The GPUs to use.")
+    engine: EngineSpec = Field(EngineSpec(), description="Settings of vLLM.")
+    replicas: int = Field(
+        1, ge=0, le=MOST_REPLICAS, description="Fixed replica count. Autoscaling wins when set."
+    )
+    autoscaling: AutoscalingSpec | None = Field(
+        None, description="Scale on the engines' queue depth and KV occupancy."
+    )
+    rollout: RolloutSpec = Field(RolloutSpec(), description="How pods are replaced and stopped.")
+    pod_template: PodTemplate = Field(PodTemplate(), description="Settings of the engine pods.")
+    paused: bool = Field(False, description="Change nothing, and keep reporting status.")
