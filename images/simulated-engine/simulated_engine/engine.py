@@ -1,0 +1,134 @@
+"""Runs the scheduler against the clock and hands tokens to the requests that wait for them."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from simulated_engine import scheduler
+from simulated_engine.metrics import Metrics
+from simulated_engine.settings import Settings
+
+# Steps that fall behind the clock run back to back, but a long stall is not made up for.
+_MAX_LAG_SECONDS = 0.25
+
+
+class Choice(NamedTuple):
+    """One answer to generate: how long it will be, and why it will end."""
+
+    prompt_tokens: int
+    output_tokens: int
+    finish_reason: str
+
+
+class Token(NamedTuple):
+    choice_index: int
+    position: int
+    finish_reason: str | None
+
+
+@dataclass
+class _Owner:
+    choice_index: int
+    choice: Choice
+    tokens: asyncio.Queue[Token]
+    arrived_at: float
+    admitted_at: float | None = None
+    last_token_at: float | None = None
+
+
+class Engine:
+    def __init__(self, limits: scheduler.Limits, settings: Settings, metrics: Metrics) -> None:
+        self.accepting = True
+        self._limits = limits
+        self._settings = settings
+        self._metrics = metrics
+        self._state = scheduler.State()
+        self._owners: dict[int, _Owner] = {}
+        self._keys = itertools.count()
+        self._has_work = asyncio.Event()
+        self._idle = asyncio.Event()
+        self._idle.set()
+        metrics.watch_load(
+            running=lambda: len(self._state.running),
+            waiting=lambda: len(self._state.waiting),
+            cache_usage=lambda: scheduler.used_blocks(self._state, limits) / limits.usable_blocks,
+        )
+
+    @contextmanager
+    def generate(self, choices: list[Choice]) -> Iterator[asyncio.Queue[Token]]:
+        """Leaving the block early, as on a disconnect, frees what is unfinished."""
+        tokens: asyncio.Queue[Token] = asyncio.Queue()
+        keys = set()
+        for index, choice in enumerate(choices):
+            keys.add(key := next(self._keys))
+            self._owners[key] = _Owner(index, choice, tokens, time.monotonic())
+            sequence = scheduler.Sequence(key, choice.prompt_tokens, choice.output_tokens)
+            self._state = scheduler.enqueue(self._state, sequence)
+        self._idle.clear()
+        self._has_work.set()
+        try:
+            yield tokens
+        finally:
+            if unfinished := {key for key in keys if self._owners.pop(key, None)}:
+                self._state = scheduler.abort(self._state, unfinished)
+
+    async def drained(self) -> None:
+        await self._idle.wait()
+
+    async def run(self) -> None:
+        while True:
+            await self._has_work.wait()
+            due_at = time.monotonic()
+            while self._owners:
+                step = scheduler.step(self._state, self._limits)
+                self._state = step.state
+                self._record_scheduling(step)
+                due_at = max(due_at, time.monotonic() - _MAX_LAG_SECONDS) + self._seconds_for(step)
+                await asyncio.sleep(due_at - time.monotonic())
+                self._deliver(step.produced)
+            self._has_work.clear()
+            self._idle.set()
+
+    def _seconds_for(self, step: scheduler.Step) -> float:
+        return (
+            1 / self._settings.tokens_per_second
+            + step.prefill_tokens / self._settings.prefill_tokens_per_second
+        )
+
+    def _record_scheduling(self, step: scheduler.Step) -> None:
+        self._metrics.preemptions.inc(len(step.preempted))
+        for key in step.admitted:
+            owner = self._owners[key]
+            if owner.admitted_at is None:
+                owner.admitted_at = time.monotonic()
+                self._metrics.prefix_cache_queries.inc(owner.choice.prompt_tokens)
+
+    def _deliver(self, produced: tuple[scheduler.Sequence, ...]) -> None:
+        now = time.monotonic()
+        self._metrics.generation_tokens.inc(len(produced))
+        for sequence in produced:
+            owner = self._owners.get(sequence.key)
+            if owner is None:  # its client left during the step
+                continue
+            if owner.last_token_at is None:
+                self._metrics.first_token_seconds.observe(now - owner.arrived_at)
+                self._metrics.prompt_tokens.inc(sequence.prompt_tokens)
+            else:
+                self._metrics.token_gap_seconds.observe(now - owner.last_token_at)
+            owner.last_token_at = now
+            reason = None
+            if sequence.output_tokens == sequence.output_limit_tokens:
+                reason = owner.choice.finish_reason
+                self._record_finish(self._owners.pop(sequence.key), now)
+            owner.tokens.put_nowait(Token(owner.choice_index, sequence.output_tokens - 1, reason))
+
+    def _record_finish(self, owner: _Owner, now: float) -> None:
+        self._metrics.finished[owner.choice.finish_reason].inc()
+        self._metrics.request_seconds.observe(now - owner.arrived_at)
+        self._metrics.queue_seconds.observe((owner.admitted_at or now) - owner.arrived_at)
+        self._metrics.request_prompt_tokens.observe(owner.choice.prompt_tokens)
+        self._metrics.request_output_tokens.observe(owner.choice.output_tokens)

@@ -1,0 +1,29 @@
+"""Refusals, in the shape of vLLM's error bodies."""
+
+from typing import Any
+
+
+class ApiError(Exception):
+    def __init__(
+        self,
+        message: str,
+        param: str | None = None,
+        *,
+        status: int = 400,
+        kind: str = "BadRequestError",
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body: dict[str, Any] = {
+            "error": {"message": message, "type": kind, "param": param, "code": status}
+        }
+
+
+def malformed(field: str | None, problem: str) -> ApiError:
+    """A body that fails vLLM's schema, as opposed to a value that the engine refuses."""
+    location = f"body.{field}" if field else "body"
+    return ApiError(f"1 validation error:\n  {location}: {problem}", location, kind="Bad Request")
+
+
+def out_of_range(field: str, value: object, problem: str) -> ApiError:
+    return ApiError(f"{problem} (parameter={field}, value={value})", field)

@@ -1,0 +1,141 @@
+"""The HTTP routes."""
+
+import asyncio
+import time
+import uuid
+from functools import partial
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from simulated_engine import log
+from simulated_engine.engine import Engine, Token
+from simulated_engine.errors import ApiError, malformed
+from simulated_engine.flags import Flags
+from simulated_engine.metrics import Metrics
+from simulated_engine.requests import Json, check_model, read_generation, read_prompts
+from simulated_engine.responses import Reply, encode
+from simulated_engine.settings import Settings
+
+_MAX_BODY_BYTES = 64 * 2**20
+
+
+class Api:
+    def __init__(
+        self, flags: Flags, settings: Settings, max_model_len: int, engine: Engine, metrics: Metrics
+    ) -> None:
+        self._flags = flags
+        self._settings = settings
+        self._max_model_len = max_model_len
+        self._engine = engine
+        self._metrics = metrics
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[self._guard], client_max_size=_MAX_BODY_BYTES)
+        app.router.add_get("/health", self._health)
+        app.router.add_get("/version", self._version)
+        app.router.add_get("/metrics", self._metrics_page)
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_post("/tokenize", self._tokenize)
+        app.router.add_post("/v1/completions", partial(self._generate, chat=False))
+        app.router.add_post("/v1/chat/completions", partial(self._generate, chat=True))
+        if not self._flags.disable_uvicorn_access_log:
+            app.on_response_prepare.append(self._log_access)
+        return app
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+        authorized = scheme.lower() == "bearer" and key in self._flags.api_key
+        if self._flags.api_key and request.path.startswith("/v1") and not authorized:
+            return _json({"error": "Unauthorized"}, 401)
+        try:
+            return await handler(request)
+        except ApiError as error:
+            return _json(error.body, error.status)
+        except web.HTTPError as error:
+            return _json({"detail": error.reason}, error.status)
+
+    async def _log_access(self, request: web.Request, response: web.StreamResponse) -> None:
+        if request.path not in self._flags.disable_access_log_for_endpoints.split(","):
+            log.access(request.remote, request.method, request.raw_path, response.status)
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return web.Response()
+
+    async def _version(self, request: web.Request) -> web.Response:
+        return _json({"version": self._settings.engine_version})
+
+    async def _metrics_page(self, request: web.Request) -> web.Response:
+        headers = {"Content-Type": CONTENT_TYPE_LATEST}
+        return web.Response(body=self._metrics.page(), headers=headers)
+
+    async def _models(self, request: web.Request) -> web.Response:
+        card = {
+            "object": "model",
+            "created": int(time.time()),
+            "owned_by": "vllm",
+            "root": self._flags.model,
+            "parent": None,
+            "max_model_len": self._max_model_len,
+        }
+        names = self._flags.served_model_name
+        return _json({"object": "list", "data": [{"id": name, **card} for name in names]})
+
+    async def _tokenize(self, request: web.Request) -> web.Response:
+        body = await self._read_body(request)
+        tokens = [] if body.get("prompt") == "" else read_prompts(body, chat="messages" in body)[0]
+        return _json({"count": len(tokens), "max_model_len": self._max_model_len, "tokens": tokens})
+
+    async def _generate(self, request: web.Request, *, chat: bool) -> web.StreamResponse:
+        body = await self._read_body(request)
+        generation = read_generation(
+            body, chat=chat, max_model_len=self._max_model_len, settings=self._settings
+        )
+        if not self._engine.accepting:
+            raise ApiError("The engine is shutting down.", status=500, kind="InternalServerError")
+        request_id = request.headers.get("X-Request-Id") or uuid.uuid4().hex[:16]
+        model = self._flags.served_model_name[0]
+        reply = Reply(generation, model, request_id, int(time.time()))
+        unfinished = len(generation.choices)
+        with self._engine.generate(generation.choices) as tokens:
+            if generation.stream:
+                return await _stream(request, reply, tokens, unfinished)
+            while unfinished:
+                unfinished -= (await tokens.get()).finish_reason is not None
+        return _json(reply.whole())
+
+    async def _read_body(self, request: web.Request) -> Json:
+        if request.content_type != "application/json":
+            raise malformed(None, "Unsupported Media Type: Only 'application/json' is allowed")
+        try:
+            body = await request.json()
+        except ValueError as error:
+            raise malformed(None, "JSON decode error") from error
+        if not isinstance(body, dict):
+            raise malformed(None, "Input should be a valid dictionary")
+        check_model(body, self._flags.served_model_name)
+        return body
+
+
+async def _stream(
+    request: web.Request, reply: Reply, tokens: asyncio.Queue[Token], unfinished: int
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
+    try:
+        await response.prepare(request)
+        while unfinished:
+            ready = [await tokens.get()]
+            ready += [tokens.get_nowait() for _ in range(tokens.qsize())]
+            unfinished -= sum(token.finish_reason is not None for token in ready)
+            await response.write("".join(map(reply.events, ready)).encode())
+        await response.write_eof(reply.closing().encode())
+    except ConnectionError:
+        pass  # the client left between two tokens
+    return response
+
+
+def _json(payload: Json, status: int = 200) -> web.Response:
+    body = encode(payload).encode()
+    return web.Response(body=body, status=status, content_type="application/json")
