@@ -30,10 +30,17 @@ class Record(BaseModel):
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
+def _add_rules_to_schema(schema: Json, model: type[Any]) -> None:
+    if model.rules:
+        schema["x-kubernetes-validations"] = [
+            {"rule": rule.cel, "message": rule.message} for rule in model.rules
+        ]
+
+
 class Declared(Record):
     """Written by a user. An unknown key is a typing mistake and is refused."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", json_schema_extra=_add_rules_to_schema)
 
     rules: ClassVar[tuple[Rule, ...]] = ()
 

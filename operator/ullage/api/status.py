@@ -1,0 +1,93 @@
+"""What Ullage reports, and all that it remembers."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from ullage.api.base import Record
+from ullage.api.facts import ModelFacts
+from ullage.api.plan import Plan
+from ullage.api.pool import GpuPool
+
+ConditionStatus = Literal["True", "False", "Unknown"]
+
+
+class Condition(Record):
+    type: str = Field(description="What the condition is about.")
+    status: ConditionStatus = Field(description="True, False or Unknown.")
+    reason: str = Field(description="The cause in one word.")
+    message: str = Field(description="The cause and the fix.")
+    observed_generation: int = Field(description="The metadata.generation that it describes.")
+    last_transition_time: datetime = Field(description="When its status last changed.")
+
+
+class ResolvedModel(ModelFacts):
+    inputs: str | None = Field(
+        None, description="Digest of the fields that were resolved. Absent while provisional."
+    )
+    note: str | None = Field(None, description="Why the facts do not come from the model itself.")
+
+
+class Pins(Record):
+    image: str = Field(description="The engine's image.")
+    engine_version: str = Field(description="The vLLM version that was planned for.")
+    default_image: bool = Field(description="Whether Ullage chose the image.")
+    pool: GpuPool = Field(description="The GPU pool that the pods are pinned to.")
+    plan_inputs: str = Field(description="Digest of the fields that the plan was made from.")
+    pool_inputs: str = Field(description="Digest of the fields that the pool was chosen by.")
+    replan: str = Field("", description="The last value of the ullage.dev/replan annotation.")
+
+
+class Commitment(Record):
+    """A plan that pods run. It is kept in status and on the engine Deployment."""
+
+    model: ResolvedModel
+    plan: Plan
+    pinned: Pins
+
+
+class ScalingDecision(Record):
+    time: datetime = Field(description="When it was made.")
+    from_replicas: int = Field(description="Replicas before.")
+    to_replicas: int = Field(description="Replicas after.")
+    signal: Literal["QueueDepth", "KVOccupancy", "LowDemand", "Bounds"] = Field(
+        description="What moved the count."
+    )
+    message: str = Field(description="The decision in words.")
+    reporting_replicas: int = Field(description="Replicas whose metrics were read.")
+    running_requests: int = Field(description="Requests running on those.")
+    waiting_requests: int = Field(description="Requests waiting on those.")
+    kv_occupancy: float = Field(description="Mean share of their KV cache in use.")
+
+
+class Lull(Record):
+    since: datetime = Field(description="When demand fell below the replica count.")
+    needed_replicas: int = Field(description="Most replicas that were needed since.")
+
+
+class ScalingStatus(Record):
+    last_decision: ScalingDecision | None = Field(None, description="The last change of count.")
+    lull: Lull | None = Field(None, description="A scale-down that waits for scaleDownDelay.")
+
+
+class LLMDeploymentStatus(Record):
+    observed_generation: int | None = Field(None, description="The generation last acted on.")
+    conditions: list[Condition] = Field(
+        [],
+        description="Ready sums up the others.",
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    model: ResolvedModel | None = Field(None, description="The model's facts and their source.")
+    plan: Plan | None = Field(None, description="The plan for the current spec, fitting or not.")
+    pinned: Pins | None = Field(None, description="What is kept until the spec or replan changes.")
+    desired_replicas: int | None = Field(None, description="Replicas that should run.")
+    replicas: int = Field(0, description="Engine pods that exist and are not stopping.")
+    ready_replicas: int = Field(0, description="Engine pods that serve.")
+    updated_replicas: int = Field(0, description="Engine pods that have the newest template.")
+    selector: str | None = Field(None, description="Label selector of the engine pods.")
+    scaling: ScalingStatus | None = Field(None, description="The autoscaler's state.")
+    url: str | None = Field(None, description="Base URL for OpenAI clients in the cluster.")
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((found for found in self.conditions if found.type == type_), None)
