@@ -137,6 +137,7 @@ def start_controllers(daemons: Daemons, plane: ControlPlane, controllers: Sequen
             "--kube-api-burst=1000",
             "--horizontal-pod-autoscaler-sync-period=1s",
             "--pvclaimbinder-sync-period=1s",
+            "--node-monitor-period=1s",
         ],
     )
     # It serves no port here, so its log is the only sign that it accepted the names.

@@ -86,12 +86,9 @@ def _issue(
 ) -> None:
     # Python 3.13 verifies strictly, and wants the key identifiers.
     identifiers = ["subjectKeyIdentifier=hash", "authorityKeyIdentifier=keyid"]
-    run(
-        [
-            *[tool("openssl"), "req", "-x509", "-config", "/dev/null", "-days", "365", "-noenc"],
-            *["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"],
-            *["-subj", f"/CN=ullage-testbed-{certificate.stem}", *signer],
-            *[word for line in [*extensions, *identifiers] for word in ("-addext", line)],
-            *["-keyout", key, "-out", certificate],
-        ]
-    )
+    command: list[str | Path] = [tool("openssl"), "req", "-x509", "-config", "/dev/null", *signer]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-days", "365"]
+    command += ["-subj", f"/CN=ullage-testbed-{certificate.stem}"]
+    for extension in [*extensions, *identifiers]:
+        command += ["-addext", extension]
+    run([*command, "-keyout", key, "-out", certificate])

@@ -58,10 +58,10 @@ def free_ports(count: int) -> list[int]:
         return [listener.getsockname()[1] for listener in listeners]
 
 
-def dying_with_parent(command: Command, signal_name: str = "KILL") -> Command:
-    """On Linux, have the kernel signal the command when the thread that starts it is gone."""
+def dying_with_parent(command: Command) -> Command:
+    """On Linux, have the kernel kill the command when the thread that starts it is gone."""
     setpriv = shutil.which("setpriv")
-    return [setpriv, "--pdeathsig", signal_name, "--", *command] if setpriv else command
+    return [setpriv, "--pdeathsig", "KILL", "--", *command] if setpriv else command
 
 
 class Daemons:
@@ -81,7 +81,13 @@ class Daemons:
         for process in self._processes.values():
             process.wait()
 
-    def start(self, name: str, command: Command, env: Mapping[str, str] | None = None) -> None:
+    def start(
+        self,
+        name: str,
+        command: Command,
+        env: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
         with self._log_path(name).open("wb") as log:
             self._processes[name] = subprocess.Popen(
                 dying_with_parent(command),
@@ -89,6 +95,7 @@ class Daemons:
                 stdout=log,
                 stderr=log,
                 env=env,
+                pass_fds=pass_fds,
                 start_new_session=True,  # Ctrl-C must leave them up for the caller's clean-up
             )
 

@@ -19,6 +19,7 @@ PROGRAMS_BY_PACKAGE = {
     "etcd=3.4.16": ["etcd"],
     f"kubernetes-client={KUBERNETES_VERSION}": ["kubectl"],
     "kubernetes-helm=4.2.0": ["helm"],
+    "kubernetes-kind=0.31.0": ["kind"],
     f"kubernetes-server={KUBERNETES_VERSION}": [
         "kube-apiserver",
         "kube-controller-manager",

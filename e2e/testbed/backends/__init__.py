@@ -1,0 +1,1 @@
+"""The kinds of cluster behind the one `Cluster` interface."""

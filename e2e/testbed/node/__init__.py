@@ -1,0 +1,1 @@
+"""A whole Kubernetes node in private Linux namespaces, which leaves the host as it was."""
