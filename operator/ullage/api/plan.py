@@ -18,7 +18,9 @@ class Budget(Record):
     weights_bytes: int = Field(description="The model's weights.")
     kv_cache_bytes: int = Field(description="The expected KV cache.")
     runtime_bytes: int = Field(description="Activations, CUDA graphs, context and buffers.")
-    reserve_bytes: int = Field(description="What stays free after start-up.")
+    reserve_bytes: int = Field(
+        description="What stays free after start-up. Negative when the other parts overflow."
+    )
 
 
 class Seats(Record):
@@ -28,9 +30,14 @@ class Seats(Record):
 
 class Lever(Record):
     name: str = Field(description="Kind of change, such as context or kvCacheDtype.")
+    field: str = Field(description="The field of the spec to change, such as context.maxTokens.")
+    value: str | None = Field(None, description="Its new value. Absent when it is to be removed.")
     change: str = Field(description="The change to make, in words.")
     fits: bool = Field(description="Whether the plan fits after this change alone.")
-    seats: int = Field(description="Seats after the change, at the length that is planned for.")
+    seats: int = Field(
+        description="Requests that run at once after the change, at the length that is planned "
+        "for and by the low bound of the cache."
+    )
 
 
 class Plan(Record):
@@ -50,7 +57,12 @@ class Plan(Record):
     budget: Budget = Field(description="Memory of one GPU. The parts add up to gpu.memoryBytes.")
     kv_cache_low_bytes: int = Field(description="Low bound of the KV cache on one GPU.")
     kv_bytes_per_token: int = Field(description="Cache a token on one GPU, at full context.")
-    kv_cache_tokens: int = Field(description="Tokens that one replica's cache holds.")
-    seats: Seats = Field(description="Requests that one replica holds at once.")
+    kv_cache_tokens: int = Field(description="Tokens that one replica's expected cache holds.")
+    typical_tokens: int = Field(description="The request length behind seats.typical.")
+    seats: Seats = Field(
+        description="Requests that one replica holds at once by the low bound of the cache. They "
+        "decide fits and maxNumSeqs."
+    )
+    expected_seats: Seats = Field(description="The same by the expected cache.")
     levers: list[Lever] = Field([], description="Changes that would seat more, cheapest first.")
     warnings: list[str] = Field([], description="What to know before relying on the plan.")

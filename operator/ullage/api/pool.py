@@ -11,6 +11,16 @@ class GpuPool(Record):
     memory_bytes: int = Field(description="What a pod may use on one GPU, as CUDA sees it.")
     device_memory_bytes: int = Field(description="The whole device, as CUDA sees it.")
     shared: bool = Field(False, description="Whether other pods use the same device.")
+    sliced: bool = Field(False, description="Whether the device is a MIG slice of a card.")
     max_gpus: int = Field(description="Most GPUs that one pod can use together.")
     compute_capability: str | None = Field(None, description="CUDA compute capability.")
     node_labels: dict[str, str] = Field({}, description="Labels that pin pods to this pool.")
+
+    @property
+    def whole_cards(self) -> bool:
+        """Only whole cards can work together in tensor parallelism."""
+        return not (self.shared or self.sliced)
+
+    def capability_is_below(self, least: float) -> bool:
+        """An unknown capability gets the benefit of the doubt."""
+        return self.compute_capability is not None and float(self.compute_capability) < least

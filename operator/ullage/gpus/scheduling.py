@@ -1,0 +1,74 @@
+"""Whether the scheduler would let an engine pod onto a node."""
+
+from collections.abc import Mapping
+
+from ullage.api.base import Json
+from ullage.api.pod_template import NodeSelectorTerm, PodTemplate, Requirement, Toleration
+from ullage.gpus.offers import GPU_RESOURCE, labels_of, name_of
+
+# These come and go with a node's health or its autoscaler, and must not change a plan.
+_PASSING_TAINTS = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "karpenter.sh/",
+    "ToBeDeletedByClusterAutoscaler",
+)
+
+
+def scheduling_obstacle(node: Json, resource_name: str, pod: PodTemplate) -> str | None:
+    labels = labels_of(node)
+    for key, value in sorted((pod.node_selector or {}).items()):
+        if labels.get(key) != value:
+            return f"no label {key}={value}, which podTemplate.nodeSelector asks for"
+    affinity = pod.affinity.node_affinity if pod.affinity else None
+    terms = affinity.required.node_selector_terms if affinity and affinity.required else []
+    if terms and not any(_matches(term, node) for term in terms):
+        return "outside the required node affinity in podTemplate.affinity"
+    for taint in (node.get("spec") or {}).get("taints") or []:
+        if _repels(taint, resource_name) and not any(
+            _tolerates(toleration, taint) for toleration in pod.tolerations or []
+        ):
+            value = f"={taint['value']}" if taint.get("value") else ""
+            return (
+                f"the taint {taint.get('key')}{value}:{taint['effect']} needs an entry in "
+                "podTemplate.tolerations"
+            )
+    return None
+
+
+def _repels(taint: Json, resource_name: str) -> bool:
+    key = str(taint.get("key"))
+    return (
+        taint.get("effect") in ("NoSchedule", "NoExecute")
+        and key not in (resource_name, GPU_RESOURCE)
+        and not key.startswith(_PASSING_TAINTS)
+    )
+
+
+def _tolerates(toleration: Toleration, taint: Json) -> bool:
+    if toleration.effect and toleration.effect != taint["effect"]:
+        return False
+    if toleration.operator == "Exists":
+        return not toleration.key or toleration.key == taint.get("key")
+    same_value = (toleration.value or "") == (taint.get("value") or "")
+    return toleration.key == taint.get("key") and same_value
+
+
+def _matches(term: NodeSelectorTerm, node: Json) -> bool:
+    labels, fields = labels_of(node), {"metadata.name": name_of(node)}
+    results = [_holds(requirement, labels) for requirement in term.match_expressions or []]
+    results += [_holds(requirement, fields) for requirement in term.match_fields or []]
+    return bool(results) and all(results)
+
+
+def _holds(requirement: Requirement, labels: Mapping[str, str]) -> bool:
+    value, values = labels.get(requirement.key), requirement.values or []
+    if requirement.operator in ("In", "NotIn"):
+        return (value in values) == (requirement.operator == "In")
+    if requirement.operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (requirement.operator == "Exists")
+    try:
+        difference = int(value or "") - int(values[0])
+    except (ValueError, IndexError):
+        return False
+    return difference > 0 if requirement.operator == "Gt" else difference < 0

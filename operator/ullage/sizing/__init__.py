@@ -1,0 +1,1 @@
+"""The memory budget: GPU memory = weights + KV cache + runtime + reserve."""

@@ -1,0 +1,143 @@
+"""The budget of one model on a given number of one kind of GPU."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+
+from ullage.api.pool import GpuPool
+from ullage.api.units import GIB
+from ullage.sizing.cache import CacheGeometry, cache_geometry
+from ullage.sizing.model import Model
+from ullage.sizing.runtime import Runtime, estimate_runtime
+from ullage.sizing.workload import Workload
+from ullage.vllm.rules import BatchLimits, default_batch_limits
+
+# What vLLM leaves free when it sizes the cache after warm-up.
+_WARMUP_MARGIN_BYTES = GIB
+_WARMUP_MARGIN_PEAKS = 0.75
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """Bytes are for one GPU."""
+
+    model: Model
+    workload: Workload
+    pool: GpuPool
+    gpus: int
+    batch: BatchLimits
+    utilization: float
+    geometry: CacheGeometry
+    weights_bytes: int
+    runtime_bytes: int
+    cache_bytes: int
+    room_bytes: int
+    """The low bound of the cache. Negative when weights and runtime alone are too much."""
+    cache_is_fixed: bool
+    overflow_bytes: int
+    """By how much pinned flags ask for more than the GPU has."""
+    sequences_follow_cache: bool = False
+
+    @property
+    def cache_low_bytes(self) -> int:
+        return max(0, self.room_bytes)
+
+    @property
+    def reserve_bytes(self) -> int:
+        return self.pool.memory_bytes - self.weights_bytes - self.runtime_bytes - self.cache_bytes
+
+    def seats(self, tokens: int) -> int:
+        """By the low bound of the cache."""
+        if self.overflow_bytes:
+            return 0
+        seats = self.geometry.seats(self.cache_low_bytes, tokens)
+        # A further seat is no use if admitting it would take the memory that it needs.
+        is_limited = self.sequences_follow_cache and tokens >= self.workload.planned_tokens
+        return min(seats, self.batch.sequences) if is_limited else seats
+
+    @property
+    def running(self) -> int:
+        """Requests of the planned length that run at once. vLLM needs room for one longest."""
+        if not self.seats(self.workload.max_tokens):
+            return 0
+        return min(self.seats(self.workload.planned_tokens), self.batch.sequences)
+
+    @property
+    def fits(self) -> bool:
+        return self.running >= self.workload.wanted_seats
+
+
+def size(model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
+    """Runtime grows with max-num-seqs, so take the most sequences that can all be seated."""
+    if workload.pinned_sequences:
+        return size_for(workload.pinned_sequences, model, workload, pool, gpus)
+
+    def is_too_many(sequences: int) -> bool:
+        return size_for(sequences, model, workload, pool, gpus).running < sequences
+
+    most = max(default_batch_limits(workload.rules, pool).sequences, workload.wanted_seats)
+    most = min(most, workload.pinned_batch_tokens or most)
+    seated = bisect_left(range(1, most + 1), True, key=is_too_many)
+    sizing = size_for(max(1, seated), model, workload, pool, gpus)
+    return replace(sizing, sequences_follow_cache=0 < seated < most)
+
+
+def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
+    batch = batch_limits(sequences, workload, pool)
+    runtime = estimate_runtime(model.shape, workload, pool, gpus, batch)
+    weights_bytes = model.weights_bytes(gpus)
+    doubt_bytes = runtime.doubt_bytes + model.doubt_bytes(gpus)
+    utilization = choose_utilization(workload, pool, runtime)
+    fixes_share = pool.shared and workload.can_fix_cache
+
+    available_bytes = pool.memory_bytes - runtime.outside_bytes
+    requested_bytes = math.ceil(pool.device_memory_bytes * utilization)
+    if workload.rules.sizes_after_warmup and not (fixes_share or workload.pinned_cache_bytes):
+        margin_bytes = max(_WARMUP_MARGIN_BYTES, int(_WARMUP_MARGIN_PEAKS * runtime.peak_bytes))
+        requested_bytes = min(requested_bytes, available_bytes - margin_bytes)
+    overflow_bytes = requested_bytes - available_bytes if workload.pinned_utilization else 0
+
+    used_bytes = weights_bytes + runtime.inside_bytes
+    cache_bytes = requested_bytes - used_bytes
+    room_bytes = cache_bytes - doubt_bytes
+    if workload.pinned_cache_bytes:
+        cache_bytes = room_bytes = workload.pinned_cache_bytes
+        needed_bytes = used_bytes + doubt_bytes + cache_bytes
+        overflow_bytes = max(overflow_bytes, needed_bytes - available_bytes)
+    elif fixes_share:
+        # Neighbours disturb vLLM's own measurement, so the cache is fixed at its low bound.
+        cache_bytes = room_bytes
+    return Sizing(
+        model=model,
+        workload=workload,
+        pool=pool,
+        gpus=gpus,
+        batch=batch,
+        utilization=utilization,
+        geometry=cache_geometry(model.shape, workload, gpus),
+        weights_bytes=weights_bytes,
+        runtime_bytes=runtime.inside_bytes + runtime.outside_bytes,
+        cache_bytes=max(0, cache_bytes),
+        room_bytes=room_bytes,
+        cache_is_fixed=bool(workload.pinned_cache_bytes) or (fixes_share and cache_bytes > 0),
+        overflow_bytes=max(0, overflow_bytes),
+    )
+
+
+def batch_limits(sequences: int, workload: Workload, pool: GpuPool) -> BatchLimits:
+    default_tokens = default_batch_limits(workload.rules, pool).tokens
+    whole_prompt_tokens = 0 if workload.chunked_prefill else workload.max_tokens
+    tokens = workload.pinned_batch_tokens or max(default_tokens, sequences, whole_prompt_tokens)
+    return BatchLimits(sequences, tokens)
+
+
+def choose_utilization(workload: Workload, pool: GpuPool, runtime: Runtime) -> float:
+    """The highest hundredth that keeps the reserve. vLLM multiplies it by the whole device."""
+    if workload.pinned_utilization:
+        return workload.pinned_utilization
+    budget_bytes = pool.memory_bytes - wanted_reserve_bytes(workload, pool) - runtime.outside_bytes
+    return max(1, 100 * (budget_bytes - 1) // pool.device_memory_bytes) / 100
+
+
+def wanted_reserve_bytes(workload: Workload, pool: GpuPool) -> int:
+    return -(-pool.memory_bytes * workload.reserve_percent // 100)

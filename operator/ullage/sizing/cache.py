@@ -1,0 +1,30 @@
+"""What a request costs in the KV cache of one GPU."""
+
+from dataclasses import dataclass
+
+from ullage.api.facts import ModelShape
+from ullage.sizing.workload import Workload, element_bytes
+
+
+@dataclass(frozen=True)
+class CacheGeometry:
+    """Every layer attends to the whole context, as in MHA and GQA."""
+
+    bytes_per_token: int
+    block_tokens: int
+
+    def request_bytes(self, tokens: int) -> int:
+        return -(-tokens // self.block_tokens) * self.block_tokens * self.bytes_per_token
+
+    def seats(self, cache_bytes: int, tokens: int) -> int:
+        return cache_bytes // self.request_bytes(tokens)
+
+    def tokens(self, cache_bytes: int) -> int:
+        return self.seats(cache_bytes, self.block_tokens) * self.block_tokens
+
+
+def cache_geometry(shape: ModelShape, workload: Workload, gpus: int) -> CacheGeometry:
+    width = element_bytes(workload.dtype) if workload.kv_cache_dtype == "auto" else 1
+    # With more GPUs than KV heads, each GPU keeps a copy of one head.
+    heads = max(1, shape.kv_heads // gpus)
+    return CacheGeometry(2 * shape.layers * heads * shape.head_size * width, workload.block_tokens)

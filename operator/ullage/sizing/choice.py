@@ -1,0 +1,115 @@
+"""Which pool, and how many of its GPUs."""
+
+from collections.abc import Sequence
+
+from ullage.api.facts import ModelShape
+from ullage.api.pool import GpuPool
+from ullage.api.refusal import Refusal
+from ullage.api.spec import GpuSpec
+from ullage.api.units import counted, parse_size_bytes
+from ullage.gpus.cards import names_product
+from ullage.sizing.budget import Sizing, size
+from ullage.sizing.model import Model, splits_over, valid_gpu_counts
+from ullage.sizing.workload import Workload
+
+_AMPERE = 8.0
+_MOST_GPUS = 64
+_MOST_PRODUCTS_SHOWN = 8
+
+
+def rank_pools(pools: Sequence[GpuPool], gpu: GpuSpec) -> list[list[GpuPool]]:
+    """The pools that `gpu` allows, in tiers from the most preferred."""
+    stated = [_with_stated_memory(pool, gpu) for pool in pools]
+    tiers = [stated]
+    if gpu.products:
+        # Whoever names a card means a whole one before a slice or a share of it.
+        tiers = [
+            [p for p in stated if names_product(name, p.product) and p.whole_cards == whole]
+            for name in gpu.products
+            for whole in (True, False)
+        ]
+    allowed = [pool for tier in tiers for pool in tier]
+    if not allowed:
+        present = sorted({pool.product for pool in pools})[:_MOST_PRODUCTS_SHOWN]
+        raise Refusal(
+            "NoGpuNodes",
+            f"None of the GPUs on offer ({', '.join(present) or 'there are none'}) may be used. "
+            "Add a GPU node or change gpu.products.",
+        )
+    tiers = [[pool for pool in tier if pool.max_gpus >= (gpu.count or 1)] for tier in tiers]
+    if not any(tiers):
+        raise _too_many_gpus(gpu, allowed)
+    return [tier for tier in tiers if tier]
+
+
+def check_gpu_count(shape: ModelShape, count: int | None) -> None:
+    if count is not None and not splits_over(shape, count):
+        valid = ", ".join(map(str, valid_gpu_counts(shape, _MOST_GPUS)))
+        raise Refusal(
+            "InvalidGpuCount",
+            f"vLLM cannot split this model evenly over {count} GPUs: it has "
+            f"{shape.attention_heads} attention heads and {counted(shape.kv_heads, 'KV head')}. "
+            f"Set gpu.count to one of {valid}.",
+        )
+
+
+def unsupported_setting(workload: Workload, pool: GpuPool) -> str | None:
+    """A declared precision that this GPU cannot run, with the fix."""
+    if not pool.capability_is_below(_AMPERE):
+        return None
+    needs = f"needs compute capability {_AMPERE}, and {pool.product} has {pool.compute_capability}"
+    if workload.dtype == "bfloat16":
+        return f"bfloat16 {needs}. Set model.dtype to float16, or use a newer GPU."
+    if workload.kv_cache_dtype != "auto":
+        return f"An 8-bit KV cache {needs}. Remove engine.kvCacheDtype, or use a newer GPU."
+    return None
+
+
+def choose(
+    model: Model, workload: Workload, tiers: Sequence[Sequence[GpuPool]], count: int | None
+) -> Sizing:
+    """The least GPU memory that fits in the first tier where any does; else the nearest miss."""
+    misses = []
+    for tier in tiers:
+        options = [
+            (pool, gpus)
+            for pool in tier
+            for gpus in ([count] if count else valid_gpu_counts(model.shape, pool.max_gpus))
+        ]
+        for pool, gpus in sorted(options, key=lambda option: cost(*option)):
+            sizing = size(model, workload, pool, gpus)
+            if sizing.fits:
+                return sizing
+            misses.append(sizing)
+    return max(misses, key=_nearness)
+
+
+def cost(pool: GpuPool, gpus: int) -> tuple[int, str, int, str, str]:
+    """Memory first; the rest only breaks ties, whatever order the pools came in."""
+    labels = str(sorted(pool.node_labels.items()))
+    return pool.memory_bytes * gpus, pool.product, gpus, pool.resource_name, labels
+
+
+def _nearness(sizing: Sizing) -> tuple[int, int, int]:
+    return sizing.running, -sizing.overflow_bytes, sizing.room_bytes
+
+
+def _with_stated_memory(pool: GpuPool, gpu: GpuSpec) -> GpuPool:
+    if gpu.memory is None:
+        return pool
+    memory_bytes = parse_size_bytes(gpu.memory)
+    device_bytes = max(memory_bytes, pool.device_memory_bytes)
+    return pool.model_copy(
+        update={"memory_bytes": memory_bytes, "device_memory_bytes": device_bytes}
+    )
+
+
+def _too_many_gpus(gpu: GpuSpec, pools: Sequence[GpuPool]) -> Refusal:
+    most = max(pool.max_gpus for pool in pools)
+    cause = f"no eligible node has more than {counted(most, 'GPU')}"
+    if not any(pool.whole_cards for pool in pools):
+        cause = "the eligible GPUs are MIG slices or shared, and take no tensor parallelism"
+    return Refusal(
+        "InvalidGpuCount",
+        f"gpu.count is {gpu.count}, but {cause}. Lower gpu.count or add a larger node.",
+    )

@@ -1,0 +1,171 @@
+"""Changes that would help a plan that does not fit. Each figure comes from planning again."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ullage.api.plan import Lever
+from ullage.api.pool import GpuPool
+from ullage.api.units import counted
+from ullage.gpus.cards import CARDS, card_of
+from ullage.gpus.nodes import GPUS_IN_A_SERVER, pool_for_product
+from ullage.sizing.budget import Sizing, size, size_for
+from ullage.sizing.choice import cost, unsupported_setting
+from ullage.sizing.model import valid_gpu_counts
+
+# A shorter context serves nobody, and a smaller reserve guards nothing.
+SHORTEST_CONTEXT_TOKENS = 256
+LEAST_RESERVE_PERCENT = 3
+
+_PINS = {
+    "pinned_sequences": "maxNumSeqs",
+    "pinned_batch_tokens": "maxNumBatchedTokens",
+    "pinned_utilization": "gpuMemoryUtilization",
+    "pinned_cache_bytes": "kvCacheMemory",
+}
+# Cards that were measured, so that the advice rests on a known size.
+_CARDS_TO_SUGGEST = [pool_for_product(card.product) for card in CARDS if card.observed_gib]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    name: str
+    field: str
+    value: str | None
+    result: Sizing
+    remark: str = ""
+
+
+def find_levers(sizing: Sizing, pools: Sequence[GpuPool]) -> list[Lever]:
+    """Cheapest first. A change that seats no more is left out."""
+    trials = [
+        *_without_pins(sizing),
+        *_shorter_context(sizing),
+        *_eight_bit_cache(sizing),
+        *_fewer_requests(sizing),
+        *_eager_mode(sizing),
+        *_smaller_reserve(sizing),
+        *_more_gpus(sizing),
+        *_larger_gpu(sizing, pools),
+    ]
+    return [
+        _lever(trial)
+        for trial in trials
+        if trial.result.fits or trial.result.running > sizing.running
+    ]
+
+
+def _lever(trial: _Trial) -> Lever:
+    change = f"set {trial.field} to {trial.value}" if trial.value else f"remove {trial.field}"
+    return Lever(
+        name=trial.name,
+        field=trial.field,
+        value=trial.value,
+        change=change + trial.remark,
+        fits=trial.result.fits,
+        seats=trial.result.running,
+    )
+
+
+def _replan(sizing: Sizing, **changes: Any) -> Sizing:
+    return size(sizing.model, replace(sizing.workload, **changes), sizing.pool, sizing.gpus)
+
+
+def _last_that_fits(sizing: Sizing, values: range, changes: Callable[[int], Any]) -> int | None:
+    """`values` run from the easiest to fit to the hardest."""
+    sequences = sizing.workload.pinned_sequences or sizing.workload.wanted_seats
+
+    def misses(value: int) -> bool:
+        workload = replace(sizing.workload, **changes(value))
+        return not size_for(sequences, sizing.model, workload, sizing.pool, sizing.gpus).fits
+
+    fitting = bisect_left(values, True, key=misses)
+    return values[fitting - 1] if fitting else None
+
+
+def _without_pins(sizing: Sizing) -> Iterator[_Trial]:
+    for attribute, field in _PINS.items():
+        if getattr(sizing.workload, attribute) is not None:
+            result = _replan(sizing, **{attribute: None})
+            yield _Trial("overrides", f"engine.overrides.{field}", None, result)
+
+
+def _shorter_context(sizing: Sizing) -> Iterator[_Trial]:
+    workload = sizing.workload
+    typical, step = workload.stated_typical_tokens, workload.block_tokens
+
+    def longest(attribute: str, least: int, below: int) -> tuple[str, Sizing] | None:
+        lengths = range(-(-least // step) * step, below, step)
+        tokens = _last_that_fits(sizing, lengths, lambda length: {attribute: length})
+        return (str(tokens), _replan(sizing, **{attribute: tokens})) if tokens else None
+
+    least = max(SHORTEST_CONTEXT_TOKENS, typical or 0)
+    if found := longest("max_tokens", least, workload.max_tokens):
+        yield _Trial("context", "context.maxTokens", *found)
+    below = workload.planned_tokens
+    if found := longest("stated_typical_tokens", SHORTEST_CONTEXT_TOKENS, below):
+        remark = " if most requests are that short"
+        yield _Trial("typicalTokens", "context.typicalTokens", *found, remark)
+
+
+def _eight_bit_cache(sizing: Sizing) -> Iterator[_Trial]:
+    result = _replan(sizing, kv_cache_dtype="fp8")
+    if not unsupported_setting(result.workload, result.pool):
+        yield _Trial("kvCacheDtype", "engine.kvCacheDtype", "fp8", result, " for an 8-bit cache")
+
+
+def _fewer_requests(sizing: Sizing) -> Iterator[_Trial]:
+    if sizing.running:
+        result = _replan(sizing, concurrency=sizing.running)
+        field, remark = "capacity.concurrentRequests", " and run more replicas"
+        yield _Trial("concurrency", field, str(sizing.running), result, remark)
+
+
+def _eager_mode(sizing: Sizing) -> Iterator[_Trial]:
+    result = _replan(sizing, eager=True)
+    yield _Trial("enforceEager", "engine.enforceEager", "true", result, " and decode more slowly")
+
+
+def _smaller_reserve(sizing: Sizing) -> Iterator[_Trial]:
+    percents = range(LEAST_RESERVE_PERCENT, sizing.workload.reserve_percent)
+    if percents:
+        fitting = _last_that_fits(sizing, percents, lambda percent: {"reserve_percent": percent})
+        percent = fitting or LEAST_RESERVE_PERCENT
+        result = _replan(sizing, reserve_percent=percent)
+        yield _Trial("reserve", "gpu.reservePercent", str(percent), result)
+
+
+def _more_gpus(sizing: Sizing) -> Iterator[_Trial]:
+    pool = sizing.pool
+    most = max(pool.max_gpus, GPUS_IN_A_SERVER) if pool.whole_cards else 1
+    counts = [gpus for gpus in valid_gpu_counts(sizing.model.shape, most) if gpus > sizing.gpus]
+    for gpus in counts:
+        result = size(sizing.model, sizing.workload, pool, gpus)
+        if result.fits or gpus == counts[-1]:
+            remark = f" on a node with {counted(gpus, 'GPU')}" if gpus > pool.max_gpus else ""
+            yield _Trial("gpus", "gpu.count", str(gpus), result, remark)
+            return
+
+
+def _larger_gpu(sizing: Sizing, pools: Sequence[GpuPool]) -> Iterator[_Trial]:
+    """One that is at hand if there is one, else one to get."""
+    for candidates in (pools, _CARDS_TO_SUGGEST):
+        for pool in sorted(candidates, key=lambda pool: cost(pool, 1)):
+            if not _is_larger(pool, sizing):
+                continue
+            result = size(sizing.model, sizing.workload, pool, sizing.gpus)
+            if result.fits:
+                card = card_of(pool.product) if pool.whole_cards else None
+                name = card.name if card else pool.product
+                yield _Trial("largerGpu", "gpu.products", name, result, ", a larger GPU")
+                return
+
+
+def _is_larger(pool: GpuPool, sizing: Sizing) -> bool:
+    return (
+        pool.memory_bytes > sizing.pool.memory_bytes
+        and pool.product != sizing.pool.product
+        and pool.max_gpus >= sizing.gpus
+        and not unsupported_setting(sizing.workload, pool)
+    )

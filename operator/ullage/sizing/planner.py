@@ -1,0 +1,148 @@
+"""From a declaration, a model's facts and the GPUs at hand to a plan."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ullage.api.facts import ModelFacts
+from ullage.api.plan import Plan
+from ullage.api.pool import GpuPool
+from ullage.api.refusal import Refusal
+from ullage.api.spec import LLMDeploymentSpec
+from ullage.api.units import format_size, parse_size_bytes
+from ullage.sizing.budget import Sizing, size_for
+from ullage.sizing.choice import check_gpu_count, choose, rank_pools, unsupported_setting
+from ullage.sizing.levers import find_levers
+from ullage.sizing.model import Model
+from ullage.sizing.report import place_unsized, plan_of, unsized_plan, unverified_sequences
+from ullage.sizing.wording import (
+    describe_refusal,
+    describe_shortfall,
+    platform_warnings,
+    sizing_warnings,
+)
+from ullage.sizing.workload import Workload
+from ullage.vllm.extra_args import ExtraEffects, check_extra_args
+from ullage.vllm.rules import context_limit_tokens
+from ullage.vllm.versions import EngineVersion
+
+__all__ = ["Placement", "describe_refusal", "plan_deployment"]
+
+_RUN_ANYWAY = "To run it without a budget, set engine.allowUnverifiedPlan."
+
+
+@dataclass(frozen=True)
+class Placement:
+    plan: Plan
+    pool: GpuPool
+    allowed_unverified: bool = False
+
+    @property
+    def runnable(self) -> bool:
+        return self.plan.fits or self.allowed_unverified
+
+
+def plan_deployment(
+    spec: LLMDeploymentSpec, facts: ModelFacts, pools: Sequence[GpuPool], version: EngineVersion
+) -> Placement:
+    """A plan that does not fit is returned. Refusal means that none can be drawn."""
+    extras = check_extra_args(spec.engine)
+    workload = Workload.of(spec, version, extras)
+    _check_pins(workload, version)
+    if facts.shape:
+        _check_context(spec, context_limit_tokens(facts.shape, version), extras)
+        check_gpu_count(facts.shape, spec.gpu.count)
+    tiers = _capable(rank_pools(pools, spec.gpu), workload)
+    allowed = spec.engine.allow_unverified_plan
+
+    try:
+        model = Model.of(spec.model, facts)
+    except Refusal as refusal:
+        if not allowed:
+            raise Refusal(refusal.reason, f"{refusal.message} {_RUN_ANYWAY}") from None
+        plan, pool = _plan_unsized(spec, facts, workload, tiers[0], refusal.message)
+    else:
+        sizing = choose(model, workload, tiers, spec.gpu.count)
+        plan, pool = _plan_sized(sizing, pools, allowed), sizing.pool
+
+    doubts = [plan.unverified] if plan.unverified else []
+    if extras.uncounted:
+        doubts.append(f"The budget does not count the effect of {', '.join(extras.uncounted)}.")
+    warnings = [
+        *facts.assumptions,
+        *platform_warnings(workload, pool, version),
+        *_stated_memory_warnings(pool, pools),
+        *plan.warnings,
+    ]
+    plan = plan.model_copy(update={"unverified": " ".join(doubts) or None, "warnings": warnings})
+    return Placement(plan, pool, allowed)
+
+
+def _plan_sized(sizing: Sizing, pools: Sequence[GpuPool], allowed: bool) -> Plan:
+    if sizing.fits:
+        return plan_of(sizing).model_copy(update={"warnings": list(sizing_warnings(sizing))})
+    verdict: dict[str, object] = {
+        "shortfall": describe_shortfall(sizing),
+        "levers": find_levers(sizing, pools),
+    }
+    if allowed:
+        # The user holds the estimate to be wrong, so it must not throttle the engine.
+        sequences = unverified_sequences(sizing.workload)
+        sizing = size_for(sequences, sizing.model, sizing.workload, sizing.pool, sizing.gpus)
+        verdict["unverified"] = (
+            "By Ullage's estimate the plan does not fit; engine.allowUnverifiedPlan runs it anyway."
+        )
+        if not sizing.running and not sizing.workload.pinned_cache_bytes:
+            verdict["kv_cache_memory_bytes"] = None  # A cache fixed this small could never start.
+    return plan_of(sizing).model_copy(update=verdict)
+
+
+def _plan_unsized(
+    spec: LLMDeploymentSpec,
+    facts: ModelFacts,
+    workload: Workload,
+    pools: Sequence[GpuPool],
+    cause: str,
+) -> tuple[Plan, GpuPool]:
+    stated = spec.model.weights_size
+    weights_bytes = parse_size_bytes(stated) if stated else facts.weights_bytes
+    pool, gpus = place_unsized(pools, spec.gpu.count, weights_bytes)
+    verdict = {
+        "shortfall": "The cache and its seats are unknown, so the fit is not shown.",
+        "unverified": f"{cause} engine.allowUnverifiedPlan runs it without a budget.",
+    }
+    return unsized_plan(workload, pool, gpus, weights_bytes).model_copy(update=verdict), pool
+
+
+def _check_pins(workload: Workload, version: EngineVersion) -> None:
+    if workload.pinned_cache_bytes and not workload.can_fix_cache:
+        raise Refusal(
+            "InvalidOverride",
+            f"vLLM {version} cannot fix the size of its cache. Remove "
+            "engine.overrides.kvCacheMemory, or use a newer vLLM.",
+        )
+
+
+def _check_context(spec: LLMDeploymentSpec, limit_tokens: int, extras: ExtraEffects) -> None:
+    if spec.context.max_tokens > limit_tokens and not extras.may_raise_context_limit:
+        raise Refusal(
+            "ContextTooLong",
+            f"context.maxTokens is {spec.context.max_tokens:,} and the model allows "
+            f"{limit_tokens:,} tokens. Lower it to {limit_tokens}, or extend the model's rope "
+            "scaling with --hf-overrides in engine.extraArgs.",
+        )
+
+
+def _capable(tiers: list[list[GpuPool]], workload: Workload) -> list[list[GpuPool]]:
+    capable = [[pool for pool in tier if not unsupported_setting(workload, pool)] for tier in tiers]
+    if not any(capable):
+        raise Refusal("UnsupportedGpu", str(unsupported_setting(workload, tiers[0][0])))
+    return [tier for tier in capable if tier]
+
+
+def _stated_memory_warnings(chosen: GpuPool, pools: Sequence[GpuPool]) -> Iterator[str]:
+    known_bytes = max(pool.device_memory_bytes for pool in pools if pool.product == chosen.product)
+    if chosen.memory_bytes > known_bytes:
+        yield (
+            f"gpu.memory is {format_size(chosen.memory_bytes)}, but CUDA is expected to see "
+            f"{format_size(known_bytes)} on {chosen.product}. The cache may turn out smaller."
+        )

@@ -1,0 +1,73 @@
+"""What is to be served, apart from the GPUs that will serve it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from ullage.api.spec import Dtype, KvCacheDtype, LLMDeploymentSpec
+from ullage.api.units import parse_size_bytes
+from ullage.vllm.extra_args import ExtraEffects
+from ullage.vllm.rules import MemoryRules, memory_rules
+from ullage.vllm.versions import EngineVersion, can_fix_cache_size
+
+DEFAULT_TYPICAL_TOKENS = 2048
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Flat, so that a lever is one `replace`."""
+
+    max_tokens: int
+    stated_typical_tokens: int | None
+    concurrency: int | None
+    reserve_percent: int
+    dtype: Dtype
+    kv_cache_dtype: KvCacheDtype
+    eager: bool
+    pinned_sequences: int | None
+    pinned_batch_tokens: int | None
+    pinned_utilization: float | None
+    pinned_cache_bytes: int | None
+    block_tokens: int
+    chunked_prefill: bool
+    can_fix_cache: bool
+    rules: MemoryRules
+
+    @classmethod
+    def of(cls, spec: LLMDeploymentSpec, version: EngineVersion, extras: ExtraEffects) -> Self:
+        rules, pins = memory_rules(version), spec.engine.overrides
+        cache = pins.kv_cache_memory
+        return cls(
+            max_tokens=spec.context.max_tokens,
+            stated_typical_tokens=spec.context.typical_tokens,
+            concurrency=spec.capacity.concurrent_requests,
+            reserve_percent=spec.gpu.reserve_percent,
+            dtype=spec.model.dtype,
+            kv_cache_dtype=spec.engine.kv_cache_dtype,
+            eager=spec.engine.enforce_eager,
+            pinned_sequences=pins.max_num_seqs,
+            pinned_batch_tokens=pins.max_num_batched_tokens,
+            pinned_utilization=pins.gpu_memory_utilization,
+            pinned_cache_bytes=parse_size_bytes(cache) if cache else None,
+            block_tokens=extras.block_tokens or rules.block_tokens,
+            chunked_prefill=extras.chunked_prefill,
+            can_fix_cache=can_fix_cache_size(version),
+            rules=rules,
+        )
+
+    @property
+    def typical_tokens(self) -> int:
+        return self.stated_typical_tokens or min(self.max_tokens, DEFAULT_TYPICAL_TOKENS)
+
+    @property
+    def planned_tokens(self) -> int:
+        """The request length at which concurrency is declared."""
+        return self.stated_typical_tokens or self.max_tokens
+
+    @property
+    def wanted_seats(self) -> int:
+        return self.concurrency or 1
+
+
+def element_bytes(dtype: Dtype) -> int:
+    """`auto` is always 16 bits, because vLLM halves a float32 checkpoint."""
+    return 4 if dtype == "float32" else 2

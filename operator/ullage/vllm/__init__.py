@@ -1,0 +1,1 @@
+"""What Ullage knows about vLLM: its versions, flags and metrics."""

@@ -1,0 +1,67 @@
+"""The command line that carries out a plan."""
+
+from collections.abc import Sequence
+
+from ullage.api.plan import Plan
+from ullage.api.spec import LLMDeploymentSpec
+from ullage.api.units import parse_duration_seconds
+from ullage.vllm.extra_args import check_extra_args
+from ullage.vllm.versions import EngineVersion, drains_on_sigterm
+
+__all__ = ["check_extra_args", "planned_flags", "serve_arguments"]
+
+
+def planned_flags(plan: Plan) -> dict[str, int | float]:
+    flags: dict[str, int | float] = {
+        "max-model-len": plan.max_model_len,
+        "max-num-seqs": plan.max_num_seqs,
+        "gpu-memory-utilization": plan.gpu_memory_utilization,
+        "max-num-batched-tokens": plan.max_num_batched_tokens,
+        "tensor-parallel-size": plan.gpu.count,
+    }
+    if plan.kv_cache_memory_bytes is not None:
+        flags["kv-cache-memory-bytes"] = plan.kv_cache_memory_bytes
+    return flags
+
+
+def serve_arguments(
+    spec: LLMDeploymentSpec,
+    plan: Plan,
+    version: EngineVersion,
+    *,
+    model: str,
+    revision: str | None,
+    served_names: Sequence[str],
+) -> list[str]:
+    """What follows `vllm serve`."""
+    drain_seconds = parse_duration_seconds(spec.rollout.drain_timeout)
+    values = {
+        **planned_flags(plan),
+        "revision": revision,
+        "dtype": _unless_auto(spec.model.dtype),
+        "quantization": spec.model.quantization,
+        "kv-cache-dtype": _unless_auto(spec.engine.kv_cache_dtype),
+        "shutdown-timeout": drain_seconds if drains_on_sigterm(version) else None,
+    }
+    switches = {
+        "trust-remote-code": spec.model.trust_remote_code,
+        "enforce-eager": spec.engine.enforce_eager,
+    }
+    return [
+        model,
+        *_served_names(list(dict.fromkeys(served_names))),
+        *(f"--{flag}={value}" for flag, value in values.items() if value is not None),
+        *(f"--{flag}" for flag, is_on in switches.items() if is_on),
+        *(spec.engine.extra_args or []),
+    ]
+
+
+def _served_names(names: list[str]) -> list[str]:
+    # The = form takes one value, and a repeated flag replaces the earlier one.
+    if len(names) > 1:
+        return ["--served-model-name", *names]
+    return [f"--served-model-name={name}" for name in names]
+
+
+def _unless_auto(value: str) -> str | None:
+    return None if value == "auto" else value
