@@ -6,6 +6,8 @@ from pydantic import Field
 
 from ullage.api.base import Record
 
+FactsSource = Literal["hub", "claim", "folder", "configMap", "file", "catalog"]
+
 
 class ModelShape(Record):
     """The dimensions that decide memory, from config.json."""
@@ -14,6 +16,9 @@ class ModelShape(Record):
     dtype: str = Field(description="Precision of the checkpoint: bfloat16, float16 or float32.")
     quantization: str | None = Field(None, description="The checkpoint's quantization method.")
     max_context_tokens: int = Field(description="Longest context that vLLM allows the model.")
+    yarn_context_tokens: int | None = Field(
+        None, description="Replaces maxContextTokens through vLLM 0.29, for a model with YaRN."
+    )
     layers: int = Field(description="Decoder layers.")
     hidden_size: int = Field(description="Width of the residual stream.")
     intermediate_size: int = Field(description="Width of the MLP that one token passes.")
@@ -21,10 +26,11 @@ class ModelShape(Record):
     kv_heads: int = Field(description="Key and value heads.")
     head_size: int = Field(description="Elements in one head.")
     vocabulary_size: int = Field(description="Tokens in the vocabulary.")
+    tied_embeddings: bool = Field(False, description="Whether the output layer is the embedding.")
 
 
 class ModelFacts(Record):
-    source: Literal["hub", "claim", "folder", "configMap", "file", "catalog"] = Field(
+    source: FactsSource = Field(
         description="Where the facts came from. catalog is the list that ships with Ullage."
     )
     revision: str | None = Field(None, description="The pinned commit on the hub.")
@@ -37,3 +43,12 @@ class ModelFacts(Record):
         None, description="Whether that size was read from the files or derived from the config."
     )
     gated: bool | None = Field(None, description="Whether the hub asks for a token.")
+    assumptions: list[str] = Field([], description="What Ullage had to assume about the model.")
+
+
+class FactsReport(Record):
+    """The termination message of the Job that reads a model: its facts, or why there are none."""
+
+    facts: ModelFacts | None = Field(None, description="Present when the model was read.")
+    reason: str | None = Field(None, description="One CamelCase word, when it was not.")
+    message: str | None = Field(None, description="The cause and the fix, when it was not.")

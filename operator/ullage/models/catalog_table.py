@@ -1,0 +1,102 @@
+"""Figures of popular models, as their makers' config.json files give them."""
+
+from typing import NamedTuple
+
+from ullage.api.base import Json
+
+
+class Dimensions(NamedTuple):
+    """Named as config.json names them."""
+
+    model_type: str
+    num_hidden_layers: int
+    hidden_size: int
+    intermediate_size: int
+    num_attention_heads: int
+    num_key_value_heads: int
+    head_dim: int
+    vocab_size: int
+    max_position_embeddings: int
+
+
+class Entry(NamedTuple):
+    ids: tuple[str, ...]
+    config: Json
+
+
+def _entry(stem: str, endings: tuple[str, ...], dimensions: Dimensions, *more: Json) -> Entry:
+    config: Json = {"dtype": "bfloat16", **dimensions._asdict()}
+    for settings in more:
+        config |= settings
+    return Entry(tuple(stem + ending for ending in endings), config)
+
+
+def _experts(experts: int, active: int, width: int) -> Json:
+    return {"num_experts": experts, "num_experts_per_tok": active, "moe_intermediate_size": width}
+
+
+GATED_OWNERS = ("meta-llama", "google")
+OLD_PREFIXES = {"meta-llama/Meta-Llama-3.1-": "meta-llama/Llama-3.1-"}
+
+_FP16 = {"dtype": "float16"}
+_TIED = {"tie_word_embeddings": True}
+_ALONE = ("",)
+_INSTRUCT = ("", "-Instruct")
+_CHAT = ("-hf", "-chat-hf")
+_2507 = ("-Instruct-2507", "-Thinking-2507")
+_D = Dimensions
+
+# fmt: off
+ENTRIES = (
+    _entry("meta-llama/Llama-2-7b", _CHAT,
+           _D("llama", 32, 4096, 11008, 32, 32, 128, 32000, 4096), _FP16),
+    _entry("meta-llama/Llama-2-13b", _CHAT,
+           _D("llama", 40, 5120, 13824, 40, 40, 128, 32000, 4096), _FP16),
+    _entry("meta-llama/Llama-2-70b", _CHAT,
+           _D("llama", 80, 8192, 28672, 64, 8, 128, 32000, 4096), _FP16),
+    _entry("meta-llama/Llama-3.1-8B", _INSTRUCT,
+           _D("llama", 32, 4096, 14336, 32, 8, 128, 128256, 131072)),
+    _entry("meta-llama/Llama-3.1-70B", _INSTRUCT,
+           _D("llama", 80, 8192, 28672, 64, 8, 128, 128256, 131072)),
+    _entry("meta-llama/Llama-3.1-405B", _INSTRUCT,
+           _D("llama", 126, 16384, 53248, 128, 8, 128, 128256, 131072)),
+    _entry("meta-llama/Llama-3.2-1B", _INSTRUCT,
+           _D("llama", 16, 2048, 8192, 32, 8, 64, 128256, 131072), _TIED),
+    _entry("meta-llama/Llama-3.2-3B", _INSTRUCT,
+           _D("llama", 28, 3072, 8192, 24, 8, 128, 128256, 131072), _TIED),
+    _entry("meta-llama/Llama-3.3-70B-Instruct", _ALONE,
+           _D("llama", 80, 8192, 28672, 64, 8, 128, 128256, 131072)),
+    _entry("Qwen/Qwen2.5-7B-Instruct", _ALONE,
+           _D("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, 32768)),
+    _entry("Qwen/Qwen2.5-7B", _ALONE,
+           _D("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, 131072)),
+    _entry("Qwen/Qwen3-0.6B", _ALONE,
+           _D("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, 40960), _TIED),
+    _entry("Qwen/Qwen3-1.7B", _ALONE,
+           _D("qwen3", 28, 2048, 6144, 16, 8, 128, 151936, 40960), _TIED),
+    _entry("Qwen/Qwen3-4B", _ALONE,
+           _D("qwen3", 36, 2560, 9728, 32, 8, 128, 151936, 40960), _TIED),
+    _entry("Qwen/Qwen3-8B", _ALONE,
+           _D("qwen3", 36, 4096, 12288, 32, 8, 128, 151936, 40960)),
+    _entry("Qwen/Qwen3-14B", _ALONE,
+           _D("qwen3", 40, 5120, 17408, 40, 8, 128, 151936, 40960)),
+    _entry("Qwen/Qwen3-32B", _ALONE,
+           _D("qwen3", 64, 5120, 25600, 64, 8, 128, 151936, 40960)),
+    _entry("Qwen/Qwen3-30B-A3B", _ALONE,
+           _D("qwen3_moe", 48, 2048, 6144, 32, 4, 128, 151936, 40960), _experts(128, 8, 768)),
+    _entry("Qwen/Qwen3-30B-A3B", _2507,
+           _D("qwen3_moe", 48, 2048, 6144, 32, 4, 128, 151936, 262144), _experts(128, 8, 768)),
+    _entry("Qwen/Qwen3-235B-A22B", _ALONE,
+           _D("qwen3_moe", 94, 4096, 12288, 64, 4, 128, 151936, 40960), _experts(128, 8, 1536)),
+    _entry("mistralai/Mistral-Nemo-Instruct-2407", _ALONE,
+           _D("mistral", 40, 5120, 14336, 32, 8, 128, 131072, 131072)),
+    _entry("mistralai/Mixtral-8x7B", ("-v0.1", "-Instruct-v0.1"),
+           _D("mixtral", 32, 4096, 14336, 32, 8, 128, 32000, 32768), _experts(8, 2, 14336)),
+    _entry("google/gemma-7b", ("", "-it"),
+           _D("gemma", 28, 3072, 24576, 16, 16, 256, 256000, 8192), _TIED),
+    _entry("ibm-granite/granite-3.3-8b-instruct", _ALONE,
+           _D("granite", 40, 4096, 12800, 32, 8, 128, 49159, 131072), _TIED),
+    _entry("HuggingFaceTB/SmolLM2-135M", _INSTRUCT,
+           _D("llama", 30, 576, 1536, 9, 3, 64, 49152, 8192), _TIED),
+)
+# fmt: on

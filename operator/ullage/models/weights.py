@@ -1,0 +1,86 @@
+"""The size of a model's weights from its config, and which files hold one set of them."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ullage.api.facts import ModelShape
+from ullage.models.families import Family
+from ullage.models.mlp import Mlp
+from ullage.models.settings import InvalidConfig
+
+ELEMENT_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
+
+_MOST_PARAMETERS = 10**14
+_TRAINING_STATE = (
+    "training_args.bin",
+    "optimizer.bin",
+    "optimizer.pt",
+    "scheduler.pt",
+    "scaler.pt",
+)
+# In vLLM's order of preference, each with the index that narrows it.
+_INDEX_BY_FORMAT = {
+    r"consolidated[^/]*\.safetensors": "consolidated.safetensors.index.json",
+    r"[^./][^/]*\.safetensors": "model.safetensors.index.json",
+    r"[^./][^/]*\.bin": "pytorch_model.bin.index.json",
+    r"[^./][^/]*\.pt": None,
+}
+_SHARD = re.compile(r"(?P<stem>.+)-(?P<number>[0-9]{1,6})-of-(?P<total>[0-9]{1,6})(?P<kind>\.\w+)")
+
+
+def derived_weights_bytes(shape: ModelShape, mlp: Mlp, family: Family) -> int | None:
+    """None for a quantised model, and for a layout whose parameters Ullage cannot count."""
+    if shape.quantization or not family.llama_layout:
+        return None
+    hidden = shape.hidden_size
+    query_width = shape.attention_heads * shape.head_size
+    kv_width = shape.kv_heads * shape.head_size
+    attention = 2 * hidden * (query_width + kv_width)
+    if family.qkv_bias:
+        attention += query_width + 2 * kv_width
+    norms = 2 * hidden + (2 * shape.head_size if family.qk_norm else 0)
+    router = hidden * mlp.experts
+    experts = 3 * hidden * (mlp.experts * mlp.expert_width + mlp.shared_width)
+    parameters = (
+        shape.vocabulary_size * hidden * (1 if shape.tied_embeddings else 2)
+        + shape.layers * (attention + norms)
+        + mlp.dense_layers * 3 * hidden * mlp.dense_width
+        + mlp.expert_layers * (router + experts)
+        + hidden
+    )
+    if parameters > _MOST_PARAMETERS:
+        raise InvalidConfig(f"describes {parameters:.1e} parameters, which no model has")
+    return parameters * ELEMENT_BYTES[shape.dtype]
+
+
+@dataclass(frozen=True)
+class WeightSet:
+    files: list[str]
+    index: str | None
+    """When present, only the files that this index names are loaded."""
+
+
+def choose_weight_set(listing: Collection[str]) -> WeightSet | None:
+    """The files that vLLM would load. Sub-folders, such as original/, never count."""
+    candidates = sorted(name for name in listing if not name.endswith(_TRAINING_STATE))
+    for pattern, index in _INDEX_BY_FORMAT.items():
+        if files := [name for name in candidates if re.fullmatch(pattern, name)]:
+            return WeightSet(files, index if index in listing else None)
+    return None
+
+
+def missing_shards(files: Collection[str]) -> list[str]:
+    """Gaps in names such as model-00002-of-00004.safetensors, for sets without an index."""
+    series = {
+        (shard["stem"], len(shard["number"]), shard["total"], shard["kind"])
+        for name in files
+        if (shard := _SHARD.fullmatch(name))
+    }
+    missing = []
+    for stem, digits, total, kind in sorted(series):
+        names = [f"{stem}-{n:0{digits}}-of-{total}{kind}" for n in range(int(total) + 1)]
+        # Some makers count from zero, and then `total` is either the count or the last number.
+        expected = names[:-1] if names[0] in files else names[1:]
+        missing += [name for name in expected if name not in files]
+    return missing
