@@ -123,7 +123,7 @@ def _complete_files(files: ModelFiles, weight_set: WeightSet) -> list[str]:
         missing = [name for name in names if name not in files.listing]
     else:
         names = weight_set.files
-        missing = missing_shards(set(names))
+        missing = missing_shards(names)
     if missing:
         raise Refusal(
             "NoWeights",

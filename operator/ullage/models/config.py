@@ -39,7 +39,8 @@ def facts_from_config(config_json: str | bytes, source: FactsSource) -> ModelFac
 
 
 def facts_from_settings(root: Settings, source: FactsSource) -> ModelFacts:
-    config = Settings({**root.values, **root.section("text_config").values})
+    text = root.section("text_config").values
+    config = Settings(root.values | {key: text[key] for key in text if text[key] is not None})
     model_type = config.name("model_type")
     if model_type is None:
         raise InvalidConfig("has no model_type, so it does not describe a Transformers model")

@@ -1,6 +1,7 @@
 """The size of a model's weights from its config, and which files hold one set of them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -26,7 +27,7 @@ _INDEX_BY_FORMAT = {
     r"[^./][^/]*\.bin": "pytorch_model.bin.index.json",
     r"[^./][^/]*\.pt": None,
 }
-_SHARD = re.compile(r"(?P<stem>.+)-(?P<number>[0-9]{1,6})-of-(?P<total>[0-9]{1,6})(?P<kind>\.\w+)")
+_SHARD = re.compile(r"(?P<stem>.+)-(?P<number>[0-9]+)-of-(?P<total>0*[0-9]{1,4})(?P<kind>\.\w+)")
 
 
 def derived_weights_bytes(shape: ModelShape, mlp: Mlp, family: Family) -> int | None:
@@ -72,15 +73,14 @@ def choose_weight_set(listing: Collection[str]) -> WeightSet | None:
 
 def missing_shards(files: Collection[str]) -> list[str]:
     """Gaps in names such as model-00002-of-00004.safetensors, for sets without an index."""
-    series = {
-        (shard["stem"], len(shard["number"]), shard["total"], shard["kind"])
-        for name in files
-        if (shard := _SHARD.fullmatch(name))
-    }
+    numbers_by_series: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for shard in filter(None, map(_SHARD.fullmatch, files)):
+        numbers_by_series[shard["stem"], shard["total"], shard["kind"]].append(shard["number"])
     missing = []
-    for stem, digits, total, kind in sorted(series):
-        names = [f"{stem}-{n:0{digits}}-of-{total}{kind}" for n in range(int(total) + 1)]
+    for (stem, total, kind), numbers in sorted(numbers_by_series.items()):
+        present, digits = set(map(int, numbers)), min(map(len, numbers))
         # Some makers count from zero, and then `total` is either the count or the last number.
-        expected = names[:-1] if names[0] in files else names[1:]
-        missing += [name for name in expected if name not in files]
+        last = int(total) - (0 in present)
+        absent = [number for number in range(1, last + 1) if number not in present]
+        missing += [f"{stem}-{number:0{digits}}-of-{total}{kind}" for number in absent]
     return missing
