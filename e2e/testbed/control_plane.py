@@ -101,6 +101,8 @@ def start_api_server(
             f"--tls-private-key-file={credentials.key}",
             f"--token-auth-file={credentials.token_file}",
             "--authorization-mode=RBAC",
+            # Both need watch progress requests, which this etcd is too old for.
+            "--feature-gates=WatchList=false,SizeBasedListCostEstimate=false",
             # Off by default, but on in OpenShift: owner references then need rights of their own.
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             "--service-account-issuer=https://kubernetes.default.svc.cluster.local",

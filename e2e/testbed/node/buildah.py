@@ -23,10 +23,10 @@ def builder_dir() -> Path:
     return cache_dir() / "images"
 
 
-def run_unshared(command: Command, env: Mapping[str, str] | None = None) -> str:
+def run_unshared(command: Command, env: Mapping[str, str]) -> str:
     """Run a builder so that neither its mounts nor its processes can outlast it."""
     unshare = ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc"]
-    return run(dying_with_parent([*unshare, *command]), env={**os.environ, **(env or {})})
+    return run(dying_with_parent([*unshare, *command]), env={**os.environ, **env})
 
 
 def buildah(*args: str | Path) -> str:

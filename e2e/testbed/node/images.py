@@ -12,7 +12,7 @@ from testbed.cache import cached_folder, locked
 from testbed.node import settings
 from testbed.node.buildah import buildah, builder_dir, run_step_flags, run_unshared
 from testbed.node.debian import debian_program, debian_root
-from testbed.processes import run
+from testbed.processes import Command, run
 
 ARCHIVES_KEPT_PER_IMAGE = 2
 
@@ -22,9 +22,7 @@ BASE_RECIPE = [
     "--variant=apt",
     "--include=ca-certificates,python3,python3-pip,python3-venv,python-is-python3",
     "--dpkgopt=force-unsafe-io",
-    "--dpkgopt=path-exclude=/usr/share/doc/*",
-    "--dpkgopt=path-exclude=/usr/share/locale/*",
-    "--dpkgopt=path-exclude=/usr/share/man/*",
+    '--customize-hook=rm -rf "$1"/usr/share/doc/* "$1"/usr/share/locale/*',
     '--customize-hook=rm -f "$1"/usr/lib/python3*/EXTERNALLY-MANAGED',
     '--customize-hook=rm -f "$1"/etc/apt/apt.conf.d/99mmdebstrap',  # holds the host's proxy
     "bookworm",
@@ -95,7 +93,8 @@ def base_image() -> str:
         (folder / "apt.conf").write_text("\n".join(network) + "\n")
         keyring = debian_root() / "usr/share/keyrings/debian-archive-keyring.gpg"
         flags = [f"--keyring={keyring}", f"--aptopt={folder / 'apt.conf'}"]
-        run_unshared([debian_program("mmdebstrap"), *flags, *BASE_RECIPE, folder / "root.tar"])
+        command: Command = [debian_program("mmdebstrap"), *flags, *BASE_RECIPE, folder / "root.tar"]
+        run_unshared(command, {"TMPDIR": str(folder)})  # the next try clears what a killed one left
         (folder / "apt.conf").unlink()
         (folder / "Dockerfile").write_text(BASE_DOCKERFILE)
         _build(reference, folder, [])

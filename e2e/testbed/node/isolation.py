@@ -1,6 +1,6 @@
 """Mounts that keep a program's writes off the host. Only for use in a private mount namespace.
 
-`python -m testbed.node.isolation COMMAND` runs a command with an empty /var/lib.
+`python -m testbed.node.isolation COMMAND` runs a command with the host's state folders hidden.
 """
 
 import ctypes
@@ -46,20 +46,25 @@ def enter_cgroup_namespace() -> None:
     _call("make a cgroup namespace", "unshare", CLONE_NEWCGROUP)
 
 
-def hide(folder: Path) -> None:
-    """Cover a folder with an empty one, except where our own code or cache lives inside it."""
-    ours = {cache_dir(), SOURCE_ROOT, Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()}
-    kept = {path: os.open(path, os.O_PATH) for path in sorted(ours) if path.is_relative_to(folder)}
-    mount("tmpfs", folder, "tmpfs", data="mode=755")
-    for path, descriptor in kept.items():
-        path.mkdir(parents=True, exist_ok=True)
-        mount(f"/proc/self/fd/{descriptor}", path, flags=MS_BIND | MS_REC)
-        os.close(descriptor)
+def hide_host_state() -> None:
+    """Cover the folders with empty ones, except for what we need that lives inside them."""
+    needed = [cache_dir(), SOURCE_ROOT, sys.prefix, sys.base_prefix, "/etc/resolv.conf"]
+    paths = sorted({Path(path).resolve() for path in needed if Path(path).exists()})
+    for folder in HIDDEN_FOLDERS:
+        kept = {path: os.open(path, os.O_PATH) for path in paths if path.is_relative_to(folder)}
+        mount("tmpfs", folder, "tmpfs", data="mode=755")
+        for path, descriptor in kept.items():
+            original = Path(f"/proc/self/fd/{descriptor}")
+            (path if original.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if not path.exists():
+                path.touch()
+            mount(original, path, flags=MS_BIND | MS_REC)
+            os.close(descriptor)
+    Path("/run/lock").mkdir(exist_ok=True)
 
 
 def isolate_node() -> None:
-    for folder in HIDDEN_FOLDERS:
-        hide(folder)
+    hide_host_state()
     for name, value in KUBELET_SYSCTLS.items():
         stand_in = Path("/run/sysctl", name)
         stand_in.parent.mkdir(parents=True, exist_ok=True)
@@ -75,5 +80,5 @@ def _call(action: str, function: str, *arguments: object) -> None:
 
 
 if __name__ == "__main__":
-    hide(Path("/var/lib"))
+    hide_host_state()
     os.execvp(sys.argv[1], sys.argv[1:])
