@@ -10,6 +10,8 @@ from ullage.api.units import GIB, MIB
 # CUDA sees less than the label says. This covers the gap on every card that was observed.
 _DRIVER_BYTES = 0.4 * GIB
 _DRIVER_SHARE = 0.006
+# The label of a MIG slice already leaves out most of the driver's part.
+_SLICE_DRIVER_BYTES = 256 * MIB
 # How far drivers, ECC and rounding move the label of one and the same card.
 _LABEL_RANGE = (0.985, 1.1)
 _FILLER_WORDS = frozenset({"nvidia", "tesla", "geforce", "generation"})
@@ -114,6 +116,8 @@ def find_card(name: str) -> Card:
 
 def visible_memory_bytes(product: str, label_bytes: int) -> int:
     """What CUDA sees on a device whose label says `label_bytes`."""
+    if "-MIG-" in product:
+        return label_bytes - _SLICE_DRIVER_BYTES
     if card := card_of(product):
         lowest, highest = (card.label_mib * MIB * factor for factor in _LABEL_RANGE)
         if lowest <= label_bytes <= highest:

@@ -1,5 +1,6 @@
 """The pools of interchangeable GPUs that a deployment may use."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -57,7 +58,7 @@ def pool_for_product(name: str, gpu: GpuSpec | None = None) -> GpuPool:
     except Refusal:
         if gpu.memory is None:
             raise
-        product, memory_bytes, capability = name, parse_size_bytes(gpu.memory), None
+        product, memory_bytes, capability = _as_label(name), parse_size_bytes(gpu.memory), None
     resource_name = gpu.resource_name or GPU_RESOURCE
     return GpuPool(
         product=product,
@@ -73,6 +74,10 @@ def pool_for_product(name: str, gpu: GpuSpec | None = None) -> GpuPool:
 def node_in_pool(node: Json, pool: GpuPool) -> bool:
     has_labels = pool.node_labels.items() <= labels_of(node).items()
     return has_labels and pool.resource_name in resources_of(node)
+
+
+def _as_label(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:63].strip("-_.")
 
 
 def _is_wanted(product: str, gpu: GpuSpec) -> bool:

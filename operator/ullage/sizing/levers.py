@@ -7,6 +7,7 @@ from typing import Any
 
 from ullage.api.plan import Lever
 from ullage.api.pool import GpuPool
+from ullage.api.spec import GpuSpec
 from ullage.api.units import counted
 from ullage.gpus.cards import CARDS, card_of
 from ullage.gpus.nodes import GPUS_IN_A_SERVER, pool_for_product
@@ -37,7 +38,7 @@ class _Trial:
     remark: str = ""
 
 
-def find_levers(sizing: Sizing, pools: Sequence[GpuPool]) -> list[Lever]:
+def find_levers(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> list[Lever]:
     """Cheapest first. A change that seats no more is left out."""
     trials = [
         *_without_pins(sizing),
@@ -47,7 +48,7 @@ def find_levers(sizing: Sizing, pools: Sequence[GpuPool]) -> list[Lever]:
         *_eager_mode(sizing),
         *_smaller_reserve(sizing),
         *_more_gpus(sizing),
-        *_larger_gpu(sizing, pools),
+        *_larger_gpu(sizing, pools, gpu),
     ]
     return [
         _lever(trial)
@@ -148,8 +149,9 @@ def _more_gpus(sizing: Sizing) -> Iterator[_Trial]:
             return
 
 
-def _larger_gpu(sizing: Sizing, pools: Sequence[GpuPool]) -> Iterator[_Trial]:
+def _larger_gpu(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> Iterator[_Trial]:
     """One that is at hand if there is one, else one to get."""
+    remark = ", a larger GPU" + (", and remove gpu.memory" if gpu.memory else "")
     for candidates in (pools, _CARDS_TO_SUGGEST):
         for pool in sorted(candidates, key=lambda pool: cost(pool, 1)):
             if not _is_larger(pool, sizing):
@@ -158,7 +160,7 @@ def _larger_gpu(sizing: Sizing, pools: Sequence[GpuPool]) -> Iterator[_Trial]:
             if result.fits:
                 card = card_of(pool.product) if pool.whole_cards else None
                 name = card.name if card else pool.product
-                yield _Trial("largerGpu", "gpu.products", name, result, ", a larger GPU")
+                yield _Trial("largerGpu", "gpu.products", name, result, remark)
                 return
 
 

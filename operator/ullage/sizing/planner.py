@@ -62,7 +62,7 @@ def plan_deployment(
         plan, pool = _plan_unsized(spec, facts, workload, tiers[0], refusal.message)
     else:
         sizing = choose(model, workload, tiers, spec.gpu.count)
-        plan, pool = _plan_sized(sizing, pools, allowed), sizing.pool
+        plan, pool = _plan_sized(spec, sizing, pools), sizing.pool
 
     doubts = [plan.unverified] if plan.unverified else []
     if extras.uncounted:
@@ -77,14 +77,15 @@ def plan_deployment(
     return Placement(plan, pool, allowed)
 
 
-def _plan_sized(sizing: Sizing, pools: Sequence[GpuPool], allowed: bool) -> Plan:
+def _plan_sized(spec: LLMDeploymentSpec, sizing: Sizing, pools: Sequence[GpuPool]) -> Plan:
     if sizing.fits:
-        return plan_of(sizing).model_copy(update={"warnings": list(sizing_warnings(sizing))})
+        warnings = list(sizing_warnings(sizing, count_is_stated=spec.gpu.count is not None))
+        return plan_of(sizing).model_copy(update={"warnings": warnings})
     verdict: dict[str, object] = {
         "shortfall": describe_shortfall(sizing),
-        "levers": find_levers(sizing, pools),
+        "levers": find_levers(sizing, pools, spec.gpu),
     }
-    if allowed:
+    if spec.engine.allow_unverified_plan:
         # The user holds the estimate to be wrong, so it must not throttle the engine.
         sequences = unverified_sequences(sizing.workload)
         sizing = size_for(sequences, sizing.model, sizing.workload, sizing.pool, sizing.gpus)

@@ -80,7 +80,7 @@ def _describe_room(sizing: Sizing, needed_bytes: int) -> str:
             f"{format_size(sizing.pool.memory_bytes)} for {needed} of KV cache"
         )
     return (
-        f"the KV cache needs {needed}, and beside {weights} of weights it can count on "
+        f"the KV cache needs {needed}, and beside {weights} of weights it can then count on "
         f"{format_size(sizing.room_bytes)}"
     )
 
@@ -110,11 +110,23 @@ def platform_warnings(workload: Workload, pool: GpuPool, version: EngineVersion)
         )
 
 
-def sizing_warnings(sizing: Sizing) -> Iterator[str]:
-    if sizing.fits:
-        yield from _reserve_warnings(sizing)
-        yield from _sequence_warnings(sizing)
-        yield from _better_buy(sizing)
+def sizing_warnings(sizing: Sizing, count_is_stated: bool) -> Iterator[str]:
+    """For a plan that fits."""
+    if not count_is_stated:
+        yield from _why_several_gpus(sizing)
+    yield from _reserve_warnings(sizing)
+    yield from _sequence_warnings(sizing)
+    yield from _better_buy(sizing)
+
+
+def _why_several_gpus(sizing: Sizing) -> Iterator[str]:
+    if fewer := valid_gpu_counts(sizing.model.shape, sizing.gpus - 1):
+        smaller = size(sizing.model, sizing.workload, sizing.pool, fewer[-1])
+        yield (
+            f"A replica takes {sizing.gpus} GPUs, because {fewer[-1]} would seat "
+            f"{counted(smaller.running, 'request')} of {sizing.workload.planned_tokens:,} tokens. "
+            f"Set gpu.count to {fewer[-1]} to see what else would help."
+        )
 
 
 def _reserve_warnings(sizing: Sizing) -> Iterator[str]:
@@ -152,5 +164,5 @@ def _better_buy(sizing: Sizing) -> Iterator[str]:
         if larger.running * sizing.gpus >= 2 * sizing.running * gpus:
             yield (
                 f"{gpus} GPUs would seat {larger.running:,} against {sizing.running:,} on "
-                f"{sizing.gpus}, at least twice as many a GPU. Try setting gpu.count to {gpus}."
+                f"{sizing.gpus}, at least twice as many a GPU. Set gpu.count to {gpus} for that."
             )

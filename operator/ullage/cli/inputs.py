@@ -1,0 +1,168 @@
+"""From files and options to a plan, by the steps that the operator takes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ullage.api.base import Json
+from ullage.api.facts import ModelFacts
+from ullage.api.pool import GpuPool
+from ullage.api.refusal import Refusal
+from ullage.api.resource import API_VERSION, KIND, LLMDeployment, parse_resource
+from ullage.api.spec import ConfigRef, LLMDeploymentSpec, ModelSpec
+from ullage.cli.documents import (
+    STANDARD_INPUT,
+    checked_nodes,
+    file_label,
+    object_name,
+    of_kind,
+    read_objects,
+)
+from ullage.cli.settings import with_settings
+from ullage.gpus.nodes import find_pools, pool_for_product
+from ullage.hub.lookup import lookup_model
+from ullage.models.config import facts_from_config
+from ullage.sizing.planner import Placement, plan_deployment
+from ullage.vllm.rules import context_limit_tokens
+from ullage.vllm.versions import Engine, choose_engine
+
+DEFAULT_CONTEXT_TOKENS = 8192
+_MOST_NAMES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Planned:
+    resource: LLMDeployment
+    facts: ModelFacts
+    engine: Engine
+    placement: Placement
+    pools: list[GpuPool]
+    """All that were considered."""
+    location: str
+    """Where `vllm serve` would find the model on this machine."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What a command was given beside the manifest or the model."""
+
+    nodes: str | None = None
+    model_files: str | None = None
+    name: str | None = None
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """By option, as `given_settings` returns them. They win over the manifest."""
+
+
+def plan_file(path: str, sources: Sources) -> Planned:
+    if path == sources.nodes == STANDARD_INPUT:
+        raise _bad_usage("-f and --nodes cannot both read standard input. Save one to a file.")
+    objects = read_objects(path)
+    document = _pick_deployment(objects, path, sources.name)
+    resource = parse_resource(
+        {**document, "spec": with_settings(document.get("spec") or {}, sources.settings)}
+    )
+    model = resource.spec.model
+    has_nodes = of_kind(objects, "Node") and not sources.nodes and "--gpu" not in sources.settings
+    nodes = checked_nodes(objects, path) if has_nodes else _read_nodes(sources)
+    pools = _pools(resource.spec, nodes)
+    facts = _facts(model, objects, sources.model_files)
+    return _plan(resource, facts, pools, model.id or _location(sources.model_files or "MODEL_DIR"))
+
+
+def plan_model(reference: str, sources: Sources) -> Planned:
+    if sources.model_files or sources.name:
+        raise _bad_usage("--model-files and --name go with -f. Leave them out.")
+    if reference.endswith((".yaml", ".yml")):
+        raise _bad_usage(f"To plan a manifest, write `ullage plan -f {reference}`.")
+
+    def declare(context_tokens: int) -> LLMDeployment:
+        # The planner reads the model's facts and never its id, which a folder does not have.
+        spec = {"model": {"id": "model"}, "context": {"maxTokens": context_tokens}}
+        head = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "model"}}
+        return parse_resource({**head, "spec": with_settings(spec, sources.settings)})
+
+    resource = declare(DEFAULT_CONTEXT_TOKENS)
+    spec = resource.spec
+    pools = _pools(spec, _read_nodes(sources))
+    facts = lookup_model(reference, spec.model.revision)
+    if facts.shape:
+        limit_tokens = context_limit_tokens(facts.shape, choose_engine(spec.engine).version)
+        resource = declare(min(DEFAULT_CONTEXT_TOKENS, limit_tokens))
+    return _plan(resource, facts, pools, _location(reference))
+
+
+def _plan(resource: LLMDeployment, facts: ModelFacts, pools: list[GpuPool], where: str) -> Planned:
+    engine = choose_engine(resource.spec.engine)
+    placement = plan_deployment(resource.spec, facts, pools, engine.version)
+    return Planned(resource, facts, engine, placement, pools, where)
+
+
+def _pick_deployment(objects: list[Json], path: str, name: str | None) -> Json:
+    deployments = of_kind(objects, KIND)
+    if not deployments:
+        kinds = sorted({str(found["kind"]) or "an object with no kind" for found in objects})
+        others = f", only {', '.join(kinds[:_MOST_NAMES_SHOWN])}" if kinds else ""
+        raise _bad_usage(f"{file_label(path)} holds no {KIND}{others}.")
+    chosen = [found for found in deployments if name in (None, object_name(found))]
+    if len(chosen) != 1:
+        names = ", ".join(map(object_name, deployments[:_MOST_NAMES_SHOWN]))
+        raise _bad_usage(f"{file_label(path)} holds these {KIND}s: {names}. Pick one with --name.")
+    return chosen[0]
+
+
+def _read_nodes(sources: Sources) -> list[Json] | None:
+    return checked_nodes(read_objects(sources.nodes), sources.nodes) if sources.nodes else None
+
+
+def _pools(spec: LLMDeploymentSpec, nodes: list[Json] | None) -> list[GpuPool]:
+    if nodes is not None:
+        return find_pools(nodes, spec)
+    if spec.gpu.products:
+        return [pool_for_product(name, spec.gpu) for name in spec.gpu.products]
+    if spec.gpu.memory:
+        unnamed = pool_for_product(f"{spec.gpu.memory} GPU", spec.gpu)
+        return [unnamed.model_copy(update={"node_labels": {}})]
+    raise _bad_usage(
+        "Name the GPU, as in --gpu L4, or give --nodes with the output of "
+        "`kubectl get nodes -o yaml`."
+    )
+
+
+def _facts(model: ModelSpec, objects: list[Json], model_files: str | None) -> ModelFacts:
+    if model_files:
+        if not Path(model_files).exists():
+            raise _bad_usage(f"--model-files: there is no file or folder {model_files}.")
+        return lookup_model(model_files)
+    if model.config_map_ref:
+        return facts_from_config(_stated_config(model.config_map_ref, objects), "configMap")
+    if model.id:
+        return lookup_model(model.id, model.revision)
+    raise _bad_usage(
+        "The model is on a claim, which only the cluster can read. Name a local copy of its "
+        "folder or its config.json with --model-files."
+    )
+
+
+def _stated_config(reference: ConfigRef, objects: list[Json]) -> str:
+    for config_map in of_kind(objects, "ConfigMap"):
+        data = config_map.get("data")
+        if object_name(config_map) == reference.name and isinstance(data, dict):
+            if isinstance(text := data.get(reference.key), str):
+                return text
+            raise _bad_usage(f"The ConfigMap {reference.name} has no text under {reference.key}.")
+    raise _bad_usage(
+        f"The ConfigMap {reference.name} of model.configMapRef is not in the file. Add it, or "
+        "name the model's config.json with --model-files."
+    )
+
+
+def _location(reference: str) -> str:
+    path = Path(reference)
+    if path.is_file():
+        return str(path.parent)
+    return re.sub(r"^(https?://)?(huggingface\.co|hf\.co)/", "", reference)
+
+
+def _bad_usage(message: str) -> Refusal:
+    return Refusal("InvalidOption", message)

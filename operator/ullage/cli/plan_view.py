@@ -1,0 +1,158 @@
+"""A plan for people to read."""
+
+import shlex
+import textwrap
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from rich.console import Console
+from rich.text import Text
+
+from ullage.api.facts import ModelFacts
+from ullage.api.plan import Plan
+from ullage.api.units import counted, format_size
+from ullage.cli.inputs import Planned
+from ullage.cli.terminal import printable
+from ullage.sizing.wording import describe_gpus
+from ullage.vllm.flags import planned_flags, serve_arguments
+
+_BAR_CELLS = 60
+_WIDEST_TEXT = 100
+_PARTS = (("weights", "blue"), ("KV cache", "green"), ("runtime", "yellow"), ("reserve", "dim"))
+# The parts differ in shape too, so that the bar reads without colour.
+_BLOCKS, _ASCII_BLOCKS = "█▓▒░", "#=+."
+_PLACE_BY_SOURCE = {
+    "catalog": "Ullage's catalog",
+    "hub": "the hub",
+    "claim": "the claim",
+    "folder": "the model's folder",
+    "configMap": "the ConfigMap",
+    "file": "the config file",
+}
+
+
+def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> None:
+    console = Console(soft_wrap=True)
+    plan, width = planned.placement.plan, max(40, min(console.width, _WIDEST_TEXT))
+    blocks = _BLOCKS if console.encoding.startswith("utf") else _ASCII_BLOCKS
+
+    def prose(text: str, first: str = "", rest: str = "") -> Text:
+        return Text(
+            textwrap.fill(
+                printable(reword(text)),
+                width,
+                initial_indent=first,
+                subsequent_indent=rest,
+                break_on_hyphens=False,
+                break_long_words=False,
+            )
+        )
+
+    verdict = [prose(text) for text in (plan.shortfall, plan.unverified) if text]
+    warnings = [prose(warning, "  - ", "    ") for warning in plan.warnings]
+    sections = [
+        [_headline(planned, title), *verdict],
+        list(_budget(plan, blocks)),
+        list(_seats(plan)),
+        list(_flags(plan)) if planned.placement.runnable else [],
+        list(_levers(plan, reword)),
+        [_heading("Warnings"), *warnings] if warnings else [],
+        [prose(_origin(planned.facts, bool(planned.resource.spec.model.weights_size)))],
+        [Text(printable(_command(planned)))] if planned.placement.runnable else [],
+    ]
+    page = Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
+    page.plain = page.plain.encode(console.encoding, "replace").decode(console.encoding)
+    console.print(page)
+
+
+def _heading(text: str) -> Text:
+    return Text(text, style="bold")
+
+
+def _headline(planned: Planned, title: str) -> Text:
+    plan, gpu = planned.placement.plan, planned.placement.plan.gpu
+    verdict = ("fits", "bold green") if plan.fits else ("does not fit", "bold red")
+    if not plan.fits and planned.placement.runnable:
+        verdict = ("runs unverified", "bold yellow")
+    gpus = printable(describe_gpus(gpu.product, gpu.count, gpu.shared))
+    return Text.assemble(
+        f"{printable(title)} ", verdict, f" on {gpus} with vLLM {planned.engine.version}"
+    )
+
+
+def _budget(plan: Plan, blocks: str) -> Iterator[Text]:
+    budget, memory_bytes = plan.budget, plan.gpu.memory_bytes
+    sizes = [budget.weights_bytes, budget.kv_cache_bytes, budget.runtime_bytes]
+    ends = [min(_BAR_CELLS, round(_BAR_CELLS * end / memory_bytes)) for end in accumulate(sizes)]
+    cells = [end - start for start, end in zip([0, *ends], [*ends, _BAR_CELLS], strict=True)]
+    notes = ["", "", "", "overdrawn" if budget.reserve_bytes < 0 else ""]
+    if budget.kv_cache_bytes and plan.kv_cache_tokens:
+        tokens = f"{plan.kv_cache_tokens:,} tokens at {format_size(plan.kv_bytes_per_token)}"
+        notes[1] = f"{tokens}; low bound {format_size(plan.kv_cache_low_bytes)}"
+
+    yield _heading(f"Memory of {'each' if plan.gpu.count > 1 else 'the'} GPU").append(
+        f": {format_size(memory_bytes)}", style="not bold"
+    )
+    runs = zip(blocks, cells, _PARTS, strict=True)
+    yield Text.assemble("  ", *((block * count, style) for block, count, (_, style) in runs))
+    rows = zip(blocks, _PARTS, [*sizes, budget.reserve_bytes], notes, strict=True)
+    for block, (name, style), size_bytes, note in rows:
+        size = format_size(size_bytes) if size_bytes else "none"
+        line = f" {name:<9}{size:>11}{size_bytes / memory_bytes:>6.0%}  {note}"
+        yield Text.assemble("  ", (block, style), line.rstrip())
+
+
+def _seats(plan: Plan) -> Iterator[Text]:
+    if not plan.kv_bytes_per_token:
+        return
+    rows = {
+        plan.typical_tokens: ("typical", plan.seats.typical, plan.expected_seats.typical),
+        plan.max_model_len: (
+            "full context",
+            plan.seats.full_context,
+            plan.expected_seats.full_context,
+        ),
+    }
+    yield _heading("Seats").append(": requests that the cache's low bound holds", style="not bold")
+    for tokens, (name, seats, expected) in reversed(rows.items()):
+        hope = f" (the expected cache holds {expected:,})" if 0 < seats < expected else ""
+        yield Text(f"  {name:<14}{counted(seats, 'request')} of {tokens:,} tokens{hope}")
+
+
+def _flags(plan: Plan) -> Iterator[Text]:
+    yield _heading("Flags")
+    for flag, value in planned_flags(plan).items():
+        yield Text(f"  {flag:<24}{value}")
+
+
+def _levers(plan: Plan, reword: Callable[[str], str]) -> Iterator[Text]:
+    if plan.levers:
+        yield _heading("Levers").append(": each alone, cheapest first", style="not bold")
+    for lever in plan.levers:
+        outcome = ("fits ", "green") if lever.fits else ("short", "dim")
+        seats = counted(lever.seats, "seat")
+        yield Text.assemble("  ", outcome, f"  {seats:<11}{printable(reword(lever.change))}")
+    if plan.kv_bytes_per_token and not (plan.fits or any(lever.fits for lever in plan.levers)):
+        yield Text("No single change is enough. Combine several, or use a smaller model.")
+
+
+def _origin(facts: ModelFacts, weights_are_stated: bool) -> str:
+    commit = f" at commit {facts.revision[:12]}" if facts.revision else ""
+    weights = {"files": "read from its files", "config": "derived from its config", None: "unknown"}
+    return (
+        f"The model's facts come from {_PLACE_BY_SOURCE[facts.source]}{commit}. The size of its "
+        f"weights is {'as stated' if weights_are_stated else weights[facts.weights_source]}."
+    )
+
+
+def _command(planned: Planned) -> str:
+    spec = planned.resource.spec
+    arguments = serve_arguments(
+        spec,
+        planned.placement.plan,
+        planned.engine.version,
+        model=planned.location,
+        revision=planned.facts.revision or spec.model.revision,
+        served_names=[spec.model.served_name] if spec.model.served_name else [],
+    )
+    return shlex.join(["vllm", "serve", *arguments])
