@@ -1,5 +1,6 @@
 import os
 import socket
+import threading
 
 import pytest
 from huggingface_hub import close_session, constants
@@ -22,6 +23,10 @@ def closed_endpoint(monkeypatch, tmp_path):
         url = f"http://127.0.0.1:{bound_but_not_listening.getsockname()[1]}"
         monkeypatch.setenv("HF_ENDPOINT", url)
         yield url
+    # A reader that was given up on could otherwise open the next test's session too early.
+    for thread in threading.enumerate():
+        if thread.name == "hub-reader":
+            thread.join()
     close_session()
 
 

@@ -2,6 +2,7 @@ import shutil
 import socket
 import ssl
 import subprocess
+import threading
 
 import pytest
 from huggingface_hub import close_session
@@ -138,7 +139,7 @@ def test_a_closed_port_is_reported_without_the_mirrors_password(monkeypatch, clo
     monkeypatch.setenv("HF_ENDPOINT", closed_endpoint.replace("//", "//me:secret@"))
     refusal = refusal_of(SHARDED)
     assert refusal.reason == "HubUnreachable"
-    assert "connection was refused" in refusal.message
+    assert "connection refused" in refusal.message
     assert "secret" not in refusal.message
 
 
@@ -152,6 +153,23 @@ def test_a_silent_hub_is_given_up_on(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
         assert "did not answer in time" in refusal_of(SHARDED).message
+
+
+def test_an_answer_that_trickles_in_is_given_up_on(hub, monkeypatch):
+    given_up = threading.Event()
+
+    class Trickle(Handler):
+        def answer(self, *_):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+            for _ in range(1000):
+                if not given_up.wait(0.02):
+                    self.wfile.write(b" ")
+
+    hub.RequestHandlerClass = Trickle
+    monkeypatch.setattr(repository, "ANSWER_SECONDS", 0.5)
+    message = refusal_of(SHARDED).message
+    given_up.set()
+    assert "did not answer in time" in message
 
 
 def test_requests_go_through_the_proxy(hub, monkeypatch, closed_endpoint):

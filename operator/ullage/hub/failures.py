@@ -3,6 +3,7 @@
 No message quotes an exception or a response, since those can hold the token or a proxy's password.
 """
 
+import os
 import socket
 import ssl
 from dataclasses import dataclass
@@ -108,7 +109,6 @@ _PROBLEM_BY_CAUSE: dict[type[BaseException], str] = {
     ssl.SSLError: "TLS failed (check the address, and the CAs in SSL_CERT_FILE)",
     FileNotFoundError: "the file that SSL_CERT_FILE names does not exist",
     socket.gaierror: "the name does not resolve",
-    ConnectionRefusedError: "the connection was refused",
     TimeoutError: "it did not answer in time",
 }
 
@@ -119,5 +119,7 @@ def _transport_problem(error: BaseException) -> str:
         for kind, problem in _PROBLEM_BY_CAUSE.items():
             if isinstance(cause, kind):
                 return problem
+        if isinstance(cause, OSError) and cause.errno:
+            return os.strerror(cause.errno).lower()
         cause = cause.__cause__ or cause.__context__
     return f"the request failed with {type(error).__name__}"

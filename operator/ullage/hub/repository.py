@@ -102,7 +102,7 @@ def _within(seconds: float, query: HubQuery, work: Callable[[], T]) -> T:
         except Exception as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run, name="hub-reader", daemon=True).start()
     try:
         return outcome.result(seconds)
     except TimeoutError as error:
