@@ -68,8 +68,8 @@ def control_plane(workdir: Path, controllers: Sequence[str] = ()) -> Iterator[Co
 def start_api_server(
     daemons: Daemons, folder: Path, address: str, extra_flags: Sequence[str]
 ) -> ControlPlane:
-    etcd, api_server = tool("etcd"), tool("kube-apiserver")  # install before choosing ports
-    tool("openssl")
+    # Installed first, so that the ports are not left free for others to take meanwhile.
+    etcd, api_server, _ = map(tool, ["etcd", "kube-apiserver", "openssl"])
     etcd_port, peer_port, api_port = free_ports(3)
     etcd_url, peer_url = f"http://127.0.0.1:{etcd_port}", f"http://127.0.0.1:{peer_port}"
     daemons.start(

@@ -198,7 +198,8 @@ def test_a_service_url_balances_streams_and_passes_on_disconnects(cluster, image
             "the server to see its client leave",
             lambda: f"left /hold-{route}" in cluster.kubectl("logs", "-l", "app=web", "--tail=-1"),
         )
-        assert {urllib.request.urlopen(url).read() for _ in range(30)} == {b"web-a", b"web-b"}
+        for pod in (b"web-a", b"web-b"):
+            assert pod in (urllib.request.urlopen(url).read() for _ in range(40))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

@@ -48,7 +48,10 @@ class Cluster(Client, ABC):
     def shared_folder(
         self, namespace: str, claim_name: str, host_path: Path, read_only: bool = True
     ) -> None:
-        """Bind a claim to a folder of the host. Links that lead out of it dangle in a pod."""
+        """Bind a claim to a folder of the host. Links that lead out of it dangle in a pod.
+
+        `read_only` picks the claim's access mode; it is the folder's permissions that stop writes.
+        """
         host_path = host_path.resolve()
         check_open_to_pods(host_path, read_only)
         bind_claim(self, namespace, claim_name, self._path_on_node(host_path), read_only)

@@ -24,9 +24,10 @@ def builder_dir() -> Path:
 
 
 def run_unshared(command: Command, env: Mapping[str, str]) -> str:
-    """Run a builder so that neither its mounts nor its processes can outlast it."""
+    """Run a builder so that none of its mounts, processes or state outlasts it."""
     unshare = ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc"]
-    return run(dying_with_parent([*unshare, *command]), env={**os.environ, **env})
+    isolated = [*unshare, *module_command("testbed.node.isolation"), *command]
+    return run(dying_with_parent(isolated), env={**os.environ, **module_environment(), **env})
 
 
 def buildah(*args: str | Path) -> str:
@@ -41,11 +42,10 @@ def buildah(*args: str | Path) -> str:
     policy = f"--signature-policy={config / 'policy.json'}"
     command: Command = [tool("buildah"), *store, args[0], policy, *args[1:]]
     env = {
-        **module_environment(),
         "CONTAINERS_CONF": str(config / "containers.conf"),
         "CONTAINERS_REGISTRIES_CONF": os.devnull,
     }
-    return run_unshared([*module_command("testbed.node.isolation"), *command], env)
+    return run_unshared(command, env)
 
 
 def run_step_flags(scratch: Path) -> list[str]:
