@@ -38,6 +38,7 @@ class _Owner:
     arrived_at: float
     admitted_at: float | None = None
     last_token_at: float | None = None
+    unreported_preemptions: int = 0
 
 
 class Engine:
@@ -100,7 +101,8 @@ class Engine:
         )
 
     def _record_scheduling(self, step: scheduler.Step) -> None:
-        self._metrics.preemptions.inc(len(step.preempted))
+        for key in step.preempted:
+            self._owners[key].unreported_preemptions += 1
         for key in step.admitted:
             owner = self._owners[key]
             if owner.admitted_at is None:
@@ -114,6 +116,9 @@ class Engine:
             owner = self._owners.get(sequence.key)
             if owner is None:  # its client left during the step
                 continue
+            if owner.unreported_preemptions:  # vLLM counts them with the victim's next token
+                self._metrics.preemptions.inc(owner.unreported_preemptions)
+                owner.unreported_preemptions = 0
             if owner.last_token_at is None:
                 self._metrics.first_token_seconds.observe(now - owner.arrived_at)
                 self._metrics.prompt_tokens.inc(sequence.prompt_tokens)

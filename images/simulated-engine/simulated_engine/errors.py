@@ -21,9 +21,11 @@ class ApiError(Exception):
 
 def malformed(field: str | None, problem: str) -> ApiError:
     """A body that fails vLLM's schema, as opposed to a value that the engine refuses."""
-    location = f"body.{field}" if field else "body"
-    return ApiError(f"1 validation error:\n  {location}: {problem}", location, kind="Bad Request")
+    location = field and f"body.{field}"
+    detail = {"loc": location, "msg": problem} if location else problem
+    return ApiError(f"1 validation error:\n  {detail}", location, kind="Bad Request")
 
 
-def out_of_range(field: str, value: object, problem: str) -> ApiError:
-    return ApiError(f"{problem} (parameter={field}, value={value})", field)
+def refused(field: str, problem: str, value: int | None = None) -> ApiError:
+    shown = "" if value is None else f", value={value}"
+    return ApiError(f"{problem} (parameter={field}{shown})", field)

@@ -32,20 +32,20 @@ def loading(flags: Flags, settings: Settings) -> None:
 
 
 def loaded(cache: Cache, settings: Settings) -> None:
-    took = f"{settings.startup_seconds:.2f} seconds"
+    took = f"{settings.startup_seconds:.2f}"
     size = f"GPU KV cache size: {cache.tokens:,} tokens"
     concurrency = (
         f"Maximum concurrency for {cache.max_model_len:,} tokens per request: "
         f"{cache.concurrency:.2f}x"
     )
     lines = [
-        f"Model loading took {cache.weights_bytes / GIB:.2f} GiB memory and {took}",
+        f"Model loading took {cache.weights_bytes / GIB:.2f} GiB memory and {took} seconds",
         f"Available KV cache memory: {cache.available_bytes / GIB:.2f} GiB",
         *([f"{size}, {concurrency}"] if settings.release >= (0, 28) else [size, concurrency]),
     ]
     if cache.graph_bytes:
         lines.append(f"Graph capturing finished in 0 secs, took {cache.graph_bytes / GIB:.2f} GiB")
-    lines.append(f"init engine (profile, create kv cache, warmup model) took {took}")
+    lines.append(f"init engine (profile, create kv cache, warmup model) took {took} s")
     for line in lines:
         info(line, "EngineCore")
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from simulated_engine import text
 from simulated_engine.engine import Choice
-from simulated_engine.errors import ApiError, malformed, out_of_range
+from simulated_engine.errors import ApiError, malformed, refused
 from simulated_engine.settings import Settings
 
 Json = dict[str, Any]
@@ -28,19 +28,21 @@ class Generation:
 def check_model(body: Json, served_names: list[str]) -> None:
     name = _field(body, "model", str)
     if name and name not in served_names:
-        message = f"The model `{name}` does not exist."
+        message = f"The model `{name}` does not exist. Valid aliases: {', '.join(served_names)}."
         raise ApiError(message, "model", status=404, kind="NotFoundError")
 
 
 def read_prompts(body: Json, *, chat: bool) -> list[list[int]]:
     if chat:
         messages = _field(body, "messages", list)
-        if not messages:
+        if messages is None:
             raise malformed("messages", "Field required")
+        if not messages:
+            raise ApiError("Cannot apply chat template to an empty conversation.")
         return [text.tokenize(text.chat_prompt(map(_read_message, messages)))]
     prompt = body.get("prompt")
     if not prompt:
-        raise ApiError("Either prompt or prompt_embeds must be provided and non-empty.", "prompt")
+        raise refused("prompt", "Either prompt or prompt_embeds must be provided and non-empty.")
     batch = prompt if isinstance(prompt, list) and not isinstance(prompt[0], int) else [prompt]
     return [_read_prompt(item) for item in batch]
 
@@ -51,11 +53,9 @@ def read_generation(
     stream = bool(_field(body, "stream", bool))
     options = _field(body, "stream_options", dict) or {}
     if options and not stream:
-        raise ApiError("Stream options can only be defined when `stream=True`.", "stream_options")
+        raise refused("stream_options", "Stream options can only be defined when `stream=True`.")
     prompts = read_prompts(body, chat=chat)
-    copies = _field(body, "n", int)
-    if copies is not None and not 1 <= copies <= _MAX_CHOICES:
-        raise ApiError(f"n must be at least 1 and at most {_MAX_CHOICES}, got {copies}.")
+    copies = _copies(body)
     asked_tokens = _asked_tokens(body, chat=chat, max_model_len=max_model_len)
     natural_tokens = max(settings.answer_tokens, _field(body, "min_tokens", int) or 0)
     endless = _field(body, "ignore_eos", bool)
@@ -67,7 +67,7 @@ def read_generation(
             choice = Choice(len(prompt), limit_tokens, "length")
         else:
             choice = Choice(len(prompt), natural_tokens, "stop")
-        choices += [choice] * (copies or 1)
+        choices += [choice] * copies
     final_usage = bool(options.get("include_usage"))
     continuous_usage = final_usage and bool(options.get("continuous_usage_stats"))
     return Generation(chat, sum(map(len, prompts)), choices, stream, final_usage, continuous_usage)
@@ -79,32 +79,49 @@ def _asked_tokens(body: Json, *, chat: bool, max_model_len: int) -> int | None:
     tokens = _field(body, name, int)
     if tokens is None:
         return None if chat else _COMPLETION_DEFAULT_TOKENS
-    if tokens < 1:
-        raise out_of_range("max_tokens", tokens, f"max_tokens must be at least 1, got {tokens}.")
     if tokens > max_model_len:
-        raise out_of_range(
-            name,
-            tokens,
-            f"{name}={tokens} cannot be greater than max_model_len={max_model_len}. "
-            "Please request fewer output tokens.",
-        )
+        problem = f"{name}={tokens} cannot be greater than max_model_len={max_model_len}."
+        raise refused(name, f"{problem} Please request fewer output tokens.", tokens)
     return tokens
 
 
 def _output_limit(
     prompt_tokens: int, asked_tokens: int | None, max_model_len: int, settings: Settings
 ) -> int:
+    """From 0.32 an output that would overrun the context is cut short instead of refused."""
+    reserved_tokens = 0 if settings.release >= (0, 32) else asked_tokens or 0
     room_tokens = max_model_len - prompt_tokens
-    clamps = settings.release >= (0, 32)
-    if room_tokens < (1 if clamps else asked_tokens or 1):
-        raise out_of_range(
-            "input_tokens",
-            prompt_tokens,
-            f"This model's maximum context length is {max_model_len} tokens. However, your prompt "
-            f"contains {prompt_tokens} input tokens, which leaves no room for the output. "
-            "Please reduce the length of the input prompt.",
+    if room_tokens < reserved_tokens:
+        counted_tokens = max_model_len - reserved_tokens + 1  # vLLM stops counting here
+        excess = (
+            f"together with {reserved_tokens} output tokens"
+            if reserved_tokens
+            else "even without any output tokens"
         )
-    return min(asked_tokens or room_tokens, room_tokens)
+        raise refused(
+            "input_tokens",
+            f"This model's maximum context length is {max_model_len} tokens. However, your prompt "
+            f"contains at least {counted_tokens} input tokens, which exceeds this limit {excess}. "
+            "Please reduce the length of the input prompt.",
+            counted_tokens,
+        )
+    limit_tokens = room_tokens if asked_tokens is None else min(asked_tokens, room_tokens)
+    if limit_tokens < 1:
+        problem = f"max_tokens must be at least 1, got {limit_tokens}."
+        raise refused("max_tokens", problem, limit_tokens)
+    return limit_tokens
+
+
+def _copies(body: Json) -> int:
+    copies = _field(body, "n", int)
+    if copies is None:
+        return 1
+    if not 1 <= copies <= _MAX_CHOICES:
+        bound = "at least 1" if copies < 1 else f"at most {_MAX_CHOICES}"
+        raise ApiError(f"n must be {bound}, got {copies}.")
+    if copies > 1 and body.get("temperature") == 0:
+        raise ApiError(f"n must be 1 when using greedy sampling, got {copies}.")
+    return copies
 
 
 def _read_message(message: object) -> tuple[str, str]:

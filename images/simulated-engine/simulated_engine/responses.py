@@ -6,25 +6,34 @@ from simulated_engine.engine import Token
 from simulated_engine.requests import Generation, Json
 from simulated_engine.text import answer_piece
 
+encode = json.JSONEncoder(separators=(",", ":")).encode
+
 
 class Reply:
-    def __init__(self, generation: Generation, model: str, request_id: str, created: int) -> None:
+    def __init__(
+        self, generation: Generation, model: str, version: str, request_id: str, created: int
+    ) -> None:
         self._generation = generation
         self._chat = generation.chat
-        self._id = f"{'chatcmpl' if self._chat else 'cmpl'}-{request_id}"
-        self._model = model
-        self._created = created
+        chat_kind = "chat.completion.chunk" if generation.stream else "chat.completion"
+        self._header = {
+            "id": f"{'chatcmpl' if self._chat else 'cmpl'}-{request_id}",
+            "object": chat_kind if self._chat else "text_completion",
+            "created": created,
+            "model": model,
+        }
+        self._fingerprint = {"system_fingerprint": f"vllm-{version}-simulated"}
         self._opened = False
 
     def whole(self) -> Json:
         choices = []
         for index, choice in enumerate(self._generation.choices):
-            answer = "".join(map(answer_piece, range(choice.output_tokens)))
+            spoken_tokens = choice.output_tokens - (choice.finish_reason == "stop")
+            answer = "".join(map(answer_piece, range(spoken_tokens)))
             message = {"role": "assistant", "content": answer}
             content: Json = {"message": message} if self._chat else {"text": answer}
             choices.append(_choice(index, content, choice.finish_reason))
-        kind = "chat.completion" if self._chat else "text_completion"
-        return self._envelope(kind, choices) | {"usage": self._total_usage()}
+        return self._with_totals(choices)
 
     def events(self, token: Token) -> str:
         """The events for one token. A chat's first token also opens every choice with its role."""
@@ -34,49 +43,34 @@ class Reply:
             role = {"delta": {"role": "assistant", "content": ""}}
             indices = range(len(self._generation.choices))
             opening = "".join(self._choice_event(index, role, None, 0) for index in indices)
-        piece = answer_piece(token.position)
+        # The end-of-sequence token counts in the usage but has no text.
+        piece = "" if token.finish_reason == "stop" else answer_piece(token.position)
         content: Json = {"delta": {"content": piece}} if self._chat else {"text": piece}
         return opening + self._choice_event(
             token.choice_index, content, token.finish_reason, token.position + 1
         )
 
     def closing(self) -> str:
-        wanted = self._generation.final_usage
-        return (self._event([], self._total_usage()) if wanted else "") + "data: [DONE]\n\n"
+        usage = _event(self._with_totals([])) if self._generation.final_usage else ""
+        return usage + "data: [DONE]\n\n"
 
     def _choice_event(
         self, index: int, content: Json, finish_reason: str | None, output_tokens: int
     ) -> str:
-        usage = None
+        chunk: Json = {**self._header, "choices": [_choice(index, content, finish_reason)]}
         if self._generation.continuous_usage:
-            usage = _usage(self._generation.choices[index].prompt_tokens, output_tokens)
-        return self._event([_choice(index, content, finish_reason)], usage)
+            chunk["usage"] = _usage(self._generation.choices[index].prompt_tokens, output_tokens)
+        if finish_reason and not self._generation.final_usage:
+            chunk |= self._fingerprint
+        return _event(chunk)
 
-    def _event(self, choices: list[Json], usage: Json | None) -> str:
-        kind = "chat.completion.chunk" if self._chat else "text_completion"
-        chunk = self._envelope(kind, choices)
-        if usage or not self._chat:
-            chunk["usage"] = usage
-        return event(chunk)
-
-    def _envelope(self, kind: str, choices: list[Json]) -> Json:
-        return {
-            "id": self._id,
-            "object": kind,
-            "created": self._created,
-            "model": self._model,
-            "choices": choices,
-        }
-
-    def _total_usage(self) -> Json:
+    def _with_totals(self, choices: list[Json]) -> Json:
         output_tokens = sum(choice.output_tokens for choice in self._generation.choices)
-        return _usage(self._generation.prompt_tokens, output_tokens)
+        usage = _usage(self._generation.prompt_tokens, output_tokens)
+        return {**self._header, "choices": choices, "usage": usage, **self._fingerprint}
 
 
-encode = json.JSONEncoder(separators=(",", ":")).encode
-
-
-def event(payload: Json) -> str:
+def _event(payload: Json) -> str:
     return f"data: {encode(payload)}\n\n"
 
 

@@ -79,6 +79,7 @@ class Api:
             "root": self._flags.model,
             "parent": None,
             "max_model_len": self._max_model_len,
+            "permission": [],
         }
         names = self._flags.served_model_name
         return _json({"object": "list", "data": [{"id": name, **card} for name in names]})
@@ -94,10 +95,14 @@ class Api:
             body, chat=chat, max_model_len=self._max_model_len, settings=self._settings
         )
         if not self._engine.accepting:
-            raise ApiError("The engine is shutting down.", status=500, kind="InternalServerError")
+            raise ApiError(
+                "cannot schedule new futures after shutdown", status=500, kind="InternalServerError"
+            )
         request_id = request.headers.get("X-Request-Id") or uuid.uuid4().hex[:16]
         model = self._flags.served_model_name[0]
-        reply = Reply(generation, model, request_id, int(time.time()))
+        reply = Reply(
+            generation, model, self._settings.engine_version, request_id, int(time.time())
+        )
         unfinished = len(generation.choices)
         with self._engine.generate(generation.choices) as tokens:
             if generation.stream:
@@ -112,7 +117,7 @@ class Api:
         try:
             body = await request.json()
         except ValueError as error:
-            raise malformed(None, "JSON decode error") from error
+            raise malformed(str(getattr(error, "pos", 0)), "JSON decode error") from error
         if not isinstance(body, dict):
             raise malformed(None, "Input should be a valid dictionary")
         check_model(body, self._flags.served_model_name)

@@ -1,0 +1,79 @@
+"""Replay recorded answers of real vLLM. On the real engine this shows that they are current."""
+
+import json
+
+import pytest
+
+from contract.engines import Engines
+from contract.probes import PROBES
+from contract.record import RECORDINGS
+from contract.wire import Page, events, exchange, scrape
+
+VERSIONS = sorted(folder.name for folder in RECORDINGS.iterdir())
+# These must be equal. Other values need only the same type, and null fields may be left out.
+EXACT_FIELDS = {
+    *("object", "model", "role", "index", "finish_reason", "completion_tokens", "max_model_len"),
+    *("owned_by", "version", "type", "param", "code", "detail", "error"),
+}
+OPAQUE_FIELDS = {"tokens", "permission"}
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def version(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def playing(version, engines, request):
+    if version == engines.version:
+        yield request.getfixturevalue("server")
+    elif engines.real:
+        pytest.skip(f"the real engine is {engines.version}")
+    else:
+        with Engines(real=False, version=version).start() as server:
+            yield server
+
+
+def shape(value, field=None):
+    if isinstance(value, dict):
+        return {name: shape(item, name) for name, item in value.items() if item is not None}
+    if isinstance(value, list) and field not in OPAQUE_FIELDS:
+        return [shape(item) for item in value]
+    return value if field in EXACT_FIELDS or value == "[DONE]" else type(value).__name__
+
+
+def outline(reply):
+    if not reply["body"]:
+        return reply["status"], None, None
+    if not reply["content_type"].startswith("text/event-stream"):
+        return reply["status"], reply["content_type"], shape(json.loads(reply["body"]))
+    return reply["status"], reply["content_type"], shape(events(reply["body"]))
+
+
+def series(page, names):
+    """Each family's type, and its series with all their labels, bucket bounds included."""
+    return {
+        name: (family.type, sorted((s.name, sorted(s.labels.items())) for s in family.samples))
+        for name, family in page.families.items()
+        if name in names
+    }
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_the_answer_has_the_recorded_shape(playing, version, name):
+    recorded = json.loads((RECORDINGS / version / "exchanges.json").read_text())
+    assert outline(exchange(playing, *PROBES[name])) == outline(recorded[name])
+
+
+def test_the_metrics_have_the_recorded_names_types_labels_and_buckets(playing, version):
+    recorded = Page((RECORDINGS / version / "metrics-under-load.txt").read_text())
+    names = recorded.families.keys() - {"vllm:cache_config_info"}
+    assert {"vllm:kv_cache_usage_perc", "vllm:num_requests_waiting"} < names
+    assert series(scrape(playing), names) == series(recorded, names)
+
+
+def test_every_cache_setting_has_its_recorded_value(playing, version):
+    page = Page((RECORDINGS / version / "metrics-under-load.txt").read_text())
+    (recorded,) = page.samples("cache_config_info")
+    (live,) = scrape(playing).samples("cache_config_info")
+    assert live.labels == {name: recorded.labels.get(name) for name in live.labels}
