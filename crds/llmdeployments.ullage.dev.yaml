@@ -1278,6 +1278,9 @@ spec:
                       maxContextTokens:
                         description: Longest context that vLLM allows the model.
                         type: integer
+                      yarnContextTokens:
+                        type: integer
+                        description: Replaces maxContextTokens through vLLM 0.29, for a model with YaRN.
                       layers:
                         description: Decoder layers.
                         type: integer
@@ -1299,6 +1302,9 @@ spec:
                       vocabularySize:
                         description: Tokens in the vocabulary.
                         type: integer
+                      tiedEmbeddings:
+                        description: Whether the output layer is the embedding.
+                        type: boolean
                     required:
                     - modelType
                     - dtype
@@ -1326,6 +1332,11 @@ spec:
                   gated:
                     type: boolean
                     description: Whether the hub asks for a token.
+                  assumptions:
+                    description: What Ullage had to assume about the model.
+                    items:
+                      type: string
+                    type: array
                   inputs:
                     type: string
                     description: Digest of the fields that were resolved. Absent while provisional.
@@ -1403,7 +1414,7 @@ spec:
                         description: Activations, CUDA graphs, context and buffers.
                         type: integer
                       reserveBytes:
-                        description: What stays free after start-up.
+                        description: What stays free after start-up. Negative when the other parts overflow.
                         type: integer
                     required:
                     - weightsBytes
@@ -1419,7 +1430,10 @@ spec:
                     description: Cache a token on one GPU, at full context.
                     type: integer
                   kvCacheTokens:
-                    description: Tokens that one replica's cache holds.
+                    description: Tokens that one replica's expected cache holds.
+                    type: integer
+                  typicalTokens:
+                    description: The request length behind seats.typical.
                     type: integer
                   seats:
                     properties:
@@ -1433,7 +1447,21 @@ spec:
                     - fullContext
                     - typical
                     type: object
-                    description: Requests that one replica holds at once.
+                    description: Requests that one replica holds at once by the low bound of the cache.
+                      They decide fits and maxNumSeqs.
+                  expectedSeats:
+                    properties:
+                      fullContext:
+                        description: Requests of maxTokens that the cache holds at once.
+                        type: integer
+                      typical:
+                        description: Requests of typicalTokens that the cache holds at once.
+                        type: integer
+                    required:
+                    - fullContext
+                    - typical
+                    type: object
+                    description: The same by the expected cache.
                   levers:
                     description: Changes that would seat more, cheapest first.
                     items:
@@ -1441,6 +1469,12 @@ spec:
                         name:
                           description: Kind of change, such as context or kvCacheDtype.
                           type: string
+                        field:
+                          description: The field of the spec to change, such as context.maxTokens.
+                          type: string
+                        value:
+                          type: string
+                          description: Its new value. Absent when it is to be removed.
                         change:
                           description: The change to make, in words.
                           type: string
@@ -1448,10 +1482,12 @@ spec:
                           description: Whether the plan fits after this change alone.
                           type: boolean
                         seats:
-                          description: Seats after the change, at the length that is planned for.
+                          description: Requests that run at once after the change, at the length that
+                            is planned for and by the low bound of the cache.
                           type: integer
                       required:
                       - name
+                      - field
                       - change
                       - fits
                       - seats
@@ -1473,7 +1509,9 @@ spec:
                 - kvCacheLowBytes
                 - kvBytesPerToken
                 - kvCacheTokens
+                - typicalTokens
                 - seats
+                - expectedSeats
                 type: object
                 description: The plan for the current spec, fitting or not.
               pinned:
@@ -1503,6 +1541,9 @@ spec:
                         type: integer
                       shared:
                         description: Whether other pods use the same device.
+                        type: boolean
+                      sliced:
+                        description: Whether the device is a MIG slice of a card.
                         type: boolean
                       maxGpus:
                         description: Most GPUs that one pod can use together.

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, WithJsonSchema
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from ullage.api.base import Declared, Rule, exactly_one_of
 
@@ -10,11 +10,12 @@ ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", m
 LabelValue = Annotated[
     str, Field(pattern=r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$", max_length=63)
 ]
+_QUANTITY_PATTERN = r"^[0-9]+(\.[0-9]+)?([mkMGT]|[KMGT]i)?$"
 Quantity = Annotated[
-    int | float | str,
-    WithJsonSchema(
-        {"x-kubernetes-int-or-string": True, "pattern": r"^[0-9]+(\.[0-9]+)?([mkMGT]|[KMGT]i)?$"}
-    ),
+    str,
+    Field(pattern=_QUANTITY_PATTERN),
+    BeforeValidator(lambda amount: str(amount) if type(amount) is int else amount),
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _QUANTITY_PATTERN}),
 ]
 
 OWN_PREFIX = "ullage.dev/"

@@ -1,0 +1,1 @@
+"""Kubernetes objects as plain dictionaries, from a declaration and its plan."""

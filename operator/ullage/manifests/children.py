@@ -1,0 +1,86 @@
+"""The objects that serve an LLMDeployment."""
+
+import json
+
+from ullage.api.base import Json
+from ullage.api.resource import LLMDeployment
+from ullage.api.status import Commitment
+from ullage.manifests.engine_pod import PORT, PORT_NAME, start_up_seconds
+from ullage.manifests.names import ENGINE, PINNED_ANNOTATION, child_metadata, engine_name, selector
+
+_FRONT_PORT = 80
+# A rollout moves on only after the new pod has stayed up this long.
+_MIN_READY_SECONDS = 5
+_NODE_AND_IMAGE_SECONDS = 30 * 60
+
+
+def engine_deployment(
+    resource: LLMDeployment,
+    commitment: Commitment,
+    template: Json,
+    replicas: int,
+    *,
+    in_place: bool = False,
+) -> Json:
+    owner = resource.metadata
+    pinned = json.dumps(commitment.to_json(), separators=(",", ":"), sort_keys=True)
+    surge = 0 if in_place else 1
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": child_metadata(owner, engine_name(owner.name), ENGINE)
+        | {"annotations": {PINNED_ANNOTATION: pinned}},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": selector(owner.name, ENGINE)},
+            "strategy": {
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge},
+            },
+            "minReadySeconds": _MIN_READY_SECONDS,
+            "progressDeadlineSeconds": start_up_seconds(commitment) + _NODE_AND_IMAGE_SECONDS,
+            "revisionHistoryLimit": 2,
+            "template": template,
+        },
+    }
+
+
+def services_and_budget(resource: LLMDeployment) -> list[Json]:
+    """The children that do not depend on the plan."""
+    owner = resource.metadata
+    budget = {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": child_metadata(owner, engine_name(owner.name), ENGINE),
+        "spec": {
+            "selector": {"matchLabels": selector(owner.name, ENGINE)},
+            "maxUnavailable": resource.spec.rollout.max_unavailable,
+            # A crash-looping engine must not hold up a node drain.
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        },
+    }
+    return [
+        _service(resource, owner.name, _FRONT_PORT),
+        _service(resource, engine_name(owner.name), PORT, clusterIP="None"),
+        budget,
+    ]
+
+
+def base_url(resource: LLMDeployment) -> str:
+    return f"http://{resource.metadata.name}.{resource.metadata.namespace}.svc/v1"
+
+
+def _service(resource: LLMDeployment, name: str, port: int, **spec: str) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": child_metadata(resource.metadata, name, ENGINE),
+        "spec": {
+            "type": "ClusterIP",
+            **spec,
+            "selector": selector(resource.metadata.name, ENGINE),
+            "ports": [
+                {"name": PORT_NAME, "port": port, "targetPort": PORT_NAME, "protocol": "TCP"}
+            ],
+        },
+    }

@@ -1,0 +1,196 @@
+"""The pod that runs `vllm serve`."""
+
+import math
+
+from ullage.api.base import Json
+from ullage.api.digest import digest
+from ullage.api.resource import LLMDeployment
+from ullage.api.spec import LLMDeploymentSpec
+from ullage.api.status import Commitment
+from ullage.api.units import GIB, MIB, parse_duration_seconds
+from ullage.manifests import placement
+from ullage.manifests.hub_access import HubSettings, hub_access
+from ullage.manifests.names import ENGINE, TEMPLATE_ANNOTATION, selector
+from ullage.manifests.pod import (
+    USER_ID,
+    PodPart,
+    literal_arguments,
+    model_claim,
+    model_path,
+    mounted_claim,
+    plain_env,
+    restricted_pod,
+    scratch,
+)
+from ullage.vllm.flags import serve_arguments
+from ullage.vllm.versions import EngineVersion, drains_on_sigterm
+
+PORT = 8000
+PORT_NAME = "http"
+
+_HOME = "/home/vllm"
+_CACHE_FOLDER = "/cache"
+
+# kube-proxy and ingress controllers need a moment to stop sending to a terminating pod.
+_PRE_STOP_PAUSE_SECONDS = 5
+_EXIT_SECONDS = 10
+
+_START_UP_BASE_SECONDS = 30 * 60
+_SLOW_DOWNLOAD_BYTES_PER_SECOND = 10 * MIB
+_START_UP_PROBE_PERIOD_SECONDS = 2
+
+_SERVER_HOST_MEMORY_GIB = 3
+_WORKER_HOST_MEMORY_GIB = 4
+_SHARED_MEMORY_GIB_PER_GPU = 1
+_DISK_BEYOND_WEIGHTS_GIB = 2
+
+# For engines that abort open requests on SIGTERM. Arguments: pause, timeout, metrics URL.
+_WAIT_FOR_DRAIN = """\
+import re, sys, time, urllib.request
+time.sleep(float(sys.argv[1]))
+deadline = time.monotonic() + float(sys.argv[2])
+while time.monotonic() < deadline:
+    try:
+        page = urllib.request.urlopen(sys.argv[3], timeout=5).read().decode()
+    except TimeoutError:
+        continue
+    except OSError:
+        break
+    counts = re.findall(r"(?m)^vllm:num_requests_(?:running|waiting)\\{.*\\} (\\S+)", page)
+    if not any(map(float, counts)):
+        break
+    time.sleep(1)
+"""
+
+
+def engine_pod(resource: LLMDeployment, commitment: Commitment, hub: HubSettings) -> Json:
+    spec, pools = resource.spec, [commitment.pinned.pool]
+    version = EngineVersion.parse(commitment.pinned.engine_version)
+    declared = spec.pod_template.to_json()
+    drain_seconds = parse_duration_seconds(spec.rollout.drain_timeout)
+    container = {
+        "image": commitment.pinned.image,
+        # Older images have another entrypoint; the vllm command is in all of them.
+        "command": ["vllm", "serve"],
+        "args": literal_arguments(_arguments(resource, commitment, version)),
+        "ports": [{"name": PORT_NAME, "containerPort": PORT, "protocol": "TCP"}],
+        "resources": _resources(spec, commitment),
+        "startupProbe": _health_probe(_START_UP_PROBE_PERIOD_SECONDS, start_up_seconds(commitment)),
+        "readinessProbe": _health_probe(period_seconds=5, patience_seconds=15),
+        "livenessProbe": _health_probe(period_seconds=10, patience_seconds=90),
+        "lifecycle": {"preStop": _pre_stop(version, drain_seconds)},
+    }
+    users_part = PodPart(
+        env=[variable.to_json() for variable in spec.engine.env or []],
+        volumes=declared.get("volumes", []),
+        mounts=declared.get("volumeMounts", []),
+    )
+    own_engines = {"labelSelector": {"matchLabels": selector(resource.metadata.name, ENGINE)}}
+    template = restricted_pod(
+        resource,
+        ENGINE,
+        container,
+        _storage(spec, commitment.plan.gpu.count) + hub_access(spec.model, hub) + users_part,
+        affinity=declared.get("affinity", {}) | placement.node_affinity(spec.pod_template, pools),
+        tolerations=placement.tolerations(spec.pod_template, pools),
+        topologySpreadConstraints=[
+            own_engines | constraint for constraint in declared.get("topologySpreadConstraints", [])
+        ],
+        runtimeClassName=spec.pod_template.runtime_class_name,
+        terminationGracePeriodSeconds=_PRE_STOP_PAUSE_SECONDS + drain_seconds + _EXIT_SECONDS,
+    )
+    if spec.model.cache:
+        # A new volume belongs to root. Only its top is checked, since it holds many gigabytes.
+        template["spec"]["securityContext"] |= {
+            "fsGroup": USER_ID,
+            "fsGroupChangePolicy": "OnRootMismatch",
+        }
+    template["metadata"]["annotations"][TEMPLATE_ANNOTATION] = digest(template)
+    return template
+
+
+def start_up_seconds(commitment: Commitment) -> int:
+    """How long a pod may take to download, load and compile before it counts as stuck."""
+    download_seconds = _checkpoint_bytes(commitment) / _SLOW_DOWNLOAD_BYTES_PER_SECOND
+    return _START_UP_BASE_SECONDS + 60 * math.ceil(download_seconds / 60)
+
+
+def _checkpoint_bytes(commitment: Commitment) -> int:
+    plan = commitment.plan
+    return commitment.model.weights_bytes or plan.budget.weights_bytes * plan.gpu.count
+
+
+def _arguments(
+    resource: LLMDeployment, commitment: Commitment, version: EngineVersion
+) -> list[str]:
+    model = resource.spec.model
+    default_names = list(dict.fromkeys(filter(None, (model.id, resource.metadata.name))))
+    location, *flags = serve_arguments(
+        resource.spec,
+        commitment.plan,
+        version,
+        model=model_path(model.pvc) if model.pvc else str(model.id),
+        revision=commitment.model.revision or model.revision,
+        served_names=[model.served_name] if model.served_name else default_names,
+    )
+    return [location, "--host=0.0.0.0", f"--port={PORT}", *flags]
+
+
+def _storage(spec: LLMDeploymentSpec, gpu_count: int) -> PodPart:
+    cache = _CACHE_FOLDER if spec.model.cache else f"{_HOME}/.cache"
+    variables = {
+        "HOME": _HOME,
+        # PyTorch asks for the user's name, and older images have no entry for this uid.
+        "USER": "vllm",
+        "HF_HOME": f"{cache}/huggingface",
+        "VLLM_CACHE_ROOT": f"{cache}/vllm",
+        "VLLM_NO_USAGE_STATS": "1",
+    }
+    shared_gib = _SHARED_MEMORY_GIB_PER_GPU * gpu_count
+    part = (
+        PodPart(env=plain_env(variables))
+        + scratch("ullage-home", _HOME)
+        + scratch("ullage-shm", "/dev/shm", medium="Memory", sizeLimit=f"{shared_gib}Gi")
+    )
+    if spec.model.cache:
+        part += mounted_claim(
+            spec.model.cache.claim_name, "ullage-cache", _CACHE_FOLDER, read_only=False
+        )
+    if spec.model.pvc:
+        part += model_claim(spec.model.pvc)
+    return part
+
+
+def _resources(spec: LLMDeploymentSpec, commitment: Commitment) -> Json:
+    """Host memory has a request and no limit: a limit would turn a wrong guess into an OOM kill."""
+    gpu = commitment.plan.gpu
+    per_gpu_gib = _WORKER_HOST_MEMORY_GIB + _SHARED_MEMORY_GIB_PER_GPU
+    computed = {
+        "cpu": str(gpu.count),
+        "memory": f"{_SERVER_HOST_MEMORY_GIB + per_gpu_gib * gpu.count}Gi",
+    }
+    if spec.model.id and not spec.model.cache:
+        disk_gib = math.ceil(_checkpoint_bytes(commitment) / GIB) + _DISK_BEYOND_WEIGHTS_GIB
+        computed["ephemeral-storage"] = f"{disk_gib}Gi"
+    declared = spec.pod_template.to_json().get("resources", {})
+    limits = declared.get("limits", {})
+    # A request defaults to its limit, which the computed one might exceed.
+    requests = {name: amount for name, amount in computed.items() if name not in limits}
+    gpus = {gpu.resource_name: str(gpu.count)}
+    return {"requests": requests | declared.get("requests", {}) | gpus, "limits": limits | gpus}
+
+
+def _health_probe(period_seconds: int, patience_seconds: int) -> Json:
+    return {
+        "httpGet": {"path": "/health", "port": PORT_NAME},
+        "periodSeconds": period_seconds,
+        "timeoutSeconds": period_seconds,
+        "failureThreshold": math.ceil(patience_seconds / period_seconds),
+    }
+
+
+def _pre_stop(version: EngineVersion, drain_seconds: int) -> Json:
+    if drains_on_sigterm(version):
+        return {"sleep": {"seconds": _PRE_STOP_PAUSE_SECONDS}}
+    arguments = (_PRE_STOP_PAUSE_SECONDS, drain_seconds, f"http://127.0.0.1:{PORT}/metrics")
+    return {"exec": {"command": ["python3", "-c", _WAIT_FOR_DRAIN, *map(str, arguments)]}}

@@ -1,0 +1,64 @@
+"""Names, labels and ownership of the objects that belong to an LLMDeployment."""
+
+from ullage.api.base import Json
+from ullage.api.digest import digest
+from ullage.api.resource import API_VERSION, GROUP, KIND, Metadata
+
+DEPLOYMENT_LABEL = f"{GROUP}/deployment"
+COMPONENT_LABEL = "app.kubernetes.io/component"
+TEMPLATE_ANNOTATION = f"{GROUP}/template"
+PINNED_ANNOTATION = f"{GROUP}/pinned"
+
+ENGINE = "engine"
+FACTS = "facts"
+
+_LONGEST_NAME = 63
+
+
+def child_name(name: str, suffix: str) -> str:
+    """Long names are cut and keep a digest, so that two of them never meet."""
+    if len(name) + len(suffix) < _LONGEST_NAME:
+        return f"{name}-{suffix}"
+    tail = f"-{digest(name)[:6]}-{suffix}"
+    return name[: _LONGEST_NAME - len(tail)] + tail
+
+
+def engine_name(name: str) -> str:
+    """Shared by the engines' Deployment, headless Service and disruption budget."""
+    return child_name(name, ENGINE)
+
+
+def selector(name: str, component: str) -> dict[str, str]:
+    return {DEPLOYMENT_LABEL: name, COMPONENT_LABEL: component}
+
+
+def labels(name: str, component: str) -> dict[str, str]:
+    return selector(name, component) | {"app.kubernetes.io/managed-by": "ullage"}
+
+
+def child_metadata(owner: Metadata, name: str, component: str) -> Json:
+    metadata: Json = {"name": name}
+    if owner.namespace:
+        metadata["namespace"] = owner.namespace
+    metadata["labels"] = labels(owner.name, component)
+    if owner.uid:
+        metadata["ownerReferences"] = [
+            {
+                "apiVersion": API_VERSION,
+                "kind": KIND,
+                "name": owner.name,
+                "uid": owner.uid,
+                "controller": True,
+            }
+        ]
+    return metadata
+
+
+def belongs_to(child: Json, name: str) -> bool:
+    """By name and not by uid: a restore from backup gives new uids or strips the owners."""
+    metadata = child["metadata"]
+    for owner in metadata.get("ownerReferences", []):
+        if owner.get("controller"):
+            group = owner["apiVersion"].partition("/")[0]
+            return (group, owner["kind"], owner["name"]) == (GROUP, KIND, name)
+    return bool(metadata.get("labels", {}).get(DEPLOYMENT_LABEL) == name)

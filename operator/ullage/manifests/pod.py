@@ -1,0 +1,126 @@
+"""What the engine pod and the facts pod have in common."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from ullage.api.base import Json
+from ullage.api.resource import LLMDeployment
+from ullage.api.spec import ModelClaim
+from ullage.manifests.names import labels
+
+# The one non-root identity that vLLM's image supports. The facts pod shares it, so that it can
+# read exactly the files that the engine can.
+USER_ID = 2000
+GROUP_ID = 0
+
+_MODEL_FOLDER = "/model"
+_PASSED_THROUGH = (
+    "nodeSelector",
+    "priorityClassName",
+    "schedulerName",
+    "serviceAccountName",
+    "imagePullSecrets",
+)
+
+
+@dataclass(frozen=True)
+class PodPart:
+    """One concern's share of a pod."""
+
+    env: list[Json] = field(default_factory=list)
+    volumes: list[Json] = field(default_factory=list)
+    mounts: list[Json] = field(default_factory=list)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+    def __add__(self, later: "PodPart") -> "PodPart":
+        """The later part wins where both name the same variable or mount path."""
+        return PodPart(
+            _last_wins(self.env + later.env, "name"),
+            _last_wins(self.volumes + later.volumes, "name"),
+            _last_wins(self.mounts + later.mounts, "mountPath"),
+            self.annotations | later.annotations,
+        )
+
+
+def plain_env(variables: Mapping[str, str]) -> list[Json]:
+    return [{"name": name, "value": _literal(value)} for name, value in variables.items()]
+
+
+def literal_arguments(arguments: Iterable[str]) -> list[str]:
+    return [_literal(argument) for argument in arguments]
+
+
+def scratch(name: str, path: str, **empty_dir: str) -> PodPart:
+    return PodPart(
+        volumes=[{"name": name, "emptyDir": empty_dir}], mounts=[{"name": name, "mountPath": path}]
+    )
+
+
+def mounted_claim(claim_name: str, volume: str, path: str, *, read_only: bool) -> PodPart:
+    flag = {"readOnly": True} if read_only else {}
+    return PodPart(
+        volumes=[{"name": volume, "persistentVolumeClaim": {"claimName": claim_name, **flag}}],
+        mounts=[{"name": volume, "mountPath": path, **flag}],
+    )
+
+
+def model_claim(claim: ModelClaim) -> PodPart:
+    """The whole claim is mounted: a hub cache's snapshots link to files outside their folder."""
+    return mounted_claim(claim.claim_name, "ullage-model", _MODEL_FOLDER, read_only=True)
+
+
+def model_path(claim: ModelClaim) -> str:
+    return str(PurePosixPath(_MODEL_FOLDER, claim.path.lstrip("/")))
+
+
+def restricted_pod(
+    resource: LLMDeployment, component: str, container: Json, part: PodPart, **spec: object
+) -> Json:
+    """A pod template with one container that passes the restricted Pod Security level."""
+    declared = resource.spec.pod_template.to_json()
+    container = {
+        "name": component,
+        **container,
+        "env": part.env,
+        "volumeMounts": part.mounts,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            **container.get("securityContext", {}),
+        },
+    }
+    pod_spec: Json = {
+        "containers": [_without_empty(container)],
+        "volumes": part.volumes,
+        # A Service named vllm would inject VLLM_PORT=tcp://..., which stops the engine.
+        "enableServiceLinks": False,
+        "automountServiceAccountToken": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": USER_ID,
+            "runAsGroup": GROUP_ID,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        **{key: declared.get(key) for key in _PASSED_THROUGH},
+        **spec,
+    }
+    metadata = {
+        "labels": declared.get("labels", {}) | labels(resource.metadata.name, component),
+        "annotations": declared.get("annotations", {}) | part.annotations,
+    }
+    return {"metadata": metadata, "spec": _without_empty(pod_spec)}
+
+
+def _literal(text: str) -> str:
+    """Kubernetes expands $(NAME) in arguments and values, and reads $$ as $."""
+    return text.replace("$", "$$")
+
+
+def _last_wins(items: list[Json], key: str) -> list[Json]:
+    return list({item[key]: item for item in items}.values())
+
+
+def _without_empty(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value not in (None, [], {})}
