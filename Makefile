@@ -3,7 +3,9 @@ BIN := .venv/bin
 VENV := .venv/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: help install demo test check e2e generate lock
+CRD := llmdeployments.ullage.dev.yaml
+
+.PHONY: help install demo down test check e2e generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -16,8 +18,32 @@ $(VENV): pyproject.toml requirements/dev.txt
 
 install: $(VENV) ## Put the ullage command and the development tools into .venv
 
+demo: $(VENV) ## The whole loop on a real cluster; KEEP=1 leaves it up
+	@PYTHONPATH=e2e $(BIN)/python -m demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+down: $(VENV) ## Stop the cluster that KEEP=1 left up
+	@PYTHONPATH=e2e $(BIN)/python -m testbed down
+
 test: $(VENV) ## Unit tests, and integration tests on a real API server
 	$(BIN)/pytest
+
+e2e: $(VENV) ## The chart on the local node, or on the cluster that KUBECONFIG names
+	$(BIN)/pytest e2e/tests
+
+check: $(VENV) ## Lint, types, import layers, stale generated files, and the chart
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@for copy in crds/$(CRD) charts/ullage/crds/$(CRD); do \
+		$(BIN)/python -m ullage.api.crd | cmp -s - $$copy \
+			|| { echo "$$copy is stale: run make generate"; exit 1; }; \
+	done
+	"$$(PYTHONPATH=e2e $(BIN)/python -m testbed tool helm)" lint --strict charts/ullage
+
+generate: $(VENV) ## Write the CRD anew from the models
+	$(BIN)/python -m ullage.api.crd > crds/$(CRD)
+	cp crds/$(CRD) charts/ullage/crds/$(CRD)
 
 lock: ## Pin the dependencies anew
 	$(LOCK) pyproject.toml --output-file requirements/runtime.txt

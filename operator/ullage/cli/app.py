@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from ullage.cli.operator import operator
 from ullage.cli.plan import plan
+from ullage.cli.render import render
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,6 +17,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(plan)
+app.command()(render)
+app.command()(operator)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,82 @@
+{{- $scope := ternary "Role" "ClusterRole" (not (empty .Values.watchNamespace)) -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "ullage.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "ullage.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $scope }}
+metadata:
+  name: {{ include "ullage.clusterName" . }}
+  {{- with .Values.watchNamespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels: {{- include "ullage.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [ullage.dev]
+    resources: [llmdeployments]
+    verbs: [get, list, watch]
+  - apiGroups: [ullage.dev]
+    resources: [llmdeployments/status]
+    verbs: [patch]
+  # On the next three, delete is what some clusters ask of whoever changes an object's owner,
+  # as the operator does after a restore from backup.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps, persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $scope }}Binding
+metadata:
+  name: {{ include "ullage.clusterName" . }}
+  {{- with .Values.watchNamespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels: {{- include "ullage.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $scope }}
+  name: {{ include "ullage.clusterName" . }}
+{{ include "ullage.subjects" . }}
+---
+# Nodes have no namespace, so this is needed in both modes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "ullage.clusterName" . }}:nodes
+  labels: {{- include "ullage.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "ullage.clusterName" . }}:nodes
+  labels: {{- include "ullage.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "ullage.clusterName" . }}:nodes
+{{ include "ullage.subjects" . }}

@@ -1,0 +1,27 @@
+# Whoever may already create Deployments in a namespace may create LLMDeployments there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "ullage.clusterName" . }}:edit
+  labels:
+    {{- include "ullage.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [ullage.dev]
+    resources: [llmdeployments]
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [ullage.dev]
+    resources: [llmdeployments/scale]
+    verbs: [update, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "ullage.clusterName" . }}:view
+  labels:
+    {{- include "ullage.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [ullage.dev]
+    resources: [llmdeployments, llmdeployments/scale, llmdeployments/status]
+    verbs: [get, list, watch]

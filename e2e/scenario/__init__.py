@@ -1,0 +1,1 @@
+"""The steps of using Ullage that the demo and the tests share."""

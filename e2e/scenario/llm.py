@@ -1,0 +1,96 @@
+"""An LLMDeployment in a cluster, seen as its user sees it."""
+
+import json
+from dataclasses import dataclass
+from typing import Self
+
+from testbed.client import Client, Manifest
+from testbed.waiting import wait_until
+
+
+def llm_manifest(name: str, spec: Manifest, **metadata: object) -> Manifest:
+    return {
+        "apiVersion": "ullage.dev/v1alpha1",
+        "kind": "LLMDeployment",
+        "metadata": {"name": name, **metadata},
+        "spec": spec,
+    }
+
+
+def merged(base: Manifest, changes: Manifest) -> Manifest:
+    """`changes` as a JSON merge patch: None removes a key."""
+    result = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict):
+            result[key] = merged(base.get(key, {}), value)
+        else:
+            result[key] = value
+    return result
+
+
+@dataclass(frozen=True)
+class Llm:
+    client: Client
+    namespace: str
+    name: str
+
+    @classmethod
+    def create(cls, client: Client, namespace: str, manifest: Manifest) -> Self:
+        client.apply(merged(manifest, {"metadata": {"namespace": namespace}}))
+        return cls(client, namespace, manifest["metadata"]["name"])
+
+    def kubectl(self, *args: str) -> str:
+        return self.client.kubectl("--namespace", self.namespace, *args)
+
+    def get(self) -> Manifest:
+        return self.client.get("llm", self.name, "--namespace", self.namespace)
+
+    def status(self) -> Manifest:
+        return dict(self.get().get("status", {}))
+
+    def edit(self, **spec: object) -> None:
+        self.kubectl("patch", "llm", self.name, "--type=merge", "-p", json.dumps({"spec": spec}))
+
+    def children(self, kind: str, component: str = "engine") -> list[Manifest]:
+        labels = f"ullage.dev/deployment={self.name},app.kubernetes.io/component={component}"
+        return list(self.client.get(kind, "--namespace", self.namespace, "-l", labels)["items"])
+
+    def pods(self, component: str = "engine") -> list[Manifest]:
+        """Those that are not stopping."""
+        found = self.children("pods", component)
+        return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
+
+    def pod_names(self) -> set[str]:
+        return {pod["metadata"]["name"] for pod in self.pods()}
+
+    def deployment(self) -> Manifest:
+        return wait_until("the engine Deployment", lambda: self.children("deployments"))[0]
+
+    def events(self) -> list[Manifest]:
+        subject = f"involvedObject.kind=LLMDeployment,involvedObject.name={self.name}"
+        found = self.client.get("events", "-n", self.namespace, "--field-selector", subject)
+        return list(found["items"])
+
+    def wait_for(self, type_: str, reason: str, timeout_seconds: float = 60) -> Manifest:
+        """The condition, once it gives this reason for the current generation."""
+
+        def probe() -> Manifest:
+            live = self.get()
+            conditions = {entry["type"]: entry for entry in live["status"]["conditions"]}
+            condition: Manifest = conditions[type_]
+            assert condition["observedGeneration"] == live["metadata"]["generation"], condition
+            assert condition["reason"] == reason, condition
+            return condition
+
+        return wait_until(f"{self.name}: {type_} to say {reason}", probe, timeout_seconds)
+
+    def wait_for_status(self, timeout_seconds: float = 60, **fields: object) -> Manifest:
+        def probe() -> Manifest:
+            status = self.status()
+            found = {key: status.get(key) for key in fields}
+            assert found == fields, found
+            return status
+
+        return wait_until(f"{self.name}: status {fields}", probe, timeout_seconds)

@@ -1,0 +1,29 @@
+"""The hub settings that `operator` and `render` both take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ullage.api.refusal import Refusal
+from ullage.api.text import decode_text
+from ullage.manifests.hub_access import HubSettings
+
+Endpoint = Annotated[str, Option(metavar="URL", help="A mirror of the model hub.")]
+Proxy = Annotated[str, Option(metavar="URL", help="The proxy through which pods reach the hub.")]
+NoProxy = Annotated[str, Option(metavar="HOSTS", help="Hosts that pods reach without the proxy.")]
+CaFile = Annotated[
+    Path | None, Option(metavar="FILE", help="PEM certificates that pods trust for the hub.")
+]
+
+
+def hub_settings(endpoint: str, proxy: str, no_proxy: str, ca_file: Path | None) -> HubSettings:
+    try:
+        pem = decode_text(ca_file.read_bytes()) if ca_file else ""
+    except OSError as error:
+        raise Refusal("InvalidOption", f"{ca_file} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        pem = ""
+    if ca_file and "-----BEGIN CERTIFICATE-----" not in pem:
+        raise Refusal("InvalidOption", f"{ca_file} holds no certificate in the PEM format.")
+    return HubSettings(endpoint, proxy, no_proxy, pem)

@@ -1,0 +1,38 @@
+"""`ullage operator`: the service that the chart runs."""
+
+from typing import Annotated
+
+from typer import Option
+
+from ullage.cli import hub_options
+from ullage.cli.terminal import refusals_as_bad_input
+from ullage.manifests.installation import Installation
+
+
+def operator(
+    image: Annotated[str, Option(help="Ullage's own image, for the Job that reads a model.")],
+    image_pull_secret: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A Secret to pull that image with.")
+    ] = None,
+    namespace: Annotated[
+        str | None, Option("--namespace", "-n", help="Serve only this one. Default: all.")
+    ] = None,
+    health_port: Annotated[
+        int | None, Option(min=1, max=65535, metavar="PORT", help="Serve /healthz on this port.")
+    ] = None,
+    hub_endpoint: hub_options.Endpoint = "",
+    hub_proxy: hub_options.Proxy = "",
+    hub_no_proxy: hub_options.NoProxy = "",
+    hub_ca_file: hub_options.CaFile = None,
+) -> None:
+    """Run the operator, in a pod or against the cluster in your kubeconfig."""
+    # kopf and the Kubernetes client take seconds to import, which no other command should pay.
+    import asyncio
+
+    from ullage.controller.service import run_operator
+
+    with refusals_as_bad_input():
+        hub = hub_options.hub_settings(hub_endpoint, hub_proxy, hub_no_proxy, hub_ca_file)
+        installation = Installation(image, tuple(image_pull_secret or ()), hub)
+        health_url = f"http://0.0.0.0:{health_port}/healthz" if health_port else None
+        asyncio.run(run_operator(installation, namespace, health_url))

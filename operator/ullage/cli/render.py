@@ -1,0 +1,79 @@
+"""`ullage render`: the manifests that the operator would apply, with no cluster."""
+
+import json
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+import yaml
+
+from ullage.api.base import Json
+from ullage.api.refusal import Refusal
+from ullage.cli import hub_options, options
+from ullage.cli.inputs import Planned, Sources, plan_file
+from ullage.cli.settings import given_settings
+from ullage.cli.terminal import DOES_NOT_FIT, printable, refusals_as_bad_input
+from ullage.controller.planning import commit
+from ullage.controller.resolution import resolved
+from ullage.manifests.children import engine_deployment, services_and_budget
+from ullage.manifests.engine_pod import engine_pod
+from ullage.manifests.hub_access import HubSettings
+from ullage.sizing.planner import describe_refusal
+
+
+class Output(StrEnum):
+    YAML = "yaml"
+    JSON = "json"
+
+
+def render(
+    command: typer.Context,
+    file: options.ManifestFile = None,
+    name: options.DeploymentName = None,
+    model_files: options.ModelFiles = None,
+    gpu: options.GpuNames = None,
+    nodes: options.NodesFile = None,
+    gpus: options.GpuCount = None,
+    hub_endpoint: hub_options.Endpoint = "",
+    hub_proxy: hub_options.Proxy = "",
+    hub_no_proxy: hub_options.NoProxy = "",
+    hub_ca_file: hub_options.CaFile = None,
+    output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.YAML,
+) -> None:
+    """Print the Deployment, Services and disruption budget for an LLMDeployment.
+
+    For example: ullage render -f examples/chat.yaml --gpu L4
+    """
+    with refusals_as_bad_input():
+        if file is None:
+            raise Refusal("InvalidOption", "Name the LLMDeployment to render with -f FILE.")
+        hub = hub_options.hub_settings(hub_endpoint, hub_proxy, hub_no_proxy, hub_ca_file)
+        planned = plan_file(file, Sources(nodes, model_files, name, given_settings(command.params)))
+    plan = planned.placement.plan
+    if not planned.placement.runnable:
+        print(f"ullage: {printable(describe_refusal(plan))}", file=sys.stderr)
+        raise typer.Exit(DOES_NOT_FIT)
+    for warning in filter(None, (plan.unverified, *plan.warnings)):
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+    # Through JSON, so that YAML writes shared parts out and not as anchors.
+    text = json.dumps(
+        {"apiVersion": "v1", "kind": "List", "items": _manifests(planned, hub)}, indent=2
+    )
+    if output is Output.JSON:
+        print(text)
+    else:
+        yaml.safe_dump_all(json.loads(text)["items"], sys.stdout, sort_keys=False, width=100)
+
+
+def _manifests(planned: Planned, hub: HubSettings) -> list[Json]:
+    resource, spec = planned.resource, planned.resource.spec
+    # Provisional, so that an operator that adopts these objects reads the model for itself.
+    model = resolved(planned.facts, inputs=None)
+    commitment = commit(spec, model, planned.engine, planned.placement, replan="")
+    replicas = spec.autoscaling.min_replicas if spec.autoscaling else spec.replicas
+    template = engine_pod(resource, commitment, hub)
+    return [
+        engine_deployment(resource, commitment, template, replicas),
+        *services_and_budget(resource),
+    ]

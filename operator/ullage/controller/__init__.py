@@ -1,0 +1,1 @@
+"""The operator. A reconcile observes, decides, renders, applies and reports."""

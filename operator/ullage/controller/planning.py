@@ -1,0 +1,152 @@
+"""Keeps a plan until its inputs change, and says when a newer one exists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ullage.api.base import Json
+from ullage.api.digest import digest
+from ullage.api.plan import Plan
+from ullage.api.pool import GpuPool
+from ullage.api.refusal import Refusal
+from ullage.api.resource import REPLAN_ANNOTATION
+from ullage.api.spec import LLMDeploymentSpec
+from ullage.api.status import Commitment, Pins, ResolvedModel
+from ullage.api.units import counted, format_size
+from ullage.controller.findings import PLAN_CURRENT, PLANNED, Finding
+from ullage.controller.memory import Memory
+from ullage.gpus.nodes import find_pools
+from ullage.sizing.choice import rank_pools
+from ullage.sizing.planner import Placement, describe_refusal, plan_deployment
+from ullage.vllm.versions import Engine, EngineVersion, choose_engine
+
+REPLAN_HINT = f"set the annotation {REPLAN_ANNOTATION} to a new value"
+
+
+@dataclass(frozen=True)
+class Candidates:
+    pools: Sequence[GpuPool]
+    wanted: Sequence[GpuPool]
+    """Those that spec.gpu allows. The others appear only among the levers."""
+    refusal: Refusal | None = None
+
+
+@dataclass(frozen=True)
+class Planning:
+    finding: Finding
+    plan: Plan | None = None
+    commitment: Commitment | None = None
+    """Absent when the plan must not run."""
+
+
+def candidate_pools(spec: LLMDeploymentSpec, nodes: Sequence[Json], memory: Memory) -> Candidates:
+    try:
+        pools = find_pools(nodes, spec)
+        return Candidates(pools, [pool for tier in rank_pools(pools, spec.gpu) for pool in tier])
+    except Refusal as refusal:
+        # A pool that was scaled to zero comes back when a pod asks for it.
+        if memory.commitment and memory.commitment.pinned.pool_inputs == _pool_inputs(spec):
+            pools = [memory.commitment.pinned.pool]
+            return Candidates(pools, pools)
+        return Candidates([], [], refusal)
+
+
+def choose_plan(
+    spec: LLMDeploymentSpec, model: ResolvedModel | None, candidates: Candidates, memory: Memory
+) -> Planning:
+    kept = memory.commitment
+    if kept and model and kept.pinned.plan_inputs == _plan_inputs(spec, model):
+        return Planning(_accepted(kept.plan), kept.plan, kept)
+    if candidates.refusal:
+        return Planning(Finding.refused(PLANNED, candidates.refusal))
+    try:
+        engine = _engine(spec, memory)
+        if model is None:
+            message = "The plan follows once the model's facts are known."
+            return Planning(Finding(PLANNED, "Unknown", "WaitingForModel", message))
+        placement = plan_deployment(spec, model, candidates.pools, engine.version)
+    except Refusal as refusal:
+        return Planning(Finding.refused(PLANNED, refusal))
+    plan = placement.plan
+    if not placement.runnable:
+        return Planning(Finding.problem(PLANNED, "DoesNotFit", describe_refusal(plan)), plan)
+    return Planning(_accepted(plan), plan, commit(spec, model, engine, placement, memory.replan))
+
+
+def commit(
+    spec: LLMDeploymentSpec, model: ResolvedModel, engine: Engine, placement: Placement, replan: str
+) -> Commitment:
+    pins = Pins(
+        image=engine.image,
+        engine_version=str(engine.version),
+        default_image=_leaves_engine_open(spec),
+        pool=placement.pool,
+        plan_inputs=_plan_inputs(spec, model),
+        pool_inputs=_pool_inputs(spec),
+        replan=replan,
+    )
+    return Commitment(model=model, plan=placement.plan, pinned=pins)
+
+
+def plan_currency(spec: LLMDeploymentSpec, running: Commitment, candidates: Candidates) -> Finding:
+    current = Finding(PLAN_CURRENT, "True", "Current", "Planning again would change nothing.")
+    take_it = f"To take it, which restarts the model, {REPLAN_HINT}."
+    try:
+        engine = choose_engine(spec.engine)
+        if engine.image != running.pinned.image:
+            message = f"The default image is now {engine.image}. {take_it}"
+            return Finding(PLAN_CURRENT, "False", "NewerImage", message)
+        fresh = plan_deployment(spec, running.model, candidates.pools, engine.version)
+    except Refusal:
+        return current
+    if not fresh.runnable or _settings(fresh.plan) == _settings(running.plan):
+        return current
+    message = f"Planning again would give {_in_brief(fresh.plan)}. {take_it}"
+    return Finding(PLAN_CURRENT, "False", "NewerPlan", message)
+
+
+def _engine(spec: LLMDeploymentSpec, memory: Memory) -> Engine:
+    """An edit of some other field must not upgrade vLLM."""
+    pins = memory.commitment.pinned if memory.commitment else None
+    if pins and pins.default_image and _leaves_engine_open(spec) and pins.replan == memory.replan:
+        return Engine(pins.image, EngineVersion.parse(pins.engine_version))
+    return choose_engine(spec.engine)
+
+
+def _leaves_engine_open(spec: LLMDeploymentSpec) -> bool:
+    return spec.engine.image is None and spec.engine.version is None
+
+
+def _plan_inputs(spec: LLMDeploymentSpec, model: ResolvedModel) -> str:
+    precision = (spec.model.dtype, spec.model.quantization, spec.model.weights_size)
+    sizing = (spec.context, spec.capacity, spec.gpu, spec.engine)
+    return digest(model.inputs, precision, sizing, _pool_inputs(spec))
+
+
+def _pool_inputs(spec: LLMDeploymentSpec) -> str:
+    gpu, pod = spec.gpu, spec.pod_template
+    node_affinity = pod.affinity.node_affinity if pod.affinity else None
+    scheduling = (pod.node_selector, node_affinity, pod.tolerations)
+    return digest(gpu.products, gpu.resource_name, gpu.memory, scheduling)
+
+
+def _settings(plan: Plan) -> tuple[object, ...]:
+    flags = (plan.max_num_seqs, plan.max_num_batched_tokens, plan.gpu_memory_utilization)
+    return (plan.gpu, flags, plan.kv_cache_memory_bytes)
+
+
+def _accepted(plan: Plan) -> Finding:
+    if plan.unverified:
+        message = f"{_in_brief(plan)}. The plan is unverified: {plan.unverified}"
+        return Finding(PLANNED, "True", "Unverified", message, warning=True)
+    message = (
+        f"{_in_brief(plan)}. {format_size(plan.budget.kv_cache_bytes)} of KV cache a GPU seats "
+        f"{counted(plan.seats.full_context, 'request')} of {plan.max_model_len:,} tokens."
+    )
+    return Finding(PLANNED, "True", "Fits", message)
+
+
+def _in_brief(plan: Plan) -> str:
+    return (
+        f"{plan.gpu.count} x {plan.gpu.product} with max-model-len {plan.max_model_len}, "
+        f"max-num-seqs {plan.max_num_seqs} and gpu-memory-utilization {plan.gpu_memory_utilization}"
+    )

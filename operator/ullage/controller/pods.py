@@ -1,0 +1,123 @@
+"""What a Pod object says about the process in it."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from ullage.api.base import Json
+from ullage.manifests.names import COMPONENT_LABEL
+
+# The kubelet forgets earlier crashes after a run of this length.
+_STABLE_RUN = timedelta(minutes=10)
+# A container that crashed repeatedly has to stay up this long to count as recovered.
+_RECOVERY = timedelta(minutes=2)
+
+
+@dataclass(frozen=True)
+class Pod:
+    raw: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.raw["metadata"]["name"])
+
+    @property
+    def component(self) -> str | None:
+        return _text(self.raw["metadata"].get("labels", {}).get(COMPONENT_LABEL))
+
+    @property
+    def node_name(self) -> str | None:
+        return _text(self.raw["spec"].get("nodeName"))
+
+    @property
+    def ip(self) -> str | None:
+        return _text(self._status.get("podIP"))
+
+    @property
+    def created(self) -> datetime:
+        return datetime.fromisoformat(self.raw["metadata"]["creationTimestamp"])
+
+    @property
+    def finished(self) -> bool:
+        return self._status.get("phase") in ("Succeeded", "Failed")
+
+    @property
+    def stopping(self) -> bool:
+        return "deletionTimestamp" in self.raw["metadata"] and not self.finished
+
+    @property
+    def active(self) -> bool:
+        return not self.finished and not self.stopping
+
+    @property
+    def ready(self) -> bool:
+        return self.active and self._condition("Ready").get("status") == "True"
+
+    @property
+    def started(self) -> bool:
+        """Whether its container has ever run."""
+        return "running" in self._container.get("state", {}) or self.last_exit is not None
+
+    @property
+    def unschedulable(self) -> str | None:
+        """The scheduler's explanation, while it finds no node."""
+        condition = self._condition("PodScheduled")
+        if self.node_name or condition.get("reason") != "Unschedulable":
+            return None
+        return str(condition.get("message", "")).partition(" preemption:")[0]
+
+    @property
+    def waiting(self) -> Json:
+        """The kubelet's `reason` and `message` for a container that it does not start."""
+        return dict(self._container.get("state", {}).get("waiting", {}))
+
+    @property
+    def cannot_start(self) -> bool:
+        reason = self.waiting.get("reason")
+        return reason not in (None, "ContainerCreating", "PodInitializing", "CrashLoopBackOff")
+
+    @property
+    def last_exit(self) -> Json | None:
+        for state in ("state", "lastState"):
+            if terminated := self._container.get(state, {}).get("terminated"):
+                return dict(terminated)
+        return None
+
+    def matches(self, template: Json) -> bool:
+        """The annotations hold the template's digest, and the mark of a restart by hand."""
+        wanted = template["metadata"].get("annotations", {}).items()
+        return bool(wanted <= self.raw["metadata"].get("annotations", {}).items())
+
+    def crashing(self, now: datetime) -> bool:
+        """Down since its last exit, or up only briefly after several short runs."""
+        last_exit = self.last_exit
+        if last_exit is None or not self.active:
+            return False
+        if not self.ready:
+            return True
+        started, ended = (_time(last_exit.get(key)) for key in ("startedAt", "finishedAt"))
+        if started is None or ended is None or self._container.get("restartCount", 0) < 2:
+            return False
+        ready_since = _time(self._condition("Ready").get("lastTransitionTime")) or ended
+        return ended - started < _STABLE_RUN and now - ready_since < _RECOVERY
+
+    @property
+    def _status(self) -> Json:
+        status: Json = self.raw.get("status", {})
+        return status
+
+    @property
+    def _container(self) -> Json:
+        """Ullage's own container, which an injected sidecar may precede."""
+        statuses = self._status.get("containerStatuses", [])
+        return next((status for status in statuses if status["name"] == self.component), {})
+
+    def _condition(self, type_: str) -> Json:
+        return next((c for c in self._status.get("conditions", []) if c["type"] == type_), {})
+
+
+def _text(value: object) -> str | None:
+    return str(value) if value else None
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None

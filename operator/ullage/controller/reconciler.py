@@ -1,0 +1,97 @@
+"""The one idempotent reconcile: observe, decide, apply, report."""
+
+import logging
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from ullage.api.base import Json
+from ullage.api.refusal import Refusal
+from ullage.api.resource import parse_resource
+from ullage.api.status import LLMDeploymentStatus
+from ullage.controller.decision import Decision, decide, failed
+from ullage.controller.findings import READY, ROLLED_OUT, Finding
+from ullage.controller.observation import Observation
+from ullage.controller.observer import Key, Observer
+from ullage.controller.reporter import report
+from ullage.kube.applier import Applier
+from ullage.kube.client import Kube, KubeError
+from ullage.kube.kinds import LLM_DEPLOYMENT
+from ullage.manifests.installation import Installation
+
+_log = logging.getLogger(__name__)
+
+_SCRAPE_SECONDS = 2.0
+# ConfigMaps, claims and the passing of time are not watched, so unsettled deployments poll.
+_UNSETTLED_SECONDS = 3.0
+_RESYNC_SECONDS = 60.0
+
+
+class Reconciler:
+    def __init__(self, kube: Kube, observer: Observer, installation: Installation) -> None:
+        self._kube = kube
+        self._observer = observer
+        self._installation = installation
+        self._appliers: dict[Key, Applier] = {}
+
+    async def reconcile(self, key: Key) -> float | None:
+        """Returns the seconds until the next look, or None once the LLMDeployment is gone."""
+        live = await self._kube.get(LLM_DEPLOYMENT, *key)
+        if live is None or "deletionTimestamp" in live["metadata"]:
+            self._appliers.pop(key, None)
+            return None
+        now = datetime.now(UTC).replace(microsecond=0)
+        before = _stored_status(live)
+        decision = _unchanged(before)
+        try:
+            seen = await self._observer.observe(parse_resource(live), before, now)
+            decision = decide(seen, self._installation)
+            await self._carry_out(key, decision, seen)
+        except Exception as error:
+            if not (isinstance(error, KubeError) and error.transient):
+                await report(self._kube, live, before, _explained(decision, before, error), now)
+            raise
+        await report(self._kube, live, before, decision, now)
+        return _seconds_until_next_look(seen, decision)
+
+    async def _carry_out(self, key: Key, decision: Decision, seen: Observation) -> None:
+        applier = self._appliers.setdefault(key, Applier(self._kube))
+        for live in decision.delete:
+            await self._kube.delete(live)
+        for manifest in decision.apply:
+            live_child = seen.children.get((manifest["kind"], manifest["metadata"]["name"]))
+            await applier.apply(manifest, live_child)
+        for patch in decision.patch:
+            await self._kube.patch(patch)
+
+
+def _seconds_until_next_look(seen: Observation, decision: Decision) -> float:
+    if seen.resource.spec.paused:
+        return _RESYNC_SECONDS
+    if seen.loads or seen.scrape_errors:
+        return _SCRAPE_SECONDS
+    awaited = (finding for finding in decision.findings if finding.type in (READY, ROLLED_OUT))
+    settled = all(finding.status == "True" for finding in awaited)
+    return (
+        _RESYNC_SECONDS if settled or decision.status.desired_replicas == 0 else _UNSETTLED_SECONDS
+    )
+
+
+def _stored_status(live: Json) -> LLMDeploymentStatus:
+    try:
+        return LLMDeploymentStatus.model_validate(live.get("status", {}))
+    except ValidationError:
+        _log.warning("The status of %s is unreadable and is rebuilt", live["metadata"]["name"])
+        return LLMDeploymentStatus()
+
+
+def _unchanged(before: LLMDeploymentStatus) -> Decision:
+    findings = [Finding(c.type, c.status, c.reason, c.message) for c in before.conditions]
+    return Decision(before, findings)
+
+
+def _explained(decision: Decision, before: LLMDeploymentStatus, error: Exception) -> Decision:
+    if isinstance(error, Refusal | KubeError):
+        return failed(decision, before, error.reason, error.message)
+    message = f"Ullage failed with {type(error).__name__}. The operator's log has the details."
+    return failed(decision, before, "InternalError", message)

@@ -1,0 +1,62 @@
+"""Writes status when it changed, and an event for each piece of news."""
+
+import logging
+from datetime import datetime
+
+from ullage.api.base import Json
+from ullage.api.resource import API_VERSION, GROUP, KIND
+from ullage.api.status import LLMDeploymentStatus
+from ullage.controller.decision import Decision
+from ullage.controller.findings import as_conditions, newsworthy
+from ullage.kube.client import Kube, KubeError
+
+_log = logging.getLogger(__name__)
+_LONGEST_EVENT_CHARACTERS = 1024
+
+
+async def report(
+    kube: Kube, live: Json, before: LLMDeploymentStatus, decision: Decision, now: datetime
+) -> None:
+    metadata = live["metadata"]
+    conditions = as_conditions(decision.findings, before, metadata["generation"], now)
+    status = decision.status.model_copy(update={"conditions": conditions})
+    if _comparable(status) == _comparable(before):
+        return
+    identity = {key: metadata[key] for key in ("name", "namespace", "uid")}
+    kind = {"apiVersion": API_VERSION, "kind": KIND}
+    await kube.apply({**kind, "metadata": identity, "status": status.to_json()}, "status")
+
+    news = [(f.reason, f.message, f.warning) for f in newsworthy(decision.findings, before)]
+    scaled = status.scaling.last_decision if status.scaling else None
+    if scaled and scaled != (before.scaling.last_decision if before.scaling else None):
+        reason = "ScaledUp" if scaled.to_replicas > scaled.from_replicas else "ScaledDown"
+        news.append((reason, scaled.message, False))
+    for reason, message, warning in news:
+        _log.info("%s/%s %s: %s", identity["namespace"], identity["name"], reason, message)
+        try:
+            await kube.create(_event(kind | identity, reason, message, warning, now))
+        except KubeError as error:
+            _log.warning("An event was not recorded: %s", error.message)
+
+
+def _comparable(status: LLMDeploymentStatus) -> Json:
+    """The API server keeps conditions in an order of its own."""
+    fields = status.to_json()
+    return fields | {"conditions": {entry["type"]: entry for entry in fields["conditions"]}}
+
+
+def _event(subject: Json, reason: str, message: str, warning: bool, now: datetime) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": f"{subject['name']}-", "namespace": subject["namespace"]},
+        "involvedObject": subject,
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": message[:_LONGEST_EVENT_CHARACTERS],
+        "source": {"component": "ullage"},
+        "reportingComponent": f"{GROUP}/operator",
+        "firstTimestamp": now.isoformat(),
+        "lastTimestamp": now.isoformat(),
+        "count": 1,
+    }

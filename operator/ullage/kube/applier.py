@@ -1,0 +1,68 @@
+"""Server-side apply that writes only on change, and undoes edits made by hand."""
+
+from ullage.api.base import Json
+from ullage.api.digest import digest
+from ullage.kube.client import FIELD_MANAGER, Kube
+
+
+class Applier:
+    """Remembers how each object looked after its last apply.
+
+    Comparing a manifest with the live object cannot tell drift from the server's defaults and
+    normalised quantities. Comparing the live object with its former self can.
+    """
+
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._applied: dict[tuple[str, str], str] = {}
+
+    async def apply(self, manifest: Json, live: Json | None) -> None:
+        key = (manifest["kind"], manifest["metadata"]["name"])
+        if live and self._applied.get(key) == _fingerprint(manifest, live):
+            return
+        if live and (managed_fields := claim_hand_edits(live["metadata"].get("managedFields", []))):
+            identity = {name: live["metadata"][name] for name in ("name", "namespace")}
+            guard = {"resourceVersion": live["metadata"]["resourceVersion"]}
+            metadata = identity | guard | {"managedFields": managed_fields}
+            await self._kube.patch({"kind": manifest["kind"], "metadata": metadata})
+        self._applied[key] = _fingerprint(manifest, await self._kube.apply(manifest))
+
+
+def claim_hand_edits(managed_fields: list[Json]) -> list[Json] | None:
+    """Make Ullage the manager of spec fields that kubectl set, so that apply removes additions.
+
+    Fields of other tools stay theirs, and so does the mark of `kubectl rollout restart`.
+    """
+    edits = [
+        entry
+        for entry in managed_fields
+        if entry["manager"].startswith("kubectl")
+        and entry["manager"] != "kubectl-rollout"
+        and "f:spec" in entry.get("fieldsV1", {})
+    ]
+    own = next(
+        (e for e in managed_fields if (e["manager"], e["operation"]) == (FIELD_MANAGER, "Apply")),
+        None,
+    )
+    if not edits or own is None:
+        return None
+    fields = own["fieldsV1"]
+    for entry in edits:
+        fields = _union(fields, {"f:spec": entry["fieldsV1"]["f:spec"]})
+    others = [entry for entry in managed_fields if entry is not own and entry not in edits]
+    return [own | {"fieldsV1": fields}, *others]
+
+
+def _union(left: Json, right: Json) -> Json:
+    return {key: _union(left.get(key, {}), right.get(key, {})) for key in left | right}
+
+
+def _fingerprint(manifest: Json, live: Json) -> str:
+    metadata = live["metadata"]
+    annotations = metadata.get("annotations", {})
+    return digest(
+        manifest,
+        live["spec"],
+        [metadata.get(name) for name in ("uid", "labels", "ownerReferences")],
+        [annotations.get(name) for name in manifest["metadata"].get("annotations", {})],
+    )

@@ -1,0 +1,195 @@
+"""A thin asynchronous client. The `kubernetes` package supplies login and transport."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from http import HTTPStatus
+from typing import Any, Self
+
+import aiohttp
+from kubernetes.aio import client, config
+
+from ullage.api.base import Json
+from ullage.api.refusal import Refusal
+from ullage.kube.kinds import WRITTEN_KINDS, Kind
+
+FIELD_MANAGER = "ullage"
+
+_CALLS_AT_ONCE = 16
+_CALL_TIMEOUT = aiohttp.ClientTimeout(total=30)
+_PAGE_ITEMS = 250
+_WATCH_SECONDS = 300
+# The API server sends a bookmark every minute, so a longer silence is a dead connection.
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10, sock_read=90)
+
+
+class KubeError(Exception):
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+        self.message = message
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same call is likely to pass a moment later."""
+        return self.status in (0, HTTPStatus.CONFLICT)
+
+    @classmethod
+    def from_status(cls, body: Json) -> Self:
+        return cls(body.get("code", 0), body.get("reason") or "ApiError", body.get("message", ""))
+
+
+class Kube:
+    def __init__(self, api: Any) -> None:
+        self._api = api
+        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+
+    @classmethod
+    async def connect(cls) -> Self:
+        """With the pod's service account inside a cluster, and the kubeconfig outside."""
+        configuration = client.Configuration()
+        try:
+            if "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+            else:
+                await config.load_kube_config(  # type: ignore[no-untyped-call]
+                    client_configuration=configuration, persist_config=False
+                )
+        except config.ConfigException as error:
+            raise Refusal(
+                "NoCluster", f"no cluster to connect to ({error}); set KUBECONFIG or run in a pod"
+            ) from None
+        return cls(client.ApiClient(configuration))
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
+        with _ignoring_not_found():
+            return await self._call("GET", kind.path(namespace, name))
+        return None
+
+    async def pages(
+        self, kind: Kind, namespace: str | None, query: Mapping[str, str]
+    ) -> AsyncGenerator[Json]:
+        more = {"limit": str(_PAGE_ITEMS)}
+        while True:
+            page = await self._call("GET", kind.path(namespace), {**query, **more})
+            yield page
+            if not page["metadata"].get("continue"):
+                return
+            more["continue"] = page["metadata"]["continue"]
+
+    async def watch(
+        self, kind: Kind, namespace: str | None, query: Mapping[str, str], version: str
+    ) -> AsyncIterator[Json]:
+        """Events after `version`, until the server ends the stream."""
+        query = {
+            **query,
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        with _network_errors():
+            async with await self._open(
+                "GET", kind.path(namespace), query, _WATCH_TIMEOUT
+            ) as reply:
+                async for line in reply.content:
+                    event = json.loads(line)
+                    if event["type"] == "ERROR":
+                        raise KubeError.from_status(event["object"])
+                    yield event
+
+    async def apply(self, manifest: Json, subresource: str = "") -> Json:
+        """Server-side apply, taking back fields that someone else changed."""
+        query = {"fieldManager": FIELD_MANAGER, "force": "true"}
+        path = _path_of(manifest) + (f"/{subresource}" if subresource else "")
+        return await self._call("PATCH", path, query, manifest, "application/apply-patch+yaml")
+
+    async def patch(self, manifest: Json) -> Json:
+        """A JSON merge patch of the object that `manifest` names."""
+        query = {"fieldManager": FIELD_MANAGER}
+        return await self._call(
+            "PATCH", _path_of(manifest), query, manifest, "application/merge-patch+json"
+        )
+
+    async def create(self, manifest: Json) -> Json:
+        path = WRITTEN_KINDS[manifest["kind"]].path(manifest["metadata"]["namespace"])
+        return await self._call("POST", path, {"fieldManager": FIELD_MANAGER}, manifest)
+
+    async def delete(self, live: Json) -> None:
+        """Deletes this very object and its pods, and never a successor of the same name."""
+        options = {
+            "propagationPolicy": "Background",
+            "preconditions": {"uid": live["metadata"]["uid"]},
+        }
+        with _ignoring_not_found():
+            await self._call("DELETE", _path_of(live), body=options)
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Json | None = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        async with self._turns:
+            with _network_errors():
+                reply = await self._open(method, path, query, _CALL_TIMEOUT, body, content_type)
+                async with reply:
+                    result: Json = json.loads(await reply.read())
+                    return result
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        timeout: aiohttp.ClientTimeout,  # noqa: ASYNC109
+        body: Json | None = None,
+        content_type: str = "application/json",
+    ) -> aiohttp.ClientResponse:
+        request = await self._api.param_serialize(
+            method,
+            path,
+            query_params=list((query or {}).items()),
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        answer = await self._api.call_api(*request, _request_timeout=timeout)
+        reply: aiohttp.ClientResponse = answer.response
+        if reply.ok:
+            return reply
+        text = await reply.text(errors="replace")
+        if reply.content_type == "application/json":
+            raise KubeError.from_status(json.loads(text))
+        raise KubeError(reply.status, "ApiError", f"HTTP {reply.status}: {text[:200]}")
+
+
+def _path_of(manifest: Json) -> str:
+    metadata = manifest["metadata"]
+    return WRITTEN_KINDS[manifest["kind"]].path(metadata["namespace"], metadata["name"])
+
+
+@contextmanager
+def _network_errors() -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
+        cause = str(error) or type(error).__name__
+        raise KubeError(0, "ApiUnreachable", f"the API server did not answer: {cause}") from error
+
+
+@contextmanager
+def _ignoring_not_found() -> Iterator[None]:
+    try:
+        yield
+    except KubeError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise

@@ -1,0 +1,35 @@
+"""The kinds that Ullage reads or writes, and their paths."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from ullage.api import resource
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    api_version: str
+    plural: str
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        root = "apis" if "/" in self.api_version else "api"
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        item = f"/{quote(name, safe='')}" if name else ""
+        return f"/{root}/{self.api_version}{scope}/{self.plural}{item}"
+
+
+LLM_DEPLOYMENT = Kind(resource.KIND, resource.API_VERSION, resource.PLURAL)
+CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
+CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
+DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets")
+EVENT = Kind("Event", "v1", "events")
+JOB = Kind("Job", "batch/v1", "jobs")
+NODE = Kind("Node", "v1", "nodes")
+POD = Kind("Pod", "v1", "pods")
+SERVICE = Kind("Service", "v1", "services")
+
+WRITTEN_KINDS = {
+    kind.name: kind for kind in (LLM_DEPLOYMENT, DEPLOYMENT, DISRUPTION_BUDGET, EVENT, JOB, SERVICE)
+}

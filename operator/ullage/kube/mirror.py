@@ -1,0 +1,103 @@
+"""A local copy of the objects of one kind, kept current by a watch."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from http import HTTPStatus
+
+from ullage.api.base import Json
+from ullage.kube.client import Kube, KubeError
+from ullage.kube.kinds import Kind
+
+Group = tuple[str, str]
+
+_log = logging.getLogger(__name__)
+_LONGEST_RETRY_SECONDS = 15.0
+
+
+class Mirror:
+    """Objects are filed under `group_of(object)`, and `on_change` hears of each changed group.
+
+    After a gap in the watch everything is listed again, so that no deletion is missed.
+    `keep` trims an object to the fields that matter; a change to the others goes unreported.
+    """
+
+    def __init__(
+        self,
+        kube: Kube,
+        kind: Kind,
+        *,
+        group_of: Callable[[Json], Group],
+        on_change: Callable[[Group], None],
+        namespace: str | None = None,
+        label_selector: str | None = None,
+        keep: Callable[[Json], Json] = lambda item: item,
+    ) -> None:
+        self._kube = kube
+        self._kind = kind
+        self._group_of = group_of
+        self._on_change = on_change
+        self._namespace = namespace
+        self._query = {"labelSelector": label_selector} if label_selector else {}
+        self._keep = keep
+        self._by_uid: dict[str, Json] = {}
+        self._groups: dict[Group, dict[str, Json]] = defaultdict(dict)
+        self.synced = asyncio.Event()
+
+    def group(self, key: Group) -> list[Json]:
+        items = self._groups[key].values() if key in self._groups else ()
+        return sorted(items, key=lambda item: item["metadata"]["name"])
+
+    async def run(self) -> None:
+        retry_seconds = 0.5
+        while True:
+            try:
+                version = await self._list()
+                while True:
+                    version = await self._follow(version)
+                    retry_seconds = 0.5
+            except KubeError as error:
+                level = logging.DEBUG if error.status == HTTPStatus.GONE else logging.WARNING
+                _log.log(level, "Watching %s failed: %s", self._kind.plural, error.message)
+            await asyncio.sleep(retry_seconds)
+            retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
+
+    async def _list(self) -> str:
+        seen = set()
+        async for page in self._kube.pages(self._kind, self._namespace, self._query):
+            for item in page["items"]:
+                seen.add(item["metadata"]["uid"])
+                self._store(item)
+        self._remove(self._by_uid.keys() - seen)
+        self.synced.set()
+        return str(page["metadata"]["resourceVersion"])
+
+    async def _follow(self, version: str) -> str:
+        async for event in self._kube.watch(self._kind, self._namespace, self._query, version):
+            metadata = event["object"]["metadata"]
+            version = metadata["resourceVersion"]
+            if event["type"] == "DELETED":
+                self._remove(self._by_uid.keys() & {metadata["uid"]})
+            elif event["type"] != "BOOKMARK":
+                self._store(event["object"])
+        return version
+
+    def _store(self, item: Json) -> None:
+        uid = item["metadata"]["uid"]
+        # The items of a list do not name their kind.
+        item = self._keep(item | {"apiVersion": self._kind.api_version, "kind": self._kind.name})
+        if self._by_uid.get(uid) == item:
+            return
+        self._remove(self._by_uid.keys() & {uid})
+        key = self._group_of(item)
+        self._by_uid[uid] = self._groups[key][uid] = item
+        self._on_change(key)
+
+    def _remove(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            key = self._group_of(self._by_uid.pop(uid))
+            del self._groups[key][uid]
+            if not self._groups[key]:
+                del self._groups[key]
+            self._on_change(key)

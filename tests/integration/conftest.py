@@ -1,0 +1,52 @@
+"""A real API server with its workload controllers, and the operator under the chart's RBAC."""
+
+import itertools
+
+import pytest
+
+from integration.harness import CHART, OperatorProcess, Space
+from testbed.control_plane import control_plane
+from testbed.waiting import wait_until
+
+_CONTROLLERS = ["deployment", "replicaset", "job", "garbagecollector", "horizontalpodautoscaling"]
+_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session")
+def plane(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("plane"), _CONTROLLERS) as started:
+        started.kubectl("apply", "--filename", CHART.parents[1] / "crds")
+        wait_until("the CRD", lambda: started.answers("/apis/ullage.dev/v1alpha1/llmdeployments"))
+        yield started
+
+
+@pytest.fixture(scope="session")
+def operator_process(plane, tmp_path_factory):
+    plane.helm("install", "ullage", CHART, "-n", "ullage", "--create-namespace", "--skip-crds")
+    process = OperatorProcess(
+        plane.kubeconfig_for("ullage", "ullage"), tmp_path_factory.mktemp("op")
+    )
+    yield process
+    process.stop()
+
+
+@pytest.fixture
+def operator(operator_process):
+    operator_process.start()
+    already_logged = len(operator_process.log())
+    yield operator_process
+    log = operator_process.log()[already_logged:]
+    print(log)
+    assert "Traceback" not in log
+
+
+@pytest.fixture
+def bare_space(plane):
+    space = Space(plane, f"test-{next(_numbers)}")
+    yield space
+    space.clear()
+
+
+@pytest.fixture
+def space(bare_space, operator):
+    return bare_space

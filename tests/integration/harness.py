@@ -1,0 +1,149 @@
+"""Stand-ins for the scheduler and the kubelet, which the API server alone lacks."""
+
+import json
+import os
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+from samples import QWEN_8B_CONFIG, gpu_node, spec_with
+from scenario.llm import Llm, llm_manifest, merged
+from testbed.waiting import wait_until
+
+CHART = Path(__file__).parents[2] / "charts" / "ullage"
+
+
+class OperatorProcess:
+    def __init__(self, kubeconfig, folder, *flags):
+        self._command = [sys.executable, "-m", "ullage", "operator", "--image=ullage:test", *flags]
+        self._environment = {**os.environ, "KUBECONFIG": str(kubeconfig)}
+        self._environment.pop("KUBERNETES_SERVICE_HOST", None)
+        self._log_path = folder / "operator.log"
+        self._process = None
+
+    def start(self):
+        if self._process is None:
+            with self._log_path.open("a") as log:
+                self._process = subprocess.Popen(
+                    self._command, env=self._environment, stdout=log, stderr=log
+                )
+        assert self._process.poll() is None, self.log()
+
+    def stop(self):
+        """Returns the exit status."""
+        process, self._process = self._process, None
+        if process is None:
+            return None
+        process.terminate()
+        try:
+            return process.wait(timeout=30)
+        finally:
+            process.kill()
+
+    def log(self):
+        return self._log_path.read_text()
+
+
+class Space:
+    """A namespace with nodes of its own, which its deployments select."""
+
+    def __init__(self, plane, name):
+        self.plane, self.name = plane, name
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        plane.apply(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}},
+            self._object("ConfigMap", "config", data={"config.json": json.dumps(QWEN_8B_CONFIG)}),
+        )
+
+    def clear(self):
+        self.kubectl("delete", "llm", "--all", "--wait=false")
+        self.kubectl("delete", "nodes", "-l", f"test={self.name}", "--wait=false")
+
+    def kubectl(self, *args, **options):
+        return self.plane.kubectl("--namespace", self.name, *args, **options)
+
+    def add(self, kind, name, api_version="v1", **fields):
+        self.plane.apply(self._object(kind, name, api_version, **fields))
+
+    def add_node(self, card="L4", count=1):
+        name = f"{self.name}-{card.lower()}"
+        self.plane.apply(gpu_node(card, count, name, {"test": self.name}))
+        return name
+
+    def add_claim(self, name, mode):
+        spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+        self.add("PersistentVolumeClaim", name, spec=spec)
+
+    def deploy(self, name="chat", **changes):
+        """Unless the test declares the model, its facts are stated, so that no Job is needed."""
+        changes.setdefault("model", {"configMapRef": {"name": "config"}})
+        spec = merged(spec_with(podTemplate={"nodeSelector": {"test": self.name}}), changes)
+        return Llm.create(self.plane, self.name, llm_manifest(name, spec))
+
+    def serving(self, card="L4", **changes):
+        node = self.add_node(card)
+        llm = self.deploy(**changes)
+        for pod in self.new_pods(llm, changes.get("replicas", 1)):
+            self.run(pod, node)
+        llm.wait_for("Ready", "Serving")
+        return llm
+
+    def new_pods(self, llm, count=1, component="engine"):
+        def untouched():
+            pods = [pod for pod in llm.pods(component) if not pod["status"].get("conditions")]
+            return pods if len(pods) == count else None
+
+        return wait_until(f"{count} new {component} pods", untouched)
+
+    def run(self, pod, node, ip="127.0.0.1"):
+        binding = self._object("Binding", pod["metadata"]["name"], target={"name": node})
+        self.kubectl("create", "--filename=-", stdin=json.dumps(binding))
+        self.set_container(pod, {"running": {"startedAt": now()}}, ready=True, podIP=ip)
+
+    def set_container(self, pod, state, *, ready=False, last_state=None, restarts=0, **status):
+        container = pod["spec"]["containers"][0]
+        entry = {
+            "name": container["name"],
+            "image": container["image"],
+            "imageID": "",
+            "ready": ready,
+            "restartCount": restarts,
+            "state": state,
+            "lastState": last_state or {},
+        }
+        condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": now()}
+        fields = {"phase": "Running", "conditions": [condition], "containerStatuses": [entry]}
+        self._set_status(pod, fields | status)
+
+    def leave_unscheduled(self, pod):
+        condition = {
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": "Unschedulable",
+            "message": "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.",
+        }
+        self._set_status(pod, {"conditions": [condition]})
+
+    def finish_facts_job(self, llm, report):
+        (pod,) = self.new_pods(llm, component="facts")
+        ended = {"exitCode": 0, "finishedAt": now(), "message": json.dumps(report)}
+        self.set_container(pod, {"terminated": ended}, phase="Succeeded")
+        return pod
+
+    def _set_status(self, pod, status):
+        patch = json.dumps({"status": status})
+        name = pod["metadata"]["name"]
+        self.kubectl("patch", "pod", name, "--subresource=status", "--type=merge", "-p", patch)
+
+    def _object(self, kind, name, api_version="v1", **fields):
+        metadata = {"name": name, "namespace": self.name}
+        return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def now():
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def engine_container(deployment):
+    return deployment["spec"]["template"]["spec"]["containers"][0]

@@ -1,0 +1,121 @@
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from integration.harness import now
+from testbed.waiting import wait_until
+from ullage.manifests.engine_pod import PORT
+
+# Engines listen on a fixed port, so the stand-in takes a loopback address that is seldom in use.
+ENGINE_IP = "127.83.14.2"
+
+
+def metrics_page(running, waiting, kv, kv_name="kv_cache_usage_perc"):
+    figures = {"num_requests_running": running, "num_requests_waiting": waiting, kv_name: kv}
+    return "".join(f'vllm:{name}{{engine="0"}} {value}\n' for name, value in figures.items())
+
+
+@contextmanager
+def engine_metrics(page):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(self.server.page.encode())
+            self.server.scrapes += 1
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer((ENGINE_IP, PORT), Handler) as server:
+        server.page, server.scrapes = page, 0
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def scraped_again(server):
+    seen = server.scrapes
+    wait_until("two more scrapes", lambda: server.scrapes >= seen + 2)
+
+
+def test_kubectl_scale_and_a_real_hpa_work_through_the_scale_subresource(space):
+    llm = space.serving()
+    space.kubectl("scale", "llm/chat", "--replicas=2")
+    status = llm.wait_for_status(replicas=2)
+    assert len(space.plane.get("pods", "-n", space.name, "-l", status["selector"])["items"]) == 2
+
+    target = {"apiVersion": "ullage.dev/v1alpha1", "kind": "LLMDeployment", "name": "chat"}
+    spec = {"scaleTargetRef": target, "minReplicas": 3, "maxReplicas": 5}
+    space.add("HorizontalPodAutoscaler", "chat", "autoscaling/v2", spec=spec)
+    llm.wait_for_status(replicas=3)
+
+    def hpa_reasons():
+        conditions = space.plane.get("hpa", "chat", "-n", space.name)["status"]["conditions"]
+        return {condition["reason"] for condition in conditions}
+
+    # It asks for metrics only once it has read a valid selector. No metrics server runs here.
+    assert wait_until("the HPA to ask", lambda: "FailedGetResourceMetric" in hpa_reasons())
+    space.kubectl("delete", "hpa", "chat")
+    space.kubectl("scale", "llm/chat", "--replicas=0")
+    llm.wait_for("Ready", "ScaledToZero")
+
+
+def test_replicas_follow_the_load_and_hold_while_it_is_unknown(space):
+    node = space.add_node("H100")
+    with engine_metrics(metrics_page(running=5, waiting=0, kv=0.95)) as engine:
+        llm = space.deploy(replicas=9, autoscaling={"maxReplicas": 8, "scaleDownDelay": "1s"})
+        space.run(*space.new_pods(llm), node, ENGINE_IP)
+        status = llm.wait_for_status(replicas=2)
+        assert status["scaling"]["lastDecision"]["signal"] == "KVOccupancy"
+        assert "ignored" in llm.wait_for("Autoscaling", "Active")["message"]
+
+        engine.page = metrics_page(running=5, waiting=20, kv=0.95, kv_name="gpu_cache_usage_perc")
+        status = llm.wait_for_status(replicas=4)
+        assert status["scaling"]["lastDecision"]["waitingRequests"] == 20
+        scraped_again(engine)
+        assert llm.status()["desiredReplicas"] == 4
+
+        engine.page = metrics_page(running=0, waiting=0, kv=0, kv_name="renamed")
+        assert "kv_cache_usage_perc" in llm.wait_for("Autoscaling", "MetricsMissing")["message"]
+        scraped_again(engine)
+        assert llm.status()["desiredReplicas"] == 4
+
+        engine.page = metrics_page(running=0, waiting=0, kv=0)
+        llm.wait_for_status(replicas=1, readyReplicas=1)
+    assert wait_until("an event", lambda: "ScaledDown" in {e["reason"] for e in llm.events()})
+    assert llm.get()["spec"]["replicas"] == 9
+
+
+def test_a_crash_loop_is_never_ready_even_between_crashes(space):
+    llm = space.serving()
+    (pod,) = llm.pods()
+    crash = {"terminated": {"exitCode": 1, "startedAt": now(), "finishedAt": now()}}
+    space.set_container(
+        pod, {"waiting": {"reason": "CrashLoopBackOff"}}, last_state=crash, restarts=2
+    )
+    assert "kubectl logs" in llm.wait_for("Ready", "EngineCrashing")["message"]
+    space.set_container(pod, {"running": {}}, ready=True, last_state=crash, restarts=3)
+    llm.wait_for("Available", "Serving")
+    assert llm.wait_for("Ready", "EngineCrashing")["status"] == "False"
+
+
+def test_with_no_spare_gpu_a_rollout_replaces_one_pod_and_stops_when_that_fails(space):
+    llm = space.serving(replicas=2, rollout={"strategy": "SurgeOnly", "surgeTimeout": "0s"})
+    old = llm.pod_names()
+    llm.edit(context={"maxTokens": 4096})
+    (new,) = space.new_pods(llm)
+    space.leave_unscheduled(new)
+    llm.wait_for("RolledOut", "WaitingForRoom")
+    assert old <= llm.pod_names()
+
+    llm.edit(rollout={"strategy": "SurgeOrReplace"})
+    llm.wait_for("RolledOut", "ReplacingInPlace")
+    wait_until("one old pod to stop", lambda: len(old & llm.pod_names()) == 1)
+
+    crash = {"terminated": {"exitCode": 1}}
+    space.set_container(new, {"waiting": {"reason": "CrashLoopBackOff"}}, last_state=crash)
+    assert "1 old replica" in llm.wait_for("RolledOut", "NewPodFailed")["message"]
+    assert len(old & llm.pod_names()) == 1

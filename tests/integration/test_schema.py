@@ -1,0 +1,96 @@
+"""The CRD alone, with no operator. The command line must refuse what the API server refuses."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from samples import spec_with
+from scenario.llm import llm_manifest
+from testbed.errors import TestbedError
+from testbed.waiting import wait_until
+from ullage.api.refusal import Refusal
+from ullage.api.resource import parse_resource
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
+CLAIM = {"claimName": "weights"}
+
+BROKEN_RULES = [
+    ({"model": {"pvc": CLAIM}}, "set exactly one of model.id and model.pvc"),
+    ({"model": {"id": None, "dtype": "auto"}}, "set exactly one of model.id and model.pvc"),
+    ({"model": {"id": None, "pvc": CLAIM, "revision": "main"}}, "revision applies only"),
+    ({"model": {"id": None, "pvc": CLAIM, "tokenSecretRef": {"name": "t"}}}, "tokenSecretRef"),
+    ({"model": {"id": None, "pvc": CLAIM | {"path": "a/../../b"}}}, "within the claim"),
+    ({"context": {"typicalTokens": 9000}}, "typicalTokens must not exceed maxTokens"),
+    ({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "must not exceed maxReplicas"),
+    ({"engine": {"overrides": {"maxNumSeqs": 9, "maxNumBatchedTokens": 8}}}, "at least maxNumSeqs"),
+    ({"podTemplate": {"volumes": [{"name": "v"}]}}, "such as hostPath, are not allowed"),
+    ({"podTemplate": {"volumes": [{"name": "ullage-shm", "emptyDir": {}}]}}, "are reserved"),
+    ({"podTemplate": {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}}, "must name one of"),
+    ({"podTemplate": {"labels": {"ullage.dev/deployment": "x"}}}, "are set by Ullage"),
+    ({"podTemplate": {"annotations": {"ullage.dev/template": "x"}}}, "are set by Ullage"),
+    ({"podTemplate": {"resources": {"limits": {"nvidia.com/gpu": 1}}}}, "set spec.gpu.count"),
+    ({"podTemplate": {"resources": {"requests": {"amd.com/gpu": 1}}}}, "set spec.gpu.count"),
+]
+BROKEN_FIELDS = [
+    ({"context": None}, "context"),
+    ({"context": {"maxTokens": 0}}, "maxTokens"),
+    ({"context": {"maxTokens": "8k"}}, "maxTokens"),
+    ({"context": {"maxToken": 1}}, "maxToken"),
+    ({"model": {"id": "--help"}}, "model.id"),
+    ({"model": {"weightsSize": "15"}}, "weightsSize"),
+    ({"gpu": {"memory": "0Gi"}}, "memory"),
+    ({"gpu": {"reservePercent": 100}}, "reservePercent"),
+    ({"engine": {"overrides": {"gpuMemoryUtilization": 0}}}, "gpuMemoryUtilization"),
+    ({"engine": {"kvCacheDtype": "int4"}}, "kvCacheDtype"),
+    ({"autoscaling": {"maxReplicas": 2, "targetKVOccupancy": 80}}, "targetKVOccupancy"),
+    ({"rollout": {"drainTimeout": "5 minutes"}}, "drainTimeout"),
+    ({"rollout": {"maxUnavailable": "half"}}, "maxUnavailable"),
+    ({"rollout": {"maxUnavailable": -1}}, "maxUnavailable"),
+    ({"podTemplate": {"hostNetwork": True}}, "hostNetwork"),
+    ({"podTemplate": {"resources": {"limits": {"memory": "lots"}}}}, "memory"),
+    ({"replicas": -1}, "replicas"),
+]
+
+
+def dry_run(plane, manifest):
+    arguments = ("create", "--dry-run=server", "--output=json", "--filename=-")
+    return json.loads(plane.kubectl(*arguments, stdin=json.dumps(manifest)))
+
+
+@pytest.mark.parametrize(("changes", "words"), BROKEN_RULES + BROKEN_FIELDS)
+def test_the_api_server_and_the_command_line_refuse_the_same_spec(plane, changes, words):
+    manifest = llm_manifest("chat", spec_with(**changes))
+    with pytest.raises(TestbedError, match=words):
+        dry_run(plane, manifest)
+    with pytest.raises(Refusal, match=words):
+        parse_resource(manifest)
+
+
+@pytest.mark.parametrize("name", ["llama-3.1", "8b", "a" * 64])
+def test_a_name_that_no_service_can_have_is_refused(plane, name):
+    with pytest.raises(TestbedError, match="the name becomes a Service's"):
+        dry_run(plane, llm_manifest(name, spec_with()))
+    with pytest.raises(Refusal, match="the name becomes a Service's"):
+        parse_resource(llm_manifest(name, spec_with()))
+
+
+def test_the_api_server_fills_in_the_defaults_of_the_models(plane):
+    manifest = llm_manifest("chat", spec_with(autoscaling={"maxReplicas": 4}))
+    stored = dry_run(plane, manifest)["spec"]
+    assert stored == parse_resource(manifest).spec.to_json()
+    assert (stored["replicas"], stored["gpu"]["reservePercent"]) == (1, 10)
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_every_example_is_accepted(plane, path):
+    manifest = yaml.safe_load(path.read_text())
+    assert parse_resource(dry_run(plane, manifest)).spec == parse_resource(manifest).spec
+
+
+def test_kubectl_explain_describes_a_field(plane):
+    def explained():
+        return plane.kubectl("explain", "llm.spec.gpu.reservePercent", check=False)
+
+    assert wait_until("the published schema", lambda: "stays free" in explained())
