@@ -1,0 +1,76 @@
+"""The parts of the real vLLM installer that need no download."""
+
+import os
+import platform
+import runpy
+
+import pytest
+
+from real_vllm import ensure_vllm, kernels
+from real_vllm.packages import site_packages
+from real_vllm.steps import once
+from testbed.errors import TestbedError
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ULLAGE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("ULLAGE_VLLM_EXECUTABLE", raising=False)
+
+
+def test_a_ready_executable_is_taken_with_the_version_that_it_prints(tmp_path, monkeypatch):
+    executable = tmp_path / "vllm"
+    executable.write_text("#!/bin/sh\necho 'INFO 12.1.3 starting'\necho 0.34.1+cpu\n")
+    executable.chmod(0o755)
+    monkeypatch.setenv("ULLAGE_VLLM_EXECUTABLE", str(executable))
+    found = ensure_vllm()
+    assert (found.version, found.executable, found.root) == ("0.34.1", executable, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "complaint"),
+    [
+        ("ULLAGE_VLLM_EXECUTABLE", "/no/such/vllm", "not an executable"),
+        ("ULLAGE_VLLM_VERSION", "../latest", "not a vLLM version"),
+    ],
+)
+def test_a_bad_setting_is_named(name, value, complaint, monkeypatch):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(TestbedError, match=complaint):
+        ensure_vllm()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other hosts are refused earlier")
+def test_a_missing_compiler_is_reported_before_any_download(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(TestbedError, match=r"install g\+\+|use a Linux"):
+        ensure_vllm("0.33.0")
+    assert not (tmp_path / "cache" / "vllm" / "downloads").exists()
+
+
+def test_a_failed_step_runs_again_and_a_finished_one_does_not(tmp_path):
+    marker, runs = tmp_path / "step.done", []
+    with pytest.raises(ZeroDivisionError):
+        once(marker, "step", lambda: 1 / 0)
+    for attempt in (2, 3):
+        once(marker, "step", lambda attempt=attempt: runs.append(attempt))
+    assert runs == [2]
+
+
+@pytest.mark.parametrize("read", [kernels.avx2_sources, kernels.without_onednn])
+def test_sources_of_an_unknown_layout_are_refused(read):
+    with pytest.raises(TestbedError, match="Pick another version"):
+        read("")
+
+
+def test_wider_instructions_are_hidden_without_touching_the_download_cache(tmp_path):
+    names = ["_is_avx512_supported", "_is_avx512_bf16_supported", "_is_amx_tile_supported"]
+    original = "".join(f"def {name}(): return True\n" for name in names)
+    downloaded = tmp_path / "downloaded.py"
+    downloaded.write_text(original)
+    module = site_packages(tmp_path) / "torch" / "cpu" / "__init__.py"
+    module.parent.mkdir(parents=True)
+    os.link(downloaded, module)
+    kernels.hide_wider_instructions(tmp_path)
+    assert [runpy.run_path(str(module))[name]() for name in names] == [False] * 3
+    assert downloaded.read_text() == original
