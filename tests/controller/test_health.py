@@ -1,0 +1,52 @@
+import pytest
+
+from controller.world import World, exited
+from ullage.controller.findings import newsworthy
+
+BACKING_OFF = {"waiting": {"reason": "CrashLoopBackOff"}}
+SHORT_RUN, LONG_RUN = exited(started=900, finished=910), exited(started=0, finished=910)
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [
+        ({"state": {"running": {}}}, "Starting"),
+        ({"ready_at": 0}, "Serving"),
+        ({"state": exited()}, "EngineCrashing"),
+        ({"state": BACKING_OFF, "lastState": exited()}, "EngineCrashing"),
+        ({"state": {"running": {}}, "lastState": exited()}, "EngineCrashing"),
+        ({"state": BACKING_OFF, "lastState": exited(137, reason="OOMKilled")}, "HostOutOfMemory"),
+        ({"ready_at": 990, "lastState": SHORT_RUN, "restartCount": 3}, "EngineCrashing"),
+        ({"ready_at": 990, "lastState": SHORT_RUN, "restartCount": 1}, "Serving"),
+        ({"ready_at": 990, "lastState": LONG_RUN, "restartCount": 3}, "Serving"),
+        ({"ready_at": 800, "lastState": SHORT_RUN, "restartCount": 3}, "Serving"),
+        ({"state": {"waiting": {"reason": "ImagePullBackOff"}}}, "PodCannotStart"),
+        ({"unschedulable": "1 Insufficient memory."}, "Unschedulable"),
+    ],
+)
+def test_ready_follows_what_the_pod_does(state, reason):
+    world = World().reconcile()
+    ready = world.reconcile(1000, pods=[world.engine("a", **state)]).seen.status.condition("Ready")
+    assert (ready.reason, ready.status) == (reason, str(reason == "Serving"))
+
+
+def test_one_crashing_replica_is_not_hidden_by_a_healthy_one_and_its_log_is_not_quoted():
+    world = World(replicas=2).reconcile()
+    crashed = world.engine("b", state=exited(message="prompt: my secret"))
+    world.reconcile(pods=[world.engine("a", ready_at=0), crashed])
+    assert (world.reason("Ready"), world.reason("Available")) == ("EngineCrashing", "Serving")
+    assert "my secret" not in world.seen.status.model_dump_json()
+
+
+def test_pods_that_a_quota_refuses_are_reported():
+    world = World().reconcile()
+    failure = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota: gpus"}
+    world.seen.deployment["status"] = {"conditions": [failure]}
+    assert "exceeded quota" in world.reconcile().seen.status.condition("Ready").message
+
+
+def test_a_settled_deployment_gives_the_same_status_and_no_news():
+    world = World().reconcile()
+    before = world.reconcile(pods=[world.engine("a", ready_at=0)]).seen.status
+    assert world.reconcile(3600).seen.status == before
+    assert newsworthy(world.decision.findings, before) == []

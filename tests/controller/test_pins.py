@@ -1,0 +1,54 @@
+import json
+
+from controller.world import World
+from samples import QWEN_8B_CONFIG, gpu_node
+from ullage.api.status import LLMDeploymentStatus
+from ullage.controller import planning
+from ullage.vllm.versions import Engine, EngineVersion
+
+REPLAN = {"ullage.dev/replan": "today"}
+
+
+def image(world):
+    return world.template["spec"]["containers"][0]["image"]
+
+
+def test_a_newer_default_image_is_offered_and_taken_only_by_a_replan(monkeypatch):
+    world = World().reconcile()
+    before = world.template
+    newer = Engine("vllm/vllm-openai:v0.35.0", EngineVersion.parse("0.35.0"))
+    monkeypatch.setattr(planning, "choose_engine", lambda _: newer)
+
+    assert (world.reconcile().template, world.reason("PlanCurrent")) == (before, "NewerImage")
+    assert image(world.declare(context={"maxTokens": 4096})) != newer.image
+    assert image(world.declare(annotations=REPLAN)) == newer.image
+    assert world.reason("PlanCurrent") == "Current"
+
+
+def test_removing_the_replan_annotation_or_scaling_does_not_plan_again():
+    world = World(annotations=REPLAN).reconcile(nodes=[gpu_node("H100")])
+    before = world.template
+    world.reconcile(nodes=[gpu_node("H100"), gpu_node("L4")])
+    assert world.declare(replicas=3, rollout={"maxUnavailable": 2}).template == before
+    assert world.reason("PlanCurrent") == "NewerPlan"
+
+
+def test_the_plan_survives_the_loss_of_either_status_or_the_deployment():
+    world = World().reconcile(nodes=[gpu_node("H100")])
+    before = world.template
+    assert world.reconcile(nodes=[gpu_node("L4")], children={}).template == before
+    assert world.reconcile(status=LLMDeploymentStatus()).template == before
+
+
+def test_an_edit_is_planned_for_a_pool_that_has_no_node_just_now():
+    world = World().reconcile().reconcile(nodes=[]).declare(context={"maxTokens": 4096})
+    assert world.seen.status.plan.max_model_len == 4096
+    assert world.declare(gpu={"products": ["H100"]}).reason("Planned") == "NoGpuNodes"
+
+
+def test_a_changed_config_is_a_changed_input():
+    world = World().reconcile()
+    before = world.seen.status.plan.kv_bytes_per_token
+    config = json.dumps(QWEN_8B_CONFIG | {"num_key_value_heads": 4})
+    world.reconcile(config_map={"data": {"config.json": config}})
+    assert world.seen.status.plan.kv_bytes_per_token == before // 2

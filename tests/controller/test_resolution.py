@@ -1,0 +1,82 @@
+import json
+
+import pytest
+
+from controller.world import World, exited
+from samples import gpu_node
+
+LISTED, GATED = {"id": "Qwen/Qwen3-8B"}, {"id": "meta-llama/Llama-3.1-8B-Instruct"}
+
+
+def report(world, reason, seconds=5):
+    message = json.dumps({"reason": reason, "message": "Cause."})
+    ended = exited(0, finished=seconds, message=message)
+    return world.reconcile(seconds, pods=[world.facts_pod(state=ended)])
+
+
+def test_a_listed_model_shows_its_plan_at_once_but_waits_for_the_job():
+    world = World(model=LISTED).reconcile()
+    assert world.seen.status.plan.fits
+    assert (world.reason("Ready"), world.seen.deployment) == ("ReadingModel", None)
+
+
+@pytest.mark.parametrize(
+    ("model", "reported", "reason", "runs"),
+    [
+        (LISTED, "HubUnreachable", "FromCatalog", True),
+        (LISTED, "HubRateLimited", "FromCatalog", True),
+        (LISTED | {"revision": "typo"}, "RevisionNotFound", "RevisionNotFound", False),
+        ({"id": "acme/unlisted"}, "HubUnreachable", "HubUnreachable", False),
+        (GATED, "HubUnreachable", "TokenMissing", False),
+        (GATED | {"tokenSecretRef": {"name": "t"}}, "HubUnreachable", "FromCatalog", True),
+        (GATED | {"tokenSecretRef": {"name": "t"}}, "AccessDenied", "AccessDenied", False),
+    ],
+)
+def test_the_catalog_stands_in_only_when_the_hub_gave_no_verdict(model, reported, reason, runs):
+    world = report(World(model=model).reconcile(), reported)
+    assert (world.reason("ModelResolved"), world.seen.deployment is not None) == (reason, runs)
+
+
+def test_a_mistyped_id_gets_a_suggestion():
+    world = report(World(model={"id": "Qwen/Qwen3-8C"}).reconcile(), "ModelNotFound")
+    assert "Did you mean Qwen/Qwen3-8B?" in world.seen.status.condition("Ready").message
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [
+        (None, "FactsJobCannotStart"),
+        ({"state": {"waiting": {"reason": "ContainerCreating"}}}, "ReadingModel"),
+        ({"state": {"waiting": {"reason": "ErrImagePull"}}}, "FactsJobCannotStart"),
+        ({"unschedulable": "No node."}, "FactsJobCannotStart"),
+        ({"state": exited(1, finished=85, message="Traceback")}, "FactsJobFailed"),
+    ],
+)
+def test_a_job_that_gives_no_report_is_explained(state, reason):
+    world = World(model={"id": "acme/unlisted"}).reconcile()
+    world.reconcile(90, pods=[world.facts_pod(**state)] if state else [])
+    assert world.reason("ModelResolved") == reason
+
+
+def test_retries_slow_down_and_the_condition_does_not_flap():
+    world, starts = World(model={"id": "acme/unlisted"}).reconcile(), []
+    for seconds in range(0, 1000, 5):
+        if world.seen.jobs and not world.seen.pods:
+            starts.append(seconds)
+            report(world, "ModelNotFound", seconds)
+        world.reconcile(seconds)
+        if not world.seen.jobs:
+            world.reconcile(pods=[])
+        assert world.reason("Ready") == "ModelNotFound"
+    assert starts[:8] == [0, 15, 35, 75, 155, 315, 620, 925]
+
+
+def test_a_claim_is_read_only_where_a_wanted_gpu_can_mount_it():
+    model = {"id": None, "pvc": {"claimName": "weights"}}
+    claims = {"weights": {"spec": {"accessModes": ["ReadWriteOnce"]}}}
+    world = World(model=model, gpu={"products": ["H100"]}).reconcile(claims=claims)
+    assert (world.reason("Ready"), world.seen.jobs) == ("NoGpuNodes", [])
+    (job,) = world.reconcile(nodes=[gpu_node("L4"), gpu_node("H100")]).seen.jobs
+    affinity = json.dumps(job["spec"]["template"]["spec"]["affinity"])
+    assert "H100" in affinity
+    assert "L4" not in affinity

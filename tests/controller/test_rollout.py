@@ -1,0 +1,77 @@
+import pytest
+
+from controller.world import STATED, World, exited
+from samples import gpu_node
+
+NO_GPU = "0/2 nodes are available: 1 Insufficient nvidia.com/gpu."
+SHORTER = {"context": {"maxTokens": 4096}}
+ONE_NODE = {"spec": {"accessModes": ["ReadWriteOnce"]}}
+
+
+def rolling(edit=SHORTER, old_state=None, **observed):
+    world = World().reconcile(**observed)
+    old = world.engine("old", **(old_state or {"ready_at": 0}))
+    return world.reconcile(pods=[old]).declare(**edit), old
+
+
+def test_the_old_pod_goes_only_after_the_new_one_has_waited_for_a_gpu():
+    world, old = rolling()
+    world.reconcile(29, pods=[old, world.engine("new", unschedulable=NO_GPU)])
+    assert (world.reason("RolledOut"), world.replaces_in_place) == ("WaitingForRoom", False)
+    assert "will be down" in world.seen.status.condition("RolledOut").message
+    world.reconcile(30)
+    assert (world.reason("RolledOut"), world.replaces_in_place) == ("ReplacingInPlace", True)
+    world.reconcile(pods=[old, world.engine("new")])
+    assert world.replaces_in_place
+    world.reconcile(pods=[world.engine("new", ready_at=40)])
+    assert (world.reason("RolledOut"), world.replaces_in_place) == ("Complete", False)
+
+
+def test_an_old_pod_that_serves_nobody_is_replaced_at_once():
+    world, old = rolling(old_state={"state": exited()})
+    assert world.reconcile(pods=[old, world.engine("new", unschedulable=NO_GPU)]).replaces_in_place
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        pytest.param(SHORTER | {"rollout": {"strategy": "SurgeOnly"}}, NO_GPU, id="SurgeOnly"),
+        pytest.param({"gpu": {"products": ["H100"]}}, NO_GPU, id="the old pod is in another pool"),
+        pytest.param(SHORTER, "0/2 nodes are available: 2 were unschedulable.", id="a cordon"),
+    ],
+)
+def test_no_old_pod_is_stopped_when_that_is_forbidden_or_would_not_help(edit, cause):
+    world, old = rolling(edit, nodes=[gpu_node("L4"), gpu_node("H100")])
+    world.reconcile(600, pods=[old, world.engine("new", unschedulable=cause)])
+    assert not world.replaces_in_place
+    assert world.reason("Scheduled") == "Unschedulable"
+    assert (world.reason("Available"), world.seen.status.condition("Ready").status) == (
+        "Serving",
+        "False",
+    )
+
+
+def test_a_draining_pod_is_waited_for_since_it_will_free_a_gpu():
+    world = World(replicas=2).reconcile()
+    old = world.engine("old", ready_at=0)
+    draining = world.engine("draining", metadata={"deletionTimestamp": "2030-01-01T00:00:00Z"})
+    world.declare(replicas=2, **SHORTER)
+    new = [world.engine("new", ready_at=0), world.engine("next", unschedulable=NO_GPU)]
+    assert not world.reconcile(200, pods=[old, draining, *new]).replaces_in_place
+
+
+def test_a_claim_held_on_another_node_counts_as_no_room():
+    model = STATED | {"cache": {"claimName": "cache"}}
+    world = World(model=model).reconcile(claims={"cache": ONE_NODE})
+    old = world.engine("old", ready_at=0)
+    world.declare(model=model, **SHORTER)
+    assert not world.reconcile(60, pods=[old, world.engine("new")]).replaces_in_place
+    assert world.reconcile(pods=[old, world.engine("new", node="other")]).replaces_in_place
+
+
+def test_the_next_rollout_starts_the_new_pod_first_again():
+    world, old = rolling()
+    assert world.reconcile(
+        60, pods=[old, world.engine("new", unschedulable=NO_GPU)]
+    ).replaces_in_place
+    assert not world.declare(context={"maxTokens": 2048}).replaces_in_place

@@ -1,0 +1,22 @@
+import asyncio
+
+from ullage.controller.workers import Workers
+
+
+async def test_a_hanging_or_failing_deployment_holds_up_no_other_and_is_tried_again():
+    workers, calls, retried, served = Workers(), [], asyncio.Event(), asyncio.Event()
+
+    async def reconcile(key):
+        calls.append(key[1])
+        if key[1] == "hanging":
+            await asyncio.Event().wait()
+        if key[1] == "failing" and calls.count("failing") == 1:
+            raise ValueError("a bug")
+        (retried if key[1] == "failing" else served).set()
+
+    running = asyncio.create_task(workers.run(reconcile))
+    for name in ("hanging", "hanging", "failing", "healthy", "healthy"):
+        workers.wake(("team", name))
+    await asyncio.wait_for(asyncio.gather(served.wait(), retried.wait()), 30)
+    running.cancel()
+    assert sorted(calls) == ["failing", "failing", "hanging", "healthy"]
