@@ -13,6 +13,7 @@ from testbed.errors import TestbedError
 
 SOURCE_ROOT = Path(__file__).resolve().parents[2]
 HIDDEN_FOLDERS = [Path("/run"), Path("/var/lib"), Path("/var/log")]
+RESOLVER = "/etc/resolv.conf"  # often a link into /run
 MS_BIND, MS_REC, MS_SHARED = 1 << 12, 1 << 14, 1 << 20
 CLONE_NEWCGROUP = 0x02000000
 
@@ -48,8 +49,8 @@ def enter_cgroup_namespace() -> None:
 
 def hide_host_state() -> None:
     """Cover the folders with empty ones, except for what we need that lives inside them."""
-    needed = [cache_dir(), SOURCE_ROOT, sys.prefix, sys.base_prefix, "/etc/resolv.conf"]
-    paths = sorted({Path(path).resolve() for path in needed if Path(path).exists()})
+    needed = [cache_dir(), SOURCE_ROOT, *map(Path, [sys.prefix, sys.base_prefix, RESOLVER])]
+    paths = sorted({path.resolve() for path in needed if path.exists()})
     for folder in HIDDEN_FOLDERS:
         kept = {path: os.open(path, os.O_PATH) for path in paths if path.is_relative_to(folder)}
         mount("tmpfs", folder, "tmpfs", data="mode=755")
