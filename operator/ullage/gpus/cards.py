@@ -26,7 +26,7 @@ class Card:
     label_mib: int
     compute_capability: str
     observed_gib: float | None = None
-    """The least that CUDA was seen to report, where it was seen."""
+    """What CUDA reports in public logs, where one was found."""
 
     @property
     def memory_bytes(self) -> int:
