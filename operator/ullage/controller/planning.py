@@ -139,7 +139,7 @@ def _accepted(plan: Plan) -> Finding:
         message = f"{_in_brief(plan)}. The plan is unverified: {plan.unverified}"
         return Finding(PLANNED, "True", "Unverified", message, warning=True)
     message = (
-        f"{_in_brief(plan)}. {format_size(plan.budget.kv_cache_bytes)} of KV cache a GPU seats "
+        f"{_in_brief(plan)}. At least {format_size(plan.kv_cache_low_bytes)} of cache a GPU seats "
         f"{counted(plan.seats.full_context, 'request')} of {plan.max_model_len:,} tokens."
     )
     return Finding(PLANNED, "True", "Fits", message)

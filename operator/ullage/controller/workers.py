@@ -56,4 +56,5 @@ class Workers:
                 del self._alarms[key]
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(alarm.wait(), wait_seconds)
+                async with asyncio.timeout(wait_seconds):
+                    await alarm.wait()
