@@ -1,0 +1,1 @@
+"""`make demo`: Ullage from installation to a refusal, on a real cluster."""

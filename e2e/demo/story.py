@@ -1,0 +1,115 @@
+"""What the demo shows. Every claim is checked against the cluster."""
+
+from demo.narrator import Narrator
+from scenario.engines import Engine, example
+from scenario.llm import Llm
+from scenario.load import chat_client, steady_load, stream_answer, wait_for_service
+from testbed.cluster import Cluster
+from testbed.waiting import wait_until
+from ullage.api.units import format_size
+
+_PATIENCE_SECONDS = 420
+_BUDGET_PARTS = {
+    "weightsBytes": "weights",
+    "kvCacheBytes": "KV cache",
+    "runtimeBytes": "runtime",
+    "reserveBytes": "reserve",
+}
+_FLAGS = {
+    "maxModelLen": "--max-model-len",
+    "maxNumSeqs": "--max-num-seqs",
+    "gpuMemoryUtilization": "--gpu-memory-utilization",
+}
+
+
+def serve_and_scale(cluster: Cluster, namespace: str, engine: Engine, tell: Narrator) -> Llm:
+    tell.step(f"Declaring a model, served by {engine.description}")
+    llm = Llm.create(cluster, namespace, engine.manifest)
+    llm.wait_for("Ready", "Serving", _PATIENCE_SECONDS)
+    tell.show(llm.kubectl("get", "llm", llm.name))
+    _show_plan(llm, tell)
+    with cluster.service_url(namespace, llm.name) as url:
+        wait_for_service(url)
+        _show_answer(llm, url, tell)
+        _show_scaling(llm, url, engine, tell)
+    return llm
+
+
+def refuse_ten_users(cluster: Cluster, namespace: str, tell: Narrator) -> None:
+    tell.step("Declaring ten 4,096-token users of Llama-2-13B on one 48 GB card")
+    with cluster.fake_gpu_node("NVIDIA-L40S", memory_mib=46068, count=2):
+        llm = Llm.create(cluster, namespace, example("ten-users-on-48gb"))
+        llm.wait_for("Ready", "DoesNotFit")
+        plan = llm.status()["plan"]
+        tell.show(llm.kubectl("get", "llm", llm.name))
+        tell.say(plan["shortfall"])
+        for lever in plan["levers"]:
+            verdict = "fits " if lever["fits"] else "short"
+            tell.show(f"  {verdict} {lever['seats']:3} seats  {lever['change']}")
+        enough = [lever for lever in plan["levers"] if lever["fits"] and lever["seats"] >= 10]
+        tell.check(bool(enough), "the refusal names changes that seat ten.")
+        tell.check(not llm.children("deployments,pods"), "no engine pod was created.")
+        llm.kubectl("delete", "llm", llm.name)
+
+
+def _show_plan(llm: Llm, tell: Narrator) -> None:
+    status = llm.status()
+    plan, gpu = status["plan"], status["plan"]["gpu"]
+    tell.step(f"The budget of one {gpu['product']}, {format_size(gpu['memoryBytes'])}")
+    for key, name in _BUDGET_PARTS.items():
+        share = plan["budget"][key] / gpu["memoryBytes"]
+        tell.show(f"{name:9}{format_size(plan['budget'][key]):>10}  {'#' * round(50 * share)}")
+    flags = [f"{flag}={plan[key]}" for key, flag in _FLAGS.items()]
+    tell.show(" ".join(flags))
+    tell.say(f"The model's facts come from: {status['model']['source']}.")
+    tell.check(sum(plan["budget"].values()) == gpu["memoryBytes"], "the parts add up to the GPU.")
+    arguments = llm.pods()[0]["spec"]["containers"][0]["args"]
+    tell.check(set(flags) <= set(arguments), "the engine runs with these three flags.")
+
+
+def _show_answer(llm: Llm, url: str, tell: Narrator) -> None:
+    tell.step(f"A chat completion through the Service {llm.name}, with the openai client")
+    question = "What is the capital of France?"
+    with chat_client(url) as client:
+        answer = "".join(stream_answer(client, llm.name, question, tokens=8)).strip()
+    tell.show(f"> {question}\n< {answer}")
+    tell.check(bool(answer), "the streamed answer arrived whole.")
+
+
+def _show_scaling(llm: Llm, url: str, engine: Engine, tell: Narrator) -> None:
+    told: list[str] = []
+
+    def replicas() -> tuple[int, int]:
+        status = llm.status()
+        message = status.get("scaling", {}).get("lastDecision", {}).get("message")
+        if message and message not in told[-1:]:
+            told.append(message)
+            tell.say(message)
+        return status["replicas"], status["readyReplicas"]
+
+    def all_serve() -> bool:
+        running, ready = replicas()
+        return 1 < running == ready
+
+    def signal() -> str:
+        return str(llm.status()["scaling"]["lastDecision"]["signal"])
+
+    tell.step(f"Applying load: {engine.overload.users} users at once")
+    with steady_load(url, llm.name, engine.overload) as tally:
+        wait_until("more replicas to serve", all_serve, _PATIENCE_SECONDS, interval_seconds=1)
+        tell.show(llm.kubectl("get", "llm", llm.name))
+        tell.check(signal() in ("QueueDepth", "KVOccupancy"), "the engines' load added replicas.")
+        wanted = len(tally.answers) + engine.overload.users
+        wait_until(
+            "the replicas to answer", lambda: len(tally.answers) >= wanted, _PATIENCE_SECONDS
+        )
+        tell.step("Removing the load")
+    wait_until("one replica", lambda: replicas() == (1, 1), _PATIENCE_SECONDS, interval_seconds=1)
+    tell.show(llm.kubectl("get", "llm", llm.name))
+    tell.check(signal() == "LowDemand", "low demand removed them again.")
+    for failure in sorted(set(tally.failures)):
+        tell.say(failure)
+    answered = len(tally.answers)
+    tell.check(
+        answered > 0 and not tally.failures, f"all {answered} requests were answered in full."
+    )
