@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from real_vllm import kernels, packages
+from real_vllm import kernels, packages, patches
 from real_vllm.steps import make_world_readable, once
 from testbed.cache import cache_dir, locked
 from testbed.errors import TestbedError
@@ -93,10 +93,11 @@ def _install(version: str, root: Path, jobs: int) -> None:
         ),
         (
             "kernels",
-            "building the CPU kernels (some ten minutes a core)",
+            "building the CPU kernels (five to ten minutes on one core)",
             partial(kernels.build_kernels, work / "source", root, jobs),
         ),
-        ("avx2", "selecting the AVX2 kernels", partial(kernels.hide_wider_instructions, root)),
+        ("avx2", "selecting the AVX2 kernels", partial(patches.hide_wider_instructions, root)),
+        ("runner", "selecting the runner", partial(patches.allow_running_without_triton, root)),
         ("bytecode", "compiling bytecode", partial(_compile_bytecode, root, jobs)),
     )
     for name, description, action in steps:

@@ -12,23 +12,21 @@ from testbed.processes import run
 
 _FLAGS = (
     *("-std=gnu++20", "-O2", "-fPIC", "-fopenmp", "-mf16c", "-mavx2", "-w"),
-    *("-DVLLM_CPU_EXTENSION", "-DPy_LIMITED_API=3"),
+    *("-DVLLM_CPU_EXTENSION", "-DVLLM_STANDALONE_CPU_MRV2", "-DPy_LIMITED_API=3"),
 )
+_NOT_FOR_X86 = "topk_topp_sampler.cpp"
 _ONEDNN_GUARD = re.compile(
     r"^#if defined\(__AVX512F__\) \|\| defined\(__AVX2__\)(?:.*\\\n)*.*$", re.MULTILINE
 )
-_AVX2_ONLY = """
-# Added by Ullage's installer: this environment holds vLLM's AVX2 kernels only.
-_is_avx512_supported = _is_avx512_bf16_supported = _is_amx_tile_supported = lambda: False
-"""
 
 
-def avx2_sources(cmake_text: str) -> list[str]:
-    """The files of vLLM's own AVX2 target, less the one that needs oneDNN."""
-    listing = re.search(r"set\(VLLM_EXT_SRC_AVX2\s(.*?)\)", cmake_text, re.DOTALL)
+def portable_sources(cmake_text: str) -> list[str]:
+    """The files that vLLM builds for every CPU. They need neither oneDNN nor Triton."""
+    listing = re.search(r"^set\(VLLM_EXT_SRC\s(.*?)\)", cmake_text, re.DOTALL | re.MULTILINE)
     if listing is None:
-        raise _unknown_layout("its build file lists no AVX2 sources")
-    return [name for name in re.findall(r'"(\S+\.cpp)"', listing[1]) if "dnnl" not in name]
+        raise _unknown_layout("its build file lists no sources")
+    names = re.findall(r'"(\S+\.cpp)"', listing[1])
+    return [name for name in names if Path(name).name != _NOT_FOR_X86]
 
 
 def without_onednn(bindings_text: str) -> str:
@@ -62,7 +60,7 @@ def build_kernels(source: Path, prefix: Path, jobs: int) -> None:
     precompile = partial(run, [*compiler, "-x", "c++-header", header])
     once(header.with_suffix(".done"), "precompiling torch's headers", precompile)
 
-    names = avx2_sources((source / "cmake" / "cpu_extension.cmake").read_text())
+    names = portable_sources((source / "cmake" / "cpu_extension.cmake").read_text())
 
     def compile_one(number: int, name: str) -> Path:
         output = (source / name).with_suffix(".o")
@@ -78,19 +76,6 @@ def build_kernels(source: Path, prefix: Path, jobs: int) -> None:
     search = [f"-L{torch / 'lib'}", f"-L{prefix / 'lib'}"]
     relocatable = "-Wl,-rpath,$ORIGIN/../torch/lib:$ORIGIN/../../.."
     run([*link, *search, relocatable, "-ltorch", "-ltorch_cpu", "-lc10", "-lnuma"])
-
-
-def hide_wider_instructions(prefix: Path) -> None:
-    """Make every host look like an AVX2 one to vLLM.
-
-    On AVX-512 hosts vLLM imports `_C` or `_C_AVX512` instead. A copy under those names is not
-    enough: with AMX it also calls attention and matrix kernels that an AVX2 build lacks.
-    """
-    module = site_packages(prefix) / "torch" / "cpu" / "__init__.py"
-    text = module.read_text().removesuffix(_AVX2_ONLY)
-    replacement = module.with_suffix(".new")  # the original is a hard link into uv's cache
-    replacement.write_text(text + _AVX2_ONLY)
-    replacement.replace(module)
 
 
 def _unknown_layout(detail: str) -> TestbedError:

@@ -53,15 +53,15 @@ class Server:
     def wait_until_healthy(self) -> None:
         def probe() -> bool:
             if (status := self.process.poll()) is not None:
-                raise TestbedError(f"The engine ended with status {status}:\n{self._log_tail()}")
+                raise TestbedError(f"The engine ended with status {status}:\n{self.log_tail()}")
             return self.is_healthy()
 
         try:
             wait_until("the engine to be healthy", probe, _START_TIMEOUT_SECONDS, 0.05)
         except WaitTimeout as error:
-            raise WaitTimeout(f"{error}\n{self._log_tail()}") from None
+            raise WaitTimeout(f"{error}\n{self.log_tail()}") from None
 
-    def _log_tail(self) -> str:
+    def log_tail(self) -> str:
         return tail(self.log(), 120)
 
 
@@ -106,11 +106,14 @@ def launch(
             stderr=log,
             start_new_session=True,
         )
+        server = Server(f"http://127.0.0.1:{port}", process, Path(log.name))
         try:
-            server = Server(f"http://127.0.0.1:{port}", process, Path(log.name))
             if wait:
                 server.wait_until_healthy()
             yield server
+        except OSError as error:
+            error.add_note(f"The end of the engine's log:\n{server.log_tail()}")
+            raise
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -6,7 +6,7 @@ import runpy
 
 import pytest
 
-from real_vllm import ensure_vllm, kernels
+from real_vllm import ensure_vllm, kernels, patches
 from real_vllm.packages import site_packages
 from real_vllm.steps import once
 from testbed.errors import TestbedError
@@ -57,7 +57,7 @@ def test_a_failed_step_runs_again_and_a_finished_one_does_not(tmp_path):
     assert runs == [2]
 
 
-@pytest.mark.parametrize("read", [kernels.avx2_sources, kernels.without_onednn])
+@pytest.mark.parametrize("read", [kernels.portable_sources, kernels.without_onednn])
 def test_sources_of_an_unknown_layout_are_refused(read):
     with pytest.raises(TestbedError, match="Pick another version"):
         read("")
@@ -71,6 +71,6 @@ def test_wider_instructions_are_hidden_without_touching_the_download_cache(tmp_p
     module = site_packages(tmp_path) / "torch" / "cpu" / "__init__.py"
     module.parent.mkdir(parents=True)
     os.link(downloaded, module)
-    kernels.hide_wider_instructions(tmp_path)
+    patches.hide_wider_instructions(tmp_path)
     assert [runpy.run_path(str(module))[name]() for name in names] == [False] * 3
     assert downloaded.read_text() == original

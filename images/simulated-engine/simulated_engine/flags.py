@@ -46,7 +46,7 @@ class Flags:
     max_model_len: int
     max_num_seqs: int
     max_num_batched_tokens: int
-    gpu_memory_utilization: float
+    gpu_memory_utilization: float | None
     tensor_parallel_size: int
     pipeline_parallel_size: int
     kv_cache_memory_bytes: int | None
@@ -88,7 +88,7 @@ def parse_flags(arguments: Sequence[str], settings: Settings) -> Flags:
 def _build_parser(settings: Settings) -> _Parser:
     release = settings.release
     large_gpu = settings.gpu_memory_bytes >= 70 * GIB
-    utilization = 1.0 if release >= (0, 34) else 0.92 if release >= (0, 20) else 0.9
+    utilization = None if release >= (0, 34) else 0.92 if release >= (0, 20) else 0.9
     parser = _Parser(release)
     parser.add_argument("model_tag", nargs="?")
     parser.flag("--model", default="Qwen/Qwen3-0.6B")

@@ -54,7 +54,7 @@ def size_cache(flags: Flags, settings: Settings) -> Cache:
         available_bytes = flags.num_gpu_blocks_override * block_bytes
     else:
         available_bytes = flags.kv_cache_memory_bytes or (
-            math.ceil(settings.gpu_memory_bytes * flags.gpu_memory_utilization)
+            math.ceil(settings.gpu_memory_bytes * (flags.gpu_memory_utilization or 1))
             - weights_bytes
             - _runtime_bytes(flags)
             - (graph_bytes if settings.release >= (0, 20) else 0)

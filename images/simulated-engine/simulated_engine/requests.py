@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from simulated_engine import text
 from simulated_engine.engine import Choice
 from simulated_engine.errors import ApiError, malformed, refused
-from simulated_engine.settings import Settings
+from simulated_engine.settings import Release, Settings
 
 Json = dict[str, Any]
 _T = TypeVar("_T")
@@ -32,11 +32,13 @@ def check_model(body: Json, served_names: list[str]) -> None:
         raise ApiError(message, "model", status=404, kind="NotFoundError")
 
 
-def read_prompts(body: Json, *, chat: bool) -> list[list[int]]:
+def read_prompts(body: Json, release: Release, *, chat: bool) -> list[list[int]]:
     if chat:
         messages = _field(body, "messages", list)
         if messages is None:
             raise malformed("messages", "Field required")
+        if not messages and release >= (0, 35):
+            raise refused("messages", "messages must be a non-empty list.")
         if not messages:
             raise ApiError("Cannot apply chat template to an empty conversation.")
         return [text.tokenize(text.chat_prompt(map(_read_message, messages)))]
@@ -54,7 +56,7 @@ def read_generation(
     options = _field(body, "stream_options", dict) or {}
     if options and not stream:
         raise refused("stream_options", "Stream options can only be defined when `stream=True`.")
-    prompts = read_prompts(body, chat=chat)
+    prompts = read_prompts(body, settings.release, chat=chat)
     copies = _copies(body)
     asked_tokens = _asked_tokens(body, chat=chat, max_model_len=max_model_len)
     natural_tokens = max(settings.answer_tokens, _field(body, "min_tokens", int) or 0)

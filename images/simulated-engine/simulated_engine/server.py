@@ -86,7 +86,9 @@ class Api:
 
     async def _tokenize(self, request: web.Request) -> web.Response:
         body = await self._read_body(request)
-        tokens = [] if body.get("prompt") == "" else read_prompts(body, chat="messages" in body)[0]
+        tokens: list[int] = []
+        if body.get("prompt") != "":
+            tokens = read_prompts(body, self._settings.release, chat="messages" in body)[0]
         return _json({"count": len(tokens), "max_model_len": self._max_model_len, "tokens": tokens})
 
     async def _generate(self, request: web.Request, *, chat: bool) -> web.StreamResponse:
