@@ -1339,10 +1339,19 @@ spec:
                     type: array
                   inputs:
                     type: string
-                    description: Digest of the fields that were resolved. Absent while provisional.
+                    description: Digest of the fields that name the model. Absent while provisional.
+                  config:
+                    type: string
+                    description: Digest of the stated config.json.
+                  access:
+                    type: string
+                    description: Digest of the references to the hub's token.
+                  replan:
+                    type: string
+                    description: The ullage.dev/replan value when it was read.
                   note:
                     type: string
-                    description: Why the facts do not come from the model itself.
+                    description: Why the model itself could not be read.
                 required:
                 - source
                 type: object

@@ -18,7 +18,13 @@ SHORT_RUN, LONG_RUN = exited(started=900, finished=910), exited(started=0, finis
         ({"state": BACKING_OFF, "lastState": exited(137, reason="OOMKilled")}, "HostOutOfMemory"),
         ({"ready_at": 990, "lastState": SHORT_RUN, "restartCount": 3}, "EngineCrashing"),
         ({"ready_at": 990, "lastState": SHORT_RUN, "restartCount": 1}, "Serving"),
-        ({"ready_at": 990, "lastState": LONG_RUN, "restartCount": 3}, "Serving"),
+        ({"ready_at": 990, "lastState": LONG_RUN, "restartCount": 3}, "EngineCrashing"),
+        ({"ready_at": 990, "lastState": exited(finished=-9000), "restartCount": 3}, "Serving"),
+        (
+            {"state": {"running": {}}, "started": True, "lastState": exited(), "restartCount": 1},
+            "Starting",
+        ),
+        ({"state": {"waiting": {"reason": "ContainerCreating"}}}, "Starting"),
         ({"ready_at": 800, "lastState": SHORT_RUN, "restartCount": 3}, "Serving"),
         ({"state": {"waiting": {"reason": "ImagePullBackOff"}}}, "PodCannotStart"),
         ({"unschedulable": "1 Insufficient memory."}, "Unschedulable"),
@@ -36,6 +42,18 @@ def test_one_crashing_replica_is_not_hidden_by_a_healthy_one_and_its_log_is_not_
     world.reconcile(pods=[world.engine("a", ready_at=0), crashed])
     assert (world.reason("Ready"), world.reason("Available")) == ("EngineCrashing", "Serving")
     assert "my secret" not in world.seen.status.model_dump_json()
+
+
+def test_an_evicted_pod_or_one_that_never_starts_is_not_called_loading():
+    world = World().reconcile()
+    evicted = world.engine("a")
+    evicted.raw["status"] |= {"phase": "Failed", "reason": "Evicted", "message": "Low on disk."}
+    creating = world.engine("b", state={"waiting": {"reason": "ContainerCreating"}})
+    assert (
+        "Evicted: Low on disk."
+        in world.reconcile(pods=[evicted, creating]).seen.status.condition("Ready").message
+    )
+    assert world.reconcile(1200, pods=[creating]).reason("Ready") == "PodCannotStart"
 
 
 def test_pods_that_a_quota_refuses_are_reported():

@@ -4,6 +4,7 @@ from controller.world import World
 from samples import QWEN_8B_CONFIG, gpu_node
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller import planning
+from ullage.manifests import engine_pod
 from ullage.vllm.versions import Engine, EngineVersion
 
 REPLAN = {"ullage.dev/replan": "today"}
@@ -23,6 +24,33 @@ def test_a_newer_default_image_is_offered_and_taken_only_by_a_replan(monkeypatch
     assert image(world.declare(context={"maxTokens": 4096})) != newer.image
     assert image(world.declare(annotations=REPLAN)) == newer.image
     assert world.reason("PlanCurrent") == "Current"
+
+
+def test_a_release_that_renders_pods_differently_restarts_nothing_until_a_replan(monkeypatch):
+    world = World().reconcile()
+    before = world.template
+    monkeypatch.setattr(engine_pod, "_EXIT_SECONDS", 99)
+    assert (world.declare(replicas=2).template, world.reason("PlanCurrent")) == (
+        before,
+        "NewerTemplate",
+    )
+    assert world.declare(annotations=REPLAN).template != before
+    assert world.reason("PlanCurrent") == "Current"
+
+
+def test_an_edit_moves_a_model_to_other_gpus_only_when_it_must():
+    world = World().reconcile(nodes=[gpu_node("L40S")])
+    world.reconcile(nodes=[gpu_node(card) for card in ("L4", "L40S", "H100")])
+    world.declare(engine={"env": [{"name": "VLLM_LOGGING_LEVEL", "value": "DEBUG"}]})
+    assert world.seen.status.plan.gpu.product == "NVIDIA-L40S"
+    assert "H100" in world.declare(capacity={"concurrentRequests": 30}).seen.status.plan.gpu.product
+
+
+def test_a_deleted_config_map_does_not_stop_repairs():
+    world = World().reconcile()
+    before = world.template
+    assert world.reconcile(config_map=None, children={}).template == before
+    assert world.reason("ModelResolved") == "ConfigMapMissing"
 
 
 def test_removing_the_replan_annotation_or_scaling_does_not_plan_again():

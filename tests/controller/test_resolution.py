@@ -4,6 +4,7 @@ import pytest
 
 from controller.world import World, exited
 from samples import gpu_node
+from ullage.models.catalog import catalog_facts
 
 LISTED, GATED = {"id": "Qwen/Qwen3-8B"}, {"id": "meta-llama/Llama-3.1-8B-Instruct"}
 
@@ -24,7 +25,7 @@ def test_a_listed_model_shows_its_plan_at_once_but_waits_for_the_job():
     ("model", "reported", "reason", "runs"),
     [
         (LISTED, "HubUnreachable", "FromCatalog", True),
-        (LISTED, "HubRateLimited", "FromCatalog", True),
+        (LISTED, "HubRateLimited", "HubRateLimited", False),
         (LISTED | {"revision": "typo"}, "RevisionNotFound", "RevisionNotFound", False),
         ({"id": "acme/unlisted"}, "HubUnreachable", "HubUnreachable", False),
         (GATED, "HubUnreachable", "TokenMissing", False),
@@ -35,6 +36,40 @@ def test_a_listed_model_shows_its_plan_at_once_but_waits_for_the_job():
 def test_the_catalog_stands_in_only_when_the_hub_gave_no_verdict(model, reported, reason, runs):
     world = report(World(model=model).reconcile(), reported)
     assert (world.reason("ModelResolved"), world.seen.deployment is not None) == (reason, runs)
+
+
+def pinned_world(model):
+    world = World(model=model).reconcile()
+    facts = catalog_facts(model["id"]).to_json() | {"source": "hub", "revision": "abc"}
+    ended = exited(0, message=json.dumps({"facts": facts}))
+    return world.reconcile(pods=[world.facts_pod(state=ended)]).reconcile(pods=[])
+
+
+NO_SECRET = {"waiting": {"reason": "CreateContainerConfigError", "message": 'secret "b" not found'}}
+
+
+def test_a_new_token_is_tried_on_the_pinned_commit_before_any_pod_gets_it():
+    world = pinned_world(GATED | {"tokenSecretRef": {"name": "a"}})
+    before = world.template
+    world.declare(model=GATED | {"tokenSecretRef": {"name": "b"}})
+    assert (
+        "--revision=abc" in world.seen.jobs[0]["spec"]["template"]["spec"]["containers"][0]["args"]
+    )
+    world.reconcile(pods=[world.facts_pod(state=NO_SECRET)])
+    assert (world.reason("Ready"), world.template) == ("TokenMissing", before)
+
+
+def test_a_missing_token_is_not_forgotten_when_its_job_times_out():
+    world = World(model=GATED | {"tokenSecretRef": {"name": "b"}}).reconcile()
+    world.reconcile(pods=[world.facts_pod(state=NO_SECRET)]).reconcile(1200, pods=[])
+    assert (world.reason("Ready"), world.seen.deployment) == ("TokenMissing", None)
+
+
+def test_a_replan_that_cannot_reach_the_hub_keeps_the_pinned_commit():
+    world = pinned_world(LISTED)
+    before = world.template
+    report(world.declare(model=LISTED, annotations={"ullage.dev/replan": "1"}), "HubUnreachable")
+    assert (world.reason("ModelResolved"), world.template) == ("FromHub", before)
 
 
 def test_a_mistyped_id_gets_a_suggestion():

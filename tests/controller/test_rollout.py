@@ -1,6 +1,6 @@
 import pytest
 
-from controller.world import STATED, World, exited
+from controller.world import STATED, World, at, exited
 from samples import gpu_node
 
 NO_GPU = "0/2 nodes are available: 1 Insufficient nvidia.com/gpu."
@@ -21,8 +21,8 @@ def test_the_old_pod_goes_only_after_the_new_one_has_waited_for_a_gpu():
     assert "will be down" in world.seen.status.condition("RolledOut").message
     world.reconcile(30)
     assert (world.reason("RolledOut"), world.replaces_in_place) == ("ReplacingInPlace", True)
-    world.reconcile(pods=[old, world.engine("new")])
-    assert world.replaces_in_place
+    world.reconcile(pods=[world.engine("new")])
+    assert (world.reason("RolledOut"), world.replaces_in_place) == ("ReplacingInPlace", True)
     world.reconcile(pods=[world.engine("new", ready_at=40)])
     assert (world.reason("RolledOut"), world.replaces_in_place) == ("Complete", False)
 
@@ -49,6 +49,40 @@ def test_no_old_pod_is_stopped_when_that_is_forbidden_or_would_not_help(edit, ca
         "Serving",
         "False",
     )
+
+
+@pytest.mark.parametrize(
+    ("gpus", "tenants_gpus", "replaces"),
+    [
+        pytest.param(2, 0, True, id="the node's other GPU is free"),
+        pytest.param(2, 1, False, id="somebody else has the other GPU"),
+        pytest.param(2, None, False, id="the other tenants cannot be seen"),
+        pytest.param(1, None, True, id="the old pod alone frees enough"),
+    ],
+)
+def test_an_old_pod_is_stopped_only_if_the_new_one_then_fits(gpus, tenants_gpus, replaces):
+    world, old = rolling(SHORTER | {"gpu": {"count": gpus}}, nodes=[gpu_node("L4", 2)])
+    tenant = {"containers": [{"resources": {"limits": {"nvidia.com/gpu": str(tenants_gpus)}}}]}
+    specs = {} if tenants_gpus is None else {"l4": [old.raw["spec"], tenant]}
+    pods = [old, world.engine("new", unschedulable=NO_GPU)]
+    assert world.reconcile(60, pods=pods, pod_specs_by_node=specs).replaces_in_place == replaces
+
+
+def test_a_pod_that_no_node_could_ever_hold_costs_no_replica():
+    node = gpu_node("L4")
+    node["status"]["allocatable"] = {"nvidia.com/gpu": "1", "memory": "16252928Ki", "cpu": "3920m"}
+    edit = {"podTemplate": {"resources": {"requests": {"memory": "9000Gi"}}}}
+    world, old = rolling(edit, nodes=[node])
+    world.reconcile(600, pods=[old, world.engine("new", unschedulable=NO_GPU)])
+    assert (world.reason("Ready"), world.replaces_in_place) == ("Unschedulable", False)
+
+
+def test_a_quota_that_leaves_no_room_for_the_new_pod_counts_as_no_room():
+    world, _ = rolling()
+    message = "exceeded quota: gpus, requested: requests.nvidia.com/gpu=1, used: x=1, limited: x=1"
+    failure = {"type": "ReplicaFailure", "status": "True", "lastTransitionTime": at(0)}
+    world.seen.deployment["status"] = {"conditions": [failure | {"message": message}]}
+    assert world.reconcile(30).replaces_in_place
 
 
 def test_a_draining_pod_is_waited_for_since_it_will_free_a_gpu():

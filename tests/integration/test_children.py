@@ -78,6 +78,7 @@ def test_edits_by_hand_are_undone_whether_they_change_or_add(space):
         ("scale", "deployment/chat-engine", "--replicas=7"),
         ("set", "image", "deployment/chat-engine", "engine=other:1"),
         ("set", "env", "deployment/chat-engine", "ADDED=1"),
+        ("rollout", "pause", "deployment/chat-engine"),
         ("patch", "service/chat", "-p", '{"spec": {"selector": {"app": "other"}}}'),
         ("patch", "pdb/chat-engine", "-p", '{"spec": {"maxUnavailable": 5}}'),
         ("label", "service/chat", "ullage.dev/deployment-"),

@@ -102,6 +102,28 @@ def test_a_crash_loop_is_never_ready_even_between_crashes(space):
     assert llm.wait_for("Ready", "EngineCrashing")["status"] == "False"
 
 
+def test_a_rollout_makes_room_even_when_some_replicas_never_had_a_gpu(space):
+    node = space.add_node()
+    llm = space.deploy(replicas=2, rollout={"surgeTimeout": "0s"})
+    serving, pending = space.new_pods(llm, 2)
+    space.run(serving, node)
+    space.leave_unscheduled(pending)
+    wait_until("an available replica", lambda: llm.deployment()["status"]["availableReplicas"])
+    old = llm.pod_names()
+    llm.edit(context={"maxTokens": 4096})
+    space.leave_unscheduled(*space.new_pods(llm))
+    assert "The model is down" in llm.wait_for("RolledOut", "ReplacingInPlace")["message"]
+    assert wait_until("the old pods to stop", lambda: not old & llm.pod_names())
+
+
+def test_pods_keep_scaling_while_the_api_server_rejects_a_new_template(space):
+    llm = space.serving()
+    resources = {"requests": {"memory": "10Gi"}, "limits": {"memory": "1Gi"}}
+    llm.edit(replicas=3, podTemplate={"resources": resources})
+    llm.wait_for("Ready", "Invalid")
+    llm.wait_for_status(replicas=3)
+
+
 def test_with_no_spare_gpu_a_rollout_replaces_one_pod_and_stops_when_that_fails(space):
     llm = space.serving(replicas=2, rollout={"strategy": "SurgeOnly", "surgeTimeout": "0s"})
     old = llm.pod_names()

@@ -33,9 +33,13 @@ def replay(replicas, *steps):
     ("current", "seen", "replicas", "signal"),
     [
         pytest.param(1, demand((8, 0, 0.81)), 2, "KVOccupancy", id="a cache over its target"),
-        pytest.param(1, demand((8, 32, 0.5)), 4, "QueueDepth", id="a queue jumps to the count"),
+        pytest.param(1, demand((8, 32, 0.95)), 4, "QueueDepth", id="a queue jumps to the count"),
         pytest.param(2, demand((8, 22, 0.9), IDLE), 3, "QueueDepth", id="an uneven queue"),
-        pytest.param(1, demand((0, 9, 0.0)), 3, "QueueDepth", id="a queue with nothing running"),
+        pytest.param(1, demand((16, 40, 0.1)), 4, "QueueDepth", id="a queue for slots"),
+        pytest.param(
+            1, demand((2, 38, 0.02), max_num_seqs=128), 2, "QueueDepth", id="a burst in prefill"
+        ),
+        pytest.param(1, demand((0, 9, 0.0)), 2, "QueueDepth", id="a queue with nothing running"),
         pytest.param(1, demand((8, 900, 1.0)), 10, "QueueDepth", id="never above the maximum"),
         pytest.param(1, demand(FULL, silent=1), 2, "KVOccupancy", id="up on partial data"),
         pytest.param(12, demand(silent=12), 10, "Bounds", id="a lowered maximum"),
@@ -77,6 +81,11 @@ def test_demand_or_a_gap_in_the_data_restarts_the_delay(interruption):
     quiet = demand(IDLE, IDLE)
     steps = [(0, quiet), (50, interruption), (52, quiet), (100, quiet), (112, quiet)]
     assert replay(2, *steps) == [2, 2, 2, 2, 1]
+
+
+def test_a_lull_from_before_an_outage_of_the_operator_counts_for_nothing():
+    quiet = demand(IDLE, IDLE)
+    assert replay(2, (0, quiet), (7200, quiet), (7260, quiet)) == [2, 2, 1]
 
 
 def test_a_decision_keeps_its_inputs_and_says_them():

@@ -24,9 +24,12 @@ class Condition(Record):
 
 class ResolvedModel(ModelFacts):
     inputs: str | None = Field(
-        None, description="Digest of the fields that were resolved. Absent while provisional."
+        None, description="Digest of the fields that name the model. Absent while provisional."
     )
-    note: str | None = Field(None, description="Why the facts do not come from the model itself.")
+    config: str | None = Field(None, description="Digest of the stated config.json.")
+    access: str | None = Field(None, description="Digest of the references to the hub's token.")
+    replan: str | None = Field(None, description="The ullage.dev/replan value when it was read.")
+    note: str | None = Field(None, description="Why the model itself could not be read.")
 
 
 class Pins(Record):

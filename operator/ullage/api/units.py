@@ -14,6 +14,10 @@ _BYTES_BY_SUFFIX = {
     **{f"{prefix}i": 1024**power for power, prefix in enumerate("KMGT", start=1)},
     **{prefix: 1000**power for power, prefix in enumerate("KMGT", start=1)},
 }
+_SCALE_BY_QUANTITY_SUFFIX = {
+    **{f"{prefix}i": Decimal(1024) ** power for power, prefix in enumerate("KMGTPE", start=1)},
+    **{prefix: Decimal(1000) ** power for power, prefix in enumerate([*"num", "", *"kMGTPE"], -3)},
+}
 _SECONDS_BY_SUFFIX = {"h": 3600, "m": 60, "s": 1}
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([KMGT]i?)B?", re.IGNORECASE)
 
@@ -32,6 +36,12 @@ def parse_size_bytes(text: str) -> int:
     if not match:
         raise ValueError(f"{text!r} is not a size; write a number and a unit, such as 24Gi or 26GB")
     return int(Decimal(match[1]) * _BYTES_BY_SUFFIX[match[2].capitalize()])
+
+
+def parse_quantity_millis(quantity: str) -> int:
+    """Thousandths of a quantity that the API server has accepted, such as 500m, 8Gi or 12e6."""
+    number = quantity.rstrip("nmukKMGTPEi")
+    return int(1000 * Decimal(number) * _SCALE_BY_QUANTITY_SUFFIX[quantity[len(number) :]])
 
 
 def parse_duration_seconds(duration: Duration) -> int:

@@ -10,14 +10,14 @@ import yaml
 
 from ullage.api.base import Json
 from ullage.api.refusal import Refusal
+from ullage.api.status import ResolvedModel
 from ullage.cli import hub_options, options
 from ullage.cli.inputs import Planned, Sources, plan_file
 from ullage.cli.settings import given_settings
 from ullage.cli.terminal import DOES_NOT_FIT, printable, refusals_as_bad_input
 from ullage.controller.planning import commit
-from ullage.controller.resolution import resolved
+from ullage.controller.templates import choose_template
 from ullage.manifests.children import engine_deployment, services_and_budget
-from ullage.manifests.engine_pod import engine_pod
 from ullage.manifests.hub_access import HubSettings
 from ullage.sizing.planner import describe_refusal
 
@@ -69,11 +69,11 @@ def render(
 def _manifests(planned: Planned, hub: HubSettings) -> list[Json]:
     resource, spec = planned.resource, planned.resource.spec
     # Provisional, so that an operator that adopts these objects reads the model for itself.
-    model = resolved(planned.facts, inputs=None)
+    model = ResolvedModel(**dict(planned.facts))
     commitment = commit(spec, model, planned.engine, planned.placement, replan="")
     replicas = spec.autoscaling.min_replicas if spec.autoscaling else spec.replicas
-    template = engine_pod(resource, commitment, hub)
+    template = choose_template(resource, commitment, hub, deployment=None)
     return [
-        engine_deployment(resource, commitment, template, replicas),
+        engine_deployment(resource, commitment, template.pod, replicas, template.record),
         *services_and_budget(resource),
     ]

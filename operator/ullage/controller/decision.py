@@ -3,23 +3,25 @@
 from dataclasses import dataclass, field, replace
 
 from ullage.api.base import Json
-from ullage.api.status import Commitment, LLMDeploymentStatus
+from ullage.api.status import LLMDeploymentStatus
 from ullage.controller import health
-from ullage.controller.findings import AUTOSCALING, READY, RECONCILED, Finding
+from ullage.controller.findings import PAUSED, READY, RECONCILED, ROLLED_OUT, Finding
 from ullage.controller.memory import recall
 from ullage.controller.observation import Observation
 from ullage.controller.planning import candidate_pools, choose_plan, plan_currency
-from ullage.controller.replicas import Replicas, choose_replicas
+from ullage.controller.replicas import choose_replicas
 from ullage.controller.resolution import resolve_model
-from ullage.controller.rollout import steer_rollout
+from ullage.controller.rollout import is_deployed, steer_rollout
 from ullage.controller.storage import CLAIM_NOT_FOUND, storage_finding
+from ullage.controller.templates import choose_template
 from ullage.manifests.children import base_url, engine_deployment, services_and_budget
-from ullage.manifests.engine_pod import engine_pod
 from ullage.manifests.installation import Installation
 from ullage.manifests.names import ENGINE, belongs_to, selector
 
-_PAUSED = Finding(RECONCILED, "False", "Paused", "spec.paused is set, so nothing is changed.")
 _IN_SYNC = Finding(RECONCILED, "True", "InSync", "Every object is as declared.")
+_HELD = Finding(
+    RECONCILED, "False", "Held", "The engines are left as they are until Ready's cause is gone."
+)
 
 
 @dataclass(frozen=True)
@@ -28,115 +30,108 @@ class Decision:
     """Without its conditions, which are made from the findings once the writes are done."""
     findings: list[Finding]
     apply: list[Json] = field(default_factory=list)
-    patch: list[Json] = field(default_factory=list)
     delete: list[Json] = field(default_factory=list)
+    resize: Json | None = None
+    """A patch for when the Deployment is not applied: its pods must still follow the load."""
 
 
 def decide(seen: Observation, installation: Installation) -> Decision:
-    resource, spec = seen.resource, seen.resource.spec
+    resource, spec, live = seen.resource, seen.resource.spec, seen.deployment
     memory = recall(seen)
     candidates = candidate_pools(spec, seen.nodes, memory)
     resolution = resolve_model(seen, memory, candidates.wanted, installation)
     planning = choose_plan(spec, resolution.model, candidates, memory)
     storage = storage_finding(seen)
     conflict = _name_conflict(seen)
+
     blocker = _first_blocker(conflict, storage, planning.finding, resolution.finding)
-
     commitment = None if blocker else planning.commitment
-    running = commitment or memory.commitment
-    replicas = _frozen_replicas(seen) if spec.paused else choose_replicas(seen, running)
-    template = engine_pod(resource, commitment, installation.hub) if commitment else None
-    if spec.paused and not blocker and not (template and _is_deployed(seen, template)):
-        blocker = _PAUSED
-    if seen.deployment and (spec.paused or template is None):
-        template = seen.deployment["spec"]["template"]
-    steerable = None if spec.paused else commitment
-    rollout = steer_rollout(seen, template, replicas.count, steerable) if template else None
-    updated = rollout.updated if rollout else []
-    scheduled = health.scheduled(seen, running) if template else None
-    progress = rollout.finding if rollout else None
+    template = choose_template(resource, commitment, installation.hub, live) if commitment else None
+    if spec.paused and template and not is_deployed(seen, template.pod):
+        blocker, commitment, template = PAUSED, None, None
 
-    findings = [
+    running = commitment or memory.commitment
+    replicas = choose_replicas(seen, running)
+    pod = template.pod if template else live["spec"]["template"] if live else None
+    pool = commitment.pinned.pool if commitment and not spec.paused else None
+    rollout = steer_rollout(seen, pod, replicas.count, pool) if pod else None
+    updated, progress = (rollout.updated, rollout.finding) if rollout else ([], None)
+    scheduled = health.scheduled(seen, running) if pod else None
+
+    findings = _present(
         health.ready(
             seen, blocker, updated, replicas.count, _present(progress, scheduled, storage)
         ),
         health.available(seen),
         resolution.finding,
         planning.finding,
-        plan_currency(spec, commitment, candidates) if commitment else None,
+        plan_currency(spec, commitment, template, candidates) if commitment and template else None,
         storage,
         scheduled,
         progress,
         replicas.finding,
-        _PAUSED if spec.paused else conflict or _IN_SYNC,
-    ]
+        PAUSED if spec.paused else conflict or (_HELD if blocker else _IN_SYNC),
+    )
     status = LLMDeploymentStatus(
         observed_generation=resource.metadata.generation,
         model=resolution.model,
         plan=planning.plan,
-        pinned=commitment.pinned if commitment and not blocker else None,
+        pinned=commitment.pinned if commitment else None,
         desired_replicas=replicas.count,
         replicas=len(seen.engines),
-        ready_replicas=sum(pod.ready for pod in seen.engines),
+        ready_replicas=sum(engine.ready for engine in seen.engines),
         updated_replicas=len(updated),
         selector=",".join(f"{k}={v}" for k, v in selector(resource.metadata.name, ENGINE).items()),
         scaling=replicas.scaling,
-        url=base_url(resource) if template else None,
+        url=base_url(resource) if pod else None,
     )
-    decision = Decision(status, _present(*findings))
     if spec.paused or conflict:
-        return decision
-    decision = _with_jobs(decision, seen, resolution.job)
-    if template is None or rollout is None:
-        return decision
-    return _with_engines(decision, seen, commitment, template, replicas.count, rollout.in_place)
+        return Decision(status, findings)
+
+    apply, delete = _job_changes(seen, resolution.job)
+    if pod:
+        apply += services_and_budget(resource)
+    if commitment and template and rollout:
+        apply.append(
+            engine_deployment(
+                resource,
+                commitment,
+                template.pod,
+                replicas.count,
+                template.record,
+                rollout.max_unavailable,
+            )
+        )
+    return Decision(status, findings, apply, delete, _resize(live, replicas.count))
 
 
-def failed(decision: Decision, before: LLMDeploymentStatus, reason: str, message: str) -> Decision:
+def failed(
+    decision: Decision, before: LLMDeploymentStatus, reason: str, message: str, *, lasting: bool
+) -> Decision:
     """The decision as it must be reported when it could not be carried out."""
     findings = {finding.type: finding for finding in decision.findings}
-    findings[RECONCILED] = Finding.problem(RECONCILED, reason, message)
-    findings[READY] = Finding.problem(READY, reason, message)
-    # Neither a new plan nor a new replica count has reached the pods.
+    problem = Finding.problem(RECONCILED, reason, message)
+    findings[RECONCILED] = problem
+    if lasting:
+        findings[READY] = replace(problem, type=READY)
+    if (progress := findings.get(ROLLED_OUT)) and progress.status == "False":
+        findings[ROLLED_OUT] = replace(problem, type=ROLLED_OUT)
+    # A new plan has not reached the pods, so it must not be remembered as running.
     pinned = decision.status.pinned if decision.status.pinned == before.pinned else None
-    undone = {
-        "pinned": pinned,
-        "desired_replicas": before.desired_replicas,
-        "scaling": before.scaling,
-    }
-    return Decision(decision.status.model_copy(update=undone), list(findings.values()))
+    return Decision(decision.status.model_copy(update={"pinned": pinned}), list(findings.values()))
 
 
-def _with_jobs(decision: Decision, seen: Observation, job: Json | None) -> Decision:
+def _job_changes(seen: Observation, job: Json | None) -> tuple[list[Json], list[Json]]:
     wanted = job["metadata"]["name"] if job else None
-    exists = any(live["metadata"]["name"] == wanted for live in seen.jobs)
-    return replace(
-        decision,
-        apply=[job] if job and not exists else [],
-        delete=[live for live in seen.jobs if live["metadata"]["name"] != wanted],
-    )
+    unwanted = [live for live in seen.jobs if live["metadata"]["name"] != wanted]
+    return [job] if job and len(unwanted) == len(seen.jobs) else [], unwanted
 
 
-def _with_engines(
-    decision: Decision,
-    seen: Observation,
-    commitment: Commitment | None,
-    template: Json,
-    replicas: int,
-    in_place: bool,
-) -> Decision:
-    apply = decision.apply + services_and_budget(seen.resource)
-    if commitment:
-        engines = engine_deployment(
-            seen.resource, commitment, template, replicas, in_place=in_place
-        )
-        return replace(decision, apply=[*apply, engines])
-    # A refused edit leaves the pods' template alone, but they must still follow the load.
-    live, patch = seen.deployment, []
-    if live and live["spec"]["replicas"] != replicas:
-        identity = {key: live["metadata"][key] for key in ("name", "namespace")}
-        patch = [{"kind": "Deployment", "metadata": identity, "spec": {"replicas": replicas}}]
-    return replace(decision, apply=apply, patch=patch)
+def _resize(live: Json | None, replicas: int) -> Json | None:
+    if live is None or live["spec"]["replicas"] == replicas:
+        return None
+    identity = {key: live["metadata"][key] for key in ("name", "namespace")}
+    return {"kind": "Deployment", "metadata": identity, "spec": {"replicas": replicas}}
 
 
 def _first_blocker(
@@ -157,23 +152,6 @@ def _name_conflict(seen: Observation) -> Finding | None:
             )
             return Finding.problem(RECONCILED, "NameConflict", message)
     return None
-
-
-def _frozen_replicas(seen: Observation) -> Replicas:
-    count = seen.deployment["spec"]["replicas"] if seen.deployment else 0
-    if seen.resource.spec.autoscaling is None:
-        return Replicas(count)
-    # A lull cannot be vouched for across a pause.
-    scaling = seen.status.scaling
-    scaling = (
-        scaling.model_copy(update={"lull": None}) if scaling and scaling.last_decision else None
-    )
-    return Replicas(count, scaling, replace(_PAUSED, type=AUTOSCALING))
-
-
-def _is_deployed(seen: Observation, template: Json) -> bool:
-    live = seen.deployment["spec"]["template"]["metadata"] if seen.deployment else {}
-    return bool(template["metadata"]["annotations"].items() <= live.get("annotations", {}).items())
 
 
 def _present(*findings: Finding | None) -> list[Finding]:

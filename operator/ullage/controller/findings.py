@@ -40,6 +40,9 @@ class Finding:
         return cls.problem(type_, refusal.reason, refusal.message)
 
 
+PAUSED = Finding(RECONCILED, "False", "Paused", "spec.paused is set, so nothing is changed.")
+
+
 def as_conditions(
     findings: Iterable[Finding], before: LLMDeploymentStatus, generation: int, now: datetime
 ) -> list[Condition]:
@@ -66,7 +69,7 @@ def newsworthy(findings: Sequence[Finding], before: LLMDeploymentStatus) -> list
         old = before.condition(finding.type)
         changed = old is None or (old.status, old.reason) != (finding.status, finding.reason)
         milestone = finding.type in (READY, MODEL_RESOLVED, PLANNED) and finding.status == "True"
-        notice = finding.type in (PLAN_CURRENT, RECONCILED) and finding.status == "False"
+        notice = finding == PAUSED or (finding.type, finding.status) == (PLAN_CURRENT, "False")
         if changed and (finding.warning or milestone or notice):
             news.setdefault(finding.reason, finding)
     return list(news.values())

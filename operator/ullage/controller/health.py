@@ -1,6 +1,8 @@
 """What the pods show: Scheduled, Available and Ready."""
 
+import re
 from collections.abc import Sequence
+from datetime import timedelta
 
 from ullage.api.status import Commitment
 from ullage.api.units import counted
@@ -9,6 +11,8 @@ from ullage.controller.observation import Observation
 from ullage.controller.planning import REPLAN_HINT
 from ullage.controller.pods import Pod
 from ullage.gpus.nodes import node_in_pool
+
+_MOUNT_AND_PULL = timedelta(minutes=20)
 
 
 def available(seen: Observation) -> Finding:
@@ -19,10 +23,10 @@ def available(seen: Observation) -> Finding:
 
 
 def scheduled(seen: Observation, running: Commitment | None) -> Finding:
-    for condition in (seen.deployment or {}).get("status", {}).get("conditions", []):
-        if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):
-            message = f"The cluster refuses the engine's pods: {condition.get('message')}"
-            return Finding.problem(SCHEDULED, "PodsRefused", message)
+    if (failure := seen.deployment_condition("ReplicaFailure")).get("status") == "True":
+        message = f"The cluster refuses the engine's pods: {failure.get('message')}"
+        # Each attempt names another pod, which would rewrite status every time.
+        return Finding.problem(SCHEDULED, "PodsRefused", re.sub(r'pods "\S+" is ', "", message))
     pending = [pod for pod in seen.engines if pod.unschedulable is not None]
     if not pending:
         return Finding(SCHEDULED, "True", "NonePending", "No pod waits for a node.")
@@ -55,9 +59,29 @@ def ready(
         return failure
     if any(pod.ready for pod in updated):
         return Finding(READY, "True", "Serving", f"{serving} of {replicas} replicas are serving.")
+    if stall := _stall(seen, updated):
+        return stall
     if hindrance := next((finding for finding in hindrances if finding.warning), None):
         return Finding.problem(READY, hindrance.reason, hindrance.message)
     return Finding(READY, "False", "Starting", "The engine is starting and loading the model.")
+
+
+def _stall(seen: Observation, pods: Sequence[Pod]) -> Finding | None:
+    """Failures that leave no trace in the state of a live container."""
+    for pod in pods:
+        if pod.waiting and not pod.started and seen.now - pod.created >= _MOUNT_AND_PULL:
+            message = (
+                f"Pod {pod.name} has not started in 20 minutes. `kubectl describe pod {pod.name}` "
+                "shows whether it waits for a volume or its image."
+            )
+            return Finding.problem(READY, "PodCannotStart", message)
+    template = seen.deployment["spec"]["template"] if seen.deployment else None
+    lost = [pod for pod in seen.pods if template and pod.failure and pod.matches(template)]
+    if lost:
+        last = max(lost, key=lambda pod: pod.created)
+        message = f"The node gave up pod {last.name}, and no other is ready yet. {last.failure}"
+        return Finding.problem(READY, "PodFailed", message)
+    return None
 
 
 def _pod_failure(seen: Observation, pods: Sequence[Pod]) -> Finding | None:
@@ -77,7 +101,6 @@ def _pod_failure(seen: Observation, pods: Sequence[Pod]) -> Finding | None:
             return Finding.problem(READY, "EngineCrashing", message)
     stuck = next((pod for pod in pods if pod.cannot_start), None)
     if stuck and not any(pod.ready for pod in pods):
-        # The kubelet alternates between two reasons for one failure to pull.
         cause = stuck.waiting.get("message") or stuck.waiting["reason"]
         return Finding.problem(READY, "PodCannotStart", f"Pod {stuck.name} cannot start: {cause}")
     return None

@@ -26,12 +26,18 @@ class Observation:
     claims: Mapping[str, Json | None] = field(default_factory=dict)
     loads: Mapping[str, EngineLoad] = field(default_factory=dict)
     scrape_errors: Mapping[str, str] = field(default_factory=dict)
+    pod_specs_by_node: Mapping[str, Sequence[Json]] = field(default_factory=dict)
+    """Everybody's pods on the engines' nodes. Read only while a rollout waits for room."""
 
     @property
     def deployment(self) -> Json | None:
         name = self.resource.metadata.name
         live = self.children.get(("Deployment", engine_name(name)))
         return live if live and belongs_to(live, name) else None
+
+    def deployment_condition(self, type_: str) -> Json:
+        conditions = (self.deployment or {}).get("status", {}).get("conditions", [])
+        return next((condition for condition in conditions if condition["type"] == type_), {})
 
     @property
     def engines(self) -> list[Pod]:

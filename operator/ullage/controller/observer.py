@@ -33,6 +33,7 @@ class Observer:
     ) -> None:
         self._kube = kube
         self._scraper = scraper
+        self._namespace = namespace
         self._nodes = Mirror(
             kube,
             kinds.NODE,
@@ -68,7 +69,7 @@ class Observer:
         pods = [Pod(raw) for raw in self._children[kinds.POD].group(key)]
         measured = spec.autoscaling and not spec.paused
         loads, scrape_errors = await self._scraper.scrape(
-            [pod for pod in pods if measured and pod.component == ENGINE and pod.ready]
+            [pod for pod in pods if measured and pod.component == ENGINE and pod.loaded]
         )
         reference = spec.model.config_map_ref
         return Observation(
@@ -87,7 +88,20 @@ class Observer:
             claims={c: await self._kube.get(kinds.CLAIM, namespace, c) for c in claim_names(spec)},
             loads=loads,
             scrape_errors=scrape_errors,
+            pod_specs_by_node=await self._tenants(pods, status),
         )
+
+    async def _tenants(self, pods: list[Pod], status: LLMDeploymentStatus) -> dict[str, list[Json]]:
+        """An operator for one namespace cannot see the other tenants."""
+        rolling = status.updated_replicas < status.replicas
+        if self._namespace or not rolling or all(pod.unschedulable is None for pod in pods):
+            return {}
+        specs: dict[str, list[Json]] = {}
+        for node in {pod.node_name for pod in pods if pod.node_name and pod.active}:
+            fields = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
+            pages = self._kube.pages(kinds.POD, None, {"fieldSelector": fields})
+            specs[node] = [pod["spec"] async for page in pages for pod in page["items"]]
+        return specs
 
     async def _named_like_children(self, key: Key) -> dict[tuple[str, str], Json]:
         namespace, name = key

@@ -1,6 +1,7 @@
 """Keeps a plan until its inputs change, and says when a newer one exists."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ullage.api.base import Json
@@ -14,6 +15,7 @@ from ullage.api.status import Commitment, Pins, ResolvedModel
 from ullage.api.units import counted, format_size
 from ullage.controller.findings import PLAN_CURRENT, PLANNED, Finding
 from ullage.controller.memory import Memory
+from ullage.controller.templates import Template
 from ullage.gpus.nodes import find_pools
 from ullage.sizing.choice import rank_pools
 from ullage.sizing.planner import Placement, describe_refusal, plan_deployment
@@ -55,7 +57,7 @@ def choose_plan(
 ) -> Planning:
     kept = memory.commitment
     if kept and model and kept.pinned.plan_inputs == _plan_inputs(spec, model):
-        return Planning(_accepted(kept.plan), kept.plan, kept)
+        return Planning(_accepted(kept.plan), kept.plan, kept.model_copy(update={"model": model}))
     if candidates.refusal:
         return Planning(Finding.refused(PLANNED, candidates.refusal))
     try:
@@ -63,7 +65,7 @@ def choose_plan(
         if model is None:
             message = "The plan follows once the model's facts are known."
             return Planning(Finding(PLANNED, "Unknown", "WaitingForModel", message))
-        placement = plan_deployment(spec, model, candidates.pools, engine.version)
+        placement = _place(spec, model, candidates.pools, engine.version, memory)
     except Refusal as refusal:
         return Planning(Finding.refused(PLANNED, refusal))
     plan = placement.plan
@@ -87,9 +89,14 @@ def commit(
     return Commitment(model=model, plan=placement.plan, pinned=pins)
 
 
-def plan_currency(spec: LLMDeploymentSpec, running: Commitment, candidates: Candidates) -> Finding:
-    current = Finding(PLAN_CURRENT, "True", "Current", "Planning again would change nothing.")
+def plan_currency(
+    spec: LLMDeploymentSpec, running: Commitment, template: Template, candidates: Candidates
+) -> Finding:
+    current = Finding(PLAN_CURRENT, "True", "Current", "No newer plan or default image exists.")
     take_it = f"To take it, which restarts the model, {REPLAN_HINT}."
+    if template.outdated:
+        message = f"This release of Ullage would set up the pods differently. {take_it}"
+        return Finding(PLAN_CURRENT, "False", "NewerTemplate", message)
     try:
         engine = choose_engine(spec.engine)
         if engine.image != running.pinned.image:
@@ -102,6 +109,28 @@ def plan_currency(spec: LLMDeploymentSpec, running: Commitment, candidates: Cand
         return current
     message = f"Planning again would give {_in_brief(fresh.plan)}. {take_it}"
     return Finding(PLAN_CURRENT, "False", "NewerPlan", message)
+
+
+def _place(
+    spec: LLMDeploymentSpec,
+    model: ResolvedModel,
+    pools: Sequence[GpuPool],
+    version: EngineVersion,
+    memory: Memory,
+) -> Placement:
+    """An edit moves a model to other GPUs only if it no longer fits on its own."""
+    kept = memory.commitment
+    if kept and (kept.pinned.pool_inputs, kept.pinned.replan) == (
+        _pool_inputs(spec),
+        memory.replan,
+    ):
+        home = (kept.pinned.pool.node_labels, kept.pinned.pool.resource_name)
+        same = [pool for pool in pools if (pool.node_labels, pool.resource_name) == home]
+        with suppress(Refusal):
+            staying = plan_deployment(spec, model, same, version)
+            if staying.plan.fits or (staying.runnable and not kept.plan.fits):
+                return staying
+    return plan_deployment(spec, model, pools, version)
 
 
 def _engine(spec: LLMDeploymentSpec, memory: Memory) -> Engine:
@@ -119,7 +148,8 @@ def _leaves_engine_open(spec: LLMDeploymentSpec) -> bool:
 def _plan_inputs(spec: LLMDeploymentSpec, model: ResolvedModel) -> str:
     precision = (spec.model.dtype, spec.model.quantization, spec.model.weights_size)
     sizing = (spec.context, spec.capacity, spec.gpu, spec.engine)
-    return digest(model.inputs, precision, sizing, _pool_inputs(spec))
+    facts = (model.inputs, model.config, model.revision, model.replan)
+    return digest(facts, precision, sizing, _pool_inputs(spec))
 
 
 def _pool_inputs(spec: LLMDeploymentSpec) -> str:

@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 from ullage.api.base import Json
 from ullage.manifests.names import COMPONENT_LABEL
 
-# The kubelet forgets earlier crashes after a run of this length.
-_STABLE_RUN = timedelta(minutes=10)
+_RECENT_EXIT = timedelta(hours=1)
 # A container that crashed repeatedly has to stay up this long to count as recovered.
 _RECOVERY = timedelta(minutes=2)
 
@@ -58,6 +57,23 @@ class Pod:
         return "running" in self._container.get("state", {}) or self.last_exit is not None
 
     @property
+    def loaded(self) -> bool:
+        """Whether it has passed its start-up probe, and so may hold work even if not ready."""
+        return self.ready or (self.active and bool(self._container.get("started")))
+
+    @property
+    def failure(self) -> str | None:
+        """Why the kubelet gave the pod up, as in an eviction."""
+        if self._status.get("phase") != "Failed" or "reason" not in self._status:
+            return None
+        return f"{self._status['reason']}: {self._status.get('message', '')}".strip(": ")
+
+    @property
+    def claim_names(self) -> list[str]:
+        sources = (v.get("persistentVolumeClaim") for v in self.raw["spec"].get("volumes", []))
+        return [source["claimName"] for source in sources if source]
+
+    @property
     def unschedulable(self) -> str | None:
         """The scheduler's explanation, while it finds no node."""
         condition = self._condition("PodScheduled")
@@ -88,17 +104,16 @@ class Pod:
         return bool(wanted <= self.raw["metadata"].get("annotations", {}).items())
 
     def crashing(self, now: datetime) -> bool:
-        """Down since its last exit, or up only briefly after several short runs."""
+        """Not up since its last exit, or up only briefly after several."""
         last_exit = self.last_exit
         if last_exit is None or not self.active:
             return False
-        if not self.ready:
+        if not self.loaded:
             return True
-        started, ended = (_time(last_exit.get(key)) for key in ("startedAt", "finishedAt"))
-        if started is None or ended is None or self._container.get("restartCount", 0) < 2:
-            return False
-        ready_since = _time(self._condition("Ready").get("lastTransitionTime")) or ended
-        return ended - started < _STABLE_RUN and now - ready_since < _RECOVERY
+        ended = _time(last_exit.get("finishedAt")) or now
+        ready_since = _time(self._condition("Ready").get("lastTransitionTime")) or now
+        recovered = now - ended >= _RECENT_EXIT or (self.ready and now - ready_since >= _RECOVERY)
+        return self._container.get("restartCount", 0) > 1 and not recovered
 
     @property
     def _status(self) -> Json:

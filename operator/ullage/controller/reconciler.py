@@ -56,13 +56,21 @@ class Reconciler:
 
     async def _carry_out(self, key: Key, decision: Decision, seen: Observation) -> None:
         applier = self._appliers.setdefault(key, Applier(self._kube))
+        refused: list[KubeError] = []
+        resize = decision.resize
+        for manifest in decision.apply:
+            kind, name = manifest["kind"], manifest["metadata"]["name"]
+            try:
+                await applier.apply(manifest, seen.children.get((kind, name)))
+                resize = None if kind == "Deployment" else resize
+            except KubeError as error:
+                refused.append(error)
+        if resize:
+            await self._kube.patch(resize)
         for live in decision.delete:
             await self._kube.delete(live)
-        for manifest in decision.apply:
-            live_child = seen.children.get((manifest["kind"], manifest["metadata"]["name"]))
-            await applier.apply(manifest, live_child)
-        for patch in decision.patch:
-            await self._kube.patch(patch)
+        if refused:
+            raise refused[0]
 
 
 def _seconds_until_next_look(seen: Observation, decision: Decision) -> float:
@@ -92,6 +100,8 @@ def _unchanged(before: LLMDeploymentStatus) -> Decision:
 
 def _explained(decision: Decision, before: LLMDeploymentStatus, error: Exception) -> Decision:
     if isinstance(error, Refusal | KubeError):
-        return failed(decision, before, error.reason, error.message)
+        # A busy API server says nothing about whether the model serves.
+        lasting = not (isinstance(error, KubeError) and error.overloaded)
+        return failed(decision, before, error.reason, error.message, lasting=lasting)
     message = f"Ullage failed with {type(error).__name__}. The operator's log has the details."
-    return failed(decision, before, "InternalError", message)
+    return failed(decision, before, "InternalError", message, lasting=True)

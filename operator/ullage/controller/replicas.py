@@ -1,10 +1,10 @@
 """The replica count: fixed, or the autoscaler's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ullage.api.status import Commitment, ScalingStatus
 from ullage.api.units import counted
-from ullage.controller.findings import AUTOSCALING, Finding
+from ullage.controller.findings import AUTOSCALING, PAUSED, Finding
 from ullage.controller.observation import Observation
 from ullage.scaling.policy import Demand, decide_replicas
 
@@ -19,6 +19,8 @@ class Replicas:
 def choose_replicas(seen: Observation, running: Commitment | None) -> Replicas:
     spec = seen.resource.spec
     autoscaling = spec.autoscaling
+    if spec.paused:
+        return _frozen(seen)
     if autoscaling is None:
         return Replicas(spec.replicas)
 
@@ -52,3 +54,13 @@ def choose_replicas(seen: Observation, running: Commitment | None) -> Replicas:
         finding = Finding(AUTOSCALING, "True", "Active", message)
     has_state = scaling.status != ScalingStatus()
     return Replicas(scaling.replicas, scaling.status if has_state else None, finding)
+
+
+def _frozen(seen: Observation) -> Replicas:
+    count = seen.deployment["spec"]["replicas"] if seen.deployment else 0
+    if seen.resource.spec.autoscaling is None:
+        return Replicas(count)
+    # A lull cannot be vouched for across a pause.
+    last = seen.status.scaling.last_decision if seen.status.scaling else None
+    scaling = ScalingStatus(last_decision=last) if last else None
+    return Replicas(count, scaling, replace(PAUSED, type=AUTOSCALING))

@@ -16,13 +16,14 @@ from ullage.controller.findings import MODEL_RESOLVED, Finding
 from ullage.controller.job_outcome import CANNOT_START, FAILED, JobOutcome, job_outcome
 from ullage.controller.memory import Memory
 from ullage.controller.observation import Observation
-from ullage.manifests.facts_job import facts_job
+from ullage.manifests.facts_job import facts_job, users_hub_env
 from ullage.manifests.installation import Installation
 from ullage.models.catalog import catalog_facts, similar_ids
 from ullage.models.config import facts_from_config
 
-# The hub gave no verdict on the model, so the catalog may stand in for it.
-_NO_VERDICT = ("HubUnreachable", "HubRateLimited", CANNOT_START, FAILED)
+_JOB_FAULTS = (CANNOT_START, FAILED)
+# Nothing was learnt of the model, so earlier facts or the catalog may stand in.
+_NO_VERDICT = ("HubUnreachable", *_JOB_FAULTS)
 _FIRST_RETRY = timedelta(seconds=10)
 _LONGEST_RETRY = timedelta(minutes=5)
 _SOURCES = {
@@ -42,28 +43,72 @@ class Resolution:
     """The facts Job that should exist. Any other is deleted."""
 
 
-def resolved(facts: ModelFacts, inputs: str | None, note: str | None = None) -> ResolvedModel:
-    return ResolvedModel(**dict(facts), inputs=inputs, note=note)
-
-
 def resolve_model(
     seen: Observation, memory: Memory, pools: Sequence[GpuPool], installation: Installation
 ) -> Resolution:
     spec = seen.resource.spec
-    reference = spec.model.config_map_ref
+    model, reference = spec.model, spec.model.config_map_ref
+    inputs = digest(model.id, model.revision, model.pvc, reference)
+    remembered = [known for known in memory.models if known.inputs == inputs]
+    if reference:
+        return _from_config_map(seen, reference, remembered, inputs, memory.replan)
+    access = digest(model.token_secret_ref, users_hub_env(seen.resource))
+    for known in remembered:
+        if (known.access, known.replan or "") == (access, memory.replan):
+            return _accept(spec, known, installation)
+    if model.pvc and not (pools and seen.claims.get(model.pvc.claim_name)):
+        message = "The model is read once its claim exists and a GPU node can mount it."
+        return Resolution(Finding(MODEL_RESOLVED, "Unknown", "Waiting", message))
+
+    # A new token is tried on the pinned commit before any pod depends on it.
+    earlier = remembered[0] if remembered else None
+    pinned = earlier.revision if earlier and (earlier.replan or "") == memory.replan else None
+    job = facts_job(seen.resource, pinned or model.revision, memory.replan, pools, installation)
+    live = next((j for j in seen.jobs if j["metadata"]["name"] == job["metadata"]["name"]), None)
+    outcome = job_outcome(live, seen.pods, seen.now) if live else JobOutcome()
+    problem = _standing_problem(seen, outcome.problem)
+    stand_in = earlier or (catalog_facts(model.id) if model.id else None)
+    facts = outcome.facts or (stand_in if problem and problem.reason in _NO_VERDICT else None)
+    if facts:
+        note = None if outcome.facts or not problem else problem.message
+        read = _resolved(facts, inputs=inputs, access=access, replan=memory.replan, note=note)
+        # The Job stays until status holds its result, so that a failed write loses nothing.
+        return replace(_accept(spec, read, installation), job=job)
+    return Resolution(
+        _unresolved(seen, job["metadata"]["name"], problem),
+        _resolved(stand_in) if stand_in else None,
+        None if _is_time_to_retry(seen, outcome) else job,
+    )
+
+
+def _resolved(facts: ModelFacts, **marks: str | None) -> ResolvedModel:
+    return ResolvedModel.model_validate(dict(facts) | {k: v or None for k, v in marks.items()})
+
+
+def _from_config_map(
+    seen: Observation,
+    reference: ConfigRef,
+    remembered: list[ResolvedModel],
+    inputs: str,
+    replan: str,
+) -> Resolution:
     try:
-        config = _stated_config(reference, seen.config_map) if reference else b""
-        inputs = digest(
-            spec.model.id, spec.model.revision, spec.model.pvc, config.hex(), memory.replan
+        text = _stated_config(reference, seen.config_map)
+    except Refusal as refusal:
+        if not remembered:
+            return Resolution(Finding.refused(MODEL_RESOLVED, refusal))
+        message = f"The facts that were read earlier are kept. {refusal.message}"
+        finding = Finding(MODEL_RESOLVED, "True", refusal.reason, message, warning=True)
+        return Resolution(finding, remembered[0])
+    config = digest(text.hex())
+    model = next((m for m in remembered if (m.config, m.replan or "") == (config, replan)), None)
+    try:
+        model = model or _resolved(
+            facts_from_config(text, "configMap"), inputs=inputs, config=config, replan=replan
         )
-        model = next((known for known in memory.models if known.inputs == inputs), None)
-        if model is None and reference:
-            model = resolved(facts_from_config(config, "configMap"), inputs)
     except Refusal as refusal:
         return Resolution(Finding.refused(MODEL_RESOLVED, refusal))
-    if model is None:
-        return _ask_job(seen, inputs, pools, installation)
-    return _accept(spec, model, installation)
+    return Resolution(_source_finding(model), model)
 
 
 def _stated_config(reference: ConfigRef, config_map: Json | None) -> bytes:
@@ -80,45 +125,28 @@ def _stated_config(reference: ConfigRef, config_map: Json | None) -> bytes:
     )
 
 
-def _ask_job(
-    seen: Observation, inputs: str, pools: Sequence[GpuPool], installation: Installation
-) -> Resolution:
-    spec = seen.resource.spec
-    if spec.model.pvc and not (pools and seen.claims.get(spec.model.pvc.claim_name)):
-        message = "The model is read once its claim exists and a GPU node can mount it."
-        return Resolution(Finding(MODEL_RESOLVED, "Unknown", "Waiting", message))
-
-    job = facts_job(seen.resource, inputs, pools, installation)
-    live = next((j for j in seen.jobs if j["metadata"]["name"] == job["metadata"]["name"]), None)
-    outcome = job_outcome(live, seen.pods, seen.now) if live else JobOutcome()
-    listed = catalog_facts(spec.model.id) if spec.model.id else None
-    # The Job stays until status holds its result, so that a failed write loses nothing.
-    if outcome.facts:
-        return replace(_accept(spec, resolved(outcome.facts, inputs), installation), job=job)
-    if listed and outcome.problem and outcome.problem.reason in _NO_VERDICT:
-        model = resolved(listed, inputs, note=outcome.problem.message)
-        return replace(_accept(spec, model, installation), job=job)
-    return Resolution(
-        _unresolved(seen, job["metadata"]["name"], outcome.problem),
-        resolved(listed, inputs=None) if listed else None,
-        None if _is_time_to_retry(seen, outcome) else job,
-    )
+def _standing_problem(seen: Observation, problem: Refusal | None) -> Refusal | None:
+    """The last answer stands while a retry runs, and a verdict outlasts a Job that times out."""
+    old = seen.status.condition(MODEL_RESOLVED)
+    generation = seen.resource.metadata.generation
+    if old is None or (old.status, old.observed_generation) != ("False", generation):
+        return problem
+    if problem is None or (problem.reason in _JOB_FAULTS and old.reason not in _NO_VERDICT):
+        return Refusal(old.reason, old.message)
+    return problem
 
 
 def _unresolved(seen: Observation, job_name: str, problem: Refusal | None) -> Finding:
+    if problem is None:
+        return Finding(
+            MODEL_RESOLVED, "Unknown", "ReadingModel", f"Job {job_name} reads the model."
+        )
     model_id = seen.resource.spec.model.id
-    if problem:
-        similar = similar_ids(model_id) if model_id and problem.reason == "ModelNotFound" else []
-        hint = f" Did you mean {similar[0]}?" if similar else ""
-        return Finding.problem(MODEL_RESOLVED, problem.reason, problem.message + hint)
-    old = seen.status.condition(MODEL_RESOLVED)
-    if old and (old.status, old.observed_generation) == (
-        "False",
-        seen.resource.metadata.generation,
-    ):
-        # The last answer stands while a retry runs.
-        return Finding.problem(MODEL_RESOLVED, old.reason, old.message)
-    return Finding(MODEL_RESOLVED, "Unknown", "ReadingModel", f"Job {job_name} reads the model.")
+    similar = similar_ids(model_id) if model_id and problem.reason == "ModelNotFound" else []
+    hint = f" Did you mean {similar[0]}?" if similar else ""
+    return Finding.problem(
+        MODEL_RESOLVED, problem.reason, problem.message.removesuffix(hint) + hint
+    )
 
 
 def _is_time_to_retry(seen: Observation, outcome: JobOutcome) -> bool:
@@ -139,12 +167,17 @@ def _accept(
             "and name that in spec.model.tokenSecretRef."
         )
         return Resolution(Finding.problem(MODEL_RESOLVED, "TokenMissing", message), model)
+    return Resolution(_source_finding(model), model)
+
+
+def _source_finding(model: ResolvedModel) -> Finding:
     reason, place = _SOURCES[model.source]
     message = f"The facts come from {place}"
     message += f", at revision {model.revision}." if model.revision else "."
     if model.note:
-        message += f" No revision is pinned, since the hub was not read: {model.note}"
-    return Resolution(Finding(MODEL_RESOLVED, "True", reason, message), model)
+        unpinned = "" if model.revision else ", so no revision is checked or pinned"
+        message += f" The model could not be read{unpinned}: {model.note}"
+    return Finding(MODEL_RESOLVED, "True", reason, message, warning=bool(model.note))
 
 
 def _may_get_gated_weights(spec: LLMDeploymentSpec, installation: Installation) -> bool:

@@ -4,91 +4,100 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from ullage.api.base import Json
-from ullage.api.status import Commitment
+from ullage.api.pool import GpuPool
+from ullage.api.spec import RolloutSpec
 from ullage.api.units import counted, parse_duration_seconds
 from ullage.controller.findings import ROLLED_OUT, Finding
 from ullage.controller.observation import Observation
 from ullage.controller.pods import Pod
-from ullage.controller.storage import exclusive_claims
-from ullage.gpus.nodes import node_in_pool
-from ullage.manifests.names import ENGINE, TEMPLATE_ANNOTATION
+from ullage.controller.room import Wait, wait_for_room
+from ullage.manifests.names import TEMPLATE_ANNOTATION
+
+_COMPLETE = Finding(ROLLED_OUT, "True", "Complete", "The newest template has come up.")
 
 
 @dataclass(frozen=True)
 class Rollout:
-    in_place: bool
     updated: list[Pod]
     finding: Finding
+    max_unavailable: int = 0
+    """Above zero, pods are replaced in place."""
 
 
 def steer_rollout(
-    seen: Observation, template: Json, replicas: int, commitment: Commitment | None
+    seen: Observation, template: Json, replicas: int, pool: GpuPool | None
 ) -> Rollout:
-    live = seen.deployment["spec"] if seen.deployment else None
-    if live and _digest_of(live["template"]) != _digest_of(template):
-        live = None
+    """Without a pool the Deployment is not being written, so the rollout is only described."""
+    live = seen.deployment["spec"] if is_deployed(seen, template) and seen.deployment else None
     new = [pod for pod in seen.engines if pod.matches(live["template"] if live else template)]
     old = [pod for pod in seen.engines if pod not in new]
-    if not old:
-        return Rollout(False, new, Finding(ROLLED_OUT, "True", "Complete", "No old pod is left."))
+    if not old and (replicas == 0 or _has_come_up(new) or (live and _was_complete(seen))):
+        return Rollout(new, _COMPLETE)
 
     rollout = seen.resource.spec.rollout
-    may_replace = rollout.strategy == "SurgeOrReplace"
-    blocked = [pod for pod in new if commitment and _waits_for(pod, old, seen, commitment)]
-    patience = timedelta(seconds=parse_duration_seconds(rollout.surge_timeout))
-    # Old pods that serve nobody are not worth waiting for.
-    overdue = any(seen.now - pod.created >= patience or not _serves(old) for pod in blocked)
-    already = live is not None and live["strategy"].get("rollingUpdate", {}).get("maxSurge") == 0
     failed = next((pod for pod in new if pod.crashing(seen.now) or pod.cannot_start), None)
-    in_place = may_replace and (already or (overdue and not failed))
-
+    wait = wait_for_room(seen, template, new, old, pool) if pool and live and not failed else None
+    kept = _replicas_to_keep(live, wait, rollout, old, seen)
+    max_unavailable = 0 if kept is None else max(1, replicas - kept)
     if failed:
         serving = counted(sum(pod.ready for pod in old), "old replica")
         message = f"Stopped at pod {failed.name}, which failed, with {serving} still serving."
         finding = Finding.problem(ROLLED_OUT, "NewPodFailed", message)
-    elif in_place:
-        cost = "The model is down" if replicas == 1 else "One replica at a time is down"
+    elif kept is not None:
+        cost = "One replica at a time is down" if kept else "The model is down"
         message = f"No room is spare, so an old pod stops first. {cost} until the new pod is ready."
         finding = Finding.problem(ROLLED_OUT, "ReplacingInPlace", message)
-    elif blocked:
-        then = (
-            f"After {rollout.surge_timeout} an old pod is stopped to make room"
-            + (", and the model will be down until the new pod is ready." if replicas == 1 else ".")
-            if may_replace
-            else "Add a GPU, or set spec.rollout.strategy to SurgeOrReplace."
-        )
-        message = f"Pod {blocked[0].name} needs a GPU or a claim that an old pod holds. {then}"
-        finding = Finding.problem(ROLLED_OUT, "WaitingForRoom", message)
+    elif wait:
+        finding = _waiting(wait, rollout, sum(pod.ready for pod in seen.engines))
     else:
         message = f"{sum(pod.ready for pod in new)} of {replicas} replicas are updated and ready."
         finding = Finding(ROLLED_OUT, "False", "RollingOut", message)
-    return Rollout(in_place, new, finding)
+    return Rollout(new, finding, max_unavailable)
 
 
-def _waits_for(pod: Pod, old: list[Pod], seen: Observation, commitment: Commitment) -> bool:
-    """Whether stopping an old pod would let this one start. Otherwise it only costs a replica."""
-    if pod.started or any(other.component == ENGINE and other.stopping for other in seen.pods):
-        return False
-    old_nodes = {other.node_name for other in old if other.node_name}
-    exclusive = exclusive_claims(seen).keys() & {name for o in old for name in _claims_of(o)}
-    if pod.node_name:
-        return bool(exclusive and old_nodes) and pod.node_name not in old_nodes
-    if (cause := pod.unschedulable) is None:
-        return False
-    pool = commitment.pinned.pool
-    usable = (node["metadata"]["name"] for node in seen.nodes if node_in_pool(node, pool))
-    contended = "Insufficient" in cause or "anti-affinity" in cause
-    return "ReadWriteOncePod" in cause or (contended and not old_nodes.isdisjoint(usable))
+def is_deployed(seen: Observation, template: Json) -> bool:
+    def digest_of(template: Json) -> object:
+        return template["metadata"].get("annotations", {}).get(TEMPLATE_ANNOTATION)
+
+    live = seen.deployment
+    return live is not None and digest_of(live["spec"]["template"]) == digest_of(template)
 
 
-def _claims_of(pod: Pod) -> list[str]:
-    sources = (volume.get("persistentVolumeClaim") for volume in pod.raw["spec"].get("volumes", []))
-    return [source["claimName"] for source in sources if source]
+def _has_come_up(new: list[Pod]) -> bool:
+    """Pods without a node are the Scheduled condition's concern."""
+    return any(pod.ready for pod in new) and all(pod.ready for pod in new if pod.node_name)
 
 
-def _serves(pods: list[Pod]) -> bool:
-    return any(pod.ready for pod in pods)
+def _was_complete(seen: Observation) -> bool:
+    before = seen.status.condition(ROLLED_OUT)
+    return before is not None and before.status == "True"
 
 
-def _digest_of(template: Json) -> object:
-    return template["metadata"].get("annotations", {}).get(TEMPLATE_ANNOTATION)
+def _replicas_to_keep(
+    live: Json | None, wait: Wait | None, rollout: RolloutSpec, old: list[Pod], seen: Observation
+) -> int | None:
+    """How many must stay available while pods are replaced in place; None to keep surging.
+
+    It is one less than the pods that have a node, not than the replicas, of which some may never
+    get one. It is fixed at the switch: counting again while pods move would stop one too many.
+    """
+    if live is None or rollout.strategy == "SurgeOnly":
+        return None
+    limits = live["strategy"].get("rollingUpdate", {})
+    if limits.get("maxSurge") == 0 and isinstance(limits["maxUnavailable"], int):
+        return max(0, int(live["replicas"]) - limits["maxUnavailable"])
+    patience = timedelta(seconds=parse_duration_seconds(rollout.surge_timeout))
+    # Old pods that serve nobody are not worth waiting for.
+    if wait and (seen.now - wait.since >= patience or not any(pod.ready for pod in old)):
+        return max(0, sum(pod.node_name is not None for pod in seen.engines) - 1)
+    return None
+
+
+def _waiting(wait: Wait, rollout: RolloutSpec, serving: int) -> Finding:
+    if rollout.strategy == "SurgeOnly":
+        then = "Add room, or set spec.rollout.strategy to SurgeOrReplace."
+    else:
+        then = f"After {rollout.surge_timeout} an old pod is stopped to make room"
+        then += "." if serving > 1 else ", and the model will be down until the new pod is ready."
+    message = f"The new pod needs {wait.needs}, which an old pod holds. {then}"
+    return Finding.problem(ROLLED_OUT, "WaitingForRoom", message)

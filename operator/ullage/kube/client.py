@@ -37,6 +37,10 @@ class KubeError(Exception):
         """Whether the same call is likely to pass a moment later."""
         return self.status in (0, HTTPStatus.CONFLICT)
 
+    @property
+    def overloaded(self) -> bool:
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= 500
+
     @classmethod
     def from_status(cls, body: Json) -> Self:
         return cls(body.get("code", 0), body.get("reason") or "ApiError", body.get("message", ""))

@@ -6,7 +6,14 @@ from ullage.api.base import Json
 from ullage.api.resource import LLMDeployment
 from ullage.api.status import Commitment
 from ullage.manifests.engine_pod import PORT, PORT_NAME, start_up_seconds
-from ullage.manifests.names import ENGINE, PINNED_ANNOTATION, child_metadata, engine_name, selector
+from ullage.manifests.names import (
+    ENGINE,
+    PINNED_ANNOTATION,
+    RENDERED_ANNOTATION,
+    child_metadata,
+    engine_name,
+    selector,
+)
 
 _FRONT_PORT = 80
 # A rollout moves on only after the new pod has stayed up this long.
@@ -19,26 +26,28 @@ def engine_deployment(
     commitment: Commitment,
     template: Json,
     replicas: int,
-    *,
-    in_place: bool = False,
+    template_record: str,
+    max_unavailable: int = 0,
 ) -> Json:
+    """With `max_unavailable`, pods are replaced in place. Otherwise the new one starts first."""
     owner = resource.metadata
     pinned = json.dumps(commitment.to_json(), separators=(",", ":"), sort_keys=True)
-    surge = 0 if in_place else 1
+    surge = 0 if max_unavailable else 1
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": child_metadata(owner, engine_name(owner.name), ENGINE)
-        | {"annotations": {PINNED_ANNOTATION: pinned}},
+        | {"annotations": {PINNED_ANNOTATION: pinned, RENDERED_ANNOTATION: template_record}},
         "spec": {
             "replicas": replicas,
             "selector": {"matchLabels": selector(owner.name, ENGINE)},
             "strategy": {
                 "type": "RollingUpdate",
-                "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge},
+                "rollingUpdate": {"maxSurge": surge, "maxUnavailable": max_unavailable},
             },
             "minReadySeconds": _MIN_READY_SECONDS,
             "progressDeadlineSeconds": start_up_seconds(commitment) + _NODE_AND_IMAGE_SECONDS,
+            "paused": False,
             "revisionHistoryLimit": 2,
             "template": template,
         },

@@ -26,7 +26,11 @@ _RESOURCES = {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory"
 
 
 def facts_job(
-    resource: LLMDeployment, inputs: str, pools: Sequence[GpuPool], installation: Installation
+    resource: LLMDeployment,
+    revision: str | None,
+    replan: str,
+    pools: Sequence[GpuPool],
+    installation: Installation,
 ) -> Json:
     """With a claim it runs on one of `pools`, so that the volume binds where the GPUs are."""
     model, declared = resource.spec.model, resource.spec.pod_template
@@ -39,8 +43,8 @@ def facts_job(
         arguments = [f"--path={model_path(model.pvc)}"]
         part += model_claim(model.pvc)
     else:
-        arguments = [f"--id={model.id}"] + [f"--revision={model.revision}"] * bool(model.revision)
-        part += PodPart(env=_users_hub_env(resource))
+        arguments = [f"--id={model.id}"] + ([f"--revision={revision}"] if revision else [])
+        part += PodPart(env=users_hub_env(resource))
     container = {
         "image": installation.image,
         "command": ["python3", "-m", "ullage.hub.job"],
@@ -64,7 +68,7 @@ def facts_job(
         nodeSelector=declared.node_selector if model.pvc else None,
     )
     # A Job's template cannot change, so another template is another Job.
-    name = child_name(resource.metadata.name, f"{FACTS}-{digest(inputs, template)[:8]}")
+    name = child_name(resource.metadata.name, f"{FACTS}-{digest(replan, template)[:8]}")
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -89,7 +93,7 @@ def _beside_the_engines(resource: LLMDeployment, pools: Sequence[GpuPool]) -> Js
     }
 
 
-def _users_hub_env(resource: LLMDeployment) -> list[Json]:
+def users_hub_env(resource: LLMDeployment) -> list[Json]:
     """The Job must see the hub as the engine will."""
     names = {"HF_TOKEN", "HF_ENDPOINT", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"}
     return [env.to_json() for env in resource.spec.engine.env or [] if env.name.upper() in names]

@@ -8,6 +8,7 @@ DEPLOYMENT_LABEL = f"{GROUP}/deployment"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
 PINNED_ANNOTATION = f"{GROUP}/pinned"
+RENDERED_ANNOTATION = f"{GROUP}/rendered"
 
 ENGINE = "engine"
 FACTS = "facts"

@@ -11,6 +11,9 @@ from ullage.api.status import Lull, ScalingDecision, ScalingStatus
 from ullage.api.units import counted, parse_duration_seconds
 from ullage.vllm.metrics import EngineLoad
 
+# A scale-down that is later than this was not watched, as when the operator was away.
+_LONGEST_GAP = timedelta(minutes=1)
+
 Signal = Literal["QueueDepth", "KVOccupancy", "LowDemand", "Bounds"]
 
 
@@ -83,9 +86,10 @@ def decide_replicas(
 
     lull = before.lull or Lull(since=now, needed_replicas=needed)
     lull = Lull(since=lull.since, needed_replicas=max(lull.needed_replicas, needed))
-    if lull.needed_replicas >= current:
+    overdue = now - lull.since - timedelta(seconds=parse_duration_seconds(spec.scale_down_delay))
+    if lull.needed_replicas >= current or overdue > _LONGEST_GAP:
         return hold(Lull(since=now, needed_replicas=needed))
-    if now - lull.since < timedelta(seconds=parse_duration_seconds(spec.scale_down_delay)):
+    if overdue < timedelta(0):
         return hold(lull)
     return move(
         lull.needed_replicas,
@@ -119,9 +123,16 @@ def _replicas_for_requests(spec: AutoscalingSpec, demand: Demand) -> int:
     if demand.waiting_requests <= spec.target_queue_depth * len(demand.loads):
         needed = math.ceil(requests / (demand.max_num_seqs + spec.target_queue_depth))
         return min(needed, len(demand.loads))
-    # While requests queue, the busiest replica shows how many of them one can really run.
-    seats = max(1, *(load.running_requests for load in demand.loads))
-    return math.ceil(requests / (seats + spec.target_queue_depth))
+    # A queue that neither cache nor slots explain waits for prefill, and may be one burst.
+    seats = max(_seats(load, demand.max_num_seqs) for load in demand.loads if load.waiting_requests)
+    return max(len(demand.loads) + 1, math.ceil(requests / (seats + spec.target_queue_depth)))
+
+
+def _seats(load: EngineLoad, max_num_seqs: int) -> int:
+    """How many requests like its running ones a replica can hold."""
+    if not (load.running_requests and load.kv_occupancy):
+        return max_num_seqs
+    return int(min(max_num_seqs, load.running_requests / load.kv_occupancy))
 
 
 def _within_bounds(spec: AutoscalingSpec, replicas: int) -> int:
