@@ -1,3 +1,5 @@
+import os
+
 import openai
 import pytest
 
@@ -29,7 +31,8 @@ def pytest_collection_finish(session):
 def engines(pytestconfig):
     if pytestconfig.getoption("--engine", "simulated") == "real":
         return Engines(real=True, version=real_vllm.ensure_vllm().version)
-    return Engines(real=False, version=real_vllm.DEFAULT_VERSION)
+    version = os.environ.get("ULLAGE_VLLM_VERSION") or real_vllm.DEFAULT_VERSION
+    return Engines(real=False, version=version)
 
 
 @pytest.fixture(scope="package")

@@ -30,7 +30,7 @@ def test_a_full_cache_preempts_and_still_finishes_every_sequence(run):
     assert run.answer["usage"]["completion_tokens"] == SEQUENCES * OUTPUT_TOKENS
 
 
-def test_a_preemption_is_counted_only_when_its_victim_runs_again(run):
+def test_before_0_35_a_preemption_is_counted_only_when_its_victim_runs_again(run, engines):
     none_finished = [
         page
         for page in run.during
@@ -41,7 +41,8 @@ def test_a_preemption_is_counted_only_when_its_victim_runs_again(run):
         page.load[0] < 8 and run.growth(page, "generation_tokens_total") > past_prefill
         for page in none_finished
     )
-    assert {run.growth(page, "num_preemptions_total") for page in none_finished} == {0}
+    counted_at_once = any(run.growth(page, "num_preemptions_total") for page in none_finished)
+    assert counted_at_once == (engines.release >= (0, 35))
 
 
 def test_sequences_queue_for_capacity_when_the_cache_is_full(run):

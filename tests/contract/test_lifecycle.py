@@ -57,7 +57,8 @@ def test_sigterm_with_a_timeout_finishes_streams_and_fails_newcomers_while_healt
 
 
 @pytest.mark.parametrize("flags", [[], ["--shutdown-timeout=1"]], ids=["none", "too short"])
-def test_sigterm_without_enough_timeout_leaves_a_stream_hanging(engines, flags):
+def test_sigterm_without_enough_timeout_never_finishes_a_stream(engines, flags):
+    """It nearly always hangs. vLLM kills its core at once, and seldom ends the stream first."""
     with engines.start(*flags) as server:
         with sent(server, COMPLETIONS, completion(stream=True, **exactly(500))) as connection:
             stream = connection.getresponse()
@@ -65,7 +66,11 @@ def test_sigterm_without_enough_timeout_leaves_a_stream_hanging(engines, flags):
             server.process.terminate()
             wait_until("the port to close", lambda: port_is_closed(server), 60, 0.05)
             connection.sock.settimeout(1)
-            with pytest.raises(TimeoutError):
-                stream.read()
-            assert server.process.poll() is None
+            try:
+                rest = stream.read().decode()
+            except TimeoutError:
+                assert server.process.poll() is None
+            else:
+                assert engines.real, "the simulator plays the worse case"
+                assert '"finish_reason":"length"' not in rest
         assert server.process.wait(EXIT_SECONDS) == 0

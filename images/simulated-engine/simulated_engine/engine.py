@@ -102,7 +102,10 @@ class Engine:
 
     def _record_scheduling(self, step: scheduler.Step) -> None:
         for key in step.preempted:
-            self._owners[key].unreported_preemptions += 1
+            if self._settings.release >= (0, 35):
+                self._metrics.preemptions.inc()
+            else:  # counted with the victim's next token
+                self._owners[key].unreported_preemptions += 1
         for key in step.admitted:
             owner = self._owners[key]
             if owner.admitted_at is None:
@@ -116,7 +119,7 @@ class Engine:
             owner = self._owners.get(sequence.key)
             if owner is None:  # its client left during the step
                 continue
-            if owner.unreported_preemptions:  # vLLM counts them with the victim's next token
+            if owner.unreported_preemptions:
                 self._metrics.preemptions.inc(owner.unreported_preemptions)
                 owner.unreported_preemptions = 0
             if owner.last_token_at is None:
