@@ -5,6 +5,7 @@ COPY requirements.txt /opt/engine/requirements.txt
 RUN python3 -m venv /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir --only-binary :all: -r /opt/engine/requirements.txt
 COPY simulated_engine /opt/engine/simulated_engine
+COPY vllm /opt/venv/bin/vllm
 RUN /opt/venv/bin/python3 -m compileall -q /opt/engine && chmod -R a+rX /opt/engine /opt/venv
 
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin \
@@ -12,4 +13,4 @@ ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin \
     PYTHONUNBUFFERED=1
 USER 2000:0
 EXPOSE 8000
-ENTRYPOINT ["python3", "-m", "simulated_engine"]
+ENTRYPOINT ["vllm", "serve"]
