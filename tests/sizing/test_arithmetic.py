@@ -64,12 +64,12 @@ def test_a_float32_checkpoint_is_halved_and_a_quantised_one_is_loaded_as_it_is(s
 @pytest.mark.parametrize(
     ("fields", "seats"),
     [
-        ({}, 64),
+        ({}, 63),
         ({"engine.version": "0.34.0"}, 42),
-        ({"engine.extraArgs": ["--block-size", "256"]}, 32),
+        ({"engine.extraArgs": ["--block-size", "256"]}, 31),
     ],
 )
-def test_a_request_takes_whole_blocks(fields, seats):
+def test_a_request_takes_whole_blocks_and_one_block_is_never_given_out(fields, seats):
     tokens = 128 if not fields else 129
     pins = {"context.maxTokens": tokens, "engine.overrides.kvCacheMemory": "1Gi"}
     assert plan("H100", pins | fields).seats.full_context == seats

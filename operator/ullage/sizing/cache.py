@@ -13,14 +13,23 @@ class CacheGeometry:
     bytes_per_token: int
     block_tokens: int
 
+    @property
+    def block_bytes(self) -> int:
+        """vLLM keeps one block of the pool as a placeholder."""
+        return self.block_tokens * self.bytes_per_token
+
     def request_bytes(self, tokens: int) -> int:
         return -(-tokens // self.block_tokens) * self.block_tokens * self.bytes_per_token
 
     def seats(self, cache_bytes: int, tokens: int) -> int:
-        return cache_bytes // self.request_bytes(tokens)
+        return max(0, cache_bytes - self.block_bytes) // self.request_bytes(tokens)
+
+    def needed_bytes(self, seats: int, tokens: int) -> int:
+        return seats * self.request_bytes(tokens) + self.block_bytes
 
     def tokens(self, cache_bytes: int) -> int:
-        return self.seats(cache_bytes, self.block_tokens) * self.block_tokens
+        """As vLLM reports them, with the block that no request can use."""
+        return cache_bytes // self.block_bytes * self.block_tokens
 
 
 def cache_geometry(shape: ModelShape, workload: Workload, gpus: int) -> CacheGeometry:

@@ -54,8 +54,8 @@ def describe_shortfall(sizing: Sizing) -> str:
         )
 
     asked = size_for(workload.pinned_sequences or wanted, sizing.model, workload, pool, sizing.gpus)
-    needed_bytes = wanted * sizing.geometry.request_bytes(tokens)
-    longest_bytes = sizing.geometry.request_bytes(workload.max_tokens)
+    needed_bytes = sizing.geometry.needed_bytes(wanted, tokens)
+    longest_bytes = sizing.geometry.needed_bytes(1, workload.max_tokens)
     if longest_bytes >= needed_bytes:
         needed_bytes = longest_bytes
         seated = f"seats no request of {workload.max_tokens:,} tokens"
