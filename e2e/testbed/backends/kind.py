@@ -1,5 +1,6 @@
 """A kind cluster, for machines that have Docker but cannot run the local node."""
 
+import os
 import secrets
 import shutil
 import subprocess
@@ -26,7 +27,7 @@ class KindCluster(Cluster):
 
     def provide_image(self, name: str, context: Path) -> str:
         reference = build_image("docker", f"localhost/{name}", context)
-        run([tool("kind"), "load", "docker-image", reference, f"--name={self._name}"])
+        _kind("load", "docker-image", reference, f"--name={self._name}")
         return reference
 
     def _path_on_node(self, host_path: Path) -> Path:
@@ -78,4 +79,9 @@ def delete(name: str) -> bool:
 
 def _kind_cluster(verb: str, name: str, *flags: str) -> None:
     own = [f"--name={name}", f"--kubeconfig={kubeconfig_of(name)}"]  # never the user's kubeconfig
-    run([tool("kind"), verb, "cluster", *own, *flags])
+    _kind(verb, "cluster", *own, *flags)
+
+
+def _kind(*args: str) -> None:
+    # Images are built and folders copied with Docker, whichever provider the user's shell prefers.
+    run([tool("kind"), *args], env={**os.environ, "KIND_EXPERIMENTAL_PROVIDER": "docker"})
