@@ -1,0 +1,90 @@
+"""Watches one replica start, loads it through its Service, and samples its pod meanwhile."""
+
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gpu_suite import sampler
+from gpu_suite.run import Run
+from gpu_suite.samples import Sample, filling_workload, read_samples
+from gpu_suite.startup import read_cache_tokens, read_startup
+from scenario.llm import Llm
+from scenario.load import steady_load, wait_for_service
+from testbed.cluster import Cluster, TestbedError
+from testbed.waiting import wait_until
+from ullage.api.plan import Plan
+from ullage.api.spec import LLMDeploymentSpec
+from ullage.manifests.engine_pod import PORT
+from ullage.manifests.names import ENGINE
+
+_START_UP_SECONDS = 45 * 60
+_LONGEST_LOAD_SECONDS = 5 * 60
+_SAMPLES_A_VISIT = 20
+_SAMPLE_INTERVAL_SECONDS = 0.1
+# Any other reason for not being ready needs a person. A node autoscaler may end Unschedulable.
+_UNDER_WAY = {"Waiting", "ReadingModel", "WaitingForModel", "Unschedulable", "Starting"}
+
+
+def measure(cluster: Cluster, llm: Llm, full_load_samples: int) -> Run:
+    """The load ends once that many samples were taken at full load, or its time is up."""
+    started = datetime.now(UTC)
+    _wait_until_serving(llm)
+    live, (pod,) = llm.get(), llm.pod_names()
+    spec = LLMDeploymentSpec.model_validate(live["spec"])
+    plan = Plan.model_validate(live["status"]["plan"])
+    startup = read_startup(llm.kubectl("logs", pod, "-c", ENGINE))
+    samples = _sample(llm, pod, count=1, check=True)
+    cache_tokens = read_cache_tokens(samples[0].metrics)
+    workload = filling_workload(plan, cache_tokens or plan.kv_cache_tokens)
+    with cluster.service_url(llm.namespace, llm.name) as url:
+        wait_for_service(url)
+        deadline = time.monotonic() + _LONGEST_LOAD_SECONDS
+        with steady_load(url, spec.model.served_name or llm.name, workload) as tally:
+            while (
+                sum(sample.at_full_load for sample in samples) < full_load_samples
+                and time.monotonic() < deadline
+                and not tally.failures
+            ):
+                # Unchecked: an engine that dies under load is a result, and deserves its report.
+                samples += _sample(llm, pod, _SAMPLES_A_VISIT, check=False)
+    return Run(
+        started=started,
+        spec=spec,
+        plan=plan,
+        startup=startup,
+        cache_tokens=cache_tokens,
+        samples=samples,
+        answers=len(tally.answers),
+        failures=tally.failures,
+        engine_survived=_never_restarted(llm, pod),
+    )
+
+
+def _wait_until_serving(llm: Llm) -> None:
+    def is_serving() -> bool:
+        ready = {entry["type"]: entry for entry in llm.status()["conditions"]}["Ready"]
+        assert ready["reason"] not in _UNDER_WAY, ready["message"]
+        if ready["status"] != "True":
+            raise TestbedError(f"{llm.name} does not start: {ready['reason']}. {ready['message']}")
+        return True
+
+    wait_until(f"{llm.name} to serve", is_serving, _START_UP_SECONDS, interval_seconds=1)
+
+
+def _sample(llm: Llm, pod: str, count: int, check: bool) -> list[Sample]:
+    source = Path(sampler.__file__).read_text()
+    arguments = (f"http://127.0.0.1:{PORT}/metrics", str(count), str(_SAMPLE_INTERVAL_SECONDS))
+    in_pod = ("exec", "-n", llm.namespace, pod, "-c", ENGINE, "--")
+    return read_samples(
+        llm.client.kubectl(*in_pod, "python3", "-c", source, *arguments, check=check)
+    )
+
+
+def _never_restarted(llm: Llm, name: str) -> bool:
+    restarts = [
+        container["restartCount"]
+        for pod in llm.pods()
+        if pod["metadata"]["name"] == name
+        for container in pod["status"].get("containerStatuses", [])
+    ]
+    return bool(restarts) and not any(restarts)
