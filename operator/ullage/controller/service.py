@@ -29,8 +29,9 @@ async def run_operator(
     installation: Installation, namespace: str | None, health_url: str | None
 ) -> None:
     kopf.configure()
-    # It would log every wake-up.
-    logging.getLogger("kopf.objects").setLevel(logging.WARNING)
+    # These would log every wake-up and every probe.
+    for name in ("kopf.objects", "aiohttp.access"):
+        logging.getLogger(name).setLevel(logging.WARNING)
     kube, scraper, workers = await Kube.connect(), Scraper(), Workers()
     try:
         await _check_access(kube, namespace)
