@@ -13,7 +13,6 @@ spec:
   autoscaling:
     minReplicas: 1
     maxReplicas: 3
-    scaleDownDelay: 10s
   engine:
     image: simulated-engine
     version: 0.33.0

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from demo.narrator import Narrator
 from demo.story import refuse_ten_users, serve_and_scale
-from scenario.engines import simulated_engine
+from scenario.engines import ENGINES
 from scenario.install import REPOSITORY, installed_chart, restricted_namespace
 from testbed.cluster import Cluster, TestbedError, open_cluster
 from testbed.tools import tool
@@ -15,16 +15,16 @@ from testbed.tools import tool
 _GPU_COUNT = 4
 
 
-def run(keep: bool) -> None:
+def run(engine_name: str, keep: bool) -> None:
     tell = Narrator()
     with ExitStack() as stack:
         cluster = stack.enter_context(open_cluster(keep, use_kubeconfig=False, progress=tell.step))
         tell.step("Building the images (the first time takes a few minutes)")
         image = cluster.provide_image("ullage", REPOSITORY)
-        engine = simulated_engine(cluster)
+        namespace = stack.enter_context(restricted_namespace(cluster, "demo"))
+        engine = ENGINES[engine_name](cluster, namespace)
 
         tell.step("Installing the Helm chart")
-        namespace = stack.enter_context(restricted_namespace(cluster, "demo"))
         stack.enter_context(installed_chart(cluster, namespace, image))
         tell.step(f"Labelling the node as one with {_GPU_COUNT} NVIDIA L4 cards")
         with ExitStack() as labels:
@@ -58,8 +58,10 @@ def _print_directions(cluster: Cluster, namespace: str, tell: Narrator) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make demo")
     parser.add_argument("--keep", action="store_true", help="leave the cluster up")
+    parser.add_argument("--engine", choices=ENGINES, default="simulated")
+    arguments = parser.parse_args()
     try:
-        run(parser.parse_args().keep)
+        run(arguments.engine, arguments.keep)
     except TestbedError as error:
         print(error, file=sys.stderr)
         return 1

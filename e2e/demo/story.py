@@ -1,14 +1,13 @@
 """What the demo shows. Every claim is checked against the cluster."""
 
 from demo.narrator import Narrator
+from demo.scaling import PATIENCE_SECONDS, show_scaling
 from scenario.engines import Engine, example
 from scenario.llm import Llm
-from scenario.load import chat_client, steady_load, stream_answer, wait_for_service
+from scenario.load import chat_client, stream_answer, wait_for_service
 from testbed.cluster import Cluster
-from testbed.waiting import wait_until
 from ullage.api.units import format_size
 
-_PATIENCE_SECONDS = 420
 _BUDGET_PARTS = {
     "weightsBytes": "weights",
     "kvCacheBytes": "KV cache",
@@ -25,13 +24,13 @@ _FLAGS = {
 def serve_and_scale(cluster: Cluster, namespace: str, engine: Engine, tell: Narrator) -> Llm:
     tell.step(f"Declaring a model, served by {engine.description}")
     llm = Llm.create(cluster, namespace, engine.manifest)
-    llm.wait_for("Ready", "Serving", _PATIENCE_SECONDS)
+    llm.wait_for("Ready", "Serving", PATIENCE_SECONDS)
     tell.show(llm.kubectl("get", "llm", llm.name))
     _show_plan(llm, tell)
     with cluster.service_url(namespace, llm.name) as url:
         wait_for_service(url)
         _show_answer(llm, url, tell)
-        _show_scaling(llm, url, engine, tell)
+        show_scaling(cluster, llm, url, engine, tell)
     return llm
 
 
@@ -74,42 +73,3 @@ def _show_answer(llm: Llm, url: str, tell: Narrator) -> None:
         answer = "".join(stream_answer(client, llm.name, question, tokens=8)).strip()
     tell.show(f"> {question}\n< {answer}")
     tell.check(bool(answer), "the streamed answer arrived whole.")
-
-
-def _show_scaling(llm: Llm, url: str, engine: Engine, tell: Narrator) -> None:
-    told: list[str] = []
-
-    def replicas() -> tuple[int, int]:
-        status = llm.status()
-        message = status.get("scaling", {}).get("lastDecision", {}).get("message")
-        if message and message not in told[-1:]:
-            told.append(message)
-            tell.say(message)
-        return status["replicas"], status["readyReplicas"]
-
-    def all_serve() -> bool:
-        running, ready = replicas()
-        return 1 < running == ready
-
-    def signal() -> str:
-        return str(llm.status()["scaling"]["lastDecision"]["signal"])
-
-    tell.step(f"Applying load: {engine.overload.users} users at once")
-    with steady_load(url, llm.name, engine.overload) as tally:
-        wait_until("more replicas to serve", all_serve, _PATIENCE_SECONDS, interval_seconds=1)
-        tell.show(llm.kubectl("get", "llm", llm.name))
-        tell.check(signal() in ("QueueDepth", "KVOccupancy"), "the engines' load added replicas.")
-        wanted = len(tally.answers) + engine.overload.users
-        wait_until(
-            "the replicas to answer", lambda: len(tally.answers) >= wanted, _PATIENCE_SECONDS
-        )
-        tell.step("Removing the load")
-    wait_until("one replica", lambda: replicas() == (1, 1), _PATIENCE_SECONDS, interval_seconds=1)
-    tell.show(llm.kubectl("get", "llm", llm.name))
-    tell.check(signal() == "LowDemand", "low demand removed them again.")
-    for failure in sorted(set(tally.failures)):
-        tell.say(failure)
-    answered = len(tally.answers)
-    tell.check(
-        answered > 0 and not tally.failures, f"all {answered} requests were answered in full."
-    )

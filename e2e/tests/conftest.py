@@ -43,8 +43,8 @@ def namespace(cluster, installation, request):
 
 
 @pytest.fixture(scope="session")
-def engine(cluster):
-    return simulated_engine(cluster)
+def engine(cluster, installation):
+    return simulated_engine(cluster, installation)
 
 
 @pytest.fixture
