@@ -4,7 +4,7 @@ from sizing.declarations import declare, plan
 from ullage.api.refusal import Refusal
 from ullage.api.spec import EngineSpec
 from ullage.vllm.flags import check_extra_args, serve_arguments
-from ullage.vllm.versions import choose_engine
+from ullage.vllm.versions import NEWEST_KNOWN_VERSION, choose_engine
 
 
 def arguments(fields, revision=None, served_names=()):
@@ -23,6 +23,7 @@ def test_the_model_comes_first_and_the_users_arguments_last():
         "engine.kvCacheDtype": "fp8",
         "engine.enforceEager": True,
         "engine.overrides.kvCacheMemory": "1Gi",
+        "engine.overrides.maxNumSeqs": 4,
         "engine.extraArgs": ["--chat-template", "a b; $(c)"],
         "rollout.drainTimeout": "1m30s",
     }
@@ -63,6 +64,7 @@ def test_shutdown_timeout_is_passed_only_where_it_exists(version, present):
         (["-tp", "2"], "gpu.count"),
         (["-tp=2"], "gpu.count"),
         (["-pp", "2"], "gpu.count"),
+        (["-pc", "2"], "gpu.count"),
         (["-qfp8"], "model.quantization"),
         (["--no-enforce-eager"], "engine.enforceEager"),
         (["--model", "x"], "model.id"),
@@ -89,6 +91,7 @@ def test_a_refusal_never_repeats_a_value(extra):
     "extra",
     [
         ["--enable-prefix-caching", "--seed", "-1"],
+        ["--no-kv-cache-m", "--no-num"],
         ["--config-format=hf", "--max-num-queued-reqs=9", "--tokenizer", "a/b"],
         ["--model-loader-extra-config", "{}", "--enable-auto-tool-choice"],
         ["--chat-template", "- a list\n--- and more"],
@@ -103,6 +106,7 @@ def test_other_flags_pass_and_leave_the_plan_verified(extra):
     [
         ({"extraArgs": ["--enable_lora"]}, "--enable-lora"),
         ({"extraArgs": ["--speculative-config.model", "x"]}, "--speculative-config"),
+        ({"extraArgs": ["--disable-sliding-window"]}, "--disable-sliding-window"),
         ({"extraArgs": ["-O3"]}, "--optimization-level"),
         ({"env": [{"name": "VLLM_ATTENTION_BACKEND", "value": "x"}]}, "VLLM_ATTENTION_BACKEND"),
     ],
@@ -111,3 +115,23 @@ def test_what_changes_memory_uncounted_marks_the_plan_unverified(engine, name):
     result = plan("H100", {f"engine.{key}": value for key, value in engine.items()})
     assert result.fits
     assert name in result.unverified
+
+
+@pytest.mark.parametrize("flag", ["--no-enable-chunked-prefill", "--disable-chunked-prefill"])
+def test_both_ways_to_turn_off_chunked_prefill_are_counted(flag):
+    assert not check_extra_args(EngineSpec(extra_args=[flag])).chunked_prefill
+
+
+@pytest.mark.parametrize(("version", "present"), [("0.10.0", True), ("0.10.1", False)])
+def test_the_one_version_that_would_log_prompts_is_told_not_to(version, present):
+    assert ("--disable-log-requests" in arguments({"engine.version": version})) == present
+
+
+@pytest.mark.parametrize("version", ["0.99.0", "1.0.0"])
+def test_an_unknown_newer_version_gets_the_newest_flags_and_budget_and_a_warning(version):
+    newest, newer = {"engine.version": str(NEWEST_KNOWN_VERSION)}, {"engine.version": version}
+    assert arguments(newer) == arguments(newest)
+    low_bytes = [plan("H100", fields).kv_cache_low_bytes for fields in (newer, newest, {})]
+    assert low_bytes[0] == low_bytes[1] != low_bytes[2]
+    assert f"vLLM {version} is newer than Ullage knows" in plan("H100", newer).warnings[0]
+    assert "newer than" not in " ".join(plan("H100", newest).warnings)

@@ -25,11 +25,13 @@ _ADVICE_BY_OWNED_FLAG = {
     "--dtype": "Set model.dtype instead",
     "--quantization": "Set model.quantization instead",
     "--kv-cache-dtype": "Set engine.kvCacheDtype instead",
-    "--enforce-eager": "Set engine.enforceEager instead",
+    **dict.fromkeys(("--enforce-eager", "--no-enforce-eager"), "Set engine.enforceEager instead"),
     "--model": "Set model.id or model.pvc instead",
     "--revision": "Set model.revision instead",
     "--served-model-name": "Set model.servedName instead",
-    "--trust-remote-code": "Set model.trustRemoteCode instead",
+    **dict.fromkeys(
+        ("--trust-remote-code", "--no-trust-remote-code"), "Set model.trustRemoteCode instead"
+    ),
     "--hf-token": "Keep the token in a Secret and set model.tokenSecretRef",
     "--shutdown-timeout": "Set rollout.drainTimeout instead",
     "--config": "A config file could change planned flags unseen; list its flags one by one",
@@ -50,6 +52,11 @@ _UNCOUNTED_FLAGS = (
     "--cuda-graph-sizes",
     "--cudagraph-capture-sizes",
     "--decode-context-parallel-size",
+    "--device-ids",
+    "--diffusion-config",
+    "--disable-extensible-kv-cache",
+    "--disable-hybrid-kv-cache-manager",
+    "--disable-sliding-window",
     "--enable-dbo",
     "--enable-eplb",
     "--enable-expert-parallel",
@@ -68,6 +75,7 @@ _UNCOUNTED_FLAGS = (
     "--spec-model",
     "--speculative-config",
 )
+_WHOLE_PROMPT_FLAGS = ("--no-enable-chunked-prefill", "--disable-chunked-prefill")
 _UNCOUNTED_VARIABLES = (
     _ALLOWS_LONG_CONTEXT,
     "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT",
@@ -78,12 +86,12 @@ _UNCOUNTED_VARIABLES = (
     "VLLM_USE_V2_MODEL_RUNNER",
 )
 _LONG_BY_SHORT = {
-    "-t": "--tensor-parallel-size",
     "-tp": "--tensor-parallel-size",
     "-pp": "--pipeline-parallel-size",
     "-dp": "--data-parallel-size",
     "-pcp": "--prefill-context-parallel-size",
     "-dcp": "--decode-context-parallel-size",
+    "-dc": "--diffusion-config",
     "-ep": "--enable-expert-parallel",
     "-sc": "--speculative-config",
     "-cc": "--compilation-config",
@@ -110,8 +118,7 @@ class _Flag:
     value: str
 
     def among(self, flags: Iterable[str]) -> str | None:
-        """The flag that argparse would take this for, as it accepts any prefix."""
-        return min((flag for flag in flags if flag.startswith(self.name)), key=len, default=None)
+        return _completed(self.name, flags)
 
 
 def check_extra_args(engine: EngineSpec) -> ExtraEffects:
@@ -128,7 +135,7 @@ def check_extra_args(engine: EngineSpec) -> ExtraEffects:
     block_sizes = [_block_tokens(flag) for flag in flags if flag.among(["--block-size"])]
     return ExtraEffects(
         block_tokens=block_sizes[-1] if block_sizes else None,
-        chunked_prefill=not any(flag.among(["--no-enable-chunked-prefill"]) for flag in flags),
+        chunked_prefill=not any(flag.among(_WHOLE_PROMPT_FLAGS) for flag in flags),
         may_raise_context_limit=bool(uncounted & {*_RAISES_CONTEXT_LIMIT, _ALLOWS_LONG_CONTEXT}),
         uncounted=tuple(sorted(uncounted)),
     )
@@ -138,17 +145,24 @@ def _read_flags(arguments: list[str]) -> Iterator[_Flag]:
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         if not (match := _FLAG_NAME.match(argument.lstrip())):
             continue
-        written = match[0]
-        if written.startswith("--"):
-            name = written.replace("_", "-")
-        else:
-            name = _LONG_BY_SHORT.get(written) or _LONG_BY_LETTER.get(written[:2], written)
-        yield _Flag(written, name, argument.partition("=")[2] or following)
+        yield _Flag(match[0], _long_name(match[0]), argument.partition("=")[2] or following)
+
+
+def _long_name(written: str) -> str:
+    if written.startswith("--"):
+        return written.replace("_", "-")
+    if short := _completed(written, _LONG_BY_SHORT):
+        return _LONG_BY_SHORT[short]
+    return _LONG_BY_LETTER.get(written[:2], written)
+
+
+def _completed(prefix: str, flags: Iterable[str]) -> str | None:
+    """The flag that argparse would take this for, as it accepts any prefix."""
+    return min((flag for flag in flags if flag.startswith(prefix)), key=len, default=None)
 
 
 def _refuse_if_owned(flag: _Flag) -> None:
-    positive = _Flag(flag.written, re.sub("^--no-(?=.)", "--", flag.name), flag.value)
-    if owned := positive.among(_ADVICE_BY_OWNED_FLAG):
+    if owned := flag.among(_ADVICE_BY_OWNED_FLAG):
         meaning = "" if flag.written == owned else f" ({owned})"
         raise Refusal(
             "PlannedFlagInExtraArgs",

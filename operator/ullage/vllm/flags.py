@@ -6,7 +6,7 @@ from ullage.api.plan import Plan
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import parse_duration_seconds
 from ullage.vllm.extra_args import check_extra_args
-from ullage.vllm.versions import EngineVersion, drains_on_sigterm
+from ullage.vllm.versions import EngineVersion, drains_on_sigterm, logs_prompts_by_default
 
 __all__ = ["check_extra_args", "planned_flags", "serve_arguments"]
 
@@ -46,6 +46,7 @@ def serve_arguments(
     switches = {
         "trust-remote-code": spec.model.trust_remote_code,
         "enforce-eager": spec.engine.enforce_eager,
+        "disable-log-requests": logs_prompts_by_default(version),
     }
     return [
         model,

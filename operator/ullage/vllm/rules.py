@@ -38,8 +38,7 @@ _OLDEST_RULES = MemoryRules(
     largest_default_batch_tokens=8192,
 )
 _CHANGES: dict[EngineVersion, dict[str, Any]] = {
-    EngineVersion(0, 12): {"fused_all_reduce": True},
-    EngineVersion(0, 17): {"sampler_copies": 3.1},
+    EngineVersion(0, 17): {"sampler_copies": 3.1, "fused_all_reduce": True},
     EngineVersion(0, 18): {"rehearses_graphs": True},
     EngineVersion(0, 20): {"graphs_in_budget": True},
     EngineVersion(0, 28): {"largest_default_batch_tokens": 16384},

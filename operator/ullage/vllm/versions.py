@@ -38,6 +38,7 @@ NEWEST_KNOWN_VERSION = EngineVersion(0, 35)
 
 _SHUTDOWN_TIMEOUT_SINCE = EngineVersion(0, 18)
 _KV_CACHE_MEMORY_SINCE = EngineVersion(0, 10, 2)
+_QUIET_ABOUT_PROMPTS_SINCE = EngineVersion(0, 10, 1)
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ def drains_on_sigterm(version: EngineVersion) -> bool:
 def can_fix_cache_size(version: EngineVersion) -> bool:
     """Whether --kv-cache-memory-bytes exists."""
     return version >= _KV_CACHE_MEMORY_SINCE
+
+
+def logs_prompts_by_default(version: EngineVersion) -> bool:
+    """Whether it takes --disable-log-requests to keep prompts out of the pod's log."""
+    return version < _QUIET_ABOUT_PROMPTS_SINCE
 
 
 def _stated_version(text: str) -> EngineVersion:
