@@ -1,0 +1,160 @@
+"""What Ullage renders, read back by the installed vLLM's own parser."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+
+import real_vllm
+from real_vllm.install import CPU_ENVIRONMENT
+from sizing.declarations import LLAMA_8B
+from testbed.processes import run
+from ullage.api.refusal import Refusal
+from ullage.api.spec import EngineSpec
+from ullage.vllm.extra_args import _ADVICE_BY_OWNED_FLAG, _UNCOUNTED_FLAGS, check_extra_args
+from vllm_rules.command_lines import CASES, EXAMPLES, own_flags, render, render_example
+from vllm_rules.record import read_record
+
+WRONG = {
+    "--no-such-flag": "unrecognized",
+    "--dtype=float12": "invalid choice",
+    "--max-num-seqs=many": "max-num-seqs",
+    "--enable-auto-tool-choice": "requires --tool-call-parser",
+}
+MISREAD = {"--served-model-name=None": [None], "--revision=None": None}
+ODD_SPELLINGS = (
+    *(("--max_num_seqs", "77"), ("--max_num-seqs=77",), ("--gpu_mem=0.5",), ("--no-enforce_e",)),
+    *(("-tp=2",), ("-t", "2"), ("-pc", "2"), ("-qawq",), ("-q=awq",), ("-n2",)),
+)
+
+
+@pytest.fixture(scope="module")
+def installation():
+    return real_vllm.ensure_vllm()
+
+
+@pytest.fixture(scope="module")
+def version(installation):
+    return installation.version
+
+
+def interpreter(installation):
+    if installation.root:
+        return [installation.root / "bin" / "python"]
+    with installation.executable.open(errors="replace") as script:
+        first_line = script.readline()
+    if not (first_line.startswith("#!") and "python" in first_line):
+        pytest.skip(f"{installation.executable} is not a Python script, so its parser is hidden")
+    return shlex.split(first_line[2:])
+
+
+@pytest.fixture(scope="module")
+def parser(installation, version, tmp_path_factory):
+    """The probe's answer. Importing vLLM is slow, so all command lines share one process."""
+    plain, _ = render(CASES[0], version)
+    lines = {str(case): render(case, version)[0] for case in CASES}
+    lines |= {path.name: render_example(path, version)[0] for path in EXAMPLES}
+    lines |= {flag: [*plain, flag] for flag in (*WRONG, *MISREAD)}
+    lines |= {extra: [*plain, "--enforce-eager", *extra] for extra in ((), *ODD_SPELLINGS)}
+    output = tmp_path_factory.mktemp("parser") / "answer.json"
+    run(
+        [*interpreter(installation), "-I", Path(__file__).with_name("parser_probe.py"), output],
+        stdin=json.dumps(list(lines.values())),
+        env={**os.environ, **CPU_ENVIRONMENT, "HF_HUB_OFFLINE": "1"},
+    )
+    answer = json.loads(output.read_text())
+    return answer | {"outcomes": dict(zip(lines, answer["outcomes"], strict=True))}
+
+
+def parsed(parser, key):
+    outcome = parser["outcomes"][key]
+    assert "error" not in outcome, outcome["error"]
+    return parser["defaults"] | outcome["changed"]
+
+
+def planned(plan):
+    return {
+        "host": "0.0.0.0",
+        "port": 8000,
+        "max_model_len": plan.max_model_len,
+        "max_num_seqs": plan.max_num_seqs,
+        "max_num_batched_tokens": plan.max_num_batched_tokens,
+        "gpu_memory_utilization": plan.gpu_memory_utilization,
+        "tensor_parallel_size": plan.gpu.count,
+        "kv_cache_memory_bytes": plan.kv_cache_memory_bytes,
+    }
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_vllm_reads_what_was_meant_and_keeps_its_defaults_otherwise(parser, version, case):
+    _, plan = render(case, version)
+    plain = {"model_tag": LLAMA_8B, "served_model_name": [LLAMA_8B, "chat"]}
+    meant = planned(plan) | plain | {"shutdown_timeout": 300} | case.meant
+    assert parsed(parser, str(case)) == parser["defaults"] | meant
+    assert plan.max_num_batched_tokens >= plan.max_num_seqs
+    assert plan.kv_cache_memory_bytes or not case.pool.shared
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_vllm_reads_the_plan_of_each_example(parser, version, path):
+    _, plan = render_example(path, version)
+    assert planned(plan).items() <= parsed(parser, path.name).items()
+
+
+@pytest.mark.parametrize(("flag", "complaint"), WRONG.items())
+def test_a_wrong_flag_fails(parser, flag, complaint):
+    assert complaint in parser["outcomes"][flag]["error"]
+
+
+@pytest.mark.parametrize(("flag", "reading"), MISREAD.items())
+def test_the_word_none_is_misread_which_is_why_ullage_refuses_it(parser, flag, reading):
+    assert parsed(parser, flag)[flag[2:].partition("=")[0].replace("-", "_")] == reading
+
+
+def verdict(arguments):
+    try:
+        effects = check_extra_args(EngineSpec(extra_args=list(arguments)))
+    except Refusal as refusal:
+        return refusal.reason
+    return "uncounted" if effects.uncounted else "passed"
+
+
+def test_the_guard_refuses_every_spelling_of_an_owned_flag_and_no_other(parser, version):
+    owned = {flag.partition("=")[0] for case in CASES for flag in own_flags(case, version)}
+    owned |= set(_ADVICE_BY_OWNED_FLAG)
+    misjudged = {
+        spelling: names
+        for text, names in parser["spellings"].items()
+        for spelling in (text, text[:2] + text[2:].replace("-", "_"))
+        if (verdict([spelling, "32"]) == "PlannedFlagInExtraArgs") == owned.isdisjoint(names)
+    }
+    assert len(parser["spellings"]) > 1000
+    assert misjudged == {}
+
+
+@pytest.mark.parametrize("extra", ODD_SPELLINGS, ids=" ".join)
+def test_an_odd_spelling_would_change_the_plan_and_is_refused(parser, extra):
+    assert parsed(parser, extra) != parsed(parser, ())
+    assert verdict(extra) == "PlannedFlagInExtraArgs"
+
+
+def test_every_spelling_of_an_uncounted_flag_is_noticed(parser):
+    """A switch's opposite shares its entry in the parser, and is not one of its spellings."""
+    spellings = [
+        text
+        for text, names in parser["spellings"].items()
+        for flag in set(names) & set(_UNCOUNTED_FLAGS)
+        if flag.startswith(text) or not text.startswith("--")
+    ]
+    assert "-cc" in spellings
+    assert [text for text in spellings if verdict([text, "32"]) == "passed"] == []
+
+
+def test_reading_the_source_finds_what_the_parser_has(parser, version):
+    recorded = read_record().get(version) or pytest.skip(f"vLLM {version} is not in the record")
+    methods = {entry.partition("=")[2] for entry in recorded if entry.startswith("--quantization=")}
+    assert methods == set(parser["quantization"])
+    flags = {entry for entry in recorded if entry.startswith("-") and "=" not in entry}
+    assert flags - set(parser["spellings"]) == set()
