@@ -4,9 +4,10 @@ BIN := .venv/bin
 VENV := .venv/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
+TOOL := PYTHONPATH=e2e $(BIN)/python -m testbed tool
 CRD := llmdeployments.ullage.dev.yaml
 
-.PHONY: help install demo down test check e2e conformance generate lock
+.PHONY: help install demo down test check e2e e2e-gpu conformance generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -31,10 +32,13 @@ test: $(VENV) ## Unit tests, and integration tests on a real API server
 e2e: $(VENV) ## The chart on the local node, or on the cluster that KUBECONFIG names
 	$(BIN)/pytest e2e/tests
 
+e2e-gpu: $(VENV) ## A real model on the GPUs of the cluster that KUBECONFIG names
+	$(BIN)/pytest e2e/gpu_node
+
 conformance: $(VENV) ## Ullage and the simulated engine against real vLLM on CPU and the real hub
 	$(BIN)/pytest tests/contract tests/conformance --engine=real
 
-check: $(VENV) ## Lint, types, import layers, stale generated files, and the chart
+check: $(VENV) ## Lint, types, import layers, stale generated files, the chart and the workflow
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -43,7 +47,8 @@ check: $(VENV) ## Lint, types, import layers, stale generated files, and the cha
 		$(BIN)/python -m ullage.api.crd | cmp -s - $$copy \
 			|| { echo "$$copy is stale: run make generate"; exit 1; }; \
 	done
-	"$$(PYTHONPATH=e2e $(BIN)/python -m testbed tool helm)" lint --strict charts/ullage
+	"$$($(TOOL) helm)" lint --strict charts/ullage
+	"$$($(TOOL) actionlint)"
 
 generate: $(VENV) ## Write the CRD anew from the models
 	$(BIN)/python -m ullage.api.crd > crds/$(CRD)

@@ -76,7 +76,7 @@ def _install(version: str, root: Path, jobs: int) -> None:
     _check_host(root.parent, needs_disk=not (work / "wheel.done").exists())
 
     def fetch_source() -> None:
-        packages.unpack_source(version, work / "source", downloads / "uv")
+        packages.unpack_source(version, work / "source", downloads / "uv", "(csrc|cmake)/.*")
         kernels.patch_source(work / "source", python)
 
     steps = (

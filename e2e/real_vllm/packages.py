@@ -2,7 +2,8 @@
 
 import asyncio
 import hashlib
-import shutil
+import io
+import re
 import tarfile
 import tomllib
 import urllib.request
@@ -45,24 +46,21 @@ def install_wheel(prefix: Path, version: str, download_dir: Path) -> None:
     run([*_uv_pip("install", download_dir), "--python", python, f"vllm=={version}"])
 
 
-def unpack_source(version: str, destination: Path, download_dir: Path) -> None:
-    """Unpack the kernels' sources and their build file."""
+def unpack_source(version: str, destination: Path, download_dir: Path, wanted: str) -> None:
+    """Unpack the files of the source archive whose paths match the pattern `wanted`."""
     url, sha256 = _locate_source(version, download_dir)
-    destination.mkdir(parents=True, exist_ok=True)
-    archive = destination / "source.tar.gz"
     try:
-        with urllib.request.urlopen(url, timeout=180) as response, archive.open("wb") as file:
-            shutil.copyfileobj(response, file)
+        with urllib.request.urlopen(url, timeout=180) as response:
+            archive: bytes = response.read()
     except OSError as error:
         raise TestbedError(f"could not download {url}: {error}") from error
-    if hashlib.sha256(archive.read_bytes()).hexdigest() != sha256:
+    if hashlib.sha256(archive).hexdigest() != sha256:
         raise TestbedError(f"{url} does not match its published checksum; run the command again.")
-    with tarfile.open(archive) as tar:
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         for member in tar:
             member.name = member.name.partition("/")[2]
-            if member.name.startswith(("csrc/", "cmake/")):
+            if member.isfile() and re.fullmatch(wanted, member.name):
                 tar.extract(member, destination, filter="data")
-    archive.unlink()
 
 
 def _locate_source(version: str, download_dir: Path) -> tuple[str, str]:

@@ -22,6 +22,7 @@ from ullage.sizing.wording import (
 )
 from ullage.sizing.workload import Workload
 from ullage.vllm.extra_args import ExtraEffects, check_extra_args
+from ullage.vllm.model_settings import check_model_settings
 from ullage.vllm.rules import context_limit_tokens
 from ullage.vllm.versions import EngineVersion
 
@@ -46,6 +47,7 @@ def plan_deployment(
 ) -> Placement:
     """A plan that does not fit is returned. Refusal means that none can be drawn."""
     extras = check_extra_args(spec.engine)
+    check_model_settings(spec, version)
     workload = Workload.of(spec, version, extras)
     _check_pins(workload, version)
     if facts.shape:
