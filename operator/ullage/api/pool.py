@@ -14,7 +14,15 @@ class GpuPool(Record):
     sliced: bool = Field(False, description="Whether the device is a MIG slice of a card.")
     max_gpus: int = Field(description="Most GPUs that one pod can use together.")
     compute_capability: str | None = Field(None, description="CUDA compute capability.")
+    bandwidth_bytes_per_second: int | None = Field(
+        None, description="Memory bandwidth that a pod can count on, where it is known."
+    )
+    unified_memory: bool = Field(False, description="Whether the GPU uses the host's memory.")
     node_labels: dict[str, str] = Field({}, description="Labels that pin pods to this pool.")
+
+    @property
+    def is_amd(self) -> bool:
+        return self.resource_name.startswith("amd.com/")
 
     @property
     def whole_cards(self) -> bool:

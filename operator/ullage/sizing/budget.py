@@ -114,7 +114,7 @@ def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gp
         gpus=gpus,
         batch=batch,
         utilization=utilization,
-        geometry=cache_geometry(model.shape, workload, gpus),
+        geometry=cache_geometry(model.shape, workload, gpus, batch),
         weights_bytes=weights_bytes,
         runtime_bytes=runtime.inside_bytes + runtime.outside_bytes,
         cache_bytes=max(0, cache_bytes),

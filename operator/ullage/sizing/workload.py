@@ -31,6 +31,7 @@ class Workload:
     chunked_prefill: bool
     can_fix_cache: bool
     rules: MemoryRules
+    version: EngineVersion
 
     @classmethod
     def of(cls, spec: LLMDeploymentSpec, version: EngineVersion, extras: ExtraEffects) -> Self:
@@ -52,6 +53,7 @@ class Workload:
             chunked_prefill=extras.chunked_prefill,
             can_fix_cache=can_fix_cache_size(version),
             rules=rules,
+            version=version,
         )
 
     @property
