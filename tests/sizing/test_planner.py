@@ -206,7 +206,7 @@ def test_a_plan_that_fits_warns_of_what_may_surprise(gpus, fields, words):
         ("H100", {"context.maxTokens": 200_000}, None, "ContextTooLong", "131,072"),
         ("H100", {}, UNSUPPORTED, "UnsupportedModel", "latent attention"),
         ("H100", {}, WEIGHTLESS, "UnknownWeights", "model.weightsSize"),
-        ("H100", {"model.quantization": "awq"}, None, "UnknownWeights", "bitsandbytes"),
+        ("H100", {"model.quantization": "awq"}, None, "UnknownWeights", "awq"),
         ("H100", {"gpu.count": 3}, None, "InvalidGpuCount", "1, 2, 4, 8"),
         ([pool("H100", 2)], {"gpu.count": 4}, None, "InvalidGpuCount", "more than 2 GPUs"),
         ([half_of("H100")], {"gpu.count": 2}, None, "InvalidGpuCount", "no tensor parallelism"),
