@@ -18,6 +18,7 @@ class GpuPool(Record):
         None, description="Memory bandwidth that a pod can count on, where it is known."
     )
     unified_memory: bool = Field(False, description="Whether the GPU uses the host's memory.")
+    basis: str | None = Field(None, description="Where the memory figure came from.")
     node_labels: dict[str, str] = Field({}, description="Labels that pin pods to this pool.")
 
     @property

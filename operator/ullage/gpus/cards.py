@@ -25,6 +25,7 @@ class Card:
     """The name that people give it."""
     label_mib: int
     compute_capability: str
+    bandwidth_gb_per_second: int
     observed_gib: float | None = None
     """What CUDA reports in public logs, where one was found."""
 
@@ -37,31 +38,33 @@ class Card:
 
 # Where two cards answer to one name and differ little, the commoner comes first.
 CARDS = (
-    Card("Tesla-T4", "T4", 15360, "7.5", 14.56),
-    Card("NVIDIA-L4", "L4", 23034, "8.9", 22.03),
-    Card("NVIDIA-A10G", "A10G", 23028, "8.6", 22.06),
-    Card("NVIDIA-A10", "A10", 23028, "8.6"),
-    Card("NVIDIA-A30", "A30", 24576, "8.0"),
-    Card("NVIDIA-A100-SXM4-40GB", "A100-40GB", 40960, "8.0", 39.49),
-    Card("NVIDIA-A100-PCIE-40GB", "A100-PCIe-40GB", 40960, "8.0"),
-    Card("NVIDIA-A40", "A40", 46068, "8.6"),
-    Card("NVIDIA-L40S", "L40S", 46068, "8.9", 44.39),
-    Card("NVIDIA-L40", "L40", 46068, "8.9"),
-    Card("NVIDIA-A100-SXM4-80GB", "A100-80GB", 81920, "8.0", 79.15),
-    Card("NVIDIA-A100-80GB-PCIe", "A100-PCIe-80GB", 81920, "8.0"),
-    Card("NVIDIA-H100-80GB-HBM3", "H100", 81559, "9.0", 79.18),
-    Card("NVIDIA-H100-PCIe", "H100-PCIe", 81559, "9.0"),
-    Card("NVIDIA-H100-NVL", "H100-NVL", 95830, "9.0"),
-    Card("NVIDIA-H200", "H200", 143771, "9.0", 139.7),
-    Card("NVIDIA-H200-NVL", "H200-NVL", 143771, "9.0"),
-    Card("NVIDIA-B200", "B200", 183359, "10.0"),
-    Card("NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition", "RTX-PRO-6000", 97887, "12.0", 94.97),
-    Card("NVIDIA-RTX-A5000", "RTX-A5000", 24564, "8.6"),
-    Card("NVIDIA-RTX-A6000", "RTX-A6000", 49140, "8.6"),
-    Card("NVIDIA-RTX-6000-Ada-Generation", "RTX-6000-Ada", 49140, "8.9"),
-    Card("NVIDIA-GeForce-RTX-3090", "RTX-3090", 24576, "8.6"),
-    Card("NVIDIA-GeForce-RTX-4090", "RTX-4090", 24564, "8.9", 23.52),
-    Card("NVIDIA-GeForce-RTX-5090", "RTX-5090", 32607, "12.0"),
+    Card("Tesla-T4", "T4", 15360, "7.5", 320, 14.56),
+    Card("NVIDIA-L4", "L4", 23034, "8.9", 300, 22.03),
+    Card("NVIDIA-A10G", "A10G", 23028, "8.6", 600, 22.06),
+    Card("NVIDIA-A10", "A10", 23028, "8.6", 600),
+    Card("NVIDIA-A30", "A30", 24576, "8.0", 933),
+    Card("NVIDIA-A100-SXM4-40GB", "A100-40GB", 40960, "8.0", 1555, 39.49),
+    Card("NVIDIA-A100-PCIE-40GB", "A100-PCIe-40GB", 40960, "8.0", 1555),
+    Card("NVIDIA-A40", "A40", 46068, "8.6", 696),
+    Card("NVIDIA-L40S", "L40S", 46068, "8.9", 864, 44.39),
+    Card("NVIDIA-L40", "L40", 46068, "8.9", 864),
+    Card("NVIDIA-A100-SXM4-80GB", "A100-80GB", 81920, "8.0", 2039, 79.15),
+    Card("NVIDIA-A100-80GB-PCIe", "A100-PCIe-80GB", 81920, "8.0", 1935),
+    Card("NVIDIA-H100-80GB-HBM3", "H100", 81559, "9.0", 3350, 79.18),
+    Card("NVIDIA-H100-PCIe", "H100-PCIe", 81559, "9.0", 2000),
+    Card("NVIDIA-H100-NVL", "H100-NVL", 95830, "9.0", 3900),
+    Card("NVIDIA-H200", "H200", 143771, "9.0", 4800, 139.7),
+    Card("NVIDIA-H200-NVL", "H200-NVL", 143771, "9.0", 4800),
+    Card("NVIDIA-B200", "B200", 183359, "10.0", 7700),
+    Card(
+        "NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition", "RTX-PRO-6000", 97887, "12.0", 1597, 94.97
+    ),
+    Card("NVIDIA-RTX-A5000", "RTX-A5000", 24564, "8.6", 768),
+    Card("NVIDIA-RTX-A6000", "RTX-A6000", 49140, "8.6", 768),
+    Card("NVIDIA-RTX-6000-Ada-Generation", "RTX-6000-Ada", 49140, "8.9", 960),
+    Card("NVIDIA-GeForce-RTX-3090", "RTX-3090", 24576, "8.6", 936),
+    Card("NVIDIA-GeForce-RTX-4090", "RTX-4090", 24564, "8.9", 1008, 23.52),
+    Card("NVIDIA-GeForce-RTX-5090", "RTX-5090", 32607, "12.0", 1792),
 )
 # Words that people add although the label lacks them.
 _FURTHER_WORDS = {

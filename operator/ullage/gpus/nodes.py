@@ -9,7 +9,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import GpuSpec, LLMDeploymentSpec
 from ullage.api.units import counted, parse_size_bytes
-from ullage.gpus.cards import find_card, names_product
+from ullage.gpus.cards import card_of, find_card, names_product
 from ullage.gpus.offers import GPU_RESOURCE, Offer, labels_of, name_of, read_offers, resources_of
 from ullage.gpus.scheduling import scheduling_obstacle
 
@@ -67,6 +67,7 @@ def pool_for_product(name: str, gpu: GpuSpec | None = None) -> GpuPool:
         device_memory_bytes=memory_bytes,
         max_gpus=max(GPUS_IN_A_SERVER, gpu.count or 1),
         compute_capability=capability,
+        bandwidth_bytes_per_second=_bandwidth(product, 1),
         node_labels={f"{GPU_RESOURCE}.product": product} if resource_name == GPU_RESOURCE else {},
     )
 
@@ -74,6 +75,11 @@ def pool_for_product(name: str, gpu: GpuSpec | None = None) -> GpuPool:
 def node_in_pool(node: Json, pool: GpuPool) -> bool:
     has_labels = pool.node_labels.items() <= labels_of(node).items()
     return has_labels and pool.resource_name in resources_of(node)
+
+
+def _bandwidth(product: str, sharers: int) -> int | None:
+    card = card_of(product)
+    return card.bandwidth_gb_per_second * 10**9 // sharers if card and sharers else None
 
 
 def _as_label(name: str) -> str:
@@ -129,6 +135,7 @@ def _pool(offer: Offer, gpu: GpuSpec, unlabelled_name: str) -> GpuPool:
         sliced=offer.sliced,
         max_gpus=1 if shared or offer.sliced else offer.count,
         compute_capability=offer.compute_capability,
+        bandwidth_bytes_per_second=_bandwidth(offer.product or "", sharers),
         node_labels=dict(offer.node_labels),
     )
 
