@@ -1,0 +1,47 @@
+"""Parts of a model beside its attention: experts, towers, and where the weights lie."""
+
+from pydantic import Field
+
+from ullage.api.base import Record
+
+
+class Experts(Record):
+    count: int = Field(description="Routed experts in one layer.")
+    active: int = Field(description="Routed experts that one token passes in one layer.")
+    width: int = Field(description="Intermediate size of one routed expert.")
+    shared_width: int = Field(0, description="Intermediate size of the shared experts together.")
+    dense_width: int = Field(0, description="Intermediate size of the layers without experts.")
+    layers: int = Field(description="Layers that have experts.")
+
+
+class Encoder(Record):
+    """The tower that costs most when vLLM profiles its largest item."""
+
+    modality: str = Field(description="What the largest item is: image, video or audio.")
+    layers: int = Field(description="Transformer layers of the tower.")
+    hidden_size: int = Field(description="Width of the tower's residual stream.")
+    intermediate_size: int = Field(description="Width of the tower's MLP.")
+    attention_heads: int = Field(description="Heads of the tower's attention.")
+    item_patches: int = Field(description="Positions that the largest item takes in the tower.")
+    item_tokens: int = Field(description="Tokens that the largest item becomes in the decoder.")
+    parameters: int = Field(description="Parameters of all towers, with their projectors.")
+
+
+class WeightPart(Record):
+    parameters: int = Field(0, description="Parameters in this part of the whole model.")
+    size_bytes: int = Field(0, description="Their size at the checkpoint's precision, with scales.")
+
+
+class WeightLayout(Record):
+    """Every weight that vLLM loads is in exactly one part."""
+
+    embedding: WeightPart = Field(description="Input tables, of which a step reads a few rows.")
+    head: WeightPart = Field(description="The output layer. Empty when it is the embedding.")
+    routed: WeightPart = Field(description="Routed experts.")
+    key_value: WeightPart = Field(description="Key and value projections, split by KV head.")
+    split: WeightPart = Field(description="The other matrices that tensor parallelism splits.")
+    repeated: WeightPart = Field(description="Routers, norms and matrices that every GPU holds.")
+    towers: WeightPart = Field(description="The split matrices of vision and audio towers.")
+    towers_repeated: WeightPart = Field(description="The rest of the towers, on every GPU.")
+    rotary_elements: int = Field(0, description="Position tables that every GPU computes.")
+    split_unit: int = Field(1, description="A tensor-parallel size must divide this.")
