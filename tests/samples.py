@@ -42,7 +42,12 @@ def gpu_node(card="L4", count=1, name=None, labels=None):
         "compute.major": major,
         "compute.minor": minor,
     }
-    gpus = {"nvidia.com/gpu": str(count)}
+    offered = {
+        "nvidia.com/gpu": str(count),
+        "cpu": "32",
+        "memory": "256Gi",
+        "ephemeral-storage": "1Ti",
+    }
     return {
         "apiVersion": "v1",
         "kind": "Node",
@@ -51,5 +56,5 @@ def gpu_node(card="L4", count=1, name=None, labels=None):
             "labels": {f"nvidia.com/gpu.{key}": str(value) for key, value in discovered.items()}
             | (labels or {}),
         },
-        "status": {"capacity": gpus, "allocatable": gpus},
+        "status": {"capacity": offered, "allocatable": offered},
     }

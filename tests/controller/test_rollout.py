@@ -77,21 +77,69 @@ def test_a_pod_that_no_node_could_ever_hold_costs_no_replica():
     assert (world.reason("Ready"), world.replaces_in_place) == ("Unschedulable", False)
 
 
-def test_a_quota_that_leaves_no_room_for_the_new_pod_counts_as_no_room():
+@pytest.mark.parametrize(
+    ("name", "requested", "used", "limited", "replaces"),
+    [
+        ("requests.nvidia.com/gpu", "1", "1", "1", True),
+        ("requests.nvidia.com/gpu", "1", "3", "2", False),
+        ("requests.memory", "12Gi", "8Gi", "16Gi", True),
+        ("limits.memory", "64Gi", "0", "32Gi", False),
+        ("pods", "1", "5", "5", True),
+    ],
+)
+def test_a_quota_counts_as_no_room_if_one_old_pod_frees_enough(
+    name, requested, used, limited, replaces
+):
     world, _ = rolling()
-    message = "exceeded quota: gpus, requested: requests.nvidia.com/gpu=1, used: x=1, limited: x=1"
+    figures = f"requested: {name}={requested}, used: {name}={used}, limited: {name}={limited}"
     failure = {"type": "ReplicaFailure", "status": "True", "lastTransitionTime": at(0)}
-    world.seen.deployment["status"] = {"conditions": [failure | {"message": message}]}
-    assert world.reconcile(30).replaces_in_place
+    world.seen.deployment["status"] = {
+        "conditions": [failure | {"message": f"exceeded quota: q, {figures}"}]
+    }
+    assert world.reconcile(30).replaces_in_place == replaces
 
 
-def test_a_draining_pod_is_waited_for_since_it_will_free_a_gpu():
+@pytest.mark.parametrize(
+    ("pod_template", "taints"),
+    [
+        pytest.param({"nodeSelector": {"zone": "b"}}, [], id="the edit moves it to another zone"),
+        pytest.param({"resources": {"limits": {"rdma/hca": 1}}}, [], id="the node lacks a device"),
+        pytest.param(
+            {}, [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}], id="a cordon"
+        ),
+    ],
+)
+def test_no_old_pod_is_stopped_on_a_node_that_the_new_one_cannot_use(pod_template, taints):
+    nodes = [
+        gpu_node("L4") | {"spec": {"taints": taints}},
+        gpu_node("L4", name="full", labels={"zone": "b"}),
+    ]
+    world, old = rolling(SHORTER | {"podTemplate": pod_template}, nodes=nodes)
+    assert not world.reconcile(
+        600, pods=[old, world.engine("new", unschedulable=NO_GPU)]
+    ).replaces_in_place
+
+
+def test_scaling_down_and_up_again_does_not_let_more_pods_stop_at_once():
+    world = World(replicas=4).reconcile()
+    old = [world.engine(f"old-{number}", ready_at=0) for number in range(4)]
+    world.declare(replicas=4, **SHORTER)
+    world.reconcile(60, pods=[*old, world.engine("new", unschedulable=NO_GPU)])
+    world.declare(replicas=2, **SHORTER).declare(replicas=4, **SHORTER)
+    assert world.seen.deployment["spec"]["strategy"]["rollingUpdate"] == {
+        "maxSurge": 0,
+        "maxUnavailable": 1,
+    }
+
+
+def test_a_draining_pod_is_waited_for_until_it_is_overdue():
     world = World(replicas=2).reconcile()
     old = world.engine("old", ready_at=0)
-    draining = world.engine("draining", metadata={"deletionTimestamp": "2030-01-01T00:00:00Z"})
+    draining = world.engine("draining", metadata={"deletionTimestamp": at(315)})
     world.declare(replicas=2, **SHORTER)
     new = [world.engine("new", ready_at=0), world.engine("next", unschedulable=NO_GPU)]
     assert not world.reconcile(200, pods=[old, draining, *new]).replaces_in_place
+    assert world.reconcile(400).replaces_in_place
 
 
 def test_a_claim_held_on_another_node_counts_as_no_room():

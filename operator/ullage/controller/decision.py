@@ -99,7 +99,7 @@ def decide(seen: Observation, installation: Installation) -> Decision:
                 template.pod,
                 replicas.count,
                 template.record,
-                rollout.max_unavailable,
+                rollout.keep_available,
             )
         )
     return Decision(status, findings, apply, delete, _resize(live, replicas.count))

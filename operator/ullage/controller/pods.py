@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from ullage.api.base import Json
 from ullage.manifests.names import COMPONENT_LABEL
 
+_KILLING = timedelta(minutes=1)
 _RECENT_EXIT = timedelta(hours=1)
 # A container that crashed repeatedly has to stay up this long to count as recovered.
 _RECOVERY = timedelta(minutes=2)
@@ -40,12 +41,8 @@ class Pod:
         return self._status.get("phase") in ("Succeeded", "Failed")
 
     @property
-    def stopping(self) -> bool:
-        return "deletionTimestamp" in self.raw["metadata"] and not self.finished
-
-    @property
     def active(self) -> bool:
-        return not self.finished and not self.stopping
+        return not self.finished and "deletionTimestamp" not in self.raw["metadata"]
 
     @property
     def ready(self) -> bool:
@@ -97,6 +94,11 @@ class Pod:
             if terminated := self._container.get(state, {}).get("terminated"):
                 return dict(terminated)
         return None
+
+    def is_draining(self, now: datetime) -> bool:
+        """A pod that is long past its grace period is on a lost node, and may never go."""
+        deadline = _time(self.raw["metadata"].get("deletionTimestamp"))
+        return deadline is not None and not self.finished and now < deadline + _KILLING
 
     def matches(self, template: Json) -> bool:
         """The annotations hold the template's digest, and the mark of a restart by hand."""

@@ -11,7 +11,7 @@ from ullage.controller.findings import ROLLED_OUT, Finding
 from ullage.controller.observation import Observation
 from ullage.controller.pods import Pod
 from ullage.controller.room import Wait, wait_for_room
-from ullage.manifests.names import TEMPLATE_ANNOTATION
+from ullage.manifests.names import KEEP_AVAILABLE_ANNOTATION, TEMPLATE_ANNOTATION
 
 _COMPLETE = Finding(ROLLED_OUT, "True", "Complete", "The newest template has come up.")
 
@@ -20,8 +20,8 @@ _COMPLETE = Finding(ROLLED_OUT, "True", "Complete", "The newest template has com
 class Rollout:
     updated: list[Pod]
     finding: Finding
-    max_unavailable: int = 0
-    """Above zero, pods are replaced in place."""
+    keep_available: int | None = None
+    """Set while pods are replaced in place."""
 
 
 def steer_rollout(
@@ -36,9 +36,8 @@ def steer_rollout(
 
     rollout = seen.resource.spec.rollout
     failed = next((pod for pod in new if pod.crashing(seen.now) or pod.cannot_start), None)
-    wait = wait_for_room(seen, template, new, old, pool) if pool and live and not failed else None
+    wait = wait_for_room(seen, new, old, pool) if pool and live and not failed else None
     kept = _replicas_to_keep(live, wait, rollout, old, seen)
-    max_unavailable = 0 if kept is None else max(1, replicas - kept)
     if failed:
         serving = counted(sum(pod.ready for pod in old), "old replica")
         message = f"Stopped at pod {failed.name}, which failed, with {serving} still serving."
@@ -52,7 +51,7 @@ def steer_rollout(
     else:
         message = f"{sum(pod.ready for pod in new)} of {replicas} replicas are updated and ready."
         finding = Finding(ROLLED_OUT, "False", "RollingOut", message)
-    return Rollout(new, finding, max_unavailable)
+    return Rollout(new, finding, kept)
 
 
 def is_deployed(seen: Observation, template: Json) -> bool:
@@ -83,13 +82,15 @@ def _replicas_to_keep(
     """
     if live is None or rollout.strategy == "SurgeOnly":
         return None
-    limits = live["strategy"].get("rollingUpdate", {})
-    if limits.get("maxSurge") == 0 and isinstance(limits["maxUnavailable"], int):
-        return max(0, int(live["replicas"]) - limits["maxUnavailable"])
+    annotations = (seen.deployment or {})["metadata"].get("annotations", {})
+    if (kept := annotations.get(KEEP_AVAILABLE_ANNOTATION, "")).isdecimal():
+        return int(kept)
     patience = timedelta(seconds=parse_duration_seconds(rollout.surge_timeout))
     # Old pods that serve nobody are not worth waiting for.
     if wait and (seen.now - wait.since >= patience or not any(pod.ready for pod in old)):
-        return max(0, sum(pod.node_name is not None for pod in seen.engines) - 1)
+        return max(
+            0, sum(bool(pod.node_name if pod in old else pod.started) for pod in seen.engines) - 1
+        )
     return None
 
 

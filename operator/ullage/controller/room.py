@@ -13,7 +13,12 @@ from ullage.controller.observation import Observation
 from ullage.controller.pods import Pod
 from ullage.controller.storage import exclusive_claims
 from ullage.gpus.nodes import node_in_pool
+from ullage.gpus.scheduling import scheduling_obstacle
 from ullage.manifests.names import ENGINE
+
+_EXCEEDED_QUOTA = re.compile(
+    r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)"
+)
 
 
 @dataclass(frozen=True)
@@ -24,41 +29,40 @@ class Wait:
     needs: str
 
 
-def wait_for_room(
-    seen: Observation, template: Json, new: list[Pod], old: list[Pod], pool: GpuPool
-) -> Wait | None:
+def wait_for_room(seen: Observation, new: list[Pod], old: list[Pod], pool: GpuPool) -> Wait | None:
     # A pod that is draining will free its share without another being stopped.
-    if any(pod.component == ENGINE and pod.stopping for pod in seen.pods):
+    if any(pod.component == ENGINE and pod.is_draining(seen.now) for pod in seen.pods):
         return None
     placed = [pod for pod in old if pod.node_name]
     for pod in new:
         if not pod.started and (needs := _held_by(placed, pod, seen, pool)):
             return Wait(pod.created, needs)
-    return _quota_wait(seen, template, old)
+    return _quota_wait(seen, old)
 
 
-def requested_millis(pod_specs: Iterable[Json]) -> Counter[str]:
+def requested_millis(pod_specs: Iterable[Json], kind: str = "requests") -> Counter[str]:
     """A request defaults to its limit."""
     total: Counter[str] = Counter()
     for spec in pod_specs:
         for container in spec["containers"]:
             resources = container.get("resources", {})
-            amounts = resources.get("limits", {}) | resources.get("requests", {})
+            amounts = resources.get("limits", {}) | resources.get(kind, {})
             total.update({name: parse_quantity_millis(text) for name, text in amounts.items()})
     return total
 
 
 def _held_by(placed: list[Pod], pod: Pod, seen: Observation, pool: GpuPool) -> str | None:
     if pod.node_name:
-        held = {claim for other in placed for claim in other.claim_names}
-        elsewhere = all(other.node_name != pod.node_name for other in placed)
-        claims = sorted(exclusive_claims(seen).keys() & held)
-        return f"claim {claims[0]}" if claims and elsewhere else None
+        # With several holders, stopping one of them would not release the claim.
+        holders = [old for old in placed if exclusive_claims(seen).keys() & set(old.claim_names)]
+        return "its claim" if len(holders) == 1 and holders[0].node_name != pod.node_name else None
     cause = pod.unschedulable or ""
     short = sorted(set(re.findall(r"Insufficient ([\w./-]*\w)", cause)))
     contended = short or ["its claim"] * ("ReadWriteOncePod" in cause)
     contended = contended or ["a node"] * ("anti-affinity" in cause)
-    nodes = {node["metadata"]["name"]: node for node in seen.nodes if node_in_pool(node, pool)}
+    nodes = {
+        node["metadata"]["name"]: node for node in seen.nodes if _admits(node, pod, pool, seen)
+    }
     replaceable = any(
         _fits_in_place_of(other, pod, nodes[other.node_name], short, seen)
         for other in placed
@@ -67,12 +71,23 @@ def _held_by(placed: list[Pod], pod: Pod, seen: Observation, pool: GpuPool) -> s
     return " and ".join(contended) if contended and replaceable else None
 
 
+def _admits(node: Json, pod: Pod, pool: GpuPool, seen: Observation) -> bool:
+    """Unlike the planner, this minds cordons and the other taints that come and go."""
+    tolerated = {toleration.get("key") for toleration in pod.raw["spec"].get("tolerations", [])}
+    repelled = None not in tolerated and any(
+        taint["effect"] != "PreferNoSchedule" and taint["key"] not in tolerated
+        for taint in node.get("spec", {}).get("taints", [])
+    )
+    obstacle = scheduling_obstacle(node, pool.resource_name, seen.resource.spec.pod_template)
+    return node_in_pool(node, pool) and not (repelled or obstacle)
+
+
 def _fits_in_place_of(old: Pod, new: Pod, node: Json, short: list[str], seen: Observation) -> bool:
     freed, needed = requested_millis([old.raw["spec"]]), requested_millis([new.raw["spec"]])
     tenants = seen.pod_specs_by_node.get(node["metadata"]["name"])
     taken = requested_millis(tenants or [old.raw["spec"]])
-    for name, text in node["status"]["allocatable"].items():
-        spare = parse_quantity_millis(text) - taken[name]
+    for name in needed:
+        spare = parse_quantity_millis(node["status"]["allocatable"].get(name, "0")) - taken[name]
         # Without sight of the other tenants, nothing that the scheduler lacks counts as spare.
         if tenants is None and name in short:
             spare = 0
@@ -81,13 +96,23 @@ def _fits_in_place_of(old: Pod, new: Pod, node: Json, short: list[str], seen: Ob
     return True
 
 
-def _quota_wait(seen: Observation, template: Json, old: list[Pod]) -> Wait | None:
+def _quota_wait(seen: Observation, old: list[Pod]) -> Wait | None:
     failure = seen.deployment_condition("ReplicaFailure")
-    exceeded = re.search(r"exceeded quota: (\S+), requested: (\S+)", failure.get("message", ""))
+    exceeded = _EXCEEDED_QUOTA.search(failure.get("message", ""))
     if not (exceeded and old and failure["status"] == "True"):
         return None
-    names = re.findall(r"(?:requests\.|limits\.)?([^=,]+)=", exceeded[2])
-    freed, needed = requested_millis([old[0].raw["spec"]]), requested_millis([template["spec"]])
-    if any(needed[name] > freed[name] for name in names):
-        return None
+    requested, used, limited = (
+        {name: parse_quantity_millis(text) for name, text in re.findall(r"([^=,]+)=([^,]+)", part)}
+        for part in exceeded.groups()[1:]
+    )
+    for name, amount in requested.items():
+        if used[name] - _quota_share_millis(old[0], name) + amount > limited[name]:
+            return None
     return Wait(datetime.fromisoformat(failure["lastTransitionTime"]), f"quota {exceeded[1]}")
+
+
+def _quota_share_millis(pod: Pod, name: str) -> int:
+    if name in ("pods", "count/pods"):
+        return parse_quantity_millis("1")
+    kind = "limits" if name.startswith("limits.") else "requests"
+    return requested_millis([pod.raw["spec"]], kind)[name.removeprefix(f"{kind}.")]

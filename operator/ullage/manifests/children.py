@@ -8,6 +8,7 @@ from ullage.api.status import Commitment
 from ullage.manifests.engine_pod import PORT, PORT_NAME, start_up_seconds
 from ullage.manifests.names import (
     ENGINE,
+    KEEP_AVAILABLE_ANNOTATION,
     PINNED_ANNOTATION,
     RENDERED_ANNOTATION,
     child_metadata,
@@ -27,23 +28,27 @@ def engine_deployment(
     template: Json,
     replicas: int,
     template_record: str,
-    max_unavailable: int = 0,
+    keep_available: int | None = None,
 ) -> Json:
-    """With `max_unavailable`, pods are replaced in place. Otherwise the new one starts first."""
+    """With `keep_available`, pods are replaced in place. Otherwise the new one starts first."""
     owner = resource.metadata
     pinned = json.dumps(commitment.to_json(), separators=(",", ":"), sort_keys=True)
-    surge = 0 if max_unavailable else 1
+    annotations = {PINNED_ANNOTATION: pinned, RENDERED_ANNOTATION: template_record}
+    limits = {"maxSurge": 1, "maxUnavailable": 0}
+    if keep_available is not None:
+        annotations[KEEP_AVAILABLE_ANNOTATION] = str(keep_available)
+        limits = {"maxSurge": 0, "maxUnavailable": max(1, replicas - keep_available)}
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": child_metadata(owner, engine_name(owner.name), ENGINE)
-        | {"annotations": {PINNED_ANNOTATION: pinned, RENDERED_ANNOTATION: template_record}},
+        | {"annotations": annotations},
         "spec": {
             "replicas": replicas,
             "selector": {"matchLabels": selector(owner.name, ENGINE)},
             "strategy": {
                 "type": "RollingUpdate",
-                "rollingUpdate": {"maxSurge": surge, "maxUnavailable": max_unavailable},
+                "rollingUpdate": limits,
             },
             "minReadySeconds": _MIN_READY_SECONDS,
             "progressDeadlineSeconds": start_up_seconds(commitment) + _NODE_AND_IMAGE_SECONDS,

@@ -7,6 +7,7 @@ from ullage.api.resource import API_VERSION, GROUP, KIND, Metadata
 DEPLOYMENT_LABEL = f"{GROUP}/deployment"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
+KEEP_AVAILABLE_ANNOTATION = f"{GROUP}/keep-available"
 PINNED_ANNOTATION = f"{GROUP}/pinned"
 RENDERED_ANNOTATION = f"{GROUP}/rendered"
 
