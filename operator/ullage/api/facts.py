@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from ullage.api.base import Record
+from ullage.api.cache_layers import AttentionLayers, StateLayers
+from ullage.api.model_parts import Encoder, Experts, WeightLayout
 
 FactsSource = Literal["hub", "claim", "folder", "configMap", "file", "catalog"]
 
@@ -27,6 +29,14 @@ class ModelShape(Record):
     head_size: int = Field(description="Elements in one head.")
     vocabulary_size: int = Field(description="Tokens in the vocabulary.")
     tied_embeddings: bool = Field(False, description="Whether the output layer is the embedding.")
+    attention_layers: list[AttentionLayers] = Field(description="Layers that cache each token.")
+    state_layers: StateLayers | None = Field(None, description="Mamba or linear-attention layers.")
+    fp8_cache_by: Literal["modelopt", "compressed-tensors"] | None = Field(
+        None, description="The quantization method by which the checkpoint asks for an FP8 cache."
+    )
+    experts: Experts | None = Field(None, description="Present for a mixture of experts.")
+    encoder: Encoder | None = Field(None, description="Present for a multimodal model.")
+    weights: WeightLayout | None = Field(None, description="Present when the layout is known.")
 
 
 class ModelFacts(Record):

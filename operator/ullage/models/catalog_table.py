@@ -40,6 +40,7 @@ OLD_PREFIXES = {"meta-llama/Meta-Llama-3.1-": "meta-llama/Llama-3.1-"}
 
 _FP16 = {"dtype": "float16"}
 _TIED = {"tie_word_embeddings": True}
+_NO_WINDOW = {"sliding_window": None}
 _ALONE = ("",)
 _INSTRUCT = ("", "-Instruct")
 _CHAT = ("-hf", "-chat-hf")
@@ -89,7 +90,7 @@ ENTRIES = (
     _entry("Qwen/Qwen3-235B-A22B", _ALONE,
            _D("qwen3_moe", 94, 4096, 12288, 64, 4, 128, 151936, 40960), _experts(128, 8, 1536)),
     _entry("mistralai/Mistral-Nemo-Instruct-2407", _ALONE,
-           _D("mistral", 40, 5120, 14336, 32, 8, 128, 131072, 131072)),
+           _D("mistral", 40, 5120, 14336, 32, 8, 128, 131072, 131072), _NO_WINDOW),
     _entry("mistralai/Mixtral-8x7B", ("-v0.1", "-Instruct-v0.1"),
            _D("mixtral", 32, 4096, 14336, 32, 8, 128, 32000, 32768), _experts(8, 2, 14336)),
     _entry("google/gemma-7b", ("", "-it"),

@@ -1,13 +1,15 @@
 """From a config.json, however its family spells things, to normalised facts."""
 
 from ullage.api.facts import FactsSource, ModelFacts, ModelShape
+from ullage.models.attention import LATENT_FAMILIES, Heads, attention_layers, read_heads
+from ullage.models.cache_precision import fp8_cache_by
 from ullage.models.context import ContextLimit, context_limit
+from ullage.models.decoder import family_name, has_known_defaults, read_decoder
 from ullage.models.families import FAMILIES, Family
-from ullage.models.features import MIXED_WINDOWS, special_features, window_in_use_tokens
-from ullage.models.mlp import read_mlp
+from ullage.models.features import Unsupported, mentions_tower, unsupported_features
+from ullage.models.layer_kinds import layer_kinds
+from ullage.models.parts import derived_weights, read_parts
 from ullage.models.settings import (
-    MOST_HEADS,
-    MOST_LAYERS,
     MOST_VOCABULARY,
     MOST_WIDTH,
     InvalidConfig,
@@ -15,15 +17,8 @@ from ullage.models.settings import (
     Settings,
     parse_settings,
 )
-from ullage.models.weights import ELEMENT_BYTES, derived_weights_bytes
+from ullage.models.state import STATE_FAMILIES, state_layers
 
-_KV_HEAD_KEYS = (
-    "num_key_value_heads",
-    "num_kv_heads",
-    "n_head_kv",
-    "multi_query_group_num",
-    "num_attention_groups",
-)
 _DTYPE_BY_ALIAS = {
     "bf16": "bfloat16",
     "fp16": "float16",
@@ -39,20 +34,27 @@ def facts_from_config(config_json: str | bytes, source: FactsSource) -> ModelFac
 
 
 def facts_from_settings(root: Settings, source: FactsSource) -> ModelFacts:
-    text = root.section("text_config").values
-    config = Settings(root.values | {key: text[key] for key in text if text[key] is not None})
-    model_type = config.name("model_type")
-    if model_type is None:
-        raise InvalidConfig("has no model_type, so it does not describe a Transformers model")
-    if features := special_features(config, model_type):
+    config, model_type = read_decoder(root)
+    if features := unsupported_features(config, model_type):
         return _unsupported(source, model_type, features)
+    assumptions: list[str] = []
     try:
-        return _read_decoder(config, model_type, source)
+        shape = _shape(root, config, model_type, assumptions)
+        weights_bytes = derived_weights(root, config, shape)
+    except Unsupported as feature:
+        return _unsupported(source, model_type, [str(feature)])
     except MissingSetting as missing:
-        if model_type in FAMILIES:
+        if _is_known(model_type):
             raise
         # The file may well be right, in a spelling that only the model's own code knows.
         return _unsupported(source, model_type, [f"an unfamiliar config without {missing.key}"])
+    return ModelFacts(
+        source=source,
+        shape=shape,
+        weights_bytes=weights_bytes,
+        weights_source="config" if weights_bytes else None,
+        assumptions=[*_doubts(config, shape), *assumptions],
+    )
 
 
 def _unsupported(source: FactsSource, model_type: str, features: list[str]) -> ModelFacts:
@@ -60,59 +62,64 @@ def _unsupported(source: FactsSource, model_type: str, features: list[str]) -> M
     return ModelFacts(source=source, unsupported=f"this {model_type} model has {named}")
 
 
-def _read_decoder(config: Settings, model_type: str, source: FactsSource) -> ModelFacts:
-    family = FAMILIES.get(model_type, Family())
-    assumptions: list[str] = []
-    if model_type not in FAMILIES:
-        assumptions.append(
-            f"Ullage does not know the model type {model_type}. Its config shows nothing but "
-            "full attention, so it is sized as that."
-        )
+def _is_known(model_type: str) -> bool:
+    known = (FAMILIES, LATENT_FAMILIES, STATE_FAMILIES)
+    names = (model_type, family_name(model_type))
+    return has_known_defaults(model_type) or any(name in each for name in names for each in known)
 
-    layers = config.required_count("num_hidden_layers", "n_layer", "num_layers", most=MOST_LAYERS)
+
+def _shape(root: Settings, config: Settings, model_type: str, assumptions: list[str]) -> ModelShape:
+    family = family_name(model_type)
+    kinds = layer_kinds(config, family)
+    state = state_layers(config, family, kinds)
     hidden_size = config.required_count("hidden_size", "n_embd", "n_embed", most=MOST_WIDTH)
-    heads = config.required_count("num_attention_heads", "n_head", most=MOST_HEADS)
-    mlp = read_mlp(config, family, layers, hidden_size)
-    context = _context(config, assumptions)
-    shape = ModelShape(
+    if state and set(kinds) <= {"state", "none"}:
+        # Without attention, the mixer's heads are what the GPUs divide.
+        heads = Heads(state.heads, state.heads, max(1, hidden_size // state.heads))
+    else:
+        heads = read_heads(config, FAMILIES.get(family, Family()), hidden_size, assumptions)
+    attention = attention_layers(config, family, kinds, heads)
+    if not attention and not state:
+        raise Unsupported("no layer that keeps a cache")
+    context = _context(config, model_type, assumptions)
+    return ModelShape(
         model_type=model_type,
         dtype=_dtype(config, assumptions),
-        quantization=_quantization(config),
         max_context_tokens=context.tokens,
         yarn_context_tokens=context.yarn_tokens,
-        layers=layers,
+        layers=len(kinds),
         hidden_size=hidden_size,
-        intermediate_size=mlp.active_width,
-        attention_heads=heads,
-        kv_heads=_kv_heads(config, family, heads, assumptions),
-        head_size=_head_size(config, family, hidden_size, heads),
+        attention_heads=heads.query,
+        kv_heads=heads.key_value,
+        head_size=heads.size,
         vocabulary_size=config.required_count(
             "vocab_size", "padded_vocab_size", most=MOST_VOCABULARY
         ),
-        tied_embeddings=config.flag("tie_word_embeddings", default=family.tied_by_default),
+        attention_layers=attention,
+        state_layers=state,
+        fp8_cache_by=fp8_cache_by(config, assumptions),
+        **read_parts(root, config, model_type),
     )
 
-    if window_tokens := window_in_use_tokens(config, max(context.tokens, context.yarn_tokens or 0)):
-        # A window on every layer only saves cache. Mixed layers are padded and can cost more.
-        if not family.uniform_window:
-            return _unsupported(source, model_type, [MIXED_WINDOWS])
-        assumptions.append(
-            f"The sliding window of {window_tokens:,} tokens is sized as full attention, so "
-            "longer requests may need less cache than planned."
+
+def _doubts(config: Settings, shape: ModelShape) -> list[str]:
+    doubts = []
+    if not _is_known(shape.model_type):
+        kinds = " and ".join(dict.fromkeys(layers.kind for layers in shape.attention_layers))
+        doubts.append(
+            f"Ullage does not know the model type {shape.model_type}. Its config shows nothing "
+            f"but {kinds} attention, so it is sized as that."
         )
-
-    weights_bytes = derived_weights_bytes(shape, mlp, family)
-    return ModelFacts(
-        source=source,
-        shape=shape,
-        weights_bytes=weights_bytes,
-        weights_source="config" if weights_bytes else None,
-        assumptions=assumptions,
-    )
+    if mentions_tower(config) and shape.encoder is None:
+        doubts.append(
+            "Ullage cannot read the model's vision or audio tower, so the memory that it takes "
+            "while it runs is not counted."
+        )
+    return doubts
 
 
-def _context(config: Settings, assumptions: list[str]) -> ContextLimit:
-    if limit := context_limit(config):
+def _context(config: Settings, model_type: str, assumptions: list[str]) -> ContextLimit:
+    if limit := context_limit(config, model_type):
         return limit
     assumptions.append(
         f"config.json states no longest context, so it is taken as vLLM's default of "
@@ -124,53 +131,9 @@ def _context(config: Settings, assumptions: list[str]) -> ContextLimit:
 def _dtype(config: Settings, assumptions: list[str]) -> str:
     stated = (config.name("dtype", "torch_dtype") or "auto").lower().removeprefix("torch.")
     dtype = _DTYPE_BY_ALIAS.get(stated, stated)
-    if dtype in ELEMENT_BYTES:
+    if dtype in _DTYPE_BY_ALIAS.values():
         return dtype
     if dtype != "auto":
         raise InvalidConfig(f"sets the dtype to {dtype}, not to bfloat16, float16 or float32")
     assumptions.append("config.json states no dtype, so it is taken as bfloat16.")
     return "bfloat16"
-
-
-def _quantization(config: Settings) -> str | None:
-    for key in ("quantization_config", "compression_config", "quantization"):
-        if not config.get(key):
-            continue
-        if isinstance(config.get(key), str):
-            return config.name(key)
-        section = config.section(key)
-        if method := section.name("quant_method"):
-            return method.lower()
-        if section.get("load_in_4bit") or section.get("load_in_8bit"):
-            return "bitsandbytes"
-        return "modelopt" if section.get("quant_algo") else "unknown"
-    return None
-
-
-def _kv_heads(config: Settings, family: Family, heads: int, assumptions: list[str]) -> int:
-    multi_query = config.flag("multi_query", default=family.multi_query_by_default)
-    if multi_query and not config.flag("new_decoder_architecture"):
-        return 1
-    kv_heads = config.count(*_KV_HEAD_KEYS, most=MOST_HEADS)
-    if kv_heads is None:
-        if not family.multi_head_by_default:
-            assumptions.append(
-                f"config.json has no num_key_value_heads, so it is taken as {heads}, the most "
-                "that it can be."
-            )
-        return heads
-    if heads % kv_heads:
-        raise InvalidConfig(f"has {heads} attention heads, no multiple of its {kv_heads} KV heads")
-    return kv_heads
-
-
-def _head_size(config: Settings, family: Family, hidden_size: int, heads: int) -> int:
-    stated = config.count_or_zero("head_dim", "kv_channels", most=MOST_HEADS) or family.head_size
-    if stated:
-        return stated
-    if hidden_size % heads:
-        raise InvalidConfig(
-            f"has no head_dim, and its {heads} attention heads do not divide its hidden size "
-            f"of {hidden_size}"
-        )
-    return hidden_size // heads

@@ -25,7 +25,7 @@ class ContextLimit:
     """What vLLM through 0.29 allows instead: YaRN's original length times its factor."""
 
 
-def context_limit(config: Settings) -> ContextLimit | None:
+def context_limit(config: Settings, model_type: str) -> ContextLimit | None:
     """None when the config states no length."""
     lengths = [config.count(key, most=MOST_CONTEXT_TOKENS) for key in _LENGTH_KEYS]
     stated_tokens = config.count("model_max_length", most=MOST_CONTEXT_TOKENS) or min(
@@ -33,7 +33,9 @@ def context_limit(config: Settings) -> ContextLimit | None:
     )
     if stated_tokens is None:
         return None
-    rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+    if "gemma3" in model_type:
+        return ContextLimit(stated_tokens)
+    rope = _rope(config)
     rope_type = rope.name("rope_type", "type")
     factor = rope.factor("factor") or 1.0
     if rope_type in _YARN:
@@ -42,6 +44,13 @@ def context_limit(config: Settings) -> ContextLimit | None:
     if rope_type in _ALREADY_SCALED:
         return ContextLimit(stated_tokens)
     return ContextLimit(_scaled(stated_tokens, factor))
+
+
+def _rope(config: Settings) -> Settings:
+    """Where each kind of layer has settings of its own, the last with a factor decides."""
+    rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+    by_kind = [rope.section(key) for key in rope.values if key.endswith("_attention")]
+    return next((each for each in reversed(by_kind) if each.get("factor")), rope)
 
 
 def _scaled(tokens: int, factor: float) -> int:

@@ -1,28 +1,78 @@
-"""What a request costs in the KV cache of one GPU."""
+"""What a request costs in the KV cache of one GPU.
+
+vLLM keeps one pool of equal blocks. It deals the layers into groups of one kind and one size, and
+a request takes blocks from the pool for each group.
+"""
 
 from dataclasses import dataclass
+from math import lcm
+from typing import NamedTuple
 
+from ullage.api.cache_layers import AttentionLayers, StateLayers
 from ullage.api.facts import ModelShape
-from ullage.sizing.workload import Workload, element_bytes
+from ullage.sizing.pages import has_kind, state_bytes, token_bytes
+from ullage.sizing.workload import Workload
+from ullage.vllm.cache_rules import CacheRules, cache_rules
 from ullage.vllm.rules import BatchLimits
+
+# Block sizes that kernels ask for.
+_INDEXED_BLOCK_TOKENS = {"indexer": 64, "blockIndexer": 128}
+_CHECKPOINT_BLOCK_TOKENS = 64
+_LATENT_HYBRID_BLOCK_TOKENS = 128
+_LEAST_CHECKPOINT_CAPABILITY = 9.0
+
+
+class _Attention(NamedTuple):
+    """The groups of one kind of attention layer."""
+
+    groups: int
+    block_tokens: int
+    layers_token_bytes: int
+    """One token in all of these layers, without padding."""
+    window_tokens: int | None = None
+    in_flight_tokens: int = 0
+    spare_blocks: int = 0
+    """A sliding window need not begin where a block does."""
+
+    def held_tokens(self, tokens: int) -> int:
+        if self.window_tokens is None:
+            return tokens
+        return min(tokens, self.window_tokens + self.in_flight_tokens)
+
+    def blocks(self, tokens: int) -> int:
+        whole_blocks = _divide_up(self.held_tokens(tokens), self.block_tokens)
+        return self.groups * (whole_blocks + self.spare_blocks)
 
 
 @dataclass(frozen=True)
 class CacheGeometry:
-    """Every layer attends to the whole context, as in MHA and GQA."""
+    """A request counts at its peak, as vLLM counts it, so that seats hold in any order of work."""
 
-    bytes_per_token: int
+    max_tokens: int
     block_tokens: int
+    block_bytes: int
+    attention: tuple[_Attention, ...]
+    state_blocks: int = 0
+    layers_state_bytes: int = 0
+    caps_sequences: bool = False
 
     @property
-    def block_bytes(self) -> int:
-        """vLLM keeps one block of the pool as a placeholder."""
-        return self.block_tokens * self.bytes_per_token
+    def bytes_per_token(self) -> int:
+        """At full context, with padding and state, and before rounding to blocks."""
+        held_bytes = self.state_blocks * self.block_bytes + sum(
+            each.groups * each.held_tokens(self.max_tokens) * self.block_bytes // each.block_tokens
+            for each in self.attention
+        )
+        return _divide_up(held_bytes, self.max_tokens)
+
+    def request_blocks(self, tokens: int) -> int:
+        return self.state_blocks + sum(each.blocks(tokens) for each in self.attention)
 
     def request_bytes(self, tokens: int) -> int:
-        return -(-tokens // self.block_tokens) * self.block_tokens * self.bytes_per_token
+        return self.request_blocks(tokens) * self.block_bytes
 
     def seats(self, cache_bytes: int, tokens: int) -> int:
+        """vLLM keeps one block of the pool as a placeholder."""
         return max(0, cache_bytes - self.block_bytes) // self.request_bytes(tokens)
 
     def needed_bytes(self, seats: int, tokens: int) -> int:
@@ -30,21 +80,125 @@ class CacheGeometry:
 
     def most_sequences(self, cache_bytes: int) -> int | None:
         """A max-num-seqs above this stops vLLM. None where any value starts."""
-        return None
+        return self._blocks(cache_bytes) if self.caps_sequences else None
 
     def read_bytes(self, tokens: int) -> int:
-        """What one decoding step reads for a request of this length."""
-        return tokens * self.bytes_per_token
+        """What one decoding step reads for a request of this length, at most."""
+        return self.layers_state_bytes + sum(
+            min(tokens, each.window_tokens or tokens) * each.layers_token_bytes
+            for each in self.attention
+        )
+
+    def max_concurrency(self, cache_bytes: int) -> float:
+        """As vLLM logs it, with the block that no request can use."""
+        return self._blocks(cache_bytes) / self.request_blocks(self.max_tokens)
 
     def tokens(self, cache_bytes: int) -> int:
-        """As vLLM reports them, with the block that no request can use."""
-        return cache_bytes // self.block_bytes * self.block_tokens
+        """As vLLM reports them: the concurrency times the context."""
+        return self._blocks(cache_bytes) * self.max_tokens // self.request_blocks(self.max_tokens)
+
+    def _blocks(self, cache_bytes: int) -> int:
+        return max(0, cache_bytes) // self.block_bytes
+
+
+def cache_splits_over(shape: ModelShape, gpus: int) -> bool:
+    """Whether the heads of every kind of cache layer allow this tensor-parallel size."""
+    if shape.state_layers and shape.state_layers.heads % gpus:
+        return False
+    kv_heads = (layers.kv_heads for layers in shape.attention_layers)
+    return all(heads % gpus == 0 or gpus % heads == 0 for heads in kv_heads)
 
 
 def cache_geometry(
-    shape: ModelShape, workload: Workload, gpus: int, batch: BatchLimits
+    shape: ModelShape,
+    workload: Workload,
+    gpus: int,
+    batch: BatchLimits,
+    capability: str | None = None,
 ) -> CacheGeometry:
-    width = element_bytes(workload.dtype) if workload.kv_cache_dtype == "auto" else 1
-    # With more GPUs than KV heads, each GPU keeps a copy of one head.
-    heads = max(1, shape.kv_heads // gpus)
-    return CacheGeometry(2 * shape.layers * heads * shape.head_size * width, workload.block_tokens)
+    """Without the GPU's compute capability, the layout is that of the GPUs that need most."""
+    rules, state = cache_rules(workload.version), shape.state_layers
+    sized = [
+        (layers, token_bytes(layers, shape, workload, gpus))
+        for layers in _as_managed(shape.attention_layers, rules)
+    ]
+    block_tokens = lcm(
+        workload.block_tokens, *(_INDEXED_BLOCK_TOKENS.get(layers.kind, 1) for layers, _ in sized)
+    )
+
+    if not state and len({layers.window_tokens for layers, _ in sized}) == 1:
+        # Layers that hold the same tokens form one group, whatever their sizes.
+        all_bytes = sum(layers.count * size for layers, size in sized)
+        only = _attention(sized[0][0], 1, block_tokens, all_bytes, rules, batch)
+        return CacheGeometry(workload.max_tokens, block_tokens, block_tokens * all_bytes, (only,))
+
+    widest_bytes = max((size for _, size in sized), default=0)
+    one_state_bytes = state_bytes(state, workload, gpus) if state else 0
+    checkpoints = state is not None and _keeps_checkpoint(state, rules, capability)
+    if state and sized:
+        # The block grows until one layer's page of tokens can hold one layer's state instead.
+        if has_kind(shape, "latent"):
+            block_tokens = max(block_tokens, _LATENT_HYBRID_BLOCK_TOKENS)
+        elif checkpoints and state.kind == "deltaNet":
+            block_tokens = lcm(block_tokens, _CHECKPOINT_BLOCK_TOKENS)
+        block_tokens *= _divide_up(one_state_bytes, block_tokens * widest_bytes)
+    page_bytes = block_tokens * widest_bytes or one_state_bytes
+
+    counts = [layers.count for layers, _ in sized] + ([state.count] if state else [])
+    is_even = max(counts) < min(counts) * rules.even_group_ratio
+    group_layers = max(counts) if is_even else min(counts)
+    attention = tuple(
+        _attention(
+            layers,
+            _divide_up(layers.count, group_layers),
+            # A narrower layer takes more tokens into the same page, or else is padded.
+            block_tokens * (1 if widest_bytes % size else widest_bytes // size),
+            layers.count * size,
+            rules,
+            batch,
+        )
+        for layers, size in sized
+    )
+    state_count = state.count if state else 0
+    return CacheGeometry(
+        max_tokens=workload.max_tokens,
+        block_tokens=block_tokens,
+        block_bytes=group_layers * page_bytes,
+        attention=attention,
+        state_blocks=_divide_up(state_count, group_layers) * (rules.state_blocks + checkpoints),
+        layers_state_bytes=state_count * one_state_bytes,
+        caps_sequences=bool(state) and rules.caps_sequences and not workload.eager,
+    )
+
+
+def _as_managed(layers: list[AttentionLayers], rules: CacheRules) -> list[AttentionLayers]:
+    if rules.frees_chunks or all(each.kind != "chunked" for each in layers):
+        return layers
+    return [each.model_copy(update={"kind": "full", "window_tokens": None}) for each in layers]
+
+
+def _attention(
+    layers: AttentionLayers,
+    groups: int,
+    block_tokens: int,
+    layers_token_bytes: int,
+    rules: CacheRules,
+    batch: BatchLimits,
+) -> _Attention:
+    slides = layers.kind == "sliding"
+    # A sliding window includes the first of the tokens in flight.
+    in_flight_tokens = rules.batches_in_flight * batch.tokens - slides
+    return _Attention(
+        groups, block_tokens, layers_token_bytes, layers.window_tokens, in_flight_tokens, slides
+    )
+
+
+def _keeps_checkpoint(state: StateLayers, rules: CacheRules, capability: str | None) -> bool:
+    if state.kind in ("deltaNet", "kda"):
+        has_kernels = capability is None or float(capability) >= _LEAST_CHECKPOINT_CAPABILITY
+        return rules.delta_checkpoints and has_kernels
+    return state.kind == "mamba2" and rules.mamba2_checkpoints
+
+
+def _divide_up(amount: int, unit: int) -> int:
+    return -(-amount // unit)

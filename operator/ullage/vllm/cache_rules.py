@@ -1,0 +1,46 @@
+"""How each vLLM version lays out its KV cache. docs/models.md gives the formulas."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from ullage.vllm.versions import EngineVersion
+
+
+@dataclass(frozen=True)
+class CacheRules:
+    even_group_ratio: float
+    """While the commonest kind of layer is below this multiple of the rarest, it sets the group."""
+    frees_chunks: bool
+    """Whether chunked layers give blocks back. Otherwise they cost as much as full ones."""
+    batches_in_flight: int
+    """Batches whose tokens a window holds beyond its own."""
+    state_blocks: int
+    """Blocks of a state layer. Prefix caching keeps the last state beside the running one."""
+    mamba2_checkpoints: bool
+    """Whether Mamba 2 takes a further block, for a state saved in the middle of a prefill."""
+    delta_checkpoints: bool
+    """The same for gated DeltaNet and KDA, on GPUs that have the kernels for it."""
+    caps_sequences: bool
+    """Whether more sequences than blocks stop a model with state layers from starting."""
+    fp8_cache_methods: tuple[str, ...]
+    """Quantization methods by which a checkpoint can switch the cache to FP8."""
+
+
+@cache
+def cache_rules(version: EngineVersion) -> CacheRules:
+    def since(minor: int) -> bool:
+        return version >= EngineVersion(0, minor)
+
+    first_minor_by_method = {"modelopt": 14, "compressed-tensors": 17}
+    return CacheRules(
+        even_group_ratio=1.5 if since(18) else 1.25 if since(12) else 1.0,
+        frees_chunks=since(14),
+        batches_in_flight=2 if since(26) else 1,
+        state_blocks=2 if since(28) else 1,
+        mamba2_checkpoints=since(32),
+        delta_checkpoints=since(33),
+        caps_sequences=since(18),
+        fp8_cache_methods=tuple(
+            method for method, minor in first_minor_by_method.items() if since(minor)
+        ),
+    )
