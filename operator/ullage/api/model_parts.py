@@ -29,7 +29,7 @@ class Encoder(Record):
 
 class WeightPart(Record):
     parameters: int = Field(0, description="Parameters in this part of the whole model.")
-    size_bytes: int = Field(0, description="Their size at the checkpoint's precision, with scales.")
+    size_bytes: int = Field(0, description="Their size with scales; 16 bits unless quantised.")
 
 
 class WeightLayout(Record):
@@ -44,4 +44,13 @@ class WeightLayout(Record):
     towers: WeightPart = Field(description="The split matrices of vision and audio towers.")
     towers_repeated: WeightPart = Field(description="The rest of the towers, on every GPU.")
     rotary_elements: int = Field(0, description="Position tables that every GPU computes.")
-    split_unit: int = Field(1, description="A tensor-parallel size must divide this.")
+    absorbed_elements: int = Field(0, description="MLA's unquantised copy of some weights.")
+    number_format: str | None = Field(
+        None, description="Of most quantised weights: fp8, mxfp8, int8, int4, nvfp4 or mxfp4."
+    )
+    scale_groups: int | None = Field(
+        None, description="No group of scales may be cut, so the GPU count must divide this."
+    )
+    expert_blocks: int | None = Field(
+        None, description="The same for the FP8 blocks of experts, through vLLM 0.28."
+    )

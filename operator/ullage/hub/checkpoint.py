@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple, Protocol
 
+from ullage.api.base import Json
 from ullage.api.facts import FactsSource, ModelFacts
 from ullage.api.refusal import Refusal
 from ullage.api.text import decode_text
 from ullage.api.units import MIB, counted, format_size
-from ullage.models.config import facts_from_config
-from ullage.models.settings import shown
+from ullage.models.config import facts_from_settings
+from ullage.models.quantization import quantization_method
+from ullage.models.settings import InvalidConfig, Settings, parse_settings, shown
 from ullage.models.tensors import Shard, Tensors, header_end, loaded_bytes, parse_header
 from ullage.models.weights import WeightSet, choose_weight_set, missing_shards
 
@@ -55,8 +57,9 @@ def read_checkpoint(files: ModelFiles, source: FactsSource) -> ModelFacts:
             return facts
         raise _no_weights(files)
     names = _complete_files(files, weight_set)
+    layers = facts.shape.layers if facts.shape else None
     with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-        shards = list(pool.map(partial(_read_shard, files), names))
+        shards = list(pool.map(partial(_read_shard, files, layers), names))
     weights_bytes = loaded_bytes(shards, facts.shape)
     if not weights_bytes:
         raise _no_weights(files)
@@ -80,12 +83,19 @@ def _describe(files: ModelFiles, source: FactsSource) -> ModelFacts:
             unsupported = "this model has Mistral's params.json and no config.json"
             return ModelFacts(source=source, unsupported=unsupported)
         raise _no_config(files)
-    facts = facts_from_config(read_whole(files, CONFIG, MOST_CONFIG_BYTES), source)
-    methods = [method for name, method in _QUANTIZATION_BY_FILE.items() if name in files.listing]
-    if not methods or facts.shape is None or facts.shape.quantization:
-        return facts
-    shape = facts.shape.model_copy(update={"quantization": methods[0]})
-    return facts.model_copy(update={"shape": shape, "weights_bytes": None, "weights_source": None})
+    config = parse_settings(read_whole(files, CONFIG, MOST_CONFIG_BYTES))
+    names = [name for name in _QUANTIZATION_BY_FILE if name in files.listing]
+    if names and not quantization_method(config):
+        config = Settings(config.values | {"quantization_config": _quantization(files, names[0])})
+    return facts_from_settings(config, source)
+
+
+def _quantization(files: ModelFiles, name: str) -> Json:
+    try:
+        stated = parse_settings(read_whole(files, name, MOST_CONFIG_BYTES)).values
+    except InvalidConfig:
+        raise _damaged(files, name, "is not a JSON object") from None
+    return stated | {"quant_method": _QUANTIZATION_BY_FILE[name]}
 
 
 def _no_config(files: ModelFiles) -> Refusal:
@@ -142,7 +152,7 @@ def _indexed_files(files: ModelFiles, index: str) -> list[str]:
         raise _damaged(files, index, "is not a weight index") from None
 
 
-def _read_shard(files: ModelFiles, name: str) -> Shard:
+def _read_shard(files: ModelFiles, layers: int | None, name: str) -> Shard:
     start, file_bytes = files.read_start(name, _USUAL_HEADER_BYTES)
     if start.startswith(_LFS_POINTER):
         raise Refusal(
@@ -156,7 +166,8 @@ def _read_shard(files: ModelFiles, name: str) -> Shard:
         return Shard(Tensors(file_bytes))
     try:
         end = header_end(start)
-        shard = parse_header(start if end <= len(start) else files.read_start(name, end).data)
+        header = start if end <= len(start) else files.read_start(name, end).data
+        shard = parse_header(header, layers)
     except ValueError:
         raise _damaged(files, name, "is not a safetensors file") from None
     if file_bytes is not None and file_bytes < end + shard.data_bytes:

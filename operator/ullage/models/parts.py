@@ -3,57 +3,82 @@
 from typing import Any
 
 from ullage.api.facts import ModelShape
-from ullage.api.model_parts import Experts
+from ullage.api.model_parts import WeightLayout
+from ullage.models.attention import attention_layers, read_heads
+from ullage.models.decoder import family_name
 from ullage.models.families import FAMILIES, Family
+from ullage.models.features import mentions_tower
+from ullage.models.inventory import Decoder
+from ullage.models.layer_kinds import layer_count, layer_kinds
+from ullage.models.layouts import LAYOUTS, ties_by_default
 from ullage.models.mlp import Mlp, read_mlp
-from ullage.models.settings import MOST_LAYERS, MOST_WIDTH, Settings
-from ullage.models.weights import derived_weights_bytes
+from ullage.models.module_names import UnreadableQuantization
+from ullage.models.quantization import quantization_method, read_schemes
+from ullage.models.rotary import rotary_elements
+from ullage.models.settings import (
+    MOST_WIDTH,
+    InvalidConfig,
+    MissingSetting,
+    Settings,
+)
+from ullage.models.totals import PARTS, PLAIN_BYTES, sum_matrices
+from ullage.models.towers import Towers, read_towers
+from ullage.models.weights import ELEMENT_BYTES
+
+_MOST_PARAMETERS = 10**14
 
 
 def read_parts(root: Settings, config: Settings, model_type: str) -> dict[str, Any]:
     """Keyword arguments for ModelShape. `config` is `root` with text_config merged over it."""
-    family = FAMILIES.get(model_type, Family())
-    mlp = _mlp(config, family)
-    experts = Experts(
-        count=mlp.experts,
-        active=mlp.active_experts,
-        width=mlp.expert_width,
-        shared_width=mlp.shared_width,
-        dense_width=mlp.dense_width if mlp.dense_layers else 0,
-        layers=mlp.expert_layers,
-    )
+    family = family_name(model_type)
+    width = config.required_count("hidden_size", "n_embd", "n_embed", most=MOST_WIDTH)
+    mlp = read_mlp(config, FAMILIES.get(family, Family()), layer_count(config), width)
+    tied = config.flag("tie_word_embeddings", default=ties_by_default(family))
+    towers = read_towers(root, width)
+    try:
+        decoder = _decoder(config, family, mlp, width, tied)
+        weights = _layout(decoder, towers) if decoder else None
+    except (MissingSetting, UnreadableQuantization):
+        weights = None
     return {
         "intermediate_size": mlp.active_width,
-        "tied_embeddings": config.flag("tie_word_embeddings", default=family.tied_by_default),
-        "quantization": _quantization(config),
-        "experts": experts if mlp.expert_layers else None,
-        "encoder": None,
-        "weights": None,
+        "tied_embeddings": tied,
+        "quantization": quantization_method(config),
+        "experts": mlp.experts,
+        "encoder": towers and towers.encoder,
+        "weights": weights,
     }
 
 
 def derived_weights(root: Settings, config: Settings, shape: ModelShape) -> int | None:
-    """One set of weights at the checkpoint's precision. None for a layout that is not known."""
-    family = FAMILIES.get(shape.model_type, Family())
-    return derived_weights_bytes(shape, _mlp(config, family), family)
+    """One set of weights at the checkpoint's precision. None unless every part can be counted."""
+    has_unknown_towers = (mentions_tower(root) or mentions_tower(config)) and shape.encoder is None
+    if shape.weights is None or has_unknown_towers:
+        return None
+    size_bytes: int = sum(getattr(shape.weights, part).size_bytes for part in PARTS)
+    return (
+        size_bytes if shape.quantization else size_bytes // PLAIN_BYTES * ELEMENT_BYTES[shape.dtype]
+    )
 
 
-def _mlp(config: Settings, family: Family) -> Mlp:
-    layers = config.required_count("num_hidden_layers", "n_layer", "num_layers", most=MOST_LAYERS)
-    hidden_size = config.required_count("hidden_size", "n_embd", "n_embed", most=MOST_WIDTH)
-    return read_mlp(config, family, layers, hidden_size)
+def _decoder(config: Settings, family: str, mlp: Mlp, width: int, tied: bool) -> Decoder | None:
+    if (layout := LAYOUTS.get(family)) is None:
+        return None
+    kinds = layer_kinds(config, family)
+    heads = read_heads(config, FAMILIES.get(family, Family()), width, assumptions=[])
+    attention = attention_layers(config, family, kinds, heads)
+    by_kind = {str(layers.kind): layers for layers in attention}
+    if len(by_kind) < len(attention):
+        return None
+    return Decoder(config, layout, mlp, kinds, by_kind, width, heads.query, tied)
 
 
-def _quantization(config: Settings) -> str | None:
-    for key in ("quantization_config", "compression_config", "quantization"):
-        if not config.get(key):
-            continue
-        if isinstance(config.get(key), str):
-            return config.name(key)
-        section = config.section(key)
-        if method := section.name("quant_method"):
-            return method.lower()
-        if section.get("load_in_4bit") or section.get("load_in_8bit"):
-            return "bitsandbytes"
-        return "modelopt" if section.get("quant_algo") else "unknown"
-    return None
+def _layout(decoder: Decoder, towers: Towers | None) -> WeightLayout:
+    config = decoder.config
+    matrices = [*decoder.matrices(), *(towers.matrices if towers else ())]
+    parameters = sum(matrix.parameters for matrix in matrices)
+    if parameters > _MOST_PARAMETERS:
+        raise InvalidConfig(f"describes {parameters:.1e} parameters, which no model has")
+    is_rotary = decoder.layout.positions == "rotary"
+    rotary = rotary_elements(config, decoder.attention.values()) if is_rotary else 0
+    return sum_matrices(matrices, read_schemes(config), quantization_method(config), rotary)

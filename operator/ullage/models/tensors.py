@@ -1,6 +1,7 @@
 """What safetensors headers say about the weights that vLLM will hold."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,11 @@ from ullage.models.weights import ELEMENT_BYTES
 LENGTH_BYTES = 8
 _MOST_HEADER_BYTES = 25_000_000
 _FLOAT_BYTES = {"BF16": 2, "F16": 2, "F32": 4, "F64": 8}
+# Layers that predict further tokens. vLLM loads them only for speculative decoding.
+_DRAFT = re.compile(r"(^|\.)mtp(_layers|_block)?\.")
+_DECODER_LAYER = re.compile(
+    r"(?:language_model\.)?model\.(?:language_model\.)?layers\.([0-9]{1,4})\."
+)
 
 
 @dataclass(frozen=True)
@@ -33,10 +39,11 @@ class Shard:
     body: Tensors
     output_layer: Tensors = Tensors()
     has_embedding: bool = False
+    skipped: Tensors = Tensors()
 
     @property
     def data_bytes(self) -> int:
-        return self.body.stored_bytes + self.output_layer.stored_bytes
+        return (self.body + self.output_layer + self.skipped).stored_bytes
 
 
 def header_end(file_start: bytes) -> int:
@@ -47,20 +54,30 @@ def header_end(file_start: bytes) -> int:
     return LENGTH_BYTES + header_bytes
 
 
-def parse_header(file_start: bytes) -> Shard:
+def parse_header(file_start: bytes, layers: int | None = None) -> Shard:
     """Raises ValueError unless `file_start` holds a whole safetensors header."""
-    body = output_layer = Tensors()
+    body = output_layer = skipped = Tensors()
     try:
         entries = json.loads(file_start[LENGTH_BYTES : header_end(file_start)])
         entries.pop("__metadata__", None)
         for name, entry in entries.items():
-            if name == "lm_head.weight":
-                output_layer = _tensor(entry["dtype"], *entry["data_offsets"])
+            tensor = _tensor(entry["dtype"], *entry["data_offsets"])
+            if name in ("lm_head.weight", "language_model.lm_head.weight"):
+                output_layer = tensor
+            elif _is_skipped(name, layers):
+                skipped += tensor
             else:
-                body += _tensor(entry["dtype"], *entry["data_offsets"])
+                body += tensor
     except (AttributeError, KeyError, TypeError, RecursionError) as error:
         raise ValueError("malformed safetensors header") from error
-    return Shard(body, output_layer, any(name.endswith("embed_tokens.weight") for name in entries))
+    has_embedding = any(name.endswith("embed_tokens.weight") for name in entries)
+    return Shard(body, output_layer, has_embedding, skipped)
+
+
+def _is_skipped(name: str, layers: int | None) -> bool:
+    """DeepSeek and GLM number their draft layers on from the decoder's last."""
+    layer = _DECODER_LAYER.match(name)
+    return bool(_DRAFT.search(name) or (layer and layers and int(layer[1]) >= layers))
 
 
 def _tensor(dtype: str, start: int, end: int) -> Tensors:

@@ -1,18 +1,12 @@
-"""The size of a model's weights from its config, and which files hold one set of them."""
+"""Which files hold one set of a model's weights."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ullage.api.facts import ModelShape
-from ullage.models.families import Family
-from ullage.models.mlp import Mlp
-from ullage.models.settings import InvalidConfig
-
 ELEMENT_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 
-_MOST_PARAMETERS = 10**14
 _TRAINING_STATE = (
     "training_args.bin",
     "optimizer.bin",
@@ -28,31 +22,6 @@ _INDEX_BY_FORMAT = {
     r"[^./][^/]*\.pt": None,
 }
 _SHARD = re.compile(r"(?P<stem>.+)-(?P<number>[0-9]+)-of-(?P<total>0*[0-9]{1,4})(?P<kind>\.\w+)")
-
-
-def derived_weights_bytes(shape: ModelShape, mlp: Mlp, family: Family) -> int | None:
-    """None for a quantised model, and for a layout whose parameters Ullage cannot count."""
-    if shape.quantization or not family.llama_layout:
-        return None
-    hidden = shape.hidden_size
-    query_width = shape.attention_heads * shape.head_size
-    kv_width = shape.kv_heads * shape.head_size
-    attention = 2 * hidden * (query_width + kv_width)
-    if family.qkv_bias:
-        attention += query_width + 2 * kv_width
-    norms = 2 * hidden + (2 * shape.head_size if family.qk_norm else 0)
-    router = hidden * mlp.experts
-    experts = 3 * hidden * (mlp.experts * mlp.expert_width + mlp.shared_width)
-    parameters = (
-        shape.vocabulary_size * hidden * (1 if shape.tied_embeddings else 2)
-        + shape.layers * (attention + norms)
-        + mlp.dense_layers * 3 * hidden * mlp.dense_width
-        + mlp.expert_layers * (router + experts)
-        + hidden
-    )
-    if parameters > _MOST_PARAMETERS:
-        raise InvalidConfig(f"describes {parameters:.1e} parameters, which no model has")
-    return parameters * ELEMENT_BYTES[shape.dtype]
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,36 @@
 """A model as it lies on its GPUs: its weights, and the ways in which it can be split."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 from ullage.api.facts import ModelFacts, ModelShape
 from ullage.api.refusal import Refusal
 from ullage.api.spec import ModelSpec
-from ullage.api.units import parse_size_bytes
+from ullage.api.units import MIB, parse_size_bytes
+from ullage.models.matrices import Part
+from ullage.models.quantization import FP8, INT4
+from ullage.models.totals import PARTS
+from ullage.models.weights import ELEMENT_BYTES
+from ullage.sizing.cache import cache_splits_over
+from ullage.sizing.parts import QUANTISABLE, Parts, converted, parts_of, sum_bytes
 from ullage.sizing.workload import element_bytes
+from ullage.vllm.versions import EngineVersion
 
 _VOCABULARY_PADDING = 64
-# Loading pads and repacks tensors, quantised ones most.
-_PLAIN_WEIGHTS_DOUBT = 0.003
-_QUANTISED_WEIGHTS_DOUBT = 0.02
+_FP8_EXPERTS_SPLIT_FINELY_SINCE = EngineVersion(0, 29)
+# MXFP4 kernels round each GPU's experts up: Marlin's widths, and the coarsest of any kernel.
+_MXFP4_HIDDEN_PADDING = 256
+_MXFP4_USUAL_PADDING = 128
+_MXFP4_COARSEST_PADDING = 256
+# Scales take less than this on top of the numbers themselves.
+_SCALE_BITS = 1
+
+# docs/weights.md gives the basis of each doubt.
+_BUFFERS_DOUBT_BYTES = 32 * MIB
+_LOADING_DOUBT = 0.002
+_REPACKING_DOUBT = 0.01
+_DERIVING_DOUBT = 0.003
+_UNKNOWN_LAYOUT_DOUBT = 0.01
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,9 @@ class Model:
     is_stated: bool
     """Whether total_bytes is the size as loaded, to which nothing may be added."""
     is_quantised: bool
+    is_derived: bool
+    """Whether total_bytes was computed, and not read from files."""
+    parts: Parts = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, spec: ModelSpec, facts: ModelFacts) -> Self:
@@ -31,56 +52,141 @@ class Model:
             cause = (facts.unsupported or "its config is unknown").rstrip(".")
             raise Refusal("UnsupportedModel", f"Ullage cannot size this model: {cause}.")
         shape, width = facts.shape, element_bytes(spec.dtype)
-        is_quantised = bool(shape.quantization or spec.quantization)
+        is_stated = bool(spec.weights_size)
         if spec.weights_size:
-            return cls(shape, width, parse_size_bytes(spec.weights_size), True, is_quantised)
-        return cls(shape, width, _loaded_bytes(spec, shape, facts), False, is_quantised)
+            total_bytes = parse_size_bytes(spec.weights_size)
+        else:
+            total_bytes = _checkpoint_bytes(spec, shape, facts)
+        parts = parts_of(shape, total_bytes, width)
+        if spec.quantization and not (is_stated or shape.quantization):
+            parts = converted(parts, FP8, shape.hidden_size)
+            total_bytes = sum_bytes(parts)
+        is_quantised = bool(shape.quantization or spec.quantization)
+        is_derived = not is_stated and facts.weights_source != "files"
+        return cls(shape, width, total_bytes, is_stated, is_quantised, is_derived, parts)
 
     def weights_bytes(self, gpus: int) -> int:
         """On one GPU of `gpus`."""
         if self.is_stated:
             return -(-self.total_bytes // gpus)
-        shape = self.shape
-        rotary_table = shape.max_context_tokens * shape.head_size
-        repeated_heads = max(0, gpus - shape.kv_heads)
-        repeated = 2 * shape.layers * repeated_heads * shape.head_size * shape.hidden_size
-        split_bytes = self.total_bytes + repeated * self.element_bytes
-        return -(-split_bytes // gpus) + rotary_table * self.element_bytes
+        shape, layout = self.shape, self.shape.weights
+        computed = shape.max_context_tokens * shape.head_size
+        if layout:
+            computed = layout.rotary_elements + layout.absorbed_elements // gpus
+        return int(self._held_bytes(gpus, *PARTS)) + computed * self.element_bytes
 
     def doubt_bytes(self, gpus: int) -> int:
         """How much larger the weights may turn out."""
-        share = _QUANTISED_WEIGHTS_DOUBT if self.is_quantised else _PLAIN_WEIGHTS_DOUBT
-        return 0 if self.is_stated else int(self.weights_bytes(gpus) * share)
+        if self.is_stated:
+            return 0
+        share = _LOADING_DOUBT + self.is_quantised * _REPACKING_DOUBT
+        share += self.is_derived * _DERIVING_DOUBT
+        if self.shape.weights is None:
+            # What every GPU repeats is unknown, and weighs more as each GPU's share shrinks.
+            share += _UNKNOWN_LAYOUT_DOUBT * (gpus - 1) ** 0.5
+        padding = self._padding(gpus, _MXFP4_COARSEST_PADDING) - self._padding(gpus)
+        padding_bytes = padding * self.parts["routed"].size_bytes / gpus
+        return int(_BUFFERS_DOUBT_BYTES + share * self.weights_bytes(gpus) + padding_bytes)
+
+    def read_bytes(self, gpus: int, sequences: int) -> int:
+        """The weights that one GPU reads in one decoding step of this many sequences."""
+        output: Part = "embedding" if self.shape.tied_embeddings else "head"
+        always = self._held_bytes(gpus, "key_value", "split", "repeated")
+        table_bytes = self.shape.vocabulary_size * self.shape.hidden_size * self.element_bytes
+        # Position and per-layer tables lie with a tied embedding, and are not multiplied.
+        always += min(self._held_bytes(gpus, output), table_bytes / gpus)
+        experts = self.shape.experts
+        # Each sequence is taken to choose its experts evenly and on its own.
+        untouched = (1 - experts.active / experts.count) ** sequences if experts else 0
+        return int(always + (1 - untouched) * self._held_bytes(gpus, "routed"))
+
+    def offloadable_bytes(self, gpus: int) -> int:
+        """What --cpu-offload-gb can move off one GPU: the decoder's layers."""
+        return int(self._held_bytes(gpus, *QUANTISABLE, "repeated"))
+
+    def quantised(self, bits: Literal[8, 4]) -> Self | None:
+        """The same model as an FP8 or a 4-bit AWQ checkpoint. None when it is already as small."""
+        shape, layout = self.shape, self.shape.weights
+        if layout is None and self.is_quantised:
+            return None
+        largest = max((self.parts[name] for name in QUANTISABLE), key=lambda p: p.parameters)
+        if 8 * largest.size_bytes <= (bits + _SCALE_BITS) * largest.parameters:
+            return None
+        scheme, method = (FP8, "fp8") if bits == FP8.bits else (INT4, "awq")
+        parts = converted(self.parts, scheme, shape.hidden_size)
+        layout = layout and layout.model_copy(update={"number_format": scheme.number_format})
+        return replace(
+            self,
+            shape=shape.model_copy(update={"quantization": method, "weights": layout}),
+            total_bytes=sum_bytes(parts),
+            is_stated=False,
+            is_quantised=True,
+            is_derived=True,
+            parts=parts,
+        )
+
+    def _held_bytes(self, gpus: int, *names: Part) -> float:
+        return sum(self.parts[name].size_bytes * self._share(name, gpus) for name in names)
+
+    def _share(self, name: Part, gpus: int) -> float:
+        """How much of a part one GPU holds."""
+        encoder = self.shape.encoder
+        if self.is_stated:
+            return 1 / gpus
+        if name in ("repeated", "towers_repeated"):
+            return 1
+        if name == "towers" and encoder and encoder.attention_heads % gpus:
+            return 1
+        if name == "key_value":
+            # With more GPUs than KV heads, each GPU keeps a copy of one head.
+            return 1 / min(gpus, self.shape.kv_heads)
+        return (self._padding(gpus) if name == "routed" else 1) / gpus
+
+    def _padding(self, gpus: int, width_unit: int = _MXFP4_USUAL_PADDING) -> float:
+        """The factor by which kernels enlarge the routed experts."""
+        shape = self.shape
+        if shape.quantization != "mxfp4" or shape.experts is None:
+            return 1
+        width, hidden = shape.experts.width / gpus, shape.hidden_size
+        padded = _round_up(width, width_unit) * _round_up(hidden, _MXFP4_HIDDEN_PADDING)
+        return padded / (width * hidden)
 
 
-def splits_over(shape: ModelShape, gpus: int) -> bool:
-    """Whether vLLM accepts this tensor-parallel size."""
-    padded_vocabulary = -(-shape.vocabulary_size // _VOCABULARY_PADDING) * _VOCABULARY_PADDING
-    sizes = (shape.attention_heads, shape.intermediate_size, padded_vocabulary)
-    kv_heads_divide = shape.kv_heads % gpus == 0 or gpus % shape.kv_heads == 0
-    return kv_heads_divide and all(size % gpus == 0 for size in sizes)
+def splits_over(shape: ModelShape, gpus: int, version: EngineVersion | None = None) -> bool:
+    """Whether vLLM accepts this tensor-parallel size: that version, or else every version."""
+    experts, layout = shape.experts, shape.weights
+    sizes = [shape.attention_heads, _round_up(shape.vocabulary_size, _VOCABULARY_PADDING)]
+    if experts:
+        sizes += [experts.width, experts.shared_width, experts.dense_width]
+    else:
+        sizes.append(shape.intermediate_size)
+    if layout:
+        sizes.append(layout.scale_groups or 0)
+        if version is None or version < _FP8_EXPERTS_SPLIT_FINELY_SINCE:
+            sizes.append(layout.expert_blocks or 0)
+    return cache_splits_over(shape, gpus) and all(size % gpus == 0 for size in sizes)
 
 
-def valid_gpu_counts(shape: ModelShape, most: int) -> list[int]:
+def valid_gpu_counts(
+    shape: ModelShape, most: int, version: EngineVersion | None = None
+) -> list[int]:
     counts = range(1, min(most, shape.attention_heads) + 1)
-    return [gpus for gpus in counts if splits_over(shape, gpus)]
+    return [gpus for gpus in counts if splits_over(shape, gpus, version)]
 
 
-def _loaded_bytes(spec: ModelSpec, shape: ModelShape, facts: ModelFacts) -> int:
+def _round_up(size: float, unit: int) -> int:
+    return int(-(-size // unit)) * unit
+
+
+def _checkpoint_bytes(spec: ModelSpec, shape: ModelShape, facts: ModelFacts) -> int:
+    """At the dtype that is served, before any quantising while loading."""
     if facts.weights_bytes is None:
         raise _unknown_weights("neither its files nor its config tell")
     if shape.quantization:
         return facts.weights_bytes
-    parameters = facts.weights_bytes // (4 if shape.dtype == "float32" else 2)
-    width = element_bytes(spec.dtype)
-    if spec.quantization is None:
-        return parameters * width
-    if spec.quantization != "fp8":
+    if spec.quantization not in (None, "fp8"):
         raise _unknown_weights(f"{spec.quantization} is applied to an unquantised checkpoint")
-    # Quantising while loading leaves the embedding and the output head as they are.
-    tables = 1 if shape.tied_embeddings else 2
-    untouched = min(parameters, tables * shape.vocabulary_size * shape.hidden_size)
-    return parameters - untouched + untouched * width
+    return facts.weights_bytes // ELEMENT_BYTES[shape.dtype] * element_bytes(spec.dtype)
 
 
 def _unknown_weights(cause: str) -> Refusal:

@@ -1,0 +1,198 @@
+"""Which precisions a GPU can run, and which it only imitates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ullage.api.cache_layers import AttentionKind
+from ullage.api.facts import ModelShape
+from ullage.api.pool import GpuPool
+from ullage.api.spec import Dtype, KvCacheDtype
+from ullage.vllm.versions import EngineVersion
+
+_VOLTA, _TURING, _AMPERE, _ADA, _HOPPER, _BLACKWELL = 7.0, 7.5, 8.0, 8.9, 9.0, 10.0
+_FIRST = EngineVersion(0, 0)
+_MARLIN_ON_TURING = EngineVersion(0, 14)
+# Each method's floor, with the release from which it holds.
+_FLOORS_BY_METHOD = {
+    "awq": {_FIRST: _TURING},
+    "fp8": {_FIRST: _AMPERE, _MARLIN_ON_TURING: _TURING},
+    "modelopt": {_FIRST: _ADA, EngineVersion(0, 27): _AMPERE},
+    "modelopt_fp4": {_FIRST: _AMPERE, _MARLIN_ON_TURING: _TURING},
+    "mxfp4": {_FIRST: _AMPERE},
+    "fbgemm_fp8": {_FIRST: _AMPERE},
+    "experts_int8": {_FIRST: _AMPERE},
+    "compressed-tensors": {_FIRST: _VOLTA},
+    "compressed-tensors integers": {_FIRST: _TURING},
+    "compressed-tensors floats": {_FIRST: _AMPERE, EngineVersion(0, 16): _TURING},
+}
+# A method that holds several number formats has the floor of the kernel that each one needs.
+_KERNEL_BY_STORAGE = {
+    ("modelopt", "nvfp4"): "modelopt_fp4",
+    ("compressed-tensors", "fp8"): "compressed-tensors floats",
+    ("compressed-tensors", "int4"): "compressed-tensors integers",
+    ("compressed-tensors", "int8"): "compressed-tensors integers",
+    ("compressed-tensors", "nvfp4"): "compressed-tensors floats",
+    ("compressed-tensors", "mxfp4"): "mxfp4",
+}
+_FORMAT_BY_METHOD = {"fp8": "fp8", "fbgemm_fp8": "fp8", "modelopt_fp4": "nvfp4", "mxfp4": "mxfp4"}
+_NATIVE_FROM = {"fp8": _ADA, "mxfp8": _BLACKWELL, "nvfp4": _BLACKWELL, "mxfp4": _BLACKWELL}
+_HALF_ONLY_METHODS = ("awq", "gptq", "fp8", "modelopt", "modelopt_fp4", "fbgemm_fp8")
+_TRITON_MLA_FP8_SINCE = EngineVersion(0, 18)
+FLOAT16_REFUSERS = ("gemma2", "gemma3", "gemma3_text", "glm4")
+
+
+@dataclass(frozen=True)
+class _Case:
+    method: str | None
+    dtype: Dtype
+    shape: ModelShape | None
+    pool: GpuPool
+    version: EngineVersion
+
+    @property
+    def number_format(self) -> str | None:
+        layout = self.shape.weights if self.shape else None
+        return (layout and layout.number_format) or _FORMAT_BY_METHOD.get(self.method or "")
+
+    @property
+    def model_type(self) -> str | None:
+        return self.shape.model_type if self.shape else None
+
+    def has_layers(self, kind: AttentionKind) -> bool:
+        return (
+            any(each.kind == kind for each in self.shape.attention_layers) if self.shape else False
+        )
+
+    def is_below(self, capability: float) -> bool:
+        return not self.pool.is_amd and self.pool.capability_is_below(capability)
+
+    def needs(self, capability: float) -> str:
+        has = f"{self.pool.product} has {self.pool.compute_capability}"
+        return f"needs compute capability {capability}, and {has}"
+
+
+def cannot_run(
+    quantization: str | None,
+    dtype: Dtype,
+    kv_cache_dtype: KvCacheDtype,
+    shape: ModelShape | None,
+    pool: GpuPool,
+    version: EngineVersion,
+) -> str | None:
+    """Why vLLM would stop on these precisions, with the fix. The checkpoint's method counts too."""
+    case = _Case(_method(quantization, shape), dtype, shape, pool, version)
+    problems = [*_weight_problems(case), *_dtype_problems(case)]
+    if kv_cache_dtype != "auto":
+        problems += _cache_problems(case, kv_cache_dtype)
+    return problems[0] if problems else None
+
+
+def capability_notes(
+    quantization: str | None,
+    dtype: Dtype,
+    kv_cache_dtype: KvCacheDtype,
+    shape: ModelShape | None,
+    pool: GpuPool,
+    version: EngineVersion,
+) -> list[str]:
+    """What runs, but not in the way that its name suggests."""
+    case = _Case(_method(quantization, shape), dtype, shape, pool, version)
+    notes = []
+    if case.is_below(_AMPERE) and case.model_type in FLOAT16_REFUSERS:
+        notes.append(
+            f"{pool.product} has no bfloat16 and {case.model_type} models refuse float16. "
+            "float32 doubles the weights and the cache, and is slow."
+        )
+    elif case.is_below(_AMPERE) and dtype == "auto" and shape and shape.dtype != "float16":
+        notes.append(
+            f"{pool.product} has no bfloat16, so vLLM serves this model in float16. Check the "
+            "quality of its answers."
+        )
+    number_format = case.number_format or ""
+    if number_format in _NATIVE_FROM and case.is_below(_NATIVE_FROM[number_format]):
+        notes.append(
+            f"{pool.product} has no {number_format.upper()} arithmetic, so vLLM unpacks the "
+            "weights as it computes. They save memory, but long prompts are no faster."
+        )
+    if kv_cache_dtype != "auto" and case.is_below(_HOPPER):
+        notes.append(
+            f"FlashAttention has no 8-bit KV cache on {pool.product}, so vLLM uses another "
+            "attention backend, and speed may differ."
+        )
+    if pool.is_amd and case.method:
+        notes.append(
+            f"Ullage cannot tell whether {pool.product} has kernels for {case.method} weights."
+        )
+    return notes
+
+
+def _served_dtype(dtype: Dtype, shape: ModelShape | None, pool: GpuPool) -> Dtype:
+    """What `auto` turns into: vLLM halves float32, and avoids what the GPU or model refuses."""
+    if dtype != "auto":
+        return dtype
+    refuses_float16 = shape is not None and shape.model_type in FLOAT16_REFUSERS
+    if not pool.is_amd and pool.capability_is_below(_AMPERE):
+        return "float32" if refuses_float16 else "float16"
+    return "float16" if shape and shape.dtype == "float16" and not refuses_float16 else "bfloat16"
+
+
+def least_capability(method: str, version: EngineVersion) -> float | None:
+    floors = _FLOORS_BY_METHOD.get(method)
+    return floors[max(since for since in floors if since <= version)] if floors else None
+
+
+def _method(quantization: str | None, shape: ModelShape | None) -> str | None:
+    method = (shape.quantization if shape else None) or quantization
+    return method and method.removesuffix("_marlin").removeprefix("auto_").removeprefix("gpt_oss_")
+
+
+def _weight_problems(case: _Case) -> Iterator[str]:
+    if case.has_layers("indexer") and case.is_below(_HOPPER):
+        yield f"This model's sparse attention {case.needs(_HOPPER)}. Use a newer GPU."
+    if case.method is None:
+        return
+    kernel = _KERNEL_BY_STORAGE.get((case.method, case.number_format or ""), case.method)
+    floor = least_capability(kernel, case.version)
+    if floor and case.is_below(floor):
+        yield (
+            f"In vLLM {case.version}, {case.method} quantization {case.needs(floor)}. Use another "
+            "checkpoint of the model, such as a GPTQ one, or a newer GPU."
+        )
+
+
+def _dtype_problems(case: _Case) -> Iterator[str]:
+    served = _served_dtype(case.dtype, case.shape, case.pool)
+    refuses_float16 = case.model_type in FLOAT16_REFUSERS
+    if served == "bfloat16" and case.is_below(_AMPERE):
+        other = "float32" if refuses_float16 else "float16"
+        yield f"bfloat16 {case.needs(_AMPERE)}. Set model.dtype to {other}, or use a newer GPU."
+    if served == "float16" and refuses_float16:
+        other = "float32" if case.is_below(_AMPERE) else "bfloat16"
+        yield f"vLLM refuses float16 for {case.model_type} models. Set model.dtype to {other}."
+    if case.method == "mxfp4" and served != "bfloat16":
+        yield f"mxfp4 weights do not run in {served}. Set model.dtype to bfloat16."
+    if served != "float32":
+        return
+    fix = "Use a GPU with bfloat16" if case.dtype == "auto" else "Remove model.dtype"
+    if case.method in _HALF_ONLY_METHODS:
+        yield f"{case.method} weights do not run in float32. {fix}."
+    elif case.dtype == "auto":
+        # The plan would otherwise count two bytes where vLLM takes four.
+        yield (
+            f"{case.pool.product} has no bfloat16 and {case.model_type} models refuse float16. "
+            "Set model.dtype to float32, which doubles the weights and the cache, or use a "
+            "newer GPU."
+        )
+
+
+def _cache_problems(case: _Case, kv_cache_dtype: KvCacheDtype) -> Iterator[str]:
+    floor = _AMPERE
+    if case.has_layers("latent"):
+        floor = _ADA if case.version >= _TRITON_MLA_FP8_SINCE else _HOPPER
+    if case.is_below(floor):
+        yield (
+            f"An 8-bit KV cache {case.needs(floor)}. Remove engine.kvCacheDtype, or use a newer "
+            "GPU."
+        )
+    if kv_cache_dtype == "fp8_e5m2" and case.method in ("fp8", "modelopt", "modelopt_fp4"):
+        yield f"vLLM refuses an fp8_e5m2 cache with {case.method}. Set engine.kvCacheDtype to fp8."
