@@ -17,6 +17,7 @@ from ullage.api.text import decode_text
 STANDARD_INPUT = "-"
 MOST_FILE_BYTES = 256 * 1024**2
 
+_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -47,7 +48,7 @@ def file_label(path: str) -> str:
 
 def read_objects(path: str) -> list[Json]:
     """Every object in a YAML or JSON file, with lists unpacked."""
-    text = _read_text(path)
+    text = read_text(path)
     try:
         objects = list(_unpack(_parse(text), path))
     except json.JSONDecodeError as error:
@@ -87,23 +88,28 @@ def checked_nodes(objects: list[Json], path: str) -> list[Json]:
     return nodes
 
 
-def _read_text(path: str) -> str:
+def read_text(path: str, most_bytes: int = MOST_FILE_BYTES, other_encoding: str = "") -> str:
+    """`other_encoding` is for a kind of file that programs still save in one."""
     try:
         if path == STANDARD_INPUT:
-            data = sys.stdin.buffer.read(MOST_FILE_BYTES + 1)
+            data = sys.stdin.buffer.read(most_bytes + 1)
         else:
             with Path(path).open("rb") as file:
-                data = file.read(MOST_FILE_BYTES + 1)
+                data = file.read(most_bytes + 1)
     except OSError as error:
         raise _invalid(path, f"cannot be read: {error.strerror}") from None
-    if len(data) > MOST_FILE_BYTES:
-        raise _invalid(path, f"is larger than {MOST_FILE_BYTES // 1024**2} MiB")
+    if len(data) > most_bytes:
+        raise _invalid(path, f"is larger than {most_bytes // 1024**2} MiB")
+    if data.startswith(_WORKBOOK_MARKS):
+        raise _invalid(path, "is a workbook or an archive, not text. Save a sheet as CSV")
     try:
-        return decode_text(data).removesuffix("\x1a")
+        text = decode_text(data)
     except UnicodeDecodeError as error:
-        raise _invalid(
-            path, f"is not Unicode text (byte {error.start}). Save it as UTF-8"
-        ) from None
+        if not other_encoding:
+            problem = f"is not Unicode text (byte {error.start}). Save it as UTF-8"
+            raise _invalid(path, problem) from None
+        text = data.decode(other_encoding, "replace")
+    return text.removesuffix("\x1a")
 
 
 def _parse(text: str) -> list[Any]:

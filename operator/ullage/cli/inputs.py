@@ -1,7 +1,7 @@
 """From files and options to a plan, by the steps that the operator takes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,7 +54,29 @@ class Sources:
     """By option, as `given_settings` returns them. They win over the manifest."""
 
 
+@dataclass(frozen=True)
+class Declaration:
+    """Everything that a plan is drawn from."""
+
+    resource: LLMDeployment
+    facts: ModelFacts
+    pools: list[GpuPool]
+    location: str
+    has_nodes: bool
+
+
+PoolFinder = Callable[[LLMDeploymentSpec, list[Json] | None], list[GpuPool]]
+
+
 def plan_file(path: str, sources: Sources) -> Planned:
+    return _plan(declare_file(path, sources, declared_pools))
+
+
+def plan_model(reference: str, sources: Sources) -> Planned:
+    return _plan(declare_model(reference, sources, declared_pools))
+
+
+def declare_file(path: str, sources: Sources, pools_for: PoolFinder) -> Declaration:
     if path == sources.nodes == STANDARD_INPUT:
         raise _bad_usage("-f and --nodes cannot both read standard input. Save one to a file.")
     objects = read_objects(path)
@@ -65,16 +87,19 @@ def plan_file(path: str, sources: Sources) -> Planned:
     model = resource.spec.model
     has_nodes = of_kind(objects, "Node") and not sources.nodes and "--gpu" not in sources.settings
     nodes = checked_nodes(objects, path) if has_nodes else _read_nodes(sources)
-    pools = _pools(resource.spec, nodes)
+    pools = pools_for(resource.spec, nodes)
     facts = _facts(model, objects, sources.model_files)
-    return _plan(resource, facts, pools, model.id or _location(sources.model_files or "MODEL_DIR"))
+    location = model.id or _location(sources.model_files or "MODEL_DIR")
+    return Declaration(resource, facts, pools, location, nodes is not None)
 
 
-def plan_model(reference: str, sources: Sources) -> Planned:
+def declare_model(
+    reference: str, sources: Sources, pools_for: PoolFinder, command: str = "plan"
+) -> Declaration:
     if sources.model_files or sources.name:
         raise _bad_usage("--model-files and --name go with -f. Leave them out.")
     if reference.endswith((".yaml", ".yml")):
-        raise _bad_usage(f"To plan a manifest, write `ullage plan -f {reference}`.")
+        raise _bad_usage(f"To {command} a manifest, write `ullage {command} -f {reference}`.")
 
     def declare(context_tokens: int) -> LLMDeployment:
         # The planner reads the model's facts and never its id, which a folder does not have.
@@ -84,18 +109,19 @@ def plan_model(reference: str, sources: Sources) -> Planned:
 
     resource = declare(DEFAULT_CONTEXT_TOKENS)
     spec = resource.spec
-    pools = _pools(spec, _read_nodes(sources))
+    pools = pools_for(spec, _read_nodes(sources))
     facts = lookup_model(reference, spec.model.revision)
     if facts.shape:
         limit_tokens = context_limit_tokens(facts.shape, choose_engine(spec.engine).version)
         resource = declare(min(DEFAULT_CONTEXT_TOKENS, limit_tokens))
-    return _plan(resource, facts, pools, _location(reference))
+    return Declaration(resource, facts, pools, _location(reference), bool(sources.nodes))
 
 
-def _plan(resource: LLMDeployment, facts: ModelFacts, pools: list[GpuPool], where: str) -> Planned:
+def _plan(declared: Declaration) -> Planned:
+    resource, facts, pools = declared.resource, declared.facts, declared.pools
     engine = choose_engine(resource.spec.engine)
     placement = plan_deployment(resource.spec, facts, pools, engine.version)
-    return Planned(resource, facts, engine, placement, pools, where)
+    return Planned(resource, facts, engine, placement, pools, declared.location)
 
 
 def _pick_deployment(objects: list[Json], path: str, name: str | None) -> Json:
@@ -115,7 +141,7 @@ def _read_nodes(sources: Sources) -> list[Json] | None:
     return checked_nodes(read_objects(sources.nodes), sources.nodes) if sources.nodes else None
 
 
-def _pools(spec: LLMDeploymentSpec, nodes: list[Json] | None) -> list[GpuPool]:
+def declared_pools(spec: LLMDeploymentSpec, nodes: list[Json] | None) -> list[GpuPool]:
     if nodes is not None:
         return find_pools(nodes, spec)
     if spec.gpu.products:

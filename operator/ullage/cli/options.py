@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 ManifestFile = Annotated[
     str | None,
@@ -25,3 +25,31 @@ NodesFile = Annotated[
 GpuCount = Annotated[
     int | None, Option(metavar="N", help="GPUs for one replica. Default: the fewest that fit.")
 ]
+Model = Annotated[
+    str | None, Argument(metavar="[MODEL]", help="A hub id, a folder or a config.json.")
+]
+GpuMemory = Annotated[
+    str | None, Option(metavar="SIZE", help="Memory of one GPU as CUDA sees it, such as 22Gi.")
+]
+Typical = Annotated[
+    str | None,
+    Option(metavar="TOKENS", help="Usual request. Concurrency is then planned at this length."),
+]
+Concurrency = Annotated[int | None, Option(metavar="N", help="Requests that a replica must seat.")]
+MinTokensPerSecond = Annotated[
+    int | None, Option(metavar="N", help="Estimated speed that each user must get.")
+]
+Reserve = Annotated[
+    str | None, Option(metavar="PERCENT", help="Share of each GPU to keep free. Default: 10.")
+]
+EngineVersion = Annotated[str | None, Option(metavar="VERSION", help="The vLLM to plan for.")]
+Revision = Annotated[str | None, Option(metavar="REF", help="Branch, tag or commit on the hub.")]
+Weights = Annotated[
+    str | None, Option(metavar="SIZE", help="The whole model as loaded, such as 15.3Gi.")
+]
+Dtype = Annotated[str | None, Option(metavar="TYPE", help="auto, bfloat16, float16 or float32.")]
+Quantization = Annotated[str | None, Option(metavar="METHOD", help="vLLM's method, such as fp8.")]
+KvCacheDtype = Annotated[
+    str | None, Option(metavar="TYPE", help="auto, fp8, fp8_e4m3 or fp8_e5m2.")
+]
+EnforceEager = Annotated[bool, Option("--enforce-eager", help="Skip CUDA graphs and compilation.")]

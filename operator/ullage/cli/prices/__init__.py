@@ -1,0 +1,1 @@
+"""Price lists as spreadsheets save them and people type them."""
