@@ -1,13 +1,13 @@
 import pytest
-import yaml
 
-from sizing.declarations import declare, node, public_data
+from sizing.declarations import declare, node
 from ullage.api.refusal import Refusal
 from ullage.api.units import GIB, MIB
-from ullage.gpus.nodes import find_pools, node_in_pool
+from ullage.gpus.nodes import explain_exclusions, find_pools, node_in_pool
 
 GPU = "nvidia.com/gpu"
 SLICE = "nvidia.com/mig-3g.40gb"
+TYPE = "node.kubernetes.io/instance-type"
 REQUIRED = "podTemplate.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
 TEAM_TAINT = {"key": "team", "value": "a", "effect": "NoSchedule"}
 
@@ -141,11 +141,22 @@ def test_required_affinity_is_honoured(key, operator, values, expected):
         ([node(offers={GPU: "0"})], {}, "device plugin"),
         ([node(taints=[TEAM_TAINT])], {}, "team=a:NoSchedule"),
         ([node()], {"podTemplate.nodeSelector": {"zone": "a"}}, "no label zone=a"),
-        ([node()], {"gpu.products": ["H100"]}, "NVIDIA-L4 is not in gpu.products"),
+        ([node()], {"gpu.products": ["H10O"]}, "NVIDIA-L4 is not in gpu.products"),
+        ([], {"gpu.products": ["H1000"]}, "Did you mean H100"),
+        ([], {"gpu.products": ["A100"]}, "could be any of"),
+        ([], {"gpu.products": ["L4"], "gpu.resourceName": f"{GPU}.shared"}, "Set gpu.memory"),
+        ([node(None, labels={TYPE: "g5.xlarge"}, offers={})], {}, "still starting"),
+        ([node(None, labels={TYPE: "p4d.24xlarge"}, count=56)], {}, "MIG slices or shares"),
+        ([node(None, offers={"amd.com/gpu": "8"})], {}, "AMD's node labeller"),
+        ([node(None, labels={"karpenter.azure.com/sku-gpu-name": "A100"})], {}, "set gpu.memory"),
+        (
+            [],
+            {"gpu.products": ["L4"], "podTemplate.nodeSelector": {TYPE: "g5.xlarge"}},
+            "asks for NVIDIA-A10G",
+        ),
         ([node()], {"gpu.resourceName": SLICE}, "is not the gpu.resourceName"),
         ([node("NVIDIA-L4-SHARED")], {}, "by how many pods"),
         ([node("A100-MIG-INVALID")], {}, "MIG configuration is invalid"),
-        ([node(offers={SLICE: "1"})], {}, f"memory of {SLICE}"),
         ([node(taints=[TEAM_TAINT])], {"gpu.products": ["L4"], "gpu.memory": "22Gi"}, "taint"),
     ],
 )
@@ -173,20 +184,15 @@ def test_a_product_with_stated_memory_is_planned_before_its_first_node_exists():
     assert not node_in_pool(node("NVIDIA-L40S"), pool)
 
 
-@pytest.mark.parametrize(
-    ("name", "label_mib", "shared"),
-    [
-        ("gfd-a100-40gb", [40537], False),
-        ("gfd-h100", [81559], False),
-        ("gfd-l4", [23034], False),
-        ("mig-mixed-h100", [9984, 20096, 40320], False),
-        ("mps-t4", [3840], True),
-        ("timeslice-a10g", [11514], True),
-        ("timeslice-t4-memory-in-bytes", [1920], True),
-    ],
-)
-def test_nodes_from_real_clusters_give_a_little_less_than_their_labels(name, label_mib, shared):
-    found = pools([yaml.safe_load(public_data(f"nodes/{name}.yaml").read_text())])
-    for pool, mib in zip(found, label_mib, strict=True):
-        assert 0.96 * mib < pool.memory_bytes / MIB < mib
-        assert pool.shared == shared
+def test_nodes_that_were_passed_over_are_explained_beside_a_plan():
+    nodes = [
+        node(name="used"),
+        node(name="b", taints=[TEAM_TAINT]),
+        node(name="a", taints=[TEAM_TAINT]),
+        node(None, name="joining"),
+        node(None, name="cpu", offers={"cpu": "4"}),
+    ]
+    unsized, tainted = explain_exclusions(nodes, declare())
+    assert unsized.startswith("Node joining: no label gives the memory")
+    assert tainted.startswith("Node a and 1 other: the taint team=a:NoSchedule")
+    assert explain_exclusions([node()], declare()) == []

@@ -5,13 +5,19 @@ from pydantic import Field
 from ullage.api.base import Record
 
 
+class LabelRule(Record):
+    key: str = Field(description="A node label.")
+    operator: str = Field(description="As in a node affinity.")
+    values: tuple[str, ...] | None = Field(None, description="As in a node affinity.")
+
+
 class GpuPool(Record):
     product: str = Field(description="The GPU, as its nodes name it.")
     resource_name: str = Field(description="The extended resource that pods ask for.")
     memory_bytes: int = Field(description="What a pod may use on one GPU, as CUDA sees it.")
     device_memory_bytes: int = Field(description="The whole device, as CUDA sees it.")
     shared: bool = Field(False, description="Whether other pods use the same device.")
-    sliced: bool = Field(False, description="Whether the device is a MIG slice of a card.")
+    sliced: bool = Field(False, description="Whether the device is a fixed part of a card.")
     max_gpus: int = Field(description="Most GPUs that one pod can use together.")
     compute_capability: str | None = Field(None, description="CUDA compute capability.")
     bandwidth_bytes_per_second: int | None = Field(
@@ -19,7 +25,22 @@ class GpuPool(Record):
     )
     unified_memory: bool = Field(False, description="Whether the GPU uses the host's memory.")
     basis: str | None = Field(None, description="Where the memory figure came from.")
-    node_labels: dict[str, str] = Field({}, description="Labels that pin pods to this pool.")
+    awaited: bool = Field(False, description="Whether the pool had no node when it was planned.")
+    node_labels: dict[str, str] = Field(
+        {}, description="What names the pool, in the vendor's labels. Its nodes may lack them."
+    )
+    node_terms: list[list[LabelRule]] | None = Field(
+        None, description="A node of the pool meets all rules of any one term. Default: nodeLabels."
+    )
+
+    @property
+    def selector_terms(self) -> list[list[LabelRule]]:
+        """What pins pods to this pool. Empty when nothing does."""
+        labelled = [
+            LabelRule(key=key, operator="In", values=(value,))
+            for key, value in sorted(self.node_labels.items())
+        ]
+        return self.node_terms or ([labelled] if labelled else [])
 
     @property
     def is_amd(self) -> bool:

@@ -1,176 +1,207 @@
-"""The pools of interchangeable GPUs that a deployment may use."""
+"""The pools of interchangeable GPUs that a deployment may use, and why other nodes do not count."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from ullage.api.base import Json
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import GpuSpec, LLMDeploymentSpec
-from ullage.api.units import counted, parse_size_bytes
-from ullage.gpus.cards import card_of, find_card, names_product
-from ullage.gpus.offers import GPU_RESOURCE, Offer, labels_of, name_of, read_offers, resources_of
-from ullage.gpus.scheduling import scheduling_obstacle
+from ullage.api.units import counted
+from ullage.gpus.cards import names_product
+from ullage.gpus.clouds import instance_in
+from ullage.gpus.labels import GPU_RESOURCE, INSTANCE_TYPE, PRODUCT, label_of, name_of, resources_of
+from ullage.gpus.offer import Offer, absent, as_labelled
+from ullage.gpus.offers import NodeKind, kind_of
+from ullage.gpus.pools import GPUS_IN_A_SERVER, UNLABELLED, Member, group_pools, pool_for_product
+from ullage.gpus.scheduling import rule_holds, scheduling_obstacle
 
-GPUS_IN_A_SERVER = 8
-_UNLABELLED = "unlabelled GPU"
+__all__ = [
+    "GPUS_IN_A_SERVER",
+    "explain_exclusions",
+    "find_pools",
+    "node_in_pool",
+    "pool_for_product",
+]
+
 _MOST_REASONS = 4
 _LONGEST_REASON = 220
+_NOT_READY = (
+    "GPU labels but no allocatable GPU; if the node is not still starting, check its device plugin"
+)
+
+
+@dataclass
+class _Survey:
+    node_count: int = 0
+    kinds: list[NodeKind] = field(default_factory=list)
+    usable: list[Member] = field(default_factory=list)
+    nodes_by_reason: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    def has_product(self, name: str) -> bool:
+        offers = (offer for kind in self.kinds for offer in kind.offers)
+        return any(names_product(name, offer.product or "") for offer in offers)
 
 
 def find_pools(nodes: Iterable[Json], spec: LLMDeploymentSpec) -> list[GpuPool]:
     """Every pool that pods could reach, in a fixed order. At least one fits gpu.products."""
-    gpu = spec.gpu
-    ordered = sorted(nodes, key=name_of)
-    usable: list[Offer] = []
-    seen: list[Offer] = []
-    nodes_by_reason: dict[str, list[str]] = defaultdict(list)
-    for node in ordered:
-        offers = list(read_offers(node, gpu.resource_name))
-        seen += offers
-        if not offers and f"{GPU_RESOURCE}.product" in labels_of(node):
-            reason = "GPU labels but no allocatable GPU; check NVIDIA's device plugin"
-            nodes_by_reason[reason].append(name_of(node))
-        for offer in offers:
-            if obstacle := _obstacle(offer, node, spec):
-                nodes_by_reason[obstacle].append(name_of(node))
-                continue
-            usable.append(offer)
-            if not _is_wanted(offer.product or _UNLABELLED, gpu):
-                reason = f"{offer.product or _UNLABELLED} is not in gpu.products"
-                nodes_by_reason[reason].append(name_of(node))
-
-    pools = _group(usable, gpu, _UNLABELLED)
-    if any(_is_wanted(pool.product, gpu) for pool in pools):
-        return pools
-    if stated := list(_stated_pools(seen, usable, gpu)):
-        return stated + [pool for pool in pools if pool.product != _UNLABELLED]
-    raise Refusal("NoGpuNodes", _explain(len(ordered), nodes_by_reason, gpu))
+    gpu, survey = spec.gpu, _survey(nodes, spec)
+    pools = group_pools(survey.usable, survey.kinds, gpu, UNLABELLED)
+    labelled = [pool for pool in pools if pool.product != UNLABELLED]
+    is_served = any(_is_wanted(pool.product, gpu) for pool in pools)
+    unlabelled = [member for member in survey.usable if member[0].product is None]
+    if gpu.products and unlabelled and not is_served:
+        # With gpu.memory, gpu.products names the nodes that have no labels.
+        return group_pools(unlabelled, survey.kinds, gpu, gpu.products[0]) + labelled
+    awaited, problems = _awaited_pools(survey, pools, spec)
+    if is_served or awaited:
+        return pools + awaited
+    raise Refusal("NoGpuNodes", _explain(survey, problems, gpu))
 
 
-def pool_for_product(name: str, gpu: GpuSpec | None = None) -> GpuPool:
-    """A server of the named card. With gpu.memory the card need not be a known one."""
-    gpu = gpu or GpuSpec()
-    try:
-        card = find_card(name)
-        product, memory_bytes, capability = card.product, card.memory_bytes, card.compute_capability
-    except Refusal:
-        if gpu.memory is None:
-            raise
-        product, memory_bytes, capability = _as_label(name), parse_size_bytes(gpu.memory), None
-    resource_name = gpu.resource_name or GPU_RESOURCE
-    return GpuPool(
-        product=product,
-        resource_name=resource_name,
-        memory_bytes=memory_bytes,
-        device_memory_bytes=memory_bytes,
-        max_gpus=max(GPUS_IN_A_SERVER, gpu.count or 1),
-        compute_capability=capability,
-        bandwidth_bytes_per_second=_bandwidth(product, 1),
-        node_labels={f"{GPU_RESOURCE}.product": product} if resource_name == GPU_RESOURCE else {},
-    )
+def explain_exclusions(nodes: Iterable[Json], spec: LLMDeploymentSpec) -> list[str]:
+    """A few sentences on the GPU nodes that were passed over. Their order does not matter."""
+    return _sentences(_survey(nodes, spec))
 
 
 def node_in_pool(node: Json, pool: GpuPool) -> bool:
-    has_labels = pool.node_labels.items() <= labels_of(node).items()
-    return has_labels and pool.resource_name in resources_of(node)
+    """Whether a pod of this pool could get its GPU from the node."""
+    return pool.resource_name in resources_of(node) and any(
+        all(rule_holds(rule, label_of(node, rule.key)) for rule in term)
+        for term in pool.selector_terms or [[]]
+    )
 
 
-def _bandwidth(product: str, sharers: int) -> int | None:
-    card = card_of(product)
-    return card.bandwidth_gb_per_second * 10**9 // sharers if card and sharers else None
-
-
-def _as_label(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:63].strip("-_.")
+def _survey(nodes: Iterable[Json], spec: LLMDeploymentSpec) -> _Survey:
+    survey, gpu = _Survey(), spec.gpu
+    nodes_by_kind: dict[NodeKind, list[Json]] = defaultdict(list)
+    for node in nodes:
+        survey.node_count += 1
+        nodes_by_kind[kind_of(node, gpu.resource_name)].append(node)
+    survey.kinds = list(nodes_by_kind)
+    for kind, alike in nodes_by_kind.items():
+        if kind.has_gpu_labels and not kind.offers:
+            survey.nodes_by_reason[_NOT_READY].update(map(name_of, alike))
+        for offer in kind.offers:
+            flaw, product = _flaw(offer, gpu), offer.product or UNLABELLED
+            unwanted = None if _is_wanted(product, gpu) else f"{product} is not in gpu.products"
+            is_usable = False
+            for node in alike:
+                obstacle = scheduling_obstacle(node, offer.resource_name, spec.pod_template) or flaw
+                is_usable = is_usable or not obstacle
+                if reason := obstacle or unwanted:
+                    survey.nodes_by_reason[reason].add(name_of(node))
+            if is_usable:
+                survey.usable.append((offer, kind.labels))
+    return survey
 
 
 def _is_wanted(product: str, gpu: GpuSpec) -> bool:
     return not gpu.products or any(names_product(name, product) for name in gpu.products)
 
 
-def _obstacle(offer: Offer, node: Json, spec: LLMDeploymentSpec) -> str | None:
-    if spec.gpu.resource_name not in (None, offer.resource_name):
-        return f"{offer.resource_name} is not the gpu.resourceName {spec.gpu.resource_name}"
-    if offer.fault:
+def _flaw(offer: Offer, gpu: GpuSpec) -> str | None:
+    if gpu.resource_name not in (None, offer.resource_name):
+        return f"{offer.resource_name} is not the gpu.resourceName {gpu.resource_name}"
+    if offer.fault or gpu.memory:
         return offer.fault
-    if obstacle := scheduling_obstacle(node, offer.resource_name, spec.pod_template):
-        return obstacle
-    if spec.gpu.memory is None and offer.device_memory_bytes is None:
+    if not (offer.device and offer.device.usable_bytes):
+        is_amd = offer.resource_name.startswith("amd.com/")
+        labeller = "AMD's node labeller" if is_amd else "NVIDIA's GPU feature discovery"
         return (
             f"no label gives the memory of {offer.product or offer.resource_name}; install "
-            "NVIDIA's GPU feature discovery or set gpu.memory"
+            f"{labeller} or set gpu.memory"
         )
-    if spec.gpu.memory is None and offer.pods_per_device is None:
+    if offer.pods_per_device is None:
         return "the GPU is shared and no label says by how many pods; set gpu.memory"
     return None
 
 
-def _group(offers: Iterable[Offer], gpu: GpuSpec, unlabelled_name: str) -> list[GpuPool]:
-    largest: dict[tuple[str, str, int], Offer] = {}
-    for offer in offers:
-        key = (str(sorted(offer.node_labels.items())), offer.resource_name, _sharers(offer))
-        if key not in largest or offer.count > largest[key].count:
-            largest[key] = offer
-    pools = [_pool(largest[key], gpu, unlabelled_name) for key in sorted(largest)]
-    return sorted(pools, key=lambda pool: (pool.product, pool.memory_bytes))
+def _awaited_pools(
+    survey: _Survey, present: Sequence[GpuPool], spec: LLMDeploymentSpec
+) -> tuple[list[GpuPool], list[str]]:
+    """Pools for the gpu.products that have no node, and what speaks against the rest of them."""
+    pools: list[GpuPool] = []
+    problems = []
+    for name in _after_those_present(spec.gpu.products or [], present):
+        # A node that is there and out of reach is a mistake to report, not one to wait for.
+        if survey.has_product(name):
+            continue
+        try:
+            pool = _awaited_pool(name, spec)
+        except Refusal as refusal:
+            problems.append(refusal.message)
+            continue
+        if all(pool.node_labels != other.node_labels for other in pools):
+            pools.append(pool.model_copy(update={"awaited": True}))
+    return pools, problems
 
 
-def _sharers(offer: Offer) -> int:
-    return offer.pods_per_device or 0
+def _after_those_present(products: Sequence[str], present: Sequence[GpuPool]) -> Sequence[str]:
+    """A card that may never come must not be preferred to one that is there."""
+    for index in reversed(range(len(products))):
+        if any(names_product(products[index], pool.product) for pool in present):
+            return products[index + 1 :]
+    return products
 
 
-def _pool(offer: Offer, gpu: GpuSpec, unlabelled_name: str) -> GpuPool:
-    stated_bytes = parse_size_bytes(gpu.memory) if gpu.memory else 0
-    sharers = _sharers(offer)
-    device_bytes = offer.device_memory_bytes or stated_bytes * (sharers or 1)
-    shared = sharers != 1
-    return GpuPool(
-        product=offer.product or unlabelled_name,
-        resource_name=offer.resource_name,
-        memory_bytes=device_bytes // sharers if sharers else stated_bytes,
-        device_memory_bytes=device_bytes,
-        shared=shared,
-        sliced=offer.sliced,
-        max_gpus=1 if shared or offer.sliced else offer.count,
-        compute_capability=offer.compute_capability,
-        bandwidth_bytes_per_second=_bandwidth(offer.product or "", sharers),
-        node_labels=dict(offer.node_labels),
+def _awaited_pool(name: str, spec: LLMDeploymentSpec) -> GpuPool:
+    """podTemplate.nodeSelector describes the coming node, and may tell more than a name does."""
+    gpu, selector = spec.gpu, spec.pod_template.node_selector or {}
+    for pool in _selected_pools(spec, name):
+        if names_product(name, pool.product):
+            return pool
+        message = f"podTemplate.nodeSelector asks for {pool.product}, which is not {name}."
+        raise Refusal("NoGpuNodes", message)
+    pool = pool_for_product(name, gpu)
+    if own := as_labelled(selector, INSTANCE_TYPE):
+        # On an instance type that Ullage does not know, the user's word holds.
+        terms = [*pool.selector_terms, [*own, *absent(PRODUCT)]]
+        return pool.model_copy(update={"node_terms": terms})
+    return pool
+
+
+def _selected_pools(spec: LLMDeploymentSpec, name: str) -> Iterator[GpuPool]:
+    gpu, selector = spec.gpu, spec.pod_template.node_selector or {}
+    instance = instance_in(selector)
+    count = instance.gpus if instance else max(GPUS_IN_A_SERVER, gpu.count or 1)
+    resource_name = gpu.resource_name or _usual_resource(name)
+    node = {"metadata": {"labels": selector}, "status": {"allocatable": {resource_name: count}}}
+    kind = kind_of(node, gpu.resource_name)
+    for offer in kind.offers:
+        if offer.device and not _flaw(offer, gpu):
+            yield from group_pools([(offer, kind.labels)], [], gpu, name)
+
+
+def _usual_resource(name: str) -> str:
+    try:
+        return pool_for_product(name).resource_name
+    except Refusal:
+        return GPU_RESOURCE
+
+
+def _explain(survey: _Survey, problems: Sequence[str], gpu: GpuSpec) -> str:
+    if reasons := [*problems[:2], *_sentences(survey)]:
+        return " ".join(["No GPU node can take this deployment.", *reasons])
+    return (
+        f"No node offers {gpu.resource_name or 'a GPU'} ({counted(survey.node_count, 'node')} "
+        "seen). Add a GPU node with its device plugin, or name the card in gpu.products to plan "
+        "for one that a node autoscaler will add."
     )
 
 
-def _stated_pools(
-    seen: Sequence[Offer], usable: Sequence[Offer], gpu: GpuSpec
-) -> Iterator[GpuPool]:
-    """gpu.products with gpu.memory describes nodes that have no labels or do not exist yet."""
-    if not (gpu.products and gpu.memory):
-        return
-    if unlabelled := [offer for offer in usable if offer.product is None]:
-        yield from _group(unlabelled, gpu, gpu.products[0])
-        return
-    for name in gpu.products:
-        # A node that is there and out of reach is a mistake to report, not one to wait for.
-        if not any(names_product(name, offer.product or "") for offer in seen):
-            yield pool_for_product(name, gpu)
-
-
-def _explain(node_count: int, nodes_by_reason: Mapping[str, list[str]], gpu: GpuSpec) -> str:
-    if not nodes_by_reason:
-        return (
-            f"No node offers {gpu.resource_name or 'a GPU'} ({counted(node_count, 'node')} seen). "
-            "Add a GPU node with NVIDIA's device plugin and GPU feature discovery, or set "
-            "gpu.products and gpu.memory to plan for one that a node autoscaler will add."
-        )
-    reasons = [
+def _sentences(survey: _Survey) -> list[str]:
+    reasons = sorted(survey.nodes_by_reason.items())
+    sentences = [
         f"{_name_nodes(names)}: {reason[:_LONGEST_REASON]}."
-        for reason, names in sorted(nodes_by_reason.items())
+        for reason, names in reasons[:_MOST_REASONS]
     ]
     if left_out := reasons[_MOST_REASONS:]:
-        reasons[_MOST_REASONS:] = [f"And {counted(len(left_out), 'other reason')}."]
-    return " ".join(["No GPU node can take this deployment.", *reasons])
+        sentences.append(f"And {counted(len(left_out), 'other reason')}.")
+    return sentences
 
 
-def _name_nodes(names: Sequence[str]) -> str:
-    others = len(set(names)) - 1
-    return f"Node {names[0][:63]}" + (f" and {counted(others, 'other')}" if others else "")
+def _name_nodes(names: set[str]) -> str:
+    others = len(names) - 1
+    return f"Node {min(names)[:63]}" + (f" and {counted(others, 'other')}" if others else "")

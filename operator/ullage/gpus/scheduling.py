@@ -1,10 +1,9 @@
 """Whether the scheduler would let an engine pod onto a node."""
 
-from collections.abc import Mapping
-
 from ullage.api.base import Json
 from ullage.api.pod_template import NodeSelectorTerm, PodTemplate, Requirement, Toleration
-from ullage.gpus.offers import GPU_RESOURCE, labels_of, name_of
+from ullage.api.pool import LabelRule
+from ullage.gpus.labels import GPU_RESOURCE, label_of, name_of
 
 # These come and go with a node's health or its autoscaler, and must not change a plan.
 _PASSING_TAINTS = (
@@ -12,13 +11,17 @@ _PASSING_TAINTS = (
     "node.cloudprovider.kubernetes.io/",
     "karpenter.sh/",
     "ToBeDeletedByClusterAutoscaler",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "node.cilium.io/agent-not-ready",
+    "ebs.csi.aws.com/agent-not-ready",
+    "efs.csi.aws.com/agent-not-ready",
 )
 
 
 def scheduling_obstacle(node: Json, resource_name: str, pod: PodTemplate) -> str | None:
-    labels = labels_of(node)
     for key, value in sorted((pod.node_selector or {}).items()):
-        if labels.get(key) != value:
+        if label_of(node, key) != value:
             return f"no label {key}={value}, which podTemplate.nodeSelector asks for"
     affinity = pod.affinity.node_affinity if pod.affinity else None
     terms = affinity.required.node_selector_terms if affinity and affinity.required else []
@@ -55,20 +58,20 @@ def _tolerates(toleration: Toleration, taint: Json) -> bool:
 
 
 def _matches(term: NodeSelectorTerm, node: Json) -> bool:
-    labels, fields = labels_of(node), {"metadata.name": name_of(node)}
-    results = [_holds(requirement, labels) for requirement in term.match_expressions or []]
-    results += [_holds(requirement, fields) for requirement in term.match_fields or []]
+    fields = {"metadata.name": name_of(node)}
+    results = [rule_holds(rule, label_of(node, rule.key)) for rule in term.match_expressions or []]
+    results += [rule_holds(rule, fields.get(rule.key)) for rule in term.match_fields or []]
     return bool(results) and all(results)
 
 
-def _holds(requirement: Requirement, labels: Mapping[str, str]) -> bool:
-    value, values = labels.get(requirement.key), requirement.values or []
-    if requirement.operator in ("In", "NotIn"):
-        return (value in values) == (requirement.operator == "In")
-    if requirement.operator in ("Exists", "DoesNotExist"):
-        return (value is not None) == (requirement.operator == "Exists")
+def rule_holds(rule: Requirement | LabelRule, value: str | None) -> bool:
+    values = rule.values or ()
+    if rule.operator in ("In", "NotIn"):
+        return (value in values) == (rule.operator == "In")
+    if rule.operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (rule.operator == "Exists")
     try:
         difference = int(value or "") - int(values[0])
     except (ValueError, IndexError):
         return False
-    return difference > 0 if requirement.operator == "Gt" else difference < 0
+    return difference > 0 if rule.operator == "Gt" else difference < 0

@@ -1,0 +1,44 @@
+"""One GPU resource of one node."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ullage.api.pool import LabelRule
+from ullage.gpus.devices import Device
+from ullage.gpus.labels import Labels
+
+Term = tuple[LabelRule, ...]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What the labels do not tell is None."""
+
+    resource_name: str
+    count: int
+    device: Device | None = None
+    pods_per_device: int | None = 1
+    compute_capability: str | None = None
+    evidence: Term = ()
+    """The labels that told all this, as a rule that finds such nodes again."""
+    fault: str | None = None
+
+    @property
+    def product(self) -> str | None:
+        """The same whichever labels identified the device."""
+        if self.device is None:
+            return None
+        is_marked = self.pods_per_device != 1 and self.resource_name.endswith("/gpu")
+        return self.device.product + ("-SHARED" if is_marked else "")
+
+
+def one_of(key: str, values: Iterable[str]) -> LabelRule:
+    return LabelRule(key=key, operator="In", values=tuple(sorted(set(values))))
+
+
+def absent(*keys: str) -> Term:
+    return tuple(LabelRule(key=key, operator="DoesNotExist") for key in keys)
+
+
+def as_labelled(labels: Labels, *keys: str) -> Term:
+    return tuple(one_of(key, [labels[key]]) for key in keys if key in labels)
