@@ -3,7 +3,10 @@
 import json
 
 from integration.harness import engine_container
+from samples import spec_with
+from scenario.llm import llm_manifest
 from testbed.waiting import wait_until
+from ullage.api.crd import build_crd
 
 
 def versions(llm):
@@ -32,6 +35,27 @@ def test_a_pool_that_scales_to_zero_keeps_its_plan(space):
     assert "pinned to NVIDIA-L4" in llm.wait_for("Scheduled", "NoGpuNodes")["message"]
     llm.wait_for("Planned", "Fits")
     assert llm.deployment()["metadata"]["generation"] == 1
+
+
+def test_a_crd_that_was_not_upgraded_with_the_operator_is_named(space):
+    crd = build_crd()
+    fields = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
+    del fields["properties"]["url"]
+    space.add_node()
+    probe = llm_manifest("probe", spec_with()) | {"status": {"url": "x"}}
+
+    def is_in_effect():
+        arguments = ("create", "--dry-run=server", "--filename=-")
+        return "unknown field" in space.kubectl(*arguments, stdin=json.dumps(probe), check=False)
+
+    try:
+        space.plane.apply(crd)
+        wait_until("the older CRD", is_in_effect)
+        llm = space.deploy()
+        assert "kubectl apply" in llm.wait_for("Ready", "OutdatedCrd")["message"]
+    finally:
+        space.plane.apply(build_crd())
+    llm.wait_for("Ready", "Starting")
 
 
 def test_a_restart_of_the_operator_writes_nothing(space, operator):

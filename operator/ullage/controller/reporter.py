@@ -7,7 +7,7 @@ from ullage.api.base import Json
 from ullage.api.resource import API_VERSION, GROUP, KIND
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.decision import Decision
-from ullage.controller.findings import as_conditions, newsworthy
+from ullage.controller.findings import READY, RECONCILED, Finding, as_conditions, newsworthy
 from ullage.kube.client import Kube, KubeError
 
 _log = logging.getLogger(__name__)
@@ -24,7 +24,13 @@ async def report(
         return
     identity = {key: metadata[key] for key in ("name", "namespace", "uid")}
     kind = {"apiVersion": API_VERSION, "kind": KIND}
-    await kube.apply({**kind, "metadata": identity, "status": status.to_json()}, "status")
+    try:
+        await kube.apply({**kind, "metadata": identity, "status": status.to_json()}, "status")
+    except KubeError as error:
+        if "not declared in schema" in error.message:
+            stale = _with_outdated_crd(live, before, now)
+            await kube.apply({**kind, "metadata": identity, "status": stale}, "status")
+        raise
 
     news = [(f.reason, f.message, f.warning) for f in newsworthy(decision.findings, before)]
     scaled = status.scaling.last_decision if status.scaling else None
@@ -37,6 +43,17 @@ async def report(
             await kube.create(_event(kind | identity, reason, message, warning, now))
         except KubeError as error:
             _log.warning("An event was not recorded: %s", error.message)
+
+
+def _with_outdated_crd(live: Json, before: LLMDeploymentStatus, now: datetime) -> Json:
+    """Helm upgrades the operator and leaves the CRD, which then rejects the newer status."""
+    message = (
+        "The CRD is older than the operator, so status cannot be kept. Run `kubectl apply "
+        "--server-side --force-conflicts -f crds/` from the operator's release."
+    )
+    findings = [Finding.problem(type_, "OutdatedCrd", message) for type_ in (READY, RECONCILED)]
+    conditions = as_conditions(findings, before, live["metadata"]["generation"], now)
+    return {**live.get("status", {}), "conditions": [entry.to_json() for entry in conditions]}
 
 
 def _comparable(status: LLMDeploymentStatus) -> Json:
