@@ -22,6 +22,7 @@ class Run:
     answers: int
     failures: Sequence[str]
     engine_survived: bool
+    start_failure: str | None = None
 
 
 def accuracy_row(run: Run) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """What the suite deploys, and where, from the environment."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import yaml
 from pydantic import ValidationError
@@ -12,6 +13,7 @@ from ullage.api.spec import LLMDeploymentSpec
 
 TOKEN_VARIABLE = "ULLAGE_GPU_HF_TOKEN"
 TOKEN_SECRET = "hub-token"
+PULL_SECRET = "registry"
 
 # Ungated, and small enough for a 16 GB card.
 _DEFAULT_MODEL = "Qwen/Qwen3-4B"
@@ -27,6 +29,14 @@ def kubeconfig(environment: Mapping[str, str]) -> str:
             "Set KUBECONFIG to a file whose current context is a cluster with NVIDIA GPUs."
         )
     return named
+
+
+def named_file(environment: Mapping[str, str], name: str) -> Path | None:
+    if not (text := environment.get(name)):
+        return None
+    if not (path := Path(text).expanduser()).is_file():
+        raise TestbedError(f"{name} is {text!r}, which is not a file.")
+    return path
 
 
 def declared_spec(environment: Mapping[str, str]) -> Manifest:

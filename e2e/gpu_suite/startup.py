@@ -25,7 +25,7 @@ _GRAPHS = (rf"Graph capturing finished in \d+ secs, took {_GIB}",)
 
 @dataclass(frozen=True)
 class Observed:
-    """Memory is for one GPU. Where the GPUs of a replica differ, it is the worst one's."""
+    """Memory is for one GPU. Where several GPUs log a figure, it is the worst one's."""
 
     weights_gib: float | None
     kv_gib: float | None

@@ -23,8 +23,8 @@ def low_bound(run: Run) -> Verdict:
     low_gib, expected_gib = run.plan.kv_cache_low_bytes / GIB, run.plan.budget.kv_cache_bytes / GIB
     return Verdict(
         got_gib + _LOG_ROUNDING_GIB >= low_gib,
-        f"the cache got {got_gib:.2f} GiB a GPU; the low bound is {low_gib:.2f} GiB, and the "
-        f"expected {expected_gib:.2f} GiB is off by {expected_gib / got_gib - 1:+.1%}",
+        f"the cache got {got_gib:.2f} GiB on the first GPU; the low bound is {low_gib:.2f} GiB, "
+        f"and the expected {expected_gib:.2f} GiB is off by {expected_gib / got_gib - 1:+.1%}",
     )
 
 
@@ -75,6 +75,8 @@ def reserve(run: Run) -> Verdict:
 
 
 def serving(run: Run) -> Verdict:
+    if run.start_failure:
+        return Verdict(False, run.start_failure)
     if not run.engine_survived:
         return Verdict(False, "the engine restarted, or its pod was replaced")
     first = f"; the first: {run.failures[0]}" if run.failures else ""

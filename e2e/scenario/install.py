@@ -28,7 +28,11 @@ def restricted_namespace(cluster: Cluster, name: str) -> Iterator[str]:
 
 @contextmanager
 def installed_chart(
-    cluster: Cluster, namespace: str, image: str, values: Mapping[str, str] | None = None
+    cluster: Cluster,
+    namespace: str,
+    image: str,
+    values: Mapping[str, str] | None = None,
+    values_file: Path | None = None,
 ) -> Iterator[None]:
     """On somebody's own cluster the operator serves this namespace alone, and leaves no trace."""
     repository, _, tag = image.rpartition(":")
@@ -37,6 +41,7 @@ def installed_chart(
         settings["watchNamespace"] = namespace
     had_crd = bool(cluster.get(_CRD, "--ignore-not-found"))
     flags = [f"--set-string={key}={value}" for key, value in settings.items()]
+    flags += [f"--values={values_file}"] if values_file else []
     try:
         cluster.helm("install", RELEASE, REPOSITORY / "charts/ullage", "-n", namespace, *flags)
         cluster.kubectl(

@@ -1,6 +1,6 @@
 import pytest
 
-from gpu_suite.settings import declared_spec, kubeconfig
+from gpu_suite.settings import declared_spec, kubeconfig, named_file
 from testbed import errors
 
 
@@ -8,6 +8,13 @@ from testbed import errors
 def test_no_cluster_is_used_unasked(environment):
     with pytest.raises(errors.TestbedError, match="Set KUBECONFIG"):
         kubeconfig(environment)
+
+
+def test_a_named_file_must_exist(tmp_path):
+    assert named_file({}, "FILE") is None
+    assert str(named_file({"FILE": __file__}, "FILE")) == __file__
+    with pytest.raises(errors.TestbedError, match=r"FILE is .* not a file"):
+        named_file({"FILE": str(tmp_path / "missing")}, "FILE")
 
 
 def test_every_setting_reaches_a_spec_of_one_replica_and_the_token_does_not():
