@@ -16,28 +16,59 @@ from testbed.errors import TestbedError
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ULLAGE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("ULLAGE_VLLM_EXECUTABLE", raising=False)
+    monkeypatch.delenv("ULLAGE_VLLM_VERSION", raising=False)
 
 
-def test_a_ready_executable_is_taken_with_the_version_that_it_prints(tmp_path, monkeypatch):
-    executable = tmp_path / "vllm"
-    executable.write_text("#!/bin/sh\necho 'INFO 12.1.3 starting'\necho 0.34.1+cpu\n")
-    executable.chmod(0o755)
-    monkeypatch.setenv("ULLAGE_VLLM_EXECUTABLE", str(executable))
-    found = ensure_vllm()
-    assert (found.version, found.executable, found.root) == ("0.34.1", executable, None)
+@pytest.fixture
+def ready(tmp_path, monkeypatch):
+    """Makes a `vllm` that notes the device of each call in the file `calls`."""
+
+    def make(version):
+        executable = tmp_path / "vllm"
+        executable.write_text(
+            '#!/bin/sh\necho "$VLLM_TARGET_DEVICE" >> "$(dirname "$0")/calls"\n'
+            f"echo 'INFO 12.1.3 starting'\necho {version}+cpu\n"
+        )
+        executable.chmod(0o755)
+        monkeypatch.setenv("ULLAGE_VLLM_EXECUTABLE", str(executable))
+        return executable
+
+    return make
+
+
+def test_a_ready_executable_is_asked_for_its_version_once_and_as_a_cpu_engine(ready, tmp_path):
+    executable = ready("0.35.0")
+    for found in (ensure_vllm(), ensure_vllm("0.35.0")):
+        assert (found.version, found.executable, found.root) == ("0.35.0", executable, None)
+    assert (tmp_path / "calls").read_text() == "cpu\n"
+
+
+@pytest.mark.parametrize(
+    ("printed", "asked", "complaint"),
+    [("0.35.0", "0.33.0", "0.33.0 was asked for"), ("0.17.0", "", "not on '0.17.0'")],
+)
+def test_a_ready_executable_of_the_wrong_version_is_refused(
+    ready, monkeypatch, printed, asked, complaint
+):
+    ready(printed)
+    monkeypatch.setenv("ULLAGE_VLLM_VERSION", asked)
+    with pytest.raises(TestbedError, match=complaint):
+        ensure_vllm()
 
 
 @pytest.mark.parametrize(
     ("name", "value", "complaint"),
     [
         ("ULLAGE_VLLM_EXECUTABLE", "/no/such/vllm", "not an executable"),
-        ("ULLAGE_VLLM_VERSION", "../latest", "not a vLLM version"),
+        ("ULLAGE_VLLM_VERSION", "../latest", "run on vLLM 0.33.0 and"),
+        ("ULLAGE_VLLM_VERSION", "0.17.0", "run on vLLM 0.33.0 and"),
     ],
 )
-def test_a_bad_setting_is_named(name, value, complaint, monkeypatch):
+def test_a_bad_setting_is_named_before_any_download(name, value, complaint, monkeypatch, tmp_path):
     monkeypatch.setenv(name, value)
     with pytest.raises(TestbedError, match=complaint):
         ensure_vllm()
+    assert not (tmp_path / "cache").exists()
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other hosts are refused earlier")

@@ -13,6 +13,7 @@ _T = TypeVar("_T")
 
 _COMPLETION_DEFAULT_TOKENS = 16
 _MAX_CHOICES = 16_384
+_TYPE_NAMES: dict[type, str] = {int: "integer", str: "string", bool: "boolean", dict: "dictionary"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ def read_prompts(body: Json, release: Release, *, chat: bool) -> list[list[int]]
         if not messages and release >= (0, 35):
             raise refused("messages", "messages must be a non-empty list.")
         if not messages:
-            raise ApiError("Cannot apply chat template to an empty conversation.")
+            raise ApiError(
+                "Cannot apply chat template to an empty conversation. Provide at least one message."
+            )
         return [text.tokenize(text.chat_prompt(map(_read_message, messages)))]
     prompt = body.get("prompt")
     if not prompt:
@@ -149,4 +152,4 @@ def _field(body: Json, name: str, kind: type[_T]) -> _T | None:
     value = body.get(name)
     if value is None or isinstance(value, kind):
         return value
-    raise malformed(name, f"Input should be a valid {kind.__name__}")
+    raise malformed(name, f"Input should be a valid {_TYPE_NAMES.get(kind, kind.__name__)}")
