@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from math import inf
 
 from demo.narrator import Narrator
+from demo.pacing import limit_cpu, slowing_limit_millicores, tokens_per_second
 from scenario.engines import Engine
 from scenario.llm import Llm
 from scenario.load import chat_client, steady_load, stream_answer, wait_for_service
@@ -74,6 +75,12 @@ def show_scaling(cluster: Cluster, llm: Llm, url: str, engine: Engine, tell: Nar
         }
         for pod_url in pod_urls.values():
             wait_for_service(pod_url)
+        rate = max(threads.map(lambda url: tokens_per_second(url, llm.name), pod_urls.values()))
+        if millicores := slowing_limit_millicores(engine.long_answer_tokens / rate):
+            tell.say(
+                f"At {rate:.0f} tokens a second they end too soon: pods get {millicores}m CPU."
+            )
+            limit_cpu(llm, millicores)
         streams = {
             pod: threads.submit(_read_long_answer, pod_url, llm.name, engine)
             for pod, pod_url in pod_urls.items()

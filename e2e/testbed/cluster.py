@@ -13,7 +13,12 @@ from testbed.backends.local import LocalCluster
 from testbed.errors import TestbedError
 from testbed.node import lifecycle
 
-__all__ = ["Cluster", "TestbedError", "open_cluster", "stop_kept_cluster"]
+__all__ = ["Cluster", "TestbedError", "cluster_kind", "open_cluster", "stop_kept_cluster"]
+
+
+def cluster_kind(use_kubeconfig: bool) -> ClusterKind:
+    """What `open_cluster` would use. Nothing is started."""
+    return choose_cluster(os.environ, use_kubeconfig, _obstacle)
 
 
 @contextmanager
@@ -25,7 +30,7 @@ def open_cluster(
     A new cluster ends with the block. With `keep` it replaces the one kept before, and runs until
     `stop_kept_cluster`.
     """
-    chosen = choose_cluster(os.environ, use_kubeconfig, _obstacle)
+    chosen = cluster_kind(use_kubeconfig)
     if chosen == "foreign":
         progress(f"Using the cluster in KUBECONFIG={os.environ['KUBECONFIG']}")
         with _named_cluster(os.environ["KUBECONFIG"]) as cluster:

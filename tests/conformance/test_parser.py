@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-import real_vllm
 from real_vllm.install import CPU_ENVIRONMENT
 from sizing.declarations import LLAMA_8B
 from testbed.processes import run
@@ -31,27 +30,27 @@ ODD_SPELLINGS = (
 
 
 @pytest.fixture(scope="module")
-def installation():
-    return real_vllm.ensure_vllm()
+def version(installed_vllm):
+    return installed_vllm.version
 
 
-@pytest.fixture(scope="module")
-def version(installation):
-    return installation.version
-
-
-def interpreter(installation):
-    if installation.root:
-        return [installation.root / "bin" / "python"]
-    with installation.executable.open(errors="replace") as script:
+def interpreter(executable):
+    """The one that a Python script names, or the one beside a wrapper."""
+    with executable.open(errors="replace") as script:
         first_line = script.readline()
-    if not (first_line.startswith("#!") and "python" in first_line):
-        pytest.skip(f"{installation.executable} is not a Python script, so its parser is hidden")
-    return shlex.split(first_line[2:])
+    if first_line.startswith("#!") and "python" in first_line:
+        return shlex.split(first_line[2:])
+    sibling = executable.resolve().with_name("python")
+    if not sibling.exists():
+        pytest.fail(
+            f"{executable} is not a Python script, and {sibling} does not exist. "
+            "Point ULLAGE_VLLM_EXECUTABLE at the `vllm` in its environment's bin folder."
+        )
+    return [sibling]
 
 
 @pytest.fixture(scope="module")
-def parser(installation, version, tmp_path_factory):
+def parser(installed_vllm, version, tmp_path_factory):
     """The probe's answer. Importing vLLM is slow, so all command lines share one process."""
     plain, _ = render(CASES[0], version)
     lines = {str(case): render(case, version)[0] for case in CASES}
@@ -59,8 +58,9 @@ def parser(installation, version, tmp_path_factory):
     lines |= {flag: [*plain, flag] for flag in (*WRONG, *MISREAD)}
     lines |= {extra: [*plain, "--enforce-eager", *extra] for extra in ((), *ODD_SPELLINGS)}
     output = tmp_path_factory.mktemp("parser") / "answer.json"
+    probe = Path(__file__).with_name("parser_probe.py")
     run(
-        [*interpreter(installation), "-I", Path(__file__).with_name("parser_probe.py"), output],
+        [*interpreter(installed_vllm.executable), "-I", probe, output],
         stdin=json.dumps(list(lines.values())),
         env={**os.environ, **CPU_ENVIRONMENT, "HF_HUB_OFFLINE": "1"},
     )
@@ -153,7 +153,7 @@ def test_every_spelling_of_an_uncounted_flag_is_noticed(parser):
 
 
 def test_reading_the_source_finds_what_the_parser_has(parser, version):
-    recorded = read_record().get(version) or pytest.skip(f"vLLM {version} is not in the record")
+    recorded = read_record()[version]
     methods = {entry.partition("=")[2] for entry in recorded if entry.startswith("--quantization=")}
     assert methods == set(parser["quantization"])
     flags = {entry for entry in recorded if entry.startswith("-") and "=" not in entry}

@@ -8,16 +8,17 @@ import pytest
 
 from demo.narrator import Narrator
 from demo.story import serve_and_scale
-from scenario.engines import vllm_cpu_engine
 from scenario.install import REPOSITORY, installed_chart, restricted_namespace
 from scenario.load import Workload, steady_load
 from testbed.cluster import open_cluster
 
 
+@pytest.mark.skipif(
+    bool(os.environ.get("ULLAGE_VLLM_EXECUTABLE")) and not os.environ.get("ULLAGE_VLLM_IMAGE"),
+    reason="pods cannot run ULLAGE_VLLM_EXECUTABLE; on kind, set ULLAGE_VLLM_IMAGE too",
+)
 @pytest.mark.timeout(2400)
-def test_real_vllm_gets_the_planned_cache_is_scaled_on_its_load_and_loses_no_stream():
-    if os.environ.get("ULLAGE_VLLM_EXECUTABLE") and not os.environ.get("ULLAGE_VLLM_IMAGE"):
-        pytest.skip("pods cannot run ULLAGE_VLLM_EXECUTABLE; set ULLAGE_VLLM_IMAGE too")
+def test_real_vllm_gets_the_planned_cache_is_scaled_on_its_load_and_loses_no_stream(vllm_for_pods):
     with (
         open_cluster(use_kubeconfig=False) as cluster,
         restricted_namespace(cluster, "conformance") as namespace,
@@ -25,19 +26,21 @@ def test_real_vllm_gets_the_planned_cache_is_scaled_on_its_load_and_loses_no_str
         cluster.fake_gpu_node(),
     ):
         try:
-            llm = serve_and_scale(
-                cluster, namespace, vllm_cpu_engine(cluster, namespace), Narrator()
-            )
+            llm = serve_and_scale(cluster, namespace, vllm_for_pods(cluster, namespace), Narrator())
         except BaseException:
             print(cluster.diagnostics(namespace))
             raise
+        rises = [event["message"] for event in llm.events() if event["reason"] == "ScaledUp"]
+        assert len(rises) == 1, rises
+        assert rises[0].startswith("Scaled from 1 to 2 replicas: queue depth is")
+
         with cluster.service_url(namespace, llm.name) as url:
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             metrics = direct.open(f"{url}/metrics", timeout=30).read().decode()
             measured_tokens = int(re.search(r'kv_cache_size_tokens="(\d+)"', metrics)[1])
             assert llm.status()["plan"]["kvCacheTokens"] == measured_tokens
 
-            # The story's burst is met by the queue's signal. Four long prompts fill the cache.
+            # With the queue's signal out of reach, four long prompts fill the cache.
             llm.edit(autoscaling={"targetQueueDepth": 100})
             with steady_load(url, llm.name, Workload(users=4, prompt_words=400, output_tokens=40)):
                 decision = llm.wait_for_status(300, desiredReplicas=2)["scaling"]["lastDecision"]

@@ -31,6 +31,10 @@ class Cluster(Client, ABC):
     def provide_image(self, name: str, context: Path) -> str:
         """Build the folder's Dockerfile for this cluster; the reference is tagged by content."""
 
+    def ready_image(self, reference: str) -> str:
+        """The reference under which pods get an image that was built elsewhere."""
+        return reference
+
     @abstractmethod
     def _path_on_node(self, host_path: Path) -> Path:
         """Make a folder of the host visible to the kubelet, and say where."""

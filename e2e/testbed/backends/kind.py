@@ -30,6 +30,15 @@ class KindCluster(Cluster):
         _kind("load", "docker-image", reference, f"--name={self._name}")
         return reference
 
+    def ready_image(self, reference: str) -> str:
+        if not (found := run(["docker", "images", "--quiet", reference]).split()):
+            return reference  # the node pulls it
+        # Renamed, since the kubelet would pull `:latest` even though the node has it.
+        loaded = f"localhost/ready:{found[0]}"
+        run(["docker", "tag", reference, loaded])
+        _kind("load", "docker-image", loaded, f"--name={self._name}")
+        return loaded
+
     def _path_on_node(self, host_path: Path) -> Path:
         # A copy, since a running container takes no new mount.
         copy = Path(f"/var/shared-{secrets.token_hex(4)}")
