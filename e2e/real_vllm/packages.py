@@ -2,11 +2,13 @@
 
 import asyncio
 import hashlib
-import io
 import re
+import shutil
 import tarfile
+import tempfile
 import tomllib
 import urllib.request
+import zipfile
 from pathlib import Path
 
 import rattler
@@ -47,29 +49,36 @@ def install_wheel(prefix: Path, version: str, download_dir: Path) -> None:
 
 
 def unpack_source(version: str, destination: Path, download_dir: Path, wanted: str) -> None:
-    """Unpack the files of the source archive whose paths match the pattern `wanted`."""
+    """Unpack the files whose paths match `wanted`, from a wheel if there is no source archive."""
     url, sha256 = _locate_source(version, download_dir)
-    try:
-        with urllib.request.urlopen(url, timeout=180) as response:
-            archive: bytes = response.read()
-    except OSError as error:
-        raise TestbedError(f"could not download {url}: {error}") from error
-    if hashlib.sha256(archive).hexdigest() != sha256:
-        raise TestbedError(f"{url} does not match its published checksum; run the command again.")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        for member in tar:
-            member.name = member.name.partition("/")[2]
-            if member.isfile() and re.fullmatch(wanted, member.name):
-                tar.extract(member, destination, filter="data")
+    with tempfile.TemporaryFile(dir=download_dir) as archive:
+        try:
+            with urllib.request.urlopen(url, timeout=180) as response:
+                shutil.copyfileobj(response, archive)
+        except OSError as error:
+            raise TestbedError(f"could not download {url}: {error}") from error
+        archive.seek(0)
+        if hashlib.file_digest(archive, "sha256").hexdigest() != sha256:
+            raise TestbedError(f"{url} does not match its checksum; run the command again.")
+        archive.seek(0)
+        if url.endswith(".whl"):
+            with zipfile.ZipFile(archive) as wheel:
+                names = [name for name in wheel.namelist() if re.fullmatch(wanted, name)]
+                wheel.extractall(destination, names)
+            return
+        with tarfile.open(fileobj=archive) as tar:
+            for member in tar:
+                member.name = member.name.partition("/")[2]
+                if member.isfile() and re.fullmatch(wanted, member.name):
+                    tar.extract(member, destination, filter="data")
 
 
 def _locate_source(version: str, download_dir: Path) -> tuple[str, str]:
     """A lock file gives the archive's address on whichever index uv is set to use."""
     options = ["--no-deps", "--format", "pylock.toml", "--python-version", PYTHON_VERSION]
     lock = run([*_uv_pip("compile", download_dir), *options, "-"], stdin=f"vllm=={version}")
-    source = tomllib.loads(lock)["packages"][0].get("sdist")
-    if source is None:
-        raise TestbedError(f"vLLM {version} has no source archive; pick another version.")
+    package = tomllib.loads(lock)["packages"][0]
+    source = package.get("sdist") or package["wheels"][0]
     return source["url"], source["hashes"]["sha256"]
 
 

@@ -4,6 +4,8 @@
 """
 
 import ast
+import configparser
+import tomllib
 from functools import cache
 
 from real_vllm.sources import ensure_source
@@ -21,6 +23,16 @@ def text(version, pattern):
 def nodes(version, *patterns):
     trees = [ast.parse(text(version, pattern)) for pattern in patterns]
     return [node for tree in trees for node in ast.walk(tree)]
+
+
+def commands(version):
+    """Each command and its function, as a source archive or a wheel declares them."""
+    source = ensure_source(version)
+    if (project := source / "pyproject.toml").exists():
+        return tomllib.loads(project.read_text())["project"]["scripts"]
+    entry_points = configparser.ConfigParser()
+    entry_points.read(source.glob("*.dist-info/entry_points.txt"))
+    return entry_points["console_scripts"]
 
 
 def named(tree_nodes, name):

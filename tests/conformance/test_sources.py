@@ -2,13 +2,13 @@
 
 import ast
 import re
-import tomllib
 
 import pytest
 
 from conformance.source_reading import (
     accepted,
     assigned,
+    commands,
     config_nodes,
     constants,
     named,
@@ -16,7 +16,6 @@ from conformance.source_reading import (
     option_names,
     text,
 )
-from real_vllm.sources import ensure_source
 from ullage.api.facts import ModelShape
 from ullage.api.units import GIB
 from ullage.gpus.nodes import pool_for_product
@@ -24,12 +23,12 @@ from ullage.vllm.extra_args import _ADVICE_BY_OWNED_FLAG, _UNCOUNTED_FLAGS, _lon
 from ullage.vllm.metrics import parse_load
 from ullage.vllm.rules import context_limit_tokens, default_batch_limits, memory_rules
 from ullage.vllm.versions import EngineVersion, drains_on_sigterm, logs_prompts_by_default
-from vllm_rules.record import RELEASES, read_record
+from vllm_rules.record import HOTFIXES, RELEASES, read_record
 
 parse = EngineVersion.parse
 
 
-@pytest.fixture(scope="module", params=RELEASES)
+@pytest.fixture(scope="module", params=RELEASES + HOTFIXES)
 def version(request):
     yield request.param
     nodes.cache_clear()
@@ -51,12 +50,12 @@ def uses(version, pattern, attribute):
 
 def test_the_record_is_what_the_source_accepts(version):
     """tests/vllm_rules/test_record.py checks the rendered command lines against the record."""
-    assert read_record()[version] == accepted(version)
+    recorded = read_record()[str(parse(version))]
+    assert recorded <= accepted(version) if version in HOTFIXES else recorded == accepted(version)
 
 
 def test_the_vllm_command_serves_a_positional_model(version):
-    project = tomllib.loads((ensure_source(version) / "pyproject.toml").read_text())["project"]
-    assert project["scripts"]["vllm"] == "vllm.entrypoints.cli.main:main"
+    assert commands(version)["vllm"] == "vllm.entrypoints.cli.main:main"
     assert ("model_tag",) in option_names(version)
     (model,) = assigned(nodes(version, "entrypoints/cli/serve.py"), "args.model")
     assert ast.unparse(model) == "args.model_tag"

@@ -6,13 +6,14 @@ from pathlib import Path
 from ullage.vllm.versions import NEWEST_KNOWN_VERSION, OLDEST_VERSION
 
 _PATH = Path(__file__).with_name("record.json")
-_LAST_PATCH = {10: 2, 11: 2, 14: 1, 17: 1, 18: 1, 19: 1, 20: 2, 22: 1, 25: 1, 27: 1}
+_LAST_PATCH = {10: 2, 11: 2, 14: 1, 15: 1, 17: 1, 18: 1, 19: 1, 20: 2, 22: 1, 25: 1, 27: 1}
 RELEASES = [
     f"0.{minor}.{patch}"
     for minor in range(OLDEST_VERSION.minor, NEWEST_KNOWN_VERSION.minor + 1)
     for patch in range(_LAST_PATCH.get(minor, 0) + 1)
-    if minor != 15  # That series has no source archives.
 ]
+# `engine.version` has three parts, so each is run as the release that it mends.
+HOTFIXES = ["0.10.1.1"]
 
 
 def write_record(accepted_by_version):
