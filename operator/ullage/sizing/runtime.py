@@ -1,30 +1,41 @@
-"""GPU memory that is neither weights nor cache, by cause. docs/budget.md gives each basis."""
+"""GPU memory that is neither weights nor cache, by cause. docs/accuracy.md gives each basis."""
 
+import math
 from dataclasses import dataclass
 
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
-from ullage.api.units import GIB, MIB
-from ullage.sizing.workload import Workload, element_bytes
-from ullage.vllm.rules import BatchLimits
+from ullage.api.units import GIB
+from ullage.sizing import calibration
+from ullage.sizing.calibration import Calibration
+from ullage.sizing.graphs import (
+    attention_workspace,
+    graphs,
+    graphs_are_counted,
+    graphs_are_rehearsed,
+)
+from ullage.sizing.peak import kept_workspace, peak
+from ullage.sizing.profile_run import Amount, ProfileRun, is_hopper_class
+from ullage.sizing.workload import Workload
+from ullage.vllm.rules import BatchLimits, measurement_gap
+from ullage.vllm.versions import EngineVersion
 
 CUDA_CONTEXT_BYTES = 0.52 * GIB
 NCCL_START_BYTES = 0.5 * GIB
-LIBRARY_BYTES = 0.13 * GIB
-GRAPH_REHEARSAL_BYTES = 0.12 * GIB
-INPUT_BUFFER_BYTES = 0.07 * GIB
-ALL_REDUCE_BYTES = 0.42 * GIB
-FUSED_ALL_REDUCE_BYTES = 1.85 * GIB
-GRAPH_POOL_BYTES = 0.25 * GIB
-GRAPH_LAYER_BYTES = 0.19 * MIB
 
-LEAST_DOUBT_BYTES = 0.2 * GIB
-DOUBT_SHARE = 0.2
-
-_HOPPER = 9.0
-_LARGEST_GRAPH_TOKENS = 512
-_GRAPH_SIZES = (1, 2, 4, *range(8, 256, 8), *range(256, _LARGEST_GRAPH_TOKENS + 1, 16))
-_FLOAT32_BYTES = 4
+# Drivers, and cards of one name, differ by this much.
+_HOST_DOUBT_BYTES = 0.2 * GIB
+# Communication buffers depend on the links between the GPUs, which no label tells.
+_LINK_DOUBT_BYTES_PER_DOUBLING = 0.25 * GIB
+_LINK_DOUBT_SHARE = 0.15
+_UNMEASURED_LINK_DOUBT_SHARE = 0.5
+_LINKS_UNMEASURED_SINCE = EngineVersion(0, 20)
+# State layers tune their kernels while vLLM profiles, and load many of them.
+_STATE_KERNEL_DOUBT_BYTES = 0.3 * GIB
+_UNMEASURED_DOUBT_BYTES = 0.2 * GIB
+_UNMEASURED_DOUBT_SHARE = 0.1
+# When the cache is sized last, the allocator's growth counts, reported at twice the peak.
+_FRAGMENTATION_SHARE = 1.0
 
 
 @dataclass(frozen=True)
@@ -43,53 +54,71 @@ def estimate_runtime(
     shape: ModelShape | None, workload: Workload, pool: GpuPool, gpus: int, batch: BatchLimits
 ) -> Runtime:
     """Without a shape, only what every model costs."""
-    rules = workload.rules
-    peak = _peak_bytes(shape, workload, gpus, batch) if shape else 0.0
-    graphs = _graph_bytes(shape.layers if shape else 0, workload, batch)
-    graphs_inside = graphs if rules.graphs_in_budget else 0.0
-    rehearsal = GRAPH_REHEARSAL_BYTES if rules.rehearses_graphs and not workload.eager else 0.0
-    varying = peak + graphs_inside + _communication_bytes(workload, pool, gpus)
-    context = CUDA_CONTEXT_BYTES + (NCCL_START_BYTES if gpus > 1 else 0.0)
+    fitted = calibration.FITTED
+    inside = _libraries(pool, fitted) + _communication(workload, pool, gpus, fitted)
+    outside = Amount(CUDA_CONTEXT_BYTES)
+    nccl_start = Amount(NCCL_START_BYTES if gpus > 1 else 0.0)
+    # NCCL comes near its allowance only where it can multicast.
+    if workload.rules.counts_nccl_start and is_hopper_class(pool):
+        inside += nccl_start
+    else:
+        outside += nccl_start
+    step = Amount()
+    if shape:
+        run = ProfileRun(shape, workload, pool, gpus, batch)
+        step = peak(run, fitted)
+        inside += step + kept_workspace(run) + _left_by_profiling(run, fitted)
+        captured = graphs(run, fitted) + attention_workspace(run)
+        if graphs_are_counted(run):
+            inside += captured
+        else:
+            outside += captured
+        if not workload.rules.counts_runner_buffers:
+            outside += _runner_buffers(run)
+    elif not workload.eager:
+        outside += Amount(fitted.graph_pool_gib * GIB)
 
-    doubt = LEAST_DOUBT_BYTES * min(gpus, 2) + DOUBT_SHARE * varying
-    if rules.sizes_after_warmup:
-        # Nothing was measured on these versions, so the context is allowed for on both sides.
-        doubt += context
+    doubt_bytes = inside.doubt_bytes
+    if measurement_gap(workload.version, pool):
+        doubt_bytes += _UNMEASURED_DOUBT_BYTES + _UNMEASURED_DOUBT_SHARE * inside.expected_bytes
+    if workload.rules.sizes_after_warmup:
+        doubt_bytes += _FRAGMENTATION_SHARE * step.expected_bytes
     return Runtime(
-        inside_bytes=int(LIBRARY_BYTES + rehearsal + varying),
-        outside_bytes=int(context + graphs - graphs_inside),
-        peak_bytes=int(peak),
-        doubt_bytes=int(doubt),
+        inside_bytes=int(inside.expected_bytes),
+        outside_bytes=int(outside.expected_bytes),
+        peak_bytes=int(step.expected_bytes),
+        doubt_bytes=int(doubt_bytes),
     )
 
 
-def _peak_bytes(shape: ModelShape, workload: Workload, gpus: int, batch: BatchLimits) -> float:
-    """The three phases of profiling follow one another, so the largest is the peak."""
-    width = element_bytes(workload.dtype)
-    hidden_states = batch.tokens * shape.hidden_size * width
-    held = hidden_states + INPUT_BUFFER_BYTES
-
-    # An MLP holds its gate, its up projection and their product, beside four hidden states.
-    forward = 3 * batch.tokens * shape.intermediate_size * width / gpus + 4 * hidden_states
-    logits = batch.sequences * shape.vocabulary_size
-    sampling = held + logits * (width + workload.rules.sampler_copies * _FLOAT32_BYTES)
-    # A new pod has no compile cache, and tuning kernels takes a second embedding table.
-    embedding = shape.vocabulary_size * shape.hidden_size * width / gpus
-    compiling = 0.0 if workload.eager else held + embedding
-    return max(forward, sampling, compiling)
+def _libraries(pool: GpuPool, fitted: Calibration) -> Amount:
+    size_gib = fitted.library_gib + (fitted.hopper_library_gib if is_hopper_class(pool) else 0.0)
+    return Amount(size_gib * GIB, _HOST_DOUBT_BYTES)
 
 
-def _graph_bytes(layers: int, workload: Workload, batch: BatchLimits) -> float:
-    if workload.eager:
-        return 0.0
-    piecewise = sum(size <= min(2 * batch.sequences, batch.tokens) for size in _GRAPH_SIZES)
-    full = sum(size <= batch.sequences for size in _GRAPH_SIZES)
-    graphs = GRAPH_POOL_BYTES + (piecewise + full) * layers * GRAPH_LAYER_BYTES
-    return graphs * workload.rules.graph_scale
-
-
-def _communication_bytes(workload: Workload, pool: GpuPool, gpus: int) -> float:
+def _communication(workload: Workload, pool: GpuPool, gpus: int, fitted: Calibration) -> Amount:
     if gpus == 1:
-        return 0.0
-    is_fused = workload.rules.fused_all_reduce and not pool.capability_is_below(_HOPPER)
-    return FUSED_ALL_REDUCE_BYTES if is_fused else ALL_REDUCE_BYTES
+        return Amount()
+    size_gib = most_gib = fitted.all_reduce_gib
+    if is_hopper_class(pool):
+        size_gib += fitted.multicast_gib
+        # Some hosts took nearly as much before all-reduce was fused.
+        most_gib = size_gib + fitted.fused_all_reduce_gib
+        if workload.rules.fused_all_reduce:
+            size_gib = most_gib
+    is_measured = workload.version < _LINKS_UNMEASURED_SINCE
+    share = _LINK_DOUBT_SHARE if is_measured else _UNMEASURED_LINK_DOUBT_SHARE
+    doubt_bytes = (most_gib - size_gib + share * size_gib) * GIB
+    return Amount(size_gib * GIB, doubt_bytes + _LINK_DOUBT_BYTES_PER_DOUBLING * math.log2(gpus))
+
+
+def _left_by_profiling(run: ProfileRun, fitted: Calibration) -> Amount:
+    left = Amount(0, _STATE_KERNEL_DOUBT_BYTES if run.shape.state_layers else 0)
+    if run.workload.rules.counts_runner_buffers:
+        return left + _runner_buffers(run) + Amount.within(1.0, fitted.allocator_gib * GIB)
+    return left + Amount(fitted.rehearsal_gib * GIB if graphs_are_rehearsed(run) else 0)
+
+
+def _runner_buffers(run: ProfileRun) -> Amount:
+    """A batch of hidden states, and the newer runner's count of each token in each sequence."""
+    return Amount(run.hidden_state_bytes + (run.logits_bytes if run.on_new_runner else 0))
