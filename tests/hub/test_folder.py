@@ -42,7 +42,7 @@ def test_files_that_the_index_leaves_out_do_not_count(folder_8b, save, weights_8
         ({}, safetensors(TENSORS, "F32"), WEIGHTS_BYTES),
         ({"torch_dtype": "float32"}, WEIGHTS, WEIGHTS_BYTES * 2),
         ({"quantization": "fp8"}, safetensors(TENSORS, "F8_E4M3"), WEIGHTS_BYTES // 2),
-        ({"kv_lora_rank": 512}, WEIGHTS, WEIGHTS_BYTES),
+        ({"is_encoder_decoder": True}, WEIGHTS, WEIGHTS_BYTES),
     ],
 )
 def test_weights_count_as_vllm_holds_them(tmp_path, save, changes, file, expected_bytes):
@@ -59,6 +59,17 @@ def test_a_config_alone_is_enough_to_plan_but_not_to_serve(tmp_path, save):
 def test_quantization_stated_in_a_file_of_its_own_is_noticed(tmp_path, save):
     facts = read_folder(save(tmp_path, CONFIG | {"hf_quant_config.json": json_file({})}))
     assert (facts.shape.quantization, facts.weights_bytes) == ("modelopt", None)
+
+
+def test_quantization_in_a_file_of_its_own_is_counted(tmp_path, save):
+    stated = json_file({"quantization": {"quant_algo": "FP8", "exclude_modules": ["lm_head"]}})
+    facts = read_folder(save(tmp_path, CONFIG | {"hf_quant_config.json": stated}))
+    assert facts.weights_bytes == pytest.approx(WEIGHTS_BYTES / 2 + EMBEDDING_BYTES, rel=0.001)
+
+
+def test_a_damaged_quantization_file_is_named(tmp_path, save):
+    save(tmp_path, CONFIG | {"quantize_config.json": json_file([])})
+    assert "quantize_config.json" in refusal_of(tmp_path, "folder")
 
 
 def test_mistrals_own_format_is_weighed_but_not_sized(tmp_path, save):

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from ullage.api.units import GIB
 from ullage.models.catalog import catalog_facts
 from ullage.models.config import facts_from_config
+from ullage.models.tensors import loaded_bytes, parse_header
 from ullage.models.weights import WeightSet, choose_weight_set, missing_shards
 
 SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
@@ -31,33 +31,141 @@ def test_derived_weights_match_the_published_parameter_count(model_id, published
     assert facts.weights_bytes == pytest.approx(published_billions * 2e9, rel=0.005)
 
 
-def test_derived_weights_are_within_a_percent_of_what_vllm_loaded(public_data):
-    compared = 0
-    for line in (public_data / "startups.jsonl").read_text().splitlines():
-        row = json.loads(line)
-        facts = facts_from_config(
-            (public_data / row["config"] / "config.json").read_bytes(), "file"
-        )
-        quantised = row["quantization"] not in (None, "none")
-        if row["config_is_sibling"] or quantised or facts.weights_bytes is None:
-            continue
-        derived_bytes = facts.weights_bytes * (2 if row["dtype"] == "float32" else 1)
-        loaded_bytes = row["observed"]["weights_gib"] * row["tensor_parallel"] * GIB
-        assert derived_bytes == pytest.approx(loaded_bytes, rel=0.01), row["id"]
-        compared += 1
-    assert compared
+SMALL = {"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 256, "vocab_size": 1024}
+SMALL |= {"intermediate_size": 512, "num_attention_heads": 4}
+MOE = SMALL | {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2}
+ATTENTION, MLP, TABLE = 2 * 4 * 256 * 256, 2 * 3 * 256 * 512, 1024 * 256
+LINEAR = ATTENTION + MLP
+BLOCK_FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+W4 = {"num_bits": 4, "type": "int", "group_size": 128}
+W8 = {"num_bits": 8, "type": "float", "strategy": "channel"}
+
+
+def facts_of(config, quantization=None):
+    return facts_from_config(json.dumps(config | {"quantization_config": quantization}), "file")
+
+
+def compressed(weights, ignore=("lm_head",), targets=("Linear",)):
+    groups = {"group_0": {"weights": weights, "targets": targets}}
+    return {"quant_method": "compressed-tensors", "config_groups": groups, "ignore": ignore}
+
+
+def saved_bits(config, quantization):
+    return 8 * (facts_of(config).weights_bytes - facts_of(config, quantization).weights_bytes)
 
 
 @pytest.mark.parametrize(
-    "changes", [{"quantization_config": {"quant_method": "fp8"}}, {"model_type": "gpt_neox"}]
+    ("quantization", "number_format", "bits"),
+    [
+        ({"quant_method": "fp8"}, "fp8", 8 + 14 * 32 / LINEAR),
+        (BLOCK_FP8, "fp8", 8 + 32 / 128**2),
+        (compressed(W8), "fp8", 8 + 32 * 2 * (5 * 256 + 2 * 512) / LINEAR),
+        ({"quant_method": "awq", "bits": 4, "group_size": 128}, "int4", 4 + 20 / 128),
+        (GPTQ | {"bits": 8, "group_size": 32}, "int8", 8 + 24 / 32),
+        (GPTQ | {"group_size": -1}, "int4", 4 + 20 * 2 * (5 * 256 + 2 * 512) / LINEAR),
+        (compressed(W4), "int4", 4 + 16 / 128),
+        (compressed(W4 | {"symmetric": False}), "int4", 4 + 20 / 128),
+        (compressed({"num_bits": 4, "type": "float", "group_size": 16}), "nvfp4", 4.5),
+        (compressed({"num_bits": 4, "type": "float", "group_size": 32}), "mxfp4", 4.25),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "nvfp4", 4.5),
+        ({"quantization": {"quant_algo": "MXFP8"}}, "mxfp8", 8.25),
+    ],
 )
-def test_quantised_weights_and_other_layouts_are_not_derived(changes):
-    config = {"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 64, "vocab_size": 99}
-    config |= {"intermediate_size": 128, "num_attention_heads": 4}
-    assert facts_from_config(json.dumps(config), "file").weights_bytes
-    facts = facts_from_config(json.dumps(config | changes), "file")
+def test_each_format_takes_its_bits_and_scales(quantization, number_format, bits):
+    assert 16 - saved_bits(SMALL, quantization) / LINEAR == pytest.approx(bits)
+    assert facts_of(SMALL, quantization).shape.weights.number_format == number_format
+
+
+def mixed(*names):
+    layers = {name: {"quant_algo": "NVFP4"} for name in names}
+    return {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
+
+
+@pytest.mark.parametrize(
+    ("config", "quantization", "parameters", "bits"),
+    [
+        (SMALL, compressed(W4, ["lm_head", "re:.*self_attn.*"]), MLP, 4.125),
+        (SMALL, compressed(W4, targets=["re:.*mlp\\..*_proj$"]), MLP, 4.125),
+        (SMALL, compressed(W4, ["language_model.model.layers.1"]), LINEAR / 2, 4.125),
+        (SMALL, compressed(W4, ["model.layers.*.mlp"]), ATTENTION, 4.125),
+        (SMALL, compressed(W4, ["visual.blocks.0.mlp.up_proj", "gate"]), LINEAR, 4.125),
+        (SMALL, GPTQ | {"lm_head": True}, LINEAR + TABLE, 4 + 20 / 128),
+        (SMALL, GPTQ | {"dynamic": {"-:.*attn.*": {}}}, MLP, 4 + 20 / 128),
+        (MOE, {"quant_method": "mxfp4"}, 4 * MLP, 4.25),
+        (MOE, mixed("model.layers.0.block_sparse_moe.experts.0.w2"), 4 * MLP / 6, 4.5),
+    ],
+)
+def test_only_the_modules_that_a_config_means_are_quantised(config, quantization, parameters, bits):
+    assert saved_bits(config, quantization) == pytest.approx(parameters * (16 - bits))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model_type": "novel"},
+        {"vision_config": {"hidden_size": 64}},
+        {"quantization_config": {"quant_method": "bitsandbytes"}},
+        {"quantization_config": {"quant_method": "awq"}},
+        {"quantization_config": {"quant_method": "modelopt", "quant_algo": "FP3"}},
+        {"quantization_config": BLOCK_FP8 | {"weight_block_size": [0, "x"]}},
+        {"quantization_config": GPTQ | {"dynamic": {"+:.*attn.*": {"bits": 8}}}},
+        {"quantization_config": compressed(W4, ["re:(.*)*x"])},
+        {"quantization_config": compressed(W4, ["re:["])},
+        {"quantization_config": compressed(W4, [7])},
+    ],
+)
+def test_what_cannot_be_counted_is_not_guessed(changes):
+    facts = facts_from_config(json.dumps(SMALL | changes), "file")
     assert facts.shape
     assert (facts.weights_bytes, facts.weights_source) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expert_layers", "shared_width"),
+    [
+        ({}, 2, 0),
+        ({"first_k_dense_replace": 1, "n_shared_experts": 2}, 1, 1024),
+        ({"mlp_only_layers": [0], "shared_expert_intermediate_size": 64}, 1, 64),
+        ({"moe_layer_freq": [0, 1]}, 1, 0),
+        ({"model_type": "llama4_text", "interleave_moe_layer_step": 2}, 1, 512),
+    ],
+)
+def test_experts_are_found_however_a_family_spells_them(changes, expert_layers, shared_width):
+    experts = facts_of(MOE | changes).shape.experts
+    assert (experts.layers, experts.shared_width) == (expert_layers, shared_width)
+
+
+def test_a_tower_adds_its_weights_and_its_largest_item():
+    tower = {"image_size": 896, "patch_size": 14, "num_hidden_layers": 2}
+    facts = facts_of({"model_type": "gemma3", "text_config": SMALL, "vision_config": tower})
+    encoder = facts.shape.encoder
+    assert (encoder.item_patches, encoder.item_tokens) == (64 * 64, 256)
+    assert facts.weights_bytes - facts_of(SMALL).weights_bytes == 2 * encoder.parameters
+
+
+def test_every_public_config_is_weighed_and_fits_a_termination_message(public_data):
+    paths = sorted(public_data.glob("models/*/*/config.json"))
+    assert paths
+    for path in paths:
+        facts = facts_from_config(path.read_bytes(), "file")
+        assert facts.weights_bytes or facts.unsupported, path
+        assert len(json.dumps(facts.to_json())) < 3000, path
+
+
+@pytest.mark.parametrize(
+    ("name", "is_loaded"),
+    [
+        ("model.layers.1.mlp.up_proj.weight", True),
+        ("model.layers.2.mlp.up_proj.weight", False),
+        ("mtp.layers.0.mlp.up_proj.weight", False),
+        ("vision_model.model.layers.30.mlp.fc1.weight", True),
+    ],
+)
+def test_draft_layers_in_the_files_are_not_loaded(name, is_loaded):
+    header = json.dumps({name: {"dtype": "BF16", "data_offsets": [0, 64]}}).encode()
+    shard = parse_header(len(header).to_bytes(8, "little") + header, layers=2)
+    assert (shard.data_bytes, loaded_bytes([shard], None)) == (64, 64 * is_loaded)
 
 
 @pytest.mark.parametrize(

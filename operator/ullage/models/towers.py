@@ -76,6 +76,9 @@ def read_towers(root: Settings, decoder_width: int) -> Towers | None:
         return None
     reader, defaults = _READER_BY_TYPE[model_type]
     stated = root.section("vision_config").values
+    if model_type == "gemma4" and root.get("vision_config") is None:
+        # The other classes build their default tower when the config names none.
+        return None
     own = Settings(defaults | {key: value for key, value in stated.items() if value is not None})
     return reader(_Tower(root, own, decoder_width))
 
@@ -88,8 +91,9 @@ def _qwen(tower: _Tower, *, gated: bool = False, mlp_width: int | None = None) -
     merged_patches = tower.size("spatial_merge_size") ** 2
     merged = merged_patches * tower.width
     mergers = 1 + len(tower.own.items("deepstack_visual_indexes"))
+    output = tower.own.count("out_hidden_size", most=MOST_WIDTH) or tower.decoder_width
     ends = [
-        Matrix("towers", merged, merged + tower.decoder_width, copies=mergers),
+        Matrix("towers", merged, merged + output, copies=mergers),
         _whole(tower.own.count_or_zero("num_position_embeddings", most=MOST_WIDTH), tower.width),
     ]
     patches = _QWEN_IMAGE_TOKENS * merged_patches

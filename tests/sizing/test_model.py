@@ -1,0 +1,155 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from samples import QWEN_8B_CONFIG
+from ullage.api.spec import ModelSpec
+from ullage.api.units import GIB
+from ullage.models.config import facts_from_config
+from ullage.sizing.model import Model, valid_gpu_counts
+from ullage.vllm.versions import EngineVersion
+
+DATA = Path(os.environ.get("ULLAGE_DATA", Path(__file__).parents[3] / "shared" / "data"))
+MOE = {"model_type": "qwen3_moe", "num_experts": 128, "num_experts_per_tok": 8}
+MOE |= {"moe_intermediate_size": 768}
+BLOCK_FP8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+AWQ = {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128}}
+TABLE_BYTES = 2 * 151936 * 4096
+
+
+def facts_of(changes, config=QWEN_8B_CONFIG):
+    return facts_from_config(json.dumps(config | changes), "file")
+
+
+def model_of(changes=None, facts=None, **spec):
+    return Model.of(ModelSpec(id="a/b", **spec), facts or facts_of(changes or {}))
+
+
+def from_files(changes, size_bytes):
+    update = {"weights_bytes": size_bytes, "weights_source": "files"}
+    return model_of(facts=facts_of(changes).model_copy(update=update))
+
+
+def compressed(**weights):
+    groups = {"group_0": {"targets": ["Linear"], "weights": weights}}
+    return {"quant_method": "compressed-tensors", "config_groups": groups, "ignore": ["lm_head"]}
+
+
+# What the names of the public quantised checkpoints mean. Their own configs are not in the data.
+STORAGE_BY_ENDING = {
+    "fp8-dynamic": compressed(num_bits=8, type="float"),
+    "w8a8": compressed(num_bits=8, type="int"),
+    "w4a16": {"quant_method": "gptq", "bits": 4, "group_size": 128},
+    "gptq-int8": {"quant_method": "gptq", "bits": 8, "group_size": 128},
+    "awq": AWQ["quantization_config"],
+}
+
+
+def startups(quantised):
+    """Each row with its model. A sibling's config counts only for a quantised checkpoint."""
+    if not (DATA / "startups.jsonl").is_file():
+        pytest.skip(f"no public start-ups in {DATA}; set ULLAGE_DATA")
+    for row in map(json.loads, (DATA / "startups.jsonl").read_text().splitlines()):
+        config = json.loads((DATA / row["config"] / "config.json").read_text())
+        named = [v for k, v in STORAGE_BY_ENDING.items() if row["model"].lower().endswith(k)]
+        if row["config_is_sibling"] and not named:
+            continue
+        facts = facts_of({"quantization_config": named[0]} if named else {}, config)
+        online = "fp8" if row["quantization"] == "fp8" else None
+        model = model_of(facts=facts, dtype=row["dtype"] or "auto", quantization=online)
+        if model.is_quantised == quantised:
+            yield row, model
+
+
+@pytest.mark.parametrize(("quantised", "tolerance"), [(False, 0.01), (True, 0.02)])
+def test_weights_from_a_config_are_near_what_vllm_loaded_on_each_gpu(quantised, tolerance):
+    errors = []
+    for row, model in startups(quantised):
+        gpus, loaded_bytes = row["tensor_parallel"], row["observed"]["weights_gib"] * GIB
+        errors.append(abs(model.weights_bytes(gpus) / loaded_bytes - 1))
+        assert errors[-1] <= tolerance, row["id"]
+        assert model.weights_bytes(gpus) + model.doubt_bytes(gpus) >= loaded_bytes, row["id"]
+    print(f"{len(errors)} rows: mean {sum(errors) / len(errors):.2%}, worst {max(errors):.2%}")
+
+
+def test_gpus_beyond_the_kv_heads_repeat_their_projections():
+    model = model_of()
+    key_value_bytes = 2 * 2 * 36 * 8 * 128 * 4096
+    halved_bytes = (model.total_bytes - key_value_bytes) / 16
+    assert model.weights_bytes(8) - model.weights_bytes(16) == pytest.approx(halved_bytes, rel=1e-3)
+
+
+def test_a_stated_size_is_divided_and_not_doubted():
+    model = model_of(weights_size="16Gi")
+    assert (model.weights_bytes(4), model.doubt_bytes(4)) == (4 * GIB, 0)
+
+
+def test_doubt_grows_with_what_is_not_known():
+    size_bytes = facts_of({}).weights_bytes
+    read = from_files({}, size_bytes).doubt_bytes(4)
+    assert model_of().doubt_bytes(4) > read
+    assert from_files(BLOCK_FP8, size_bytes).doubt_bytes(4) > read
+    assert from_files({"model_type": "novel"}, size_bytes).doubt_bytes(4) > read
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_step_of_a_dense_model_reads_one_table_and_every_layer(tied):
+    model = model_of({"tie_word_embeddings": tied})
+    expected = model.total_bytes - (0 if tied else TABLE_BYTES)
+    assert model.read_bytes(1, 1) == model.read_bytes(1, 64) == expected
+
+
+def test_a_step_reads_more_experts_as_the_batch_grows():
+    model = model_of(MOE)
+    expert_bytes = 2 * 36 * 3 * 4096 * 768
+    assert model.read_bytes(1, 1) == model.total_bytes - TABLE_BYTES - 120 * expert_bytes
+    assert model.read_bytes(1, 1) < model.read_bytes(1, 16) < model.read_bytes(1, 1024)
+    assert model.read_bytes(1, 1024) == model.total_bytes - TABLE_BYTES
+
+
+def test_tables_cannot_be_offloaded():
+    model = model_of()
+    assert model.offloadable_bytes(1) == model.total_bytes - 2 * TABLE_BYTES
+    assert model.offloadable_bytes(2) == pytest.approx(model.offloadable_bytes(1) / 2, rel=1e-3)
+
+
+@pytest.mark.parametrize(("bits", "checkpoint"), [(8, BLOCK_FP8), (4, AWQ)])
+@pytest.mark.parametrize("spec", [{}, {"dtype": "float16"}, {"weights_size": "15.26Gi"}])
+def test_a_quantised_model_weighs_what_such_a_checkpoint_does(bits, checkpoint, spec):
+    expected = model_of(checkpoint).weights_bytes(2)
+    assert model_of(**spec).quantised(bits).weights_bytes(2) == pytest.approx(expected, rel=0.002)
+
+
+@pytest.mark.parametrize(
+    ("changes", "spec", "smaller"),
+    [({}, {}, [8, 4]), ({}, {"quantization": "fp8"}, [4]), (BLOCK_FP8, {}, [4]), (AWQ, {}, [])],
+)
+def test_a_model_is_quantised_only_to_fewer_bits(changes, spec, smaller):
+    assert [bits for bits in (8, 4) if model_of(changes, **spec).quantised(bits)] == smaller
+
+
+def test_an_unknown_layout_is_split_read_and_quantised_from_its_outline():
+    known = model_of()
+    unknown = from_files({"model_type": "novel"}, known.total_bytes)
+    assert unknown.weights_bytes(16) == pytest.approx(known.weights_bytes(16), rel=0.001)
+    assert unknown.read_bytes(2, 1) == pytest.approx(known.read_bytes(2, 1), rel=0.001)
+    assert unknown.quantised(4).total_bytes == pytest.approx(
+        known.quantised(4).total_bytes, rel=0.001
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "version", "counts"),
+    [
+        ({}, None, [1, 2, 4, 8, 16]),
+        (MOE | {"moe_intermediate_size": 772}, None, [1, 2, 4]),
+        (AWQ | {"intermediate_size": 18944}, None, [1, 2, 4]),
+        (MOE | BLOCK_FP8, None, [1, 2]),
+        (MOE | BLOCK_FP8, EngineVersion(0, 28), [1, 2]),
+        (MOE | BLOCK_FP8, EngineVersion(0, 29), [1, 2, 4, 8]),
+    ],
+)
+def test_no_gpu_count_cuts_an_expert_or_a_group_of_scales(changes, version, counts):
+    assert valid_gpu_counts(facts_of(changes).shape, 16, version) == counts
