@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from models.small_configs import CONFIGS
 from ullage.api.facts import FactsReport
 from ullage.api.refusal import Refusal
 from ullage.api.text import decode_text
@@ -99,6 +100,12 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
         ({"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}, 8192, None),
         ({"rope_scaling": YARN}, 8192, 16384),
         ({"rope_parameters": YARN}, 8192, 16384),
+        ({"rope_parameters": {"full_attention": YARN, "sliding_attention": {}}}, 8192, 16384),
+        (
+            {"model_type": "gemma3_text", "rope_scaling": {"type": "linear", "factor": 8}},
+            8192,
+            None,
+        ),
     ],
 )
 def test_the_longest_context_follows_vllm(changes, tokens, older_tokens):
@@ -113,7 +120,12 @@ def test_the_longest_context_follows_vllm(changes, tokens, older_tokens):
         ({"max_position_embeddings": None}, "2,048"),
         ({"model_type": "novel"}, "does not know the model type novel"),
         ({"model_type": "qwen2", "num_key_value_heads": None}, "num_key_value_heads"),
-        ({"model_type": "mistral", "sliding_window": 4096}, "sized as full attention"),
+        ({"model_type": "qwen2", "sliding_window": 4096, "use_sliding_window": True}, "as full"),
+        ({"vision_config": {"depth": 27}}, "tower"),
+        (
+            {"quantization_config": {"quant_method": "modelopt", "kv_cache_scheme": "NVFP4"}},
+            "cache",
+        ),
     ],
 )
 def test_what_is_assumed_is_recorded(changes, words):
@@ -127,15 +139,17 @@ def test_what_is_assumed_is_recorded(changes, words):
     ("changes", "words"),
     [
         ({"kv_lora_rank": 512}, "MLA"),
-        ({"model_type": "gemma2"}, "sliding-window"),
-        ({"model_type": "qwen2", "sliding_window": 4096, "use_sliding_window": True}, "sliding"),
+        ({"model_type": "novel", "sliding_window": 4096}, "sliding-window"),
+        ({"compress_ratios": [4, 128]}, "compressed latent"),
+        ({"index_topk": 2048}, "indexer"),
+        ({"sparse_attention_config": {"sparse_index_dim": 128}}, "block-sparse"),
         ({"model_type": "mistral", "sliding_window": [None, 4096]}, "sliding-window"),
-        ({"layer_types": ["full_attention", "sliding_attention"]}, "sliding-window"),
-        ({"layer_types": ["full_attention", "conv"]}, '"conv"'),
+        ({"layer_types": ["full_attention", "retention"] * 16}, '"retention"'),
+        ({"layer_types": ["full_attention", "linear_attention"] * 16}, "linear-attention"),
+        ({"layer_types": ["mlp"] * 32}, "no layer that keeps a cache"),
         ({"text_config": {"attention_chunk_size": 8192}}, "chunked"),
         ({"mamba_d_state": 16}, "Mamba"),
         ({"attn_type_list": [0, 1]}, "linear-attention"),
-        ({"vision_config": {"depth": 27}}, "vision"),
         ({"is_encoder_decoder": True}, "encoder-decoder"),
         ({"model_type": "xlm-roberta"}, "encoder-only"),
         ({"block_configs": [{}]}, "layer to layer"),
@@ -173,6 +187,8 @@ def test_another_kind_of_cache_is_named_and_not_sized(changes, words):
         ({"tie_word_embeddings": "yes"}, "true or false"),
         ({"rope_scaling": {"type": "linear", "factor": -1}}, "factor"),
         ({"text_config": 3}, "text_config"),
+        ({"layer_types": ["full_attention"] * 2}, "2 of its 32 layers"),
+        ({"num_kv_shared_layers": 32}, "32 share"),
         ({"num_experts": 2, "num_experts_per_tok": 4}, "4 of only 2"),
     ],
 )
@@ -187,8 +203,9 @@ def test_a_broken_config_is_refused_with_its_cause(config, words):
 
 MORE_KEYS = """dtype head_dim layer_types mlp_only_layers model_max_length multi_query num_experts
     num_experts_per_tok quantization quantization_config rope_scaling sliding_window text_config
-    tie_word_embeddings use_sliding_window attn_type_list factor type quant_method"""
-keys = st.sampled_from([*LLAMA, *MORE_KEYS.split()])
+    tie_word_embeddings use_sliding_window attn_type_list factor type quant_method
+    per_layer_config index_topk_pattern no_rope_layers sliding_window_pattern kv_cache_scheme"""
+keys = st.sampled_from(sorted({*LLAMA, *MORE_KEYS.split()}.union(*CONFIGS.values())))
 values = st.recursive(
     st.none()
     | st.booleans()
@@ -201,19 +218,20 @@ values = st.recursive(
 )
 
 
-@settings(derandomize=True, max_examples=400, deadline=None, database=None)
-@given(st.dictionaries(keys, values, max_size=3))
-def test_any_config_gives_short_facts_or_a_short_refusal(changes):
+@settings(derandomize=True, max_examples=600, deadline=None, database=None)
+@given(st.sampled_from([LLAMA, *CONFIGS.values()]), st.dictionaries(keys, values, max_size=3))
+def test_any_config_gives_short_facts_or_a_short_refusal(config, changes):
     try:
-        report = FactsReport(facts=facts_of(**changes))
+        report = FactsReport(facts=facts_from_config(json.dumps(config | changes), "file"))
     except Refusal as refusal:
         report = FactsReport(reason=refusal.reason, message=refusal.message)
-    assert len(json.dumps(report.to_json())) < 2000
+    assert len(json.dumps(report.to_json())) < 3000
 
 
-def test_every_public_config_is_sized_or_names_what_is_unsupported(public_data):
+def test_every_public_config_is_sized_in_a_short_report(public_data):
     paths = sorted(public_data.glob("models/*/*/config.json"))
     assert paths
     for path in paths:
         facts = facts_from_config(path.read_bytes(), "file")
-        assert (facts.shape is None) != (facts.unsupported is None), path
+        assert facts.shape, (path, facts.unsupported)
+        assert len(json.dumps(FactsReport(facts=facts).to_json())) < 3000, path

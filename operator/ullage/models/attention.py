@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ullage.api.cache_layers import AttentionKind, AttentionLayers
+from ullage.models.decoder import family_name
 from ullage.models.families import Family
 from ullage.models.features import UNEVEN_ATTENTION, Unsupported
 from ullage.models.layer_kinds import LayerKind, window_tokens
@@ -32,6 +33,7 @@ _KV_HEAD_KEYS = (
 )
 _HEAD_SIZE_KEYS = ("head_dim", "attention_head_dim", "kv_channels")
 _MOST_LAYER_GROUPS = 4
+_UNKNOWN_LATENT = "multi-head latent attention (MLA) of a kind that Ullage does not know"
 
 
 class Heads(NamedTuple):
@@ -43,6 +45,8 @@ class Heads(NamedTuple):
 def read_heads(config: Settings, family: Family, hidden_size: int, assumptions: list[str]) -> Heads:
     heads = config.required_count("num_attention_heads", "n_head", most=MOST_HEADS)
     if config.get("kv_lora_rank"):
+        if family_name(config.name("model_type") or "") not in LATENT_FAMILIES:
+            raise Unsupported(_UNKNOWN_LATENT)
         parts = ("qk_nope_head_dim", "qk_rope_head_dim")
         return Heads(heads, heads, sum(config.required_count(p, most=MOST_HEADS) for p in parts))
     kv_heads = _kv_heads(config, family, heads, assumptions)
@@ -53,7 +57,7 @@ def attention_layers(
     config: Settings, family: str, kinds: list[LayerKind], heads: Heads
 ) -> list[AttentionLayers]:
     if config.get("kv_lora_rank"):
-        return _latent_layers(config, family, kinds)
+        return _latent_layers(config, kinds)
     if config.get("index_topk"):
         raise Unsupported("sparse attention with an indexer")
     # The last layers of Gemma 3n and 4 read the cache of earlier ones.
@@ -121,10 +125,10 @@ def _own_settings(config: Settings, index: int, kind: LayerKind) -> Settings:
     return Settings(own)
 
 
-def _latent_layers(config: Settings, family: str, kinds: list[LayerKind]) -> list[AttentionLayers]:
+def _latent_layers(config: Settings, kinds: list[LayerKind]) -> list[AttentionLayers]:
     count = kinds.count("full")
-    if family not in LATENT_FAMILIES or not count or set(kinds) - {"full", "state"}:
-        raise Unsupported("multi-head latent attention (MLA) of a kind that Ullage does not know")
+    if not count or set(kinds) - {"full", "state"}:
+        raise Unsupported(_UNKNOWN_LATENT)
     parts = ("kv_lora_rank", "qk_rope_head_dim")
     elements = sum(config.required_count(part, most=MOST_WIDTH) for part in parts)
     layers = [AttentionLayers(kind="latent", count=count, kv_heads=1, head_elements=elements)]

@@ -7,7 +7,7 @@ from ullage.models.context import ContextLimit, context_limit
 from ullage.models.decoder import family_name, has_known_defaults, read_decoder
 from ullage.models.families import FAMILIES, Family
 from ullage.models.features import Unsupported, mentions_tower, unsupported_features
-from ullage.models.layer_kinds import layer_kinds
+from ullage.models.layer_kinds import ignores_window, layer_kinds, window_tokens
 from ullage.models.parts import derived_weights, read_parts
 from ullage.models.settings import (
     MOST_VOCABULARY,
@@ -82,6 +82,11 @@ def _shape(root: Settings, config: Settings, model_type: str, assumptions: list[
     if not attention and not state:
         raise Unsupported("no layer that keeps a cache")
     context = _context(config, model_type, assumptions)
+    if ignores_window(config, kinds) and window_tokens(config) < context.tokens:
+        assumptions.append(
+            f"The sliding window of {window_tokens(config):,} tokens is sized as full attention, "
+            "so longer requests may need less cache than planned."
+        )
     return ModelShape(
         model_type=model_type,
         dtype=_dtype(config, assumptions),

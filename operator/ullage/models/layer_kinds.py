@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
+from ullage.models.context import context_limit
 from ullage.models.families import FAMILIES, Family
 from ullage.models.features import Unsupported
 from ullage.models.settings import (
@@ -69,10 +70,17 @@ def layer_kinds(config: Settings, family: str) -> list[LayerKind]:
         kind_at = _pattern(config, family)
         kinds = [kind_at(index) for index in range(layers)]
     # vLLM's Qwen models attend to everything unless every layer has the window.
-    ignores_window = family.startswith("qwen") and set(kinds) != {"sliding"}
-    if ignores_window or not window_tokens(config):
+    is_all_full = family.startswith("qwen") and set(kinds) != {"sliding"}
+    if is_all_full or not window_tokens(config):
         return ["full" if kind == "sliding" else kind for kind in kinds]
     return kinds
+
+
+def ignores_window(config: Settings, kinds: list[LayerKind]) -> bool:
+    """Whether the config gives layers a window that `kinds` does not show."""
+    types = config.items("layer_types")
+    is_given = window_tokens(config) and (not types or "sliding_attention" in types)
+    return bool(is_given) and "sliding" not in kinds
 
 
 def _listed(config: Settings) -> list[Any]:
@@ -100,11 +108,19 @@ def _pattern(config: Settings, family: str) -> Callable[[int], LayerKind]:
     if numbers := config.section("linear_attn_config").items("kda_layers"):
         return lambda index: "state" if index + 1 in numbers else "full"
     if config.get("attention_chunk_size"):
-        if family != "llama4":
-            raise Unsupported("chunked attention in layers that its config does not name")
-        if uses_rope := config.items("no_rope_layers"):
-            return lambda index: "chunked" if uses_rope[index % len(uses_rope)] else "full"
-        return _every(config.required_count("no_rope_layer_interval", most=MOST_LAYERS), "chunked")
+        return _chunk_pattern(config, family)
+    return _window_pattern(config, family)
+
+
+def _chunk_pattern(config: Settings, family: str) -> Callable[[int], LayerKind]:
+    if family != "llama4":
+        raise Unsupported("chunked attention in layers that its config does not name")
+    if uses_rope := config.items("no_rope_layers"):
+        return lambda index: "chunked" if uses_rope[index % len(uses_rope)] else "full"
+    return _every(config.required_count("no_rope_layer_interval", most=MOST_LAYERS), "chunked")
+
+
+def _window_pattern(config: Settings, family: str) -> Callable[[int], LayerKind]:
     if not window_tokens(config) or family.startswith("qwen"):
         return lambda _: "full"
     letters = config.get("sliding_window_pattern")
@@ -112,8 +128,11 @@ def _pattern(config: Settings, family: str) -> Callable[[int], LayerKind]:
         return lambda index: _kind(letters[index % len(letters)])
     if interval := config.count("sliding_window_pattern", most=MOST_LAYERS):
         return _every(interval, "sliding")
-    if family == "ministral" or FAMILIES.get(family, Family()).uniform_window:
+    if family in ("llama", "ministral") or FAMILIES.get(family, Family()).uniform_window:
         return lambda _: "sliding"
+    context = context_limit(config, family)
+    if context and window_tokens(config) >= max(context.tokens, context.yarn_tokens or 0):
+        return lambda _: "full"
     raise Unsupported("sliding-window attention in layers that its config does not name")
 
 

@@ -106,7 +106,9 @@ def cache_splits_over(shape: ModelShape, gpus: int) -> bool:
     if shape.state_layers and shape.state_layers.heads % gpus:
         return False
     kv_heads = (layers.kv_heads for layers in shape.attention_layers)
-    return all(heads % gpus == 0 or gpus % heads == 0 for heads in kv_heads)
+    # vLLM's gpt-oss does not copy a KV head to several GPUs.
+    copies = shape.model_type != "gpt_oss"
+    return all(heads % gpus == 0 or (copies and gpus % heads == 0) for heads in kv_heads)
 
 
 def cache_geometry(
@@ -160,12 +162,14 @@ def cache_geometry(
         for layers, size in sized
     )
     state_count = state.count if state else 0
+    # Without attention layers vLLM caches no prefixes, and keeps the running state alone.
+    group_state_blocks = rules.state_blocks + checkpoints if sized else 1
     return CacheGeometry(
         max_tokens=workload.max_tokens,
         block_tokens=block_tokens,
         block_bytes=group_layers * page_bytes,
         attention=attention,
-        state_blocks=_divide_up(state_count, group_layers) * (rules.state_blocks + checkpoints),
+        state_blocks=_divide_up(state_count, group_layers) * group_state_blocks,
         layers_state_bytes=state_count * one_state_bytes,
         caps_sequences=bool(state) and rules.caps_sequences and not workload.eager,
     )

@@ -42,7 +42,9 @@ def token_bytes(layers: AttentionLayers, shape: ModelShape, workload: Workload, 
 def state_bytes(state: StateLayers, workload: Workload, gpus: int) -> int:
     """An 8-bit cache leaves the state as it is."""
     width = element_bytes(workload.dtype)
-    recurrent_width = _STATE_ELEMENT_BYTES.get(state.recurrent_dtype or "", width)
+    recurrent_width = width
+    if state.kind != "mamba2" or cache_rules(workload.version).reads_mamba2_dtype:
+        recurrent_width = _STATE_ELEMENT_BYTES.get(state.recurrent_dtype or "", width)
     split_bytes = state.convolution_elements * width + state.recurrent_elements * recurrent_width
     return max(1, split_bytes // gpus + state.shared_elements * width)
 

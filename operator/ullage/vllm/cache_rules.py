@@ -20,6 +20,8 @@ class CacheRules:
     """Whether Mamba 2 takes a further block, for a state saved in the middle of a prefill."""
     delta_checkpoints: bool
     """The same for gated DeltaNet and KDA, on GPUs that have the kernels for it."""
+    reads_mamba2_dtype: bool
+    """Whether the config sets the precision of a Mamba 2 state. Otherwise it is the model's."""
     caps_sequences: bool
     """Whether more sequences than blocks stop a model with state layers from starting."""
     fp8_cache_methods: tuple[str, ...]
@@ -39,6 +41,7 @@ def cache_rules(version: EngineVersion) -> CacheRules:
         state_blocks=2 if since(28) else 1,
         mamba2_checkpoints=since(32),
         delta_checkpoints=since(33),
+        reads_mamba2_dtype=since(13),
         caps_sequences=since(18),
         fp8_cache_methods=tuple(
             method for method, minor in first_minor_by_method.items() if since(minor)
