@@ -1,5 +1,6 @@
 """The dummy step by which vLLM measures itself, and an amount of memory with its doubt."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,9 +27,9 @@ class Amount:
         return self.expected_bytes + self.doubt_bytes
 
     def __add__(self, other: "Amount") -> "Amount":
-        return Amount(
-            self.expected_bytes + other.expected_bytes, self.doubt_bytes + other.doubt_bytes
-        )
+        """Separate causes seldom turn out at their worst together, so doubts add in squares."""
+        doubt_bytes = math.hypot(self.doubt_bytes, other.doubt_bytes)
+        return Amount(self.expected_bytes + other.expected_bytes, doubt_bytes)
 
 
 @dataclass(frozen=True)

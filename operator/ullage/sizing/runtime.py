@@ -24,7 +24,7 @@ CUDA_CONTEXT_BYTES = 0.52 * GIB
 NCCL_START_BYTES = 0.5 * GIB
 
 # Drivers, and cards of one name, differ by this much.
-_HOST_DOUBT_BYTES = 0.2 * GIB
+_HOST_DOUBT_BYTES = 0.25 * GIB
 # Communication buffers depend on the links between the GPUs, which no label tells.
 _LINK_DOUBT_BYTES_PER_DOUBLING = 0.25 * GIB
 _LINK_DOUBT_SHARE = 0.15
@@ -78,11 +78,12 @@ def estimate_runtime(
     elif not workload.eager:
         outside += Amount(fitted.graph_pool_gib * GIB)
 
-    doubt_bytes = inside.doubt_bytes
+    if workload.rules.sizes_after_warmup:
+        inside += Amount(0, _FRAGMENTATION_SHARE * step.expected_bytes)
+
+    doubt_bytes = _HOST_DOUBT_BYTES + inside.doubt_bytes
     if measurement_gap(workload.version, pool):
         doubt_bytes += _UNMEASURED_DOUBT_BYTES + _UNMEASURED_DOUBT_SHARE * inside.expected_bytes
-    if workload.rules.sizes_after_warmup:
-        doubt_bytes += _FRAGMENTATION_SHARE * step.expected_bytes
     return Runtime(
         inside_bytes=int(inside.expected_bytes),
         outside_bytes=int(outside.expected_bytes),
@@ -93,7 +94,7 @@ def estimate_runtime(
 
 def _libraries(pool: GpuPool, fitted: Calibration) -> Amount:
     size_gib = fitted.library_gib + (fitted.hopper_library_gib if is_hopper_class(pool) else 0.0)
-    return Amount(size_gib * GIB, _HOST_DOUBT_BYTES)
+    return Amount(size_gib * GIB)
 
 
 def _communication(workload: Workload, pool: GpuPool, gpus: int, fitted: Calibration) -> Amount:
