@@ -7,7 +7,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-hea
 TOOL := PYTHONPATH=e2e $(BIN)/python -m testbed tool
 CRD := llmdeployments.ullage.dev.yaml
 
-.PHONY: help install demo down test check e2e e2e-gpu conformance generate lock
+.PHONY: help install demo down test check e2e e2e-gpu conformance bench-accuracy generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -37,6 +37,9 @@ e2e-gpu: $(VENV) ## A real model on the GPUs of the cluster that KUBECONFIG name
 
 conformance: $(VENV) ## Ullage and the simulated engine against real vLLM on CPU and the real hub
 	$(BIN)/pytest tests/contract tests/conformance --engine=real
+
+bench-accuracy: $(VENV) ## Predicted against real KV cache, on the start-ups in ULLAGE_DATA
+	@PYTHONPATH=benchmarks $(BIN)/python -m accuracy
 
 check: $(VENV) ## Lint, types, import layers, stale generated files, the chart and the workflow
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ def image(world):
 
 
 def test_a_newer_default_image_is_offered_and_taken_only_by_a_replan(monkeypatch):
-    world = World().reconcile()
+    world = World().reconcile(nodes=[gpu_node("H100")])
     before = world.template
     newer = Engine("vllm/vllm-openai:v0.35.0", EngineVersion.parse("0.35.0"))
     monkeypatch.setattr(planning, "choose_engine", lambda _: newer)
@@ -71,7 +71,7 @@ def test_the_plan_survives_the_loss_of_either_status_or_the_deployment():
 def test_an_edit_is_planned_for_a_pool_that_has_no_node_just_now():
     world = World().reconcile().reconcile(nodes=[]).declare(context={"maxTokens": 4096})
     assert world.seen.status.plan.max_model_len == 4096
-    assert world.declare(gpu={"products": ["H100"]}).reason("Planned") == "NoGpuNodes"
+    assert world.declare(gpu={"products": ["H1OO"]}).reason("Planned") == "NoGpuNodes"
 
 
 def test_a_changed_config_is_a_changed_input():

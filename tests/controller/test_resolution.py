@@ -109,9 +109,10 @@ def test_retries_slow_down_and_the_condition_does_not_flap():
 def test_a_claim_is_read_only_where_a_wanted_gpu_can_mount_it():
     model = {"id": None, "pvc": {"claimName": "weights"}}
     claims = {"weights": {"spec": {"accessModes": ["ReadWriteOnce"]}}}
-    world = World(model=model, gpu={"products": ["H100"]}).reconcile(claims=claims)
+    world = World(model=model).reconcile(claims=claims, nodes=[])
     assert (world.reason("Ready"), world.seen.jobs) == ("NoGpuNodes", [])
-    (job,) = world.reconcile(nodes=[gpu_node("L4"), gpu_node("H100")]).seen.jobs
+    world.reconcile(nodes=[gpu_node("L4"), gpu_node("H100")])
+    (job,) = world.declare(model=model, gpu={"products": ["H100"]}).seen.jobs
     affinity = json.dumps(job["spec"]["template"]["spec"]["affinity"])
     assert "H100" in affinity
     assert "L4" not in affinity

@@ -81,3 +81,36 @@ def test_child_names_are_legal_and_differ_for_names_that_differ_only_at_the_end(
     first, second = (child_name("n" * length + last, suffix) for last in "ab")
     assert first != second
     assert len(first) <= 63
+
+
+def node_with(labels, **offered):
+    status = {"allocatable": offered, "capacity": offered}
+    return {"metadata": {"name": "node", "labels": labels}, "status": status}
+
+
+def test_an_amd_node_gets_the_rocm_image_unless_the_user_named_one():
+    nodes = [node_with({"amd.com/gpu.device-id": "74a1"}, **{"amd.com/gpu": "8"})]
+    world = World().reconcile(nodes=nodes)
+    container = world.template["spec"]["containers"][0]
+    assert container["image"] == "vllm/vllm-openai-rocm:v0.33.0"
+    assert container["resources"]["limits"] == {"amd.com/gpu": "1"}
+    assert world.reason("PlanCurrent") == "Current"
+    assert engine(nodes=nodes, engine={"image": "own:v0.33.0"})["image"] == "own:v0.33.0"
+
+
+def test_the_host_memory_request_covers_offloaded_weights():
+    container = engine(engine={"cpuOffload": "4Gi"})
+    assert "--cpu-offload-gb=4.0" in container["args"]
+    assert container["resources"]["requests"]["memory"] == "12Gi"
+
+
+def test_unified_memory_is_requested_from_the_node_and_can_be_granted():
+    node = node_with(
+        {"nvidia.com/gpu.product": "NVIDIA-GB10"}, memory="119Gi", **{"nvidia.com/gpu": "1"}
+    )
+    for reserve in (0, 10):
+        world = World(gpu={"reservePercent": reserve}).reconcile(nodes=[node])
+        plan = world.seen.status.plan
+        request = world.template["spec"]["containers"][0]["resources"]["requests"]["memory"]
+        used_gib = (plan.gpu.memory_bytes - plan.budget.reserve_bytes) / 2**30
+        assert used_gib < int(request.removesuffix("Gi")) <= 119

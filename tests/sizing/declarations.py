@@ -34,7 +34,7 @@ def declare(fields=None):
 def place(gpus, fields=None, facts=None):
     """`gpus` is a card's name or a list of pools."""
     spec = declare(fields)
-    pools = [pool_for_product(gpus)] if isinstance(gpus, str) else gpus
+    pools = [pool_for_product(gpus, spec.gpu)] if isinstance(gpus, str) else gpus
     facts = facts or catalog_facts(spec.model.id)
     return plan_deployment(spec, facts, pools, choose_engine(spec.engine).version)
 

@@ -33,6 +33,7 @@ def test_a_48_gb_card_holds_the_13b_weights_but_not_ten_users():
         "typicalTokens",
         "concurrency",
         "gpus",
+        "cpuOffload",
         "largerGpu",
     }
     paragraph = describe_refusal(result)
@@ -55,7 +56,8 @@ def test_a_48_gb_card_holds_the_13b_weights_but_not_ten_users():
 def test_each_lever_gives_its_figure_when_it_is_applied(gpu, fields):
     levers = plan(gpu, fields).levers
     assert levers
-    for lever in levers:
+    # Another checkpoint is not a setting that could be applied here.
+    for lever in (lever for lever in levers if lever.name != "quantization"):
         is_gpu = lever.field == "gpu.products"
         changed = fields if is_gpu else fields | {lever.field: lever.value}
         result = plan(lever.value if is_gpu else gpu, changed)

@@ -6,12 +6,21 @@ from ullage.api.units import MIB
 from ullage.gpus.cards import CARDS
 from ullage.gpus.nodes import pool_for_product
 
-seeded = settings(derandomize=True, max_examples=120, deadline=None, database=None)
+seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 
-cards = st.sampled_from([pool_for_product(card.name) for card in CARDS])
+# Every model here runs on Ampere and newer, and splits over four GPUs.
+pools = [pool_for_product(card.name) for card in CARDS]
+cards = st.sampled_from([p for p in pools if p.max_gpus >= 4 and not p.capability_is_below(8.0)])
+OTHER_FAMILIES = [
+    "google/gemma-3-27b-it",
+    "Qwen/Qwen3-30B-A3B",
+    "openai/gpt-oss-20b",
+    "deepseek-ai/DeepSeek-V3",
+    "Qwen/Qwen3-Next-80B-A3B-Instruct",
+]
 declarations = st.fixed_dictionaries(
     {
-        "model.id": st.sampled_from([QWEN_SMALL, LLAMA_8B, LLAMA_13B, LLAMA_70B]),
+        "model.id": st.sampled_from([QWEN_SMALL, LLAMA_8B, LLAMA_13B, LLAMA_70B, *OTHER_FAMILIES]),
         "context.maxTokens": st.integers(512, 4096),
         "gpu.count": st.sampled_from([1, 2, 4]),
         "gpu.reservePercent": st.integers(0, 40),

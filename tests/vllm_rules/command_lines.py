@@ -71,6 +71,7 @@ CASES = [
     *_setting("context.maxTokens", "max_model_len", [16, 131072]),
     *_setting("engine.kvCacheDtype", "kv_cache_dtype", get_args(KvCacheDtype)),
     *_setting("engine.enforceEager", "enforce_eager", [True]),
+    *_setting("engine.cpuOffload", "cpu_offload_gb", {"1.5Gi": 1.5}),
     *_setting("engine.overrides.maxNumSeqs", "max_num_seqs", [1, 3000]),
     *_setting("engine.overrides.maxNumBatchedTokens", "max_num_batched_tokens", [1, 65536]),
     *_setting("engine.overrides.gpuMemoryUtilization", "gpu_memory_utilization", [1, 0.555, 1e-5]),

@@ -31,13 +31,23 @@ class Seats(Record):
 class Lever(Record):
     name: str = Field(description="Kind of change, such as context or kvCacheDtype.")
     field: str = Field(description="The field of the spec to change, such as context.maxTokens.")
-    value: str | None = Field(None, description="Its new value. Absent when it is to be removed.")
+    value: str | None = Field(
+        None,
+        description="Its new value. Absent when it is to be removed, or is the user's to find.",
+    )
     change: str = Field(description="The change to make, in words.")
     fits: bool = Field(description="Whether the plan fits after this change alone.")
     seats: int = Field(
         description="Requests that run at once after the change, at the length that is planned "
         "for and by the low bound of the cache."
     )
+    gain_seats: int = Field(0, description="How many more that is than now.")
+    gain_bytes: int = Field(0, description="By how much each GPU is less short of memory.")
+
+
+class Speed(Record):
+    tokens_per_second_alone: float = Field(description="For a user who has the replica alone.")
+    tokens_per_second_at_full_load: float = Field(description="For each user when all run.")
 
 
 class Plan(Record):
@@ -47,12 +57,16 @@ class Plan(Record):
         None, description="Why the figures cannot be relied on, when they cannot."
     )
     gpu: PlannedGpu = Field(description="The GPUs of one replica.")
+    choice: str | None = Field(None, description="Why these GPUs were chosen.")
     max_model_len: int = Field(description="vLLM's --max-model-len.")
     max_num_seqs: int = Field(description="vLLM's --max-num-seqs.")
     max_num_batched_tokens: int = Field(description="vLLM's --max-num-batched-tokens.")
     gpu_memory_utilization: float = Field(description="vLLM's --gpu-memory-utilization.")
     kv_cache_memory_bytes: int | None = Field(
         None, description="vLLM's --kv-cache-memory-bytes, when the cache is fixed."
+    )
+    cpu_offload_bytes: int | None = Field(
+        None, description="Weights of one GPU that stay in host memory, outside the budget."
     )
     budget: Budget = Field(description="Memory of one GPU. The parts add up to gpu.memoryBytes.")
     kv_cache_low_bytes: int = Field(description="Low bound of the KV cache on one GPU.")
@@ -64,5 +78,8 @@ class Plan(Record):
         "decide fits and maxNumSeqs."
     )
     expected_seats: Seats = Field(description="The same by the expected cache.")
+    speed: Speed | None = Field(
+        None, description="Output speed at the planned length, estimated from memory bandwidth."
+    )
     levers: list[Lever] = Field([], description="Changes that would seat more, cheapest first.")
     warnings: list[str] = Field([], description="What to know before relying on the plan.")

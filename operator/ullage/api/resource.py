@@ -28,7 +28,9 @@ _MOST_ERRORS_SHOWN = 5
 _EXAMPLES_BY_FIELD = {
     "id": "a hub id such as Qwen/Qwen3-8B",
     "version": 'a quoted version such as "0.33.0"',
-    **dict.fromkeys(("memory", "weightsSize", "kvCacheMemory"), "a size such as 24Gi or 26GB"),
+    **dict.fromkeys(
+        ("memory", "weightsSize", "kvCacheMemory", "cpuOffload"), "a size such as 24Gi or 26GB"
+    ),
     **dict.fromkeys(
         ("scaleDownDelay", "drainTimeout", "surgeTimeout"), "a duration such as 90s or 5m"
     ),

@@ -124,6 +124,13 @@ class CapacitySpec(Declared):
         description="Requests that one replica must seat at once: at context.typicalTokens if "
         "that is set, and otherwise at context.maxTokens.",
     )
+    min_tokens_per_second: int | None = Field(
+        None,
+        ge=1,
+        le=10_000,
+        description="Output speed that each user must get, by an estimate from memory bandwidth. "
+        "Fewer requests then run at once than the cache could seat.",
+    )
 
 
 class GpuSpec(Declared):
@@ -196,6 +203,9 @@ class EngineSpec(Declared):
     )
     enforce_eager: bool = Field(
         False, description="Skip CUDA graphs and compilation: more cache, slower decoding."
+    )
+    cpu_offload: Size | None = Field(
+        None, description="Weights of each GPU to keep in host memory, such as 4Gi. Very slow."
     )
     extra_args: list[Annotated[str, Field(max_length=16_384)]] | None = Field(
         None,

@@ -44,6 +44,9 @@ def plan(
         str | None, _option("TOKENS", "Usual request. Concurrency is then planned at this length.")
     ] = None,
     concurrency: Annotated[int | None, _option("N", "Requests that a replica must seat.")] = None,
+    min_tokens_per_second: Annotated[
+        int | None, _option("N", "Output speed that each user must get, by estimate.")
+    ] = None,
     reserve: Annotated[
         str | None, _option("PERCENT", "Share of each GPU to keep free. Default: 10.")
     ] = None,
@@ -60,6 +63,9 @@ def plan(
     enforce_eager: Annotated[
         bool, typer.Option("--enforce-eager", help="Skip CUDA graphs and compilation.")
     ] = False,
+    cpu_offload: Annotated[
+        str | None, _option("SIZE", "Weights of each GPU to keep in host memory.")
+    ] = None,
     gpu_memory_utilization: Annotated[float | None, _option("SHARE", "Pin this flag.")] = None,
     max_num_seqs: Annotated[int | None, _option("N", "Pin this flag.")] = None,
     max_num_batched_tokens: Annotated[str | None, _option("TOKENS", "Pin this flag.")] = None,

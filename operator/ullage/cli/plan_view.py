@@ -54,9 +54,11 @@ def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> No
         [_headline(planned, title), *verdict],
         list(_budget(plan, blocks)),
         list(_seats(plan)),
+        list(_speed(plan)),
         list(_flags(plan)) if planned.placement.runnable else [],
         list(_levers(plan, reword)),
         [_heading("Warnings"), *warnings] if warnings else [],
+        [prose(plan.choice)] if plan.choice else [],
         [prose(_origin(planned.facts, bool(planned.resource.spec.model.weights_size)))],
         [Text(printable(_command(planned)))] if planned.placement.runnable else [],
     ]
@@ -86,6 +88,8 @@ def _budget(plan: Plan, blocks: str) -> Iterator[Text]:
     ends = [min(_BAR_CELLS, round(_BAR_CELLS * end / memory_bytes)) for end in accumulate(sizes)]
     cells = [end - start for start, end in zip([0, *ends], [*ends, _BAR_CELLS], strict=True)]
     notes = ["", "", "", "overdrawn" if budget.reserve_bytes < 0 else ""]
+    if plan.cpu_offload_bytes:
+        notes[0] = f"and {format_size(plan.cpu_offload_bytes)} in host memory"
     if budget.kv_cache_bytes and plan.kv_cache_tokens:
         tokens = f"{plan.kv_cache_tokens:,} tokens at {format_size(plan.kv_bytes_per_token)}"
         notes[1] = f"{tokens}; low bound {format_size(plan.kv_cache_low_bytes)}"
@@ -119,6 +123,18 @@ def _seats(plan: Plan) -> Iterator[Text]:
         yield Text(f"  {name:<14}{counted(seats, 'request')} of {tokens:,} tokens{hope}")
 
 
+def _speed(plan: Plan) -> Iterator[Text]:
+    if plan.speed:
+        yield _heading("Speed").append(": an estimate from memory bandwidth", style="not bold")
+        for name, speed in (
+            ("alone", plan.speed.tokens_per_second_alone),
+            ("at full load", plan.speed.tokens_per_second_at_full_load),
+        ):
+            yield Text(
+                f"  {name:<14}about {speed:,.{0 if speed >= 10 else 1}f} tokens a second a user"
+            )
+
+
 def _flags(plan: Plan) -> Iterator[Text]:
     yield _heading("Flags")
     for flag, value in planned_flags(plan).items():
@@ -127,11 +143,16 @@ def _flags(plan: Plan) -> Iterator[Text]:
 
 def _levers(plan: Plan, reword: Callable[[str], str]) -> Iterator[Text]:
     if plan.levers:
-        yield _heading("Levers").append(": each alone, cheapest first", style="not bold")
+        yield _heading("Levers").append(
+            ": each alone, cheapest first, with its gain a GPU", style="not bold"
+        )
     for lever in plan.levers:
         outcome = ("fits ", "green") if lever.fits else ("short", "dim")
         seats = counted(lever.seats, "seat")
-        yield Text.assemble("  ", outcome, f"  {seats:<11}{printable(reword(lever.change))}")
+        gain = f"+{format_size(lever.gain_bytes)}" if lever.gain_bytes > 0 else ""
+        yield Text.assemble(
+            "  ", outcome, f"  {seats:<10}{gain:>11}  {printable(reword(lever.change))}"
+        )
     if plan.kv_bytes_per_token and not (plan.fits or any(lever.fits for lever in plan.levers)):
         yield Text("No single change is enough. Combine several, or use a smaller model.")
 

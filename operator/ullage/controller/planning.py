@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ullage.api.base import Json
 from ullage.api.digest import digest
@@ -16,10 +16,10 @@ from ullage.api.units import counted, format_size
 from ullage.controller.findings import PLAN_CURRENT, PLANNED, Finding
 from ullage.controller.memory import Memory
 from ullage.controller.templates import Template
-from ullage.gpus.nodes import find_pools
+from ullage.gpus.nodes import explain_exclusions, find_pools
 from ullage.sizing.choice import rank_pools
 from ullage.sizing.planner import Placement, describe_refusal, plan_deployment
-from ullage.vllm.versions import Engine, EngineVersion, choose_engine
+from ullage.vllm.versions import Engine, EngineVersion, choose_engine, image_on
 
 REPLAN_HINT = f"set the annotation {REPLAN_ANNOTATION} to a new value"
 
@@ -30,6 +30,7 @@ class Candidates:
     wanted: Sequence[GpuPool]
     """Those that spec.gpu allows. The others appear only among the levers."""
     refusal: Refusal | None = None
+    passed_over: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,17 @@ class Planning:
 
 
 def candidate_pools(spec: LLMDeploymentSpec, nodes: Sequence[Json], memory: Memory) -> Candidates:
+    # A pool that was scaled to zero comes back as it was when a pod asks for it.
+    pins = memory.commitment.pinned if memory.commitment else None
+    known = [pins.pool] if pins and pins.pool_inputs == _pool_inputs(spec) else []
     try:
         pools = find_pools(nodes, spec)
-        return Candidates(pools, [pool for tier in rank_pools(pools, spec.gpu) for pool in tier])
+        if known and not known[0].awaited and all(pool.awaited for pool in pools):
+            pools = known
+        wanted = [pool for tier in rank_pools(pools, spec.gpu) for pool in tier]
     except Refusal as refusal:
-        # A pool that was scaled to zero comes back when a pod asks for it.
-        if memory.commitment and memory.commitment.pinned.pool_inputs == _pool_inputs(spec):
-            pools = [memory.commitment.pinned.pool]
-            return Candidates(pools, pools)
-        return Candidates([], [], refusal)
+        return Candidates(known, known, None if known else refusal)
+    return Candidates(pools, wanted, passed_over=explain_exclusions(nodes, spec))
 
 
 def choose_plan(
@@ -65,7 +68,7 @@ def choose_plan(
         if model is None:
             message = "The plan follows once the model's facts are known."
             return Planning(Finding(PLANNED, "Unknown", "WaitingForModel", message))
-        placement = _place(spec, model, candidates.pools, engine.version, memory)
+        placement = _place(spec, model, candidates, engine.version, memory)
     except Refusal as refusal:
         return Planning(Finding.refused(PLANNED, refusal))
     plan = placement.plan
@@ -78,7 +81,7 @@ def commit(
     spec: LLMDeploymentSpec, model: ResolvedModel, engine: Engine, placement: Placement, replan: str
 ) -> Commitment:
     pins = Pins(
-        image=engine.image,
+        image=spec.engine.image or image_on(placement.pool, engine),
         engine_version=str(engine.version),
         default_image=_leaves_engine_open(spec),
         pool=placement.pool,
@@ -99,8 +102,9 @@ def plan_currency(
         return Finding(PLAN_CURRENT, "False", "NewerTemplate", message)
     try:
         engine = choose_engine(spec.engine)
-        if engine.image != running.pinned.image:
-            message = f"The default image is now {engine.image}. {take_it}"
+        image = spec.engine.image or image_on(running.pinned.pool, engine)
+        if image != running.pinned.image:
+            message = f"The default image is now {image}. {take_it}"
             return Finding(PLAN_CURRENT, "False", "NewerImage", message)
         fresh = plan_deployment(spec, running.model, candidates.pools, engine.version)
     except Refusal:
@@ -114,7 +118,7 @@ def plan_currency(
 def _place(
     spec: LLMDeploymentSpec,
     model: ResolvedModel,
-    pools: Sequence[GpuPool],
+    candidates: Candidates,
     version: EngineVersion,
     memory: Memory,
 ) -> Placement:
@@ -125,12 +129,13 @@ def _place(
         memory.replan,
     ):
         home = (kept.pinned.pool.node_labels, kept.pinned.pool.resource_name)
-        same = [pool for pool in pools if (pool.node_labels, pool.resource_name) == home]
+        same = [pool for pool in candidates.pools if (pool.node_labels, pool.resource_name) == home]
         with suppress(Refusal):
             staying = plan_deployment(spec, model, same, version)
             if staying.plan.fits or (staying.runnable and not kept.plan.fits):
-                return staying
-    return plan_deployment(spec, model, pools, version)
+                choice = f"It stays on {staying.pool.product}, where it already runs."
+                return replace(staying, plan=staying.plan.model_copy(update={"choice": choice}))
+    return plan_deployment(spec, model, candidates.pools, version, candidates.passed_over)
 
 
 def _engine(spec: LLMDeploymentSpec, memory: Memory) -> Engine:

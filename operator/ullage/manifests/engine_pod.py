@@ -163,8 +163,12 @@ def _storage(spec: LLMDeploymentSpec, gpu_count: int) -> PodPart:
 
 def _resources(spec: LLMDeploymentSpec, commitment: Commitment) -> Json:
     """Host memory has a request and no limit: a limit would turn a wrong guess into an OOM kill."""
-    gpu = commitment.plan.gpu
+    plan, gpu = commitment.plan, commitment.plan.gpu
     per_gpu_gib = _WORKER_HOST_MEMORY_GIB + _SHARED_MEMORY_GIB_PER_GPU
+    per_gpu_gib += math.ceil((plan.cpu_offload_bytes or 0) / GIB)
+    if commitment.pinned.pool.unified_memory:
+        # The scheduler must know that the GPU's memory comes out of the node's.
+        per_gpu_gib += (gpu.memory_bytes - plan.budget.reserve_bytes) // GIB
     computed = {
         "cpu": str(gpu.count),
         "memory": f"{_SERVER_HOST_MEMORY_GIB + per_gpu_gib * gpu.count}Gi",

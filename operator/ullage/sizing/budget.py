@@ -3,17 +3,20 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ullage.api.pool import GpuPool
 from ullage.api.units import GIB
 from ullage.sizing.cache import CacheGeometry, cache_geometry
 from ullage.sizing.model import Model
 from ullage.sizing.runtime import Runtime, estimate_runtime
+from ullage.sizing.speed import offloaded_bytes, tokens_per_second
 from ullage.sizing.workload import Workload
 from ullage.vllm.rules import BatchLimits, default_batch_limits
 
 # What vLLM leaves free when it sizes the cache after warm-up.
 _WARMUP_MARGIN_BYTES = GIB
+_ROCM_WARMUP_MARGIN_BYTES = 3 * GIB
 _WARMUP_MARGIN_PEAKS = 0.75
 
 
@@ -58,13 +61,49 @@ class Sizing:
     @property
     def running(self) -> int:
         """Requests of the planned length that run at once. vLLM needs room for one longest."""
-        if not self.seats(self.workload.max_tokens):
+        if self.has_too_many_sequences or not self.seats(self.workload.max_tokens):
             return 0
         return min(self.seats(self.workload.planned_tokens), self.batch.sequences)
 
     @property
+    def has_too_many_sequences(self) -> bool:
+        most = self.geometry.most_sequences(self.cache_low_bytes)
+        return most is not None and self.batch.sequences > most
+
+    @property
     def fits(self) -> bool:
-        return self.running >= self.workload.wanted_seats
+        wanted = self.workload.wanted_seats
+        return self.running >= wanted and not self.is_too_slow(wanted)
+
+    @cached_property
+    def as_declared(self) -> "Sizing":
+        """With as many sequences as were asked for, whether or not they can be seated."""
+        sequences = self.workload.pinned_sequences or self.workload.wanted_seats
+        return size_for(sequences, self.model, self.workload, self.pool, self.gpus)
+
+    @property
+    def needed_bytes(self) -> int:
+        workload = self.workload
+        return max(
+            self.geometry.needed_bytes(workload.wanted_seats, workload.planned_tokens),
+            self.geometry.needed_bytes(1, workload.max_tokens),
+        )
+
+    @property
+    def missing_bytes(self) -> int:
+        """What each GPU lacks for the declaration. Negative when there is room to spare."""
+        asked = self.as_declared
+        short_bytes = asked.needed_bytes - asked.room_bytes
+        return max(short_bytes, asked.overflow_bytes) if asked.overflow_bytes else short_bytes
+
+    def tokens_per_second(self, sequences: int) -> float | None:
+        return tokens_per_second(
+            self.model, self.workload, self.pool, self.gpus, self.geometry, sequences
+        )
+
+    def is_too_slow(self, sequences: int) -> bool:
+        least = self.workload.min_tokens_per_second
+        return least is not None and (self.tokens_per_second(sequences) or least) < least
 
 
 def size(model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
@@ -73,19 +112,21 @@ def size(model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
         return size_for(workload.pinned_sequences, model, workload, pool, gpus)
 
     def is_too_many(sequences: int) -> bool:
-        return size_for(sequences, model, workload, pool, gpus).running < sequences
+        trial = size_for(sequences, model, workload, pool, gpus)
+        return trial.running < sequences or trial.is_too_slow(sequences)
 
     most = max(default_batch_limits(workload.rules, pool).sequences, workload.wanted_seats)
     most = min(most, workload.pinned_batch_tokens or most)
     seated = bisect_left(range(1, most + 1), True, key=is_too_many)
     sizing = size_for(max(1, seated), model, workload, pool, gpus)
-    return replace(sizing, sequences_follow_cache=0 < seated < most)
+    follows_cache = 0 < seated < most and not sizing.is_too_slow(seated + 1)
+    return replace(sizing, sequences_follow_cache=follows_cache)
 
 
 def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
     batch = batch_limits(sequences, workload, pool)
     runtime = estimate_runtime(model.shape, workload, pool, gpus, batch)
-    weights_bytes = model.weights_bytes(gpus)
+    weights_bytes = model.weights_bytes(gpus) - offloaded_bytes(model, workload, gpus)
     doubt_bytes = runtime.doubt_bytes + model.doubt_bytes(gpus)
     utilization = choose_utilization(workload, pool, runtime)
     fixes_share = pool.shared and workload.can_fix_cache
@@ -93,7 +134,8 @@ def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gp
     available_bytes = pool.memory_bytes - runtime.outside_bytes
     requested_bytes = math.ceil(pool.device_memory_bytes * utilization)
     if workload.rules.sizes_after_warmup and not (fixes_share or workload.pinned_cache_bytes):
-        margin_bytes = max(_WARMUP_MARGIN_BYTES, int(_WARMUP_MARGIN_PEAKS * runtime.peak_bytes))
+        least_bytes = _ROCM_WARMUP_MARGIN_BYTES if pool.is_amd else _WARMUP_MARGIN_BYTES
+        margin_bytes = max(least_bytes, int(_WARMUP_MARGIN_PEAKS * runtime.peak_bytes))
         requested_bytes = min(requested_bytes, available_bytes - margin_bytes)
     overflow_bytes = requested_bytes - available_bytes if workload.pinned_utilization else 0
 
@@ -114,7 +156,7 @@ def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gp
         gpus=gpus,
         batch=batch,
         utilization=utilization,
-        geometry=cache_geometry(model.shape, workload, gpus, batch),
+        geometry=cache_geometry(model.shape, workload, gpus, batch, pool.compute_capability),
         weights_bytes=weights_bytes,
         runtime_bytes=runtime.inside_bytes + runtime.outside_bytes,
         cache_bytes=max(0, cache_bytes),

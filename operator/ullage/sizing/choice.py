@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
-from ullage.api.spec import GpuSpec
-from ullage.api.units import counted, parse_size_bytes
+from ullage.api.spec import Dtype, GpuSpec, KvCacheDtype
+from ullage.api.units import counted, format_size, parse_size_bytes
 from ullage.gpus.cards import names_product
 from ullage.sizing.budget import Sizing, size
 from ullage.sizing.model import Model, splits_over, valid_gpu_counts
 from ullage.sizing.workload import Workload
+from ullage.vllm.capability import cannot_run
+from ullage.vllm.versions import EngineVersion
 
-_AMPERE = 8.0
 _MOST_GPUS = 64
 _MOST_PRODUCTS_SHOWN = 8
 
@@ -42,27 +43,27 @@ def rank_pools(pools: Sequence[GpuPool], gpu: GpuSpec) -> list[list[GpuPool]]:
     return [tier for tier in tiers if tier]
 
 
-def check_gpu_count(shape: ModelShape, count: int | None) -> None:
-    if count is not None and not splits_over(shape, count):
-        valid = ", ".join(map(str, valid_gpu_counts(shape, _MOST_GPUS)))
+def check_gpu_count(shape: ModelShape, count: int | None, version: EngineVersion) -> None:
+    if count is not None and not splits_over(shape, count, version):
+        valid = ", ".join(map(str, valid_gpu_counts(shape, _MOST_GPUS, version)))
         raise Refusal(
             "InvalidGpuCount",
-            f"vLLM cannot split this model evenly over {count} GPUs: it has "
+            f"vLLM cannot split this model's heads and weights evenly over {count} GPUs: it has "
             f"{shape.attention_heads} attention heads and {counted(shape.kv_heads, 'KV head')}. "
             f"Set gpu.count to one of {valid}.",
         )
 
 
-def unsupported_setting(workload: Workload, pool: GpuPool) -> str | None:
-    """A declared precision that this GPU cannot run, with the fix."""
-    if not pool.capability_is_below(_AMPERE):
-        return None
-    needs = f"needs compute capability {_AMPERE}, and {pool.product} has {pool.compute_capability}"
-    if workload.dtype == "bfloat16":
-        return f"bfloat16 {needs}. Set model.dtype to float16, or use a newer GPU."
-    if workload.kv_cache_dtype != "auto":
-        return f"An 8-bit KV cache {needs}. Remove engine.kvCacheDtype, or use a newer GPU."
-    return None
+def unsupported_setting(workload: Workload, pool: GpuPool, shape: ModelShape | None) -> str | None:
+    """A precision that this GPU cannot run, with the fix."""
+    return cannot_run(*precision_on(workload, pool, shape))
+
+
+def precision_on(
+    workload: Workload, pool: GpuPool, shape: ModelShape | None
+) -> tuple[str | None, Dtype, KvCacheDtype, ModelShape | None, GpuPool, EngineVersion]:
+    method = workload.quantization or (shape.quantization if shape else None)
+    return method, workload.dtype, workload.kv_cache_dtype, shape, pool, workload.version
 
 
 def choose(
@@ -74,7 +75,9 @@ def choose(
         options = [
             (pool, gpus)
             for pool in tier
-            for gpus in ([count] if count else valid_gpu_counts(model.shape, pool.max_gpus))
+            for gpus in (
+                [count] if count else valid_gpu_counts(model.shape, pool.max_gpus, workload.version)
+            )
         ]
         for pool, gpus in sorted(options, key=lambda option: cost(*option)):
             sizing = size(model, workload, pool, gpus)
@@ -82,6 +85,26 @@ def choose(
                 return sizing
             misses.append(sizing)
     return max(misses, key=_nearness)
+
+
+def explain_choice(chosen: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> str:
+    pool = chosen.pool
+    source = f" Its memory: {pool.basis}." if pool.basis else ""
+    rivals = [
+        p for p in pools if (p.product, p.resource_name) != (pool.product, pool.resource_name)
+    ]
+    if not rivals:
+        return f"{pool.product} is the only kind of GPU on offer.{source}"
+    if not chosen.fits:
+        reason = "comes nearest, and no GPU that may be used fits"
+    elif gpu.products:
+        reason = "is the first of gpu.products that fits"
+    else:
+        total = format_size(pool.memory_bytes * chosen.gpus)
+        reason = f"fits with the least GPU memory, {total} a replica"
+    others = sorted({rival.product for rival in rivals} - {pool.product})[:_MOST_PRODUCTS_SHOWN]
+    also = f" Also on offer: {', '.join(others)}." if others else ""
+    return f"{pool.product} {reason}.{source}{also}"
 
 
 def cost(pool: GpuPool, gpus: int) -> tuple[int, str, int, str, str]:

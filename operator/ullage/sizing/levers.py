@@ -8,8 +8,8 @@ from typing import Any
 from ullage.api.plan import Lever
 from ullage.api.pool import GpuPool
 from ullage.api.spec import GpuSpec
-from ullage.api.units import counted
-from ullage.gpus.cards import CARDS, card_of
+from ullage.api.units import GIB, counted, format_size
+from ullage.gpus.cards import card_of
 from ullage.gpus.nodes import GPUS_IN_A_SERVER, pool_for_product
 from ullage.sizing.budget import Sizing, size, size_for
 from ullage.sizing.choice import cost, unsupported_setting
@@ -25,8 +25,10 @@ _PINS = {
     "pinned_utilization": "gpuMemoryUtilization",
     "pinned_cache_bytes": "kvCacheMemory",
 }
-# Cards that were measured, so that the advice rests on a known size.
-_CARDS_TO_SUGGEST = [pool_for_product(card.product) for card in CARDS if card.observed_gib]
+# One card of each size that clouds rent, and whose size under CUDA was observed.
+_CARDS_TO_SUGGEST = [
+    pool_for_product(name) for name in ("L4", "L40S", "A100-80GB", "H100", "H200", "B200")
+]
 
 
 @dataclass(frozen=True)
@@ -36,37 +38,49 @@ class _Trial:
     value: str | None
     result: Sizing
     remark: str = ""
+    change: str | None = None
+    """In words, where setting the field to the value does not say it."""
 
 
 def find_levers(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> list[Lever]:
-    """Cheapest first. A change that seats no more is left out."""
+    """Cheapest first. A change that brings the plan no closer is left out."""
     trials = [
         *_without_pins(sizing),
         *_shorter_context(sizing),
         *_eight_bit_cache(sizing),
-        *_fewer_requests(sizing),
+        *_fewer_sequences(sizing),
+        *_lower_speed(sizing),
         *_eager_mode(sizing),
         *_smaller_reserve(sizing),
+        *_quantised_weights(sizing),
         *_more_gpus(sizing),
+        *_cpu_offload(sizing),
         *_larger_gpu(sizing, pools, gpu),
     ]
+    levers = (_lever(trial, sizing) for trial in trials if not _is_unsupported(trial.result))
     return [
-        _lever(trial)
-        for trial in trials
-        if trial.result.fits or trial.result.running > sizing.running
+        lever
+        for lever in levers
+        if lever.fits or lever.gain_seats > 0 or (lever.gain_bytes > 0 and sizing.missing_bytes > 0)
     ]
 
 
-def _lever(trial: _Trial) -> Lever:
+def _lever(trial: _Trial, before: Sizing) -> Lever:
     change = f"set {trial.field} to {trial.value}" if trial.value else f"remove {trial.field}"
     return Lever(
         name=trial.name,
         field=trial.field,
         value=trial.value,
-        change=change + trial.remark,
+        change=(trial.change or change) + trial.remark,
         fits=trial.result.fits,
         seats=trial.result.running,
+        gain_seats=trial.result.running - before.running,
+        gain_bytes=before.missing_bytes - trial.result.missing_bytes,
     )
+
+
+def _is_unsupported(sizing: Sizing) -> bool:
+    return unsupported_setting(sizing.workload, sizing.pool, sizing.model.shape) is not None
 
 
 def _replan(sizing: Sizing, **changes: Any) -> Sizing:
@@ -75,10 +89,10 @@ def _replan(sizing: Sizing, **changes: Any) -> Sizing:
 
 def _last_that_fits(sizing: Sizing, values: range, changes: Callable[[int], Any]) -> int | None:
     """`values` run from the easiest to fit to the hardest."""
-    sequences = sizing.workload.pinned_sequences or sizing.workload.wanted_seats
 
     def misses(value: int) -> bool:
         workload = replace(sizing.workload, **changes(value))
+        sequences = workload.pinned_sequences or workload.wanted_seats
         return not size_for(sequences, sizing.model, workload, sizing.pool, sizing.gpus).fits
 
     fitting = bisect_left(values, True, key=misses)
@@ -112,15 +126,26 @@ def _shorter_context(sizing: Sizing) -> Iterator[_Trial]:
 
 def _eight_bit_cache(sizing: Sizing) -> Iterator[_Trial]:
     result = _replan(sizing, kv_cache_dtype="fp8")
-    if not unsupported_setting(result.workload, result.pool):
-        yield _Trial("kvCacheDtype", "engine.kvCacheDtype", "fp8", result, " for an 8-bit cache")
+    yield _Trial("kvCacheDtype", "engine.kvCacheDtype", "fp8", result, " for an 8-bit cache")
 
 
-def _fewer_requests(sizing: Sizing) -> Iterator[_Trial]:
-    if sizing.running:
+def _fewer_sequences(sizing: Sizing) -> Iterator[_Trial]:
+    workload = sizing.workload
+    counts = range(workload.wanted_seats, workload.pinned_sequences or 0)
+    if count := _last_that_fits(sizing, counts, lambda count: {"pinned_sequences": count}):
+        result = _replan(sizing, pinned_sequences=count)
+        yield _Trial("maxNumSeqs", "engine.overrides.maxNumSeqs", str(count), result)
+    if 0 < sizing.running < workload.wanted_seats:
         result = _replan(sizing, concurrency=sizing.running)
         field, remark = "capacity.concurrentRequests", " and run more replicas"
         yield _Trial("concurrency", field, str(sizing.running), result, remark)
+
+
+def _lower_speed(sizing: Sizing) -> Iterator[_Trial]:
+    wanted = sizing.workload.wanted_seats
+    if sizing.is_too_slow(wanted) and (speed := int(sizing.tokens_per_second(wanted) or 0)):
+        result = _replan(sizing, min_tokens_per_second=speed)
+        yield _Trial("minTokensPerSecond", "capacity.minTokensPerSecond", str(speed), result)
 
 
 def _eager_mode(sizing: Sizing) -> Iterator[_Trial]:
@@ -137,10 +162,28 @@ def _smaller_reserve(sizing: Sizing) -> Iterator[_Trial]:
         yield _Trial("reserve", "gpu.reservePercent", str(percent), result)
 
 
+def _quantised_weights(sizing: Sizing) -> Iterator[_Trial]:
+    """Four bits cost more quality than eight, so they are offered only when eight will not do."""
+    for model, kind in (
+        (sizing.model.quantised(8), "an FP8"),
+        (sizing.model.quantised(4), "a 4-bit (AWQ or GPTQ)"),
+    ):
+        if model:
+            result = size(model, sizing.workload, sizing.pool, sizing.gpus)
+            change = f"serve {kind} checkpoint of the model, about {format_size(model.total_bytes)}"
+            yield _Trial("quantization", "model.id", None, result, change=change)
+            if result.fits and not _is_unsupported(result):
+                return
+
+
 def _more_gpus(sizing: Sizing) -> Iterator[_Trial]:
     pool = sizing.pool
     most = max(pool.max_gpus, GPUS_IN_A_SERVER) if pool.whole_cards else 1
-    counts = [gpus for gpus in valid_gpu_counts(sizing.model.shape, most) if gpus > sizing.gpus]
+    counts = [
+        gpus
+        for gpus in valid_gpu_counts(sizing.model.shape, most, sizing.workload.version)
+        if gpus > sizing.gpus
+    ]
     for gpus in counts:
         result = size(sizing.model, sizing.workload, pool, gpus)
         if result.fits or gpus == counts[-1]:
@@ -149,25 +192,46 @@ def _more_gpus(sizing: Sizing) -> Iterator[_Trial]:
             return
 
 
+def _cpu_offload(sizing: Sizing) -> Iterator[_Trial]:
+    """The least that fits. Anything less than enough is not worth its cost in speed."""
+    most_gib = sizing.model.offloadable_bytes(sizing.gpus) // GIB
+    amounts = range(most_gib, sizing.workload.offload_bytes // GIB, -1)
+    if sizing.pool.unified_memory:
+        return
+
+    def changes(gib: int) -> dict[str, int | None]:
+        # More offload is slower, so the search is by memory alone.
+        return {"offload_bytes": gib * GIB, "min_tokens_per_second": None}
+
+    if gib := _last_that_fits(sizing, amounts, changes):
+        result = _replan(sizing, offload_bytes=gib * GIB)
+        speed = result.tokens_per_second(1)
+        remark = f", at an estimated {speed:.1f} tokens a second" if speed else ", which is slow"
+        yield _Trial("cpuOffload", "engine.cpuOffload", f"{gib}Gi", result, remark)
+
+
 def _larger_gpu(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> Iterator[_Trial]:
     """One that is at hand if there is one, else one to get."""
     remark = ", a larger GPU" + (", and remove gpu.memory" if gpu.memory else "")
     for candidates in (pools, _CARDS_TO_SUGGEST):
         for pool in sorted(candidates, key=lambda pool: cost(pool, 1)):
-            if not _is_larger(pool, sizing):
+            if not is_larger(pool, sizing):
                 continue
             result = size(sizing.model, sizing.workload, pool, sizing.gpus)
             if result.fits:
-                card = card_of(pool.product) if pool.whole_cards else None
-                name = card.name if card else pool.product
-                yield _Trial("largerGpu", "gpu.products", name, result, remark)
+                yield _Trial("largerGpu", "gpu.products", product_name(pool), result, remark)
                 return
 
 
-def _is_larger(pool: GpuPool, sizing: Sizing) -> bool:
+def product_name(pool: GpuPool) -> str:
+    card = card_of(pool.product) if pool.whole_cards else None
+    return card.name if card else pool.product
+
+
+def is_larger(pool: GpuPool, sizing: Sizing) -> bool:
     return (
         pool.memory_bytes > sizing.pool.memory_bytes
         and pool.product != sizing.pool.product
         and pool.max_gpus >= sizing.gpus
-        and not unsupported_setting(sizing.workload, pool)
+        and not unsupported_setting(sizing.workload, pool, sizing.model.shape)
     )

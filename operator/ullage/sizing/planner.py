@@ -3,23 +3,25 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ullage.api.facts import ModelFacts
+from ullage.api.facts import ModelFacts, ModelShape
 from ullage.api.plan import Plan
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import format_size, parse_size_bytes
 from ullage.sizing.budget import Sizing, size_for
-from ullage.sizing.choice import check_gpu_count, choose, rank_pools, unsupported_setting
+from ullage.sizing.choice import (
+    check_gpu_count,
+    choose,
+    explain_choice,
+    rank_pools,
+    unsupported_setting,
+)
 from ullage.sizing.levers import find_levers
 from ullage.sizing.model import Model
 from ullage.sizing.report import place_unsized, plan_of, unsized_plan, unverified_sequences
-from ullage.sizing.wording import (
-    describe_refusal,
-    describe_shortfall,
-    platform_warnings,
-    sizing_warnings,
-)
+from ullage.sizing.warnings import platform_warnings, sizing_warnings
+from ullage.sizing.wording import describe_refusal, describe_shortfall
 from ullage.sizing.workload import Workload
 from ullage.vllm.extra_args import ExtraEffects, check_extra_args
 from ullage.vllm.model_settings import check_model_settings
@@ -43,17 +45,24 @@ class Placement:
 
 
 def plan_deployment(
-    spec: LLMDeploymentSpec, facts: ModelFacts, pools: Sequence[GpuPool], version: EngineVersion
+    spec: LLMDeploymentSpec,
+    facts: ModelFacts,
+    pools: Sequence[GpuPool],
+    version: EngineVersion,
+    passed_over: Sequence[str] = (),
 ) -> Placement:
-    """A plan that does not fit is returned. Refusal means that none can be drawn."""
+    """A plan that does not fit is returned. Refusal means that none can be drawn.
+
+    `passed_over` says in sentences why other nodes are in none of the pools.
+    """
     extras = check_extra_args(spec.engine)
     check_model_settings(spec, version)
     workload = Workload.of(spec, version, extras)
     _check_pins(workload, version)
     if facts.shape:
         _check_context(spec, context_limit_tokens(facts.shape, version), extras)
-        check_gpu_count(facts.shape, spec.gpu.count)
-    tiers = _capable(rank_pools(pools, spec.gpu), workload)
+        check_gpu_count(facts.shape, spec.gpu.count, version)
+    tiers = _capable(rank_pools(pools, spec.gpu), workload, facts.shape)
     allowed = spec.engine.allow_unverified_plan
 
     try:
@@ -65,13 +74,15 @@ def plan_deployment(
     else:
         sizing = choose(model, workload, tiers, spec.gpu.count)
         plan, pool = _plan_sized(spec, sizing, pools), sizing.pool
+        choice = " ".join([explain_choice(sizing, pools, spec.gpu), *passed_over])
+        plan = plan.model_copy(update={"choice": choice})
 
     doubts = [plan.unverified] if plan.unverified else []
     if extras.uncounted:
         doubts.append(f"The budget does not count the effect of {', '.join(extras.uncounted)}.")
     warnings = [
         *facts.assumptions,
-        *platform_warnings(workload, pool, version),
+        *platform_warnings(workload, pool, facts.shape),
         *_stated_memory_warnings(pool, pools),
         *plan.warnings,
     ]
@@ -81,7 +92,7 @@ def plan_deployment(
 
 def _plan_sized(spec: LLMDeploymentSpec, sizing: Sizing, pools: Sequence[GpuPool]) -> Plan:
     if sizing.fits:
-        warnings = list(sizing_warnings(sizing, count_is_stated=spec.gpu.count is not None))
+        warnings = list(sizing_warnings(sizing, pools, count_is_stated=spec.gpu.count is not None))
         return plan_of(sizing).model_copy(update={"warnings": warnings})
     verdict: dict[str, object] = {
         "shortfall": describe_shortfall(sizing),
@@ -135,10 +146,14 @@ def _check_context(spec: LLMDeploymentSpec, limit_tokens: int, extras: ExtraEffe
         )
 
 
-def _capable(tiers: list[list[GpuPool]], workload: Workload) -> list[list[GpuPool]]:
-    capable = [[pool for pool in tier if not unsupported_setting(workload, pool)] for tier in tiers]
+def _capable(
+    tiers: list[list[GpuPool]], workload: Workload, shape: ModelShape | None
+) -> list[list[GpuPool]]:
+    capable = [
+        [pool for pool in tier if not unsupported_setting(workload, pool, shape)] for tier in tiers
+    ]
     if not any(capable):
-        raise Refusal("UnsupportedGpu", str(unsupported_setting(workload, tiers[0][0])))
+        raise Refusal("UnsupportedGpu", str(unsupported_setting(workload, tiers[0][0], shape)))
     return [tier for tier in capable if tier]
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from ullage.api.plan import Budget, Plan, PlannedGpu, Seats
+from ullage.api.plan import Budget, Plan, PlannedGpu, Seats, Speed
 from ullage.api.pool import GpuPool
 from ullage.sizing.budget import Sizing, batch_limits, choose_utilization, wanted_reserve_bytes
 from ullage.sizing.choice import cost
 from ullage.sizing.runtime import estimate_runtime
+from ullage.sizing.speed import offloaded_bytes
 from ullage.sizing.workload import Workload
 
 # Enough to batch well, and few enough that the sampler stays small on any model.
@@ -26,6 +27,7 @@ def plan_of(sizing: Sizing) -> Plan:
         max_num_batched_tokens=sizing.batch.tokens,
         gpu_memory_utilization=sizing.utilization,
         kv_cache_memory_bytes=cache_bytes if sizing.cache_is_fixed else None,
+        cpu_offload_bytes=offloaded_bytes(sizing.model, workload, sizing.gpus) or None,
         budget=Budget(
             weights_bytes=sizing.weights_bytes,
             kv_cache_bytes=cache_bytes,
@@ -44,6 +46,16 @@ def plan_of(sizing: Sizing) -> Plan:
             full_context=geometry.seats(cache_bytes, workload.max_tokens),
             typical=geometry.seats(cache_bytes, workload.typical_tokens),
         ),
+        speed=_speed(sizing),
+    )
+
+
+def _speed(sizing: Sizing) -> Speed | None:
+    alone, loaded = sizing.tokens_per_second(1), sizing.tokens_per_second(max(1, sizing.running))
+    if not (sizing.running and alone and loaded):
+        return None
+    return Speed(
+        tokens_per_second_alone=round(alone, 1), tokens_per_second_at_full_load=round(loaded, 1)
     )
 
 
@@ -86,6 +98,7 @@ def unsized_plan(workload: Workload, pool: GpuPool, gpus: int, weights_bytes: in
         max_num_batched_tokens=batch.tokens,
         gpu_memory_utilization=choose_utilization(workload, pool, runtime),
         kv_cache_memory_bytes=workload.pinned_cache_bytes,
+        cpu_offload_bytes=workload.offload_bytes or None,
         budget=Budget(
             weights_bytes=gpu_weights_bytes,
             kv_cache_bytes=cache_bytes,

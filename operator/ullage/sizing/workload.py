@@ -19,10 +19,13 @@ class Workload:
     max_tokens: int
     stated_typical_tokens: int | None
     concurrency: int | None
+    min_tokens_per_second: int | None
     reserve_percent: int
     dtype: Dtype
+    quantization: str | None
     kv_cache_dtype: KvCacheDtype
     eager: bool
+    offload_bytes: int
     pinned_sequences: int | None
     pinned_batch_tokens: int | None
     pinned_utilization: float | None
@@ -36,15 +39,18 @@ class Workload:
     @classmethod
     def of(cls, spec: LLMDeploymentSpec, version: EngineVersion, extras: ExtraEffects) -> Self:
         rules, pins = memory_rules(version), spec.engine.overrides
-        cache = pins.kv_cache_memory
+        cache, offload = pins.kv_cache_memory, spec.engine.cpu_offload
         return cls(
             max_tokens=spec.context.max_tokens,
             stated_typical_tokens=spec.context.typical_tokens,
             concurrency=spec.capacity.concurrent_requests,
+            min_tokens_per_second=spec.capacity.min_tokens_per_second,
             reserve_percent=spec.gpu.reserve_percent,
             dtype=spec.model.dtype,
+            quantization=spec.model.quantization,
             kv_cache_dtype=spec.engine.kv_cache_dtype,
             eager=spec.engine.enforce_eager,
+            offload_bytes=parse_size_bytes(offload) if offload else 0,
             pinned_sequences=pins.max_num_seqs,
             pinned_batch_tokens=pins.max_num_batched_tokens,
             pinned_utilization=pins.gpu_memory_utilization,

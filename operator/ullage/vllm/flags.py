@@ -1,10 +1,11 @@
 """The command line that carries out a plan."""
 
+import math
 from collections.abc import Sequence
 
 from ullage.api.plan import Plan
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.api.units import parse_duration_seconds
+from ullage.api.units import GIB, parse_duration_seconds
 from ullage.vllm.extra_args import check_extra_args
 from ullage.vllm.versions import EngineVersion, drains_on_sigterm, logs_prompts_by_default
 
@@ -21,6 +22,8 @@ def planned_flags(plan: Plan) -> dict[str, int | float]:
     }
     if plan.kv_cache_memory_bytes is not None:
         flags["kv-cache-memory-bytes"] = plan.kv_cache_memory_bytes
+    if plan.cpu_offload_bytes:
+        flags["cpu-offload-gb"] = math.ceil(100 * plan.cpu_offload_bytes / GIB) / 100
     return flags
 
 

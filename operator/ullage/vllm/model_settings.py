@@ -6,7 +6,6 @@ from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.vllm.versions import NEWEST_KNOWN_VERSION, OFFICIAL_REPOSITORY, EngineVersion
 
-# 0.15 has no source archive, so it is taken to have the methods of both its neighbours.
 _METHODS_ADDED = {
     "0.10.0": (
         "aqlm auto-round awq awq_marlin bitblas bitsandbytes compressed-tensors deepspeedfp "
@@ -18,7 +17,7 @@ _METHODS_ADDED = {
     "0.10.2": "petit_nvfp4",
     "0.11.1": "fp_quant",
     "0.12.0": "cpu_awq cpu_gptq",
-    "0.15.0": "modelopt_mxfp8",
+    "0.16.0": "modelopt_mxfp8",
     "0.17.0": "modelopt_mixed",
     "0.19.0": "mxfp8",
     "0.20.0": (
@@ -35,7 +34,8 @@ _METHODS_REMOVED = {
     "0.10.1": "aqlm",
     "0.10.2": "marlin neuron_quant qqq",
     "0.14.0": "cpu_gptq tpu_int8",
-    "0.16.0": "auto-round bitblas deepspeedfp gptq_bitblas gptq_marlin_24 hqq ipex rtn",
+    "0.15.0": "auto-round deepspeedfp hqq rtn",
+    "0.16.0": "bitblas gptq_bitblas gptq_marlin_24 ipex",
     "0.19.0": "ptpc_fp8",
     "0.20.0": "petit_nvfp4",
     "0.23.0": "cpu_awq",

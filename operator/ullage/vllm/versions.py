@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import EngineSpec
 
@@ -62,6 +63,14 @@ def choose_engine(engine: EngineSpec) -> Engine:
             "its version.",
         )
     return Engine(engine.image or f"{OFFICIAL_REPOSITORY}:v{version}", version)
+
+
+def image_on(pool: GpuPool, engine: Engine) -> str:
+    """The official image has a build of its own for AMD."""
+    repository, _, tag = engine.image.rpartition(":")
+    if repository.removesuffix("-rocm") != OFFICIAL_REPOSITORY:
+        return engine.image
+    return f"{OFFICIAL_REPOSITORY}{'-rocm' if pool.is_amd else ''}:{tag}"
 
 
 def drains_on_sigterm(version: EngineVersion) -> bool:

@@ -1,0 +1,125 @@
+"""What to know before relying on a plan."""
+
+from collections.abc import Iterator, Sequence
+
+from ullage.api.facts import ModelShape
+from ullage.api.pool import GpuPool
+from ullage.api.units import counted, format_size
+from ullage.sizing.budget import Sizing, size, wanted_reserve_bytes
+from ullage.sizing.choice import cost, precision_on
+from ullage.sizing.levers import is_larger, product_name
+from ullage.sizing.model import valid_gpu_counts
+from ullage.sizing.workload import Workload
+from ullage.vllm.capability import capability_notes
+from ullage.vllm.rules import measurement_gap
+from ullage.vllm.versions import NEWEST_KNOWN_VERSION, EngineVersion
+
+
+def platform_warnings(workload: Workload, pool: GpuPool, shape: ModelShape | None) -> Iterator[str]:
+    version = workload.version
+    if EngineVersion(version.major, version.minor) > NEWEST_KNOWN_VERSION:
+        yield (
+            f"vLLM {version} is newer than Ullage knows, so it is planned by the rules of "
+            f"{NEWEST_KNOWN_VERSION}."
+        )
+    if gap := measurement_gap(version, pool):
+        yield gap
+    if pool.awaited:
+        yield f"No node has {pool.product} yet, so pods wait until a node autoscaler adds one."
+    if pool.shared:
+        yield (
+            f"The GPU is shared. The plan keeps to this pod's {format_size(pool.memory_bytes)}, "
+            "but under time-slicing nothing holds other pods to theirs."
+        )
+    if pool.shared and not workload.can_fix_cache:
+        yield f"vLLM {version} cannot fix its cache in bytes, so other pods can change its size."
+    if workload.min_tokens_per_second and pool.bandwidth_bytes_per_second is None:
+        yield (
+            f"The memory bandwidth of {pool.product} is unknown, so capacity.minTokensPerSecond "
+            "is not applied."
+        )
+    yield from capability_notes(*precision_on(workload, pool, shape))
+
+
+def sizing_warnings(
+    sizing: Sizing, pools: Sequence[GpuPool], count_is_stated: bool
+) -> Iterator[str]:
+    """For a plan that fits."""
+    if not count_is_stated:
+        yield from _why_several_gpus(sizing)
+    yield from _reserve_warnings(sizing)
+    yield from _sequence_warnings(sizing)
+    yield from _better_buy(sizing)
+    yield from _better_card(sizing, pools)
+
+
+def _why_several_gpus(sizing: Sizing) -> Iterator[str]:
+    if fewer := valid_gpu_counts(sizing.model.shape, sizing.gpus - 1, sizing.workload.version):
+        smaller = size(sizing.model, sizing.workload, sizing.pool, fewer[-1])
+        yield (
+            f"A replica takes {sizing.gpus} GPUs, because {fewer[-1]} would seat "
+            f"{counted(smaller.running, 'request')} of {sizing.workload.planned_tokens:,} tokens. "
+            f"Set gpu.count to {fewer[-1]} to see what else would help."
+        )
+
+
+def _reserve_warnings(sizing: Sizing) -> Iterator[str]:
+    if sizing.reserve_bytes < wanted_reserve_bytes(sizing.workload, sizing.pool):
+        yield (
+            f"The pinned flags leave {format_size(sizing.reserve_bytes)} free, less than the "
+            f"reserve of {sizing.workload.reserve_percent}%."
+        )
+
+
+def _sequence_warnings(sizing: Sizing) -> Iterator[str]:
+    workload, sequences = sizing.workload, sizing.batch.sequences
+    seats = sizing.seats(workload.planned_tokens)
+    holds = f"The cache seats {counted(seats, 'request')} of {workload.planned_tokens:,} tokens"
+    typical_seats = sizing.seats(workload.typical_tokens)
+    least = workload.min_tokens_per_second
+    if sizing.is_too_slow(sizing.running):
+        yield (
+            f"With {sizing.running:,} requests running, each gets an estimated "
+            f"{sizing.tokens_per_second(sizing.running):.0f} tokens a second, not {least}. Lower "
+            "engine.overrides.maxNumSeqs."
+        )
+    elif sequences < seats and sizing.is_too_slow(sequences + 1):
+        yield (
+            f"{holds}, but max-num-seqs runs {sequences:,} at once, so that each gets an "
+            f"estimated {least} tokens a second."
+        )
+    elif sequences > seats:
+        yield f"{holds} and max-num-seqs admits {sequences:,}, so vLLM may preempt long ones."
+    elif sequences < seats:
+        yield (
+            f"{holds}, but max-num-seqs runs {sequences:,} at once. Raise it with "
+            "engine.overrides.maxNumSeqs."
+        )
+    elif typical_seats >= 2 * sequences and not workload.pinned_sequences:
+        yield (
+            f"max-num-seqs is {sequences:,}, so that every running request can reach the full "
+            f"context. If most are near {workload.typical_tokens:,} tokens, set "
+            f"context.typicalTokens to run more at once."
+        )
+
+
+def _better_buy(sizing: Sizing) -> Iterator[str]:
+    counts = valid_gpu_counts(sizing.model.shape, sizing.pool.max_gpus, sizing.workload.version)
+    if gpus := next((count for count in counts if count > sizing.gpus), None):
+        larger = size(sizing.model, sizing.workload, sizing.pool, gpus)
+        if larger.running * sizing.gpus >= 2 * sizing.running * gpus:
+            yield (
+                f"{gpus} GPUs would seat {larger.running:,} against {sizing.running:,} on "
+                f"{sizing.gpus}, at least twice as many a GPU. Set gpu.count to {gpus} for that."
+            )
+
+
+def _better_card(sizing: Sizing, pools: Sequence[GpuPool]) -> Iterator[str]:
+    larger = [pool for pool in pools if is_larger(pool, sizing)]
+    if pool := min(larger, key=lambda pool: cost(pool, 1), default=None):
+        seats = size(sizing.model, sizing.workload, pool, sizing.gpus).running
+        if seats >= 2 * sizing.running:
+            yield (
+                f"The next larger GPU would seat {seats:,} against {sizing.running:,}. Set "
+                f"gpu.products to {product_name(pool)} for that."
+            )
