@@ -225,6 +225,12 @@ spec:
                     type: integer
                     description: 'Requests that one replica must seat at once: at context.typicalTokens
                       if that is set, and otherwise at context.maxTokens.'
+                  minTokensPerSecond:
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                    description: Output speed that each user must get, by an estimate from memory bandwidth.
+                      Fewer requests then run at once than the cache could seat.
                 type: object
                 description: What one replica must hold.
                 default: {}
@@ -291,6 +297,10 @@ spec:
                     description: 'Skip CUDA graphs and compilation: more cache, slower decoding.'
                     type: boolean
                     default: false
+                  cpuOffload:
+                    pattern: ^([1-9][0-9]{0,8}(\.[0-9]+)?|0\.[0-9]{0,2}[1-9][0-9]*) ?[KMGT]i?B?$
+                    type: string
+                    description: Weights of each GPU to keep in host memory, such as 4Gi. Very slow.
                   extraArgs:
                     items:
                       maxLength: 16384
@@ -1305,6 +1315,257 @@ spec:
                       tiedEmbeddings:
                         description: Whether the output layer is the embedding.
                         type: boolean
+                      attentionLayers:
+                        description: Layers that cache each token.
+                        items:
+                          description: Layers that keep the same record for each token that they attend
+                            to.
+                          properties:
+                            kind:
+                              description: latent is MLA, and indexers pick what is read.
+                              enum:
+                              - full
+                              - sliding
+                              - chunked
+                              - latent
+                              - indexer
+                              - blockIndexer
+                              type: string
+                            count:
+                              description: Layers that have a cache of their own.
+                              type: integer
+                            kvHeads:
+                              description: Heads in the cache, which tensor parallelism splits.
+                              type: integer
+                            headElements:
+                              description: 'Elements of one head and token: key and value.'
+                              type: integer
+                            windowTokens:
+                              type: integer
+                              description: The sliding window, or the chunk.
+                          required:
+                          - kind
+                          - count
+                          - kvHeads
+                          - headElements
+                          type: object
+                        type: array
+                      stateLayers:
+                        description: Mamba or linear-attention layers.
+                        properties:
+                          kind:
+                            description: The mixer.
+                            enum:
+                            - mamba1
+                            - mamba2
+                            - deltaNet
+                            - kda
+                            - convolution
+                            type: string
+                          count:
+                            description: Layers with this mixer.
+                            type: integer
+                          heads:
+                            description: A tensor-parallel size must divide this.
+                            type: integer
+                          convolutionElements:
+                            description: Recent inputs of the convolution.
+                            type: integer
+                          sharedElements:
+                            description: Further ones, of which every GPU has a copy.
+                            type: integer
+                          recurrentElements:
+                            description: The recurrent state.
+                            type: integer
+                          recurrentDtype:
+                            type: string
+                            description: Its precision, if not the model's.
+                        required:
+                        - kind
+                        - count
+                        - heads
+                        - convolutionElements
+                        - recurrentElements
+                        type: object
+                      fp8CacheBy:
+                        enum:
+                        - modelopt
+                        - compressed-tensors
+                        type: string
+                        description: The quantization method by which the checkpoint asks for an FP8 cache.
+                      experts:
+                        properties:
+                          count:
+                            description: Routed experts in one layer.
+                            type: integer
+                          active:
+                            description: Routed experts that one token passes in one layer.
+                            type: integer
+                          width:
+                            description: Intermediate size of one routed expert.
+                            type: integer
+                          sharedWidth:
+                            description: Intermediate size of the shared experts together.
+                            type: integer
+                          denseWidth:
+                            description: Intermediate size of the layers without experts.
+                            type: integer
+                          layers:
+                            description: Layers that have experts.
+                            type: integer
+                        required:
+                        - count
+                        - active
+                        - width
+                        - layers
+                        type: object
+                        description: Present for a mixture of experts.
+                      encoder:
+                        description: Present for a multimodal model.
+                        properties:
+                          modality:
+                            description: 'What the largest item is: image, video or audio.'
+                            type: string
+                          layers:
+                            description: Transformer layers of the tower.
+                            type: integer
+                          hiddenSize:
+                            description: Width of the tower's residual stream.
+                            type: integer
+                          intermediateSize:
+                            description: Width of the tower's MLP.
+                            type: integer
+                          attentionHeads:
+                            description: Heads of the tower's attention.
+                            type: integer
+                          itemPatches:
+                            description: Positions that the largest item takes in the tower.
+                            type: integer
+                          itemTokens:
+                            description: Tokens that the largest item becomes in the decoder.
+                            type: integer
+                          parameters:
+                            description: Parameters of all towers, with their projectors.
+                            type: integer
+                        required:
+                        - modality
+                        - layers
+                        - hiddenSize
+                        - intermediateSize
+                        - attentionHeads
+                        - itemPatches
+                        - itemTokens
+                        - parameters
+                        type: object
+                      weights:
+                        description: Present when the layout is known.
+                        properties:
+                          embedding:
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
+                            description: Input tables, of which a step reads a few rows.
+                          head:
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
+                            description: The output layer. Empty when it is the embedding.
+                          routed:
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
+                            description: Routed experts.
+                          keyValue:
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
+                            description: Key and value projections, split by KV head.
+                          split:
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
+                            description: The other matrices that tensor parallelism splits.
+                          repeated:
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
+                            description: Routers, norms and matrices that every GPU holds.
+                          towers:
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
+                            description: The split matrices of vision and audio towers.
+                          towersRepeated:
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
+                            description: The rest of the towers, on every GPU.
+                          rotaryElements:
+                            description: Position tables that every GPU computes.
+                            type: integer
+                          absorbedElements:
+                            description: MLA's unquantised copy of some weights.
+                            type: integer
+                          numberFormat:
+                            type: string
+                            description: 'Of most quantised weights: fp8, mxfp8, int8, int4, nvfp4 or
+                              mxfp4.'
+                          scaleGroups:
+                            type: integer
+                            description: No group of scales may be cut, so the GPU count must divide this.
+                          expertBlocks:
+                            type: integer
+                            description: The same for the FP8 blocks of experts, through vLLM 0.28.
+                        required:
+                        - embedding
+                        - head
+                        - routed
+                        - keyValue
+                        - split
+                        - repeated
+                        - towers
+                        - towersRepeated
+                        type: object
                     required:
                     - modelType
                     - dtype
@@ -1316,6 +1577,7 @@ spec:
                     - kvHeads
                     - headSize
                     - vocabularySize
+                    - attentionLayers
                     type: object
                   unsupported:
                     type: string
@@ -1396,6 +1658,9 @@ spec:
                     - shared
                     type: object
                     description: The GPUs of one replica.
+                  choice:
+                    type: string
+                    description: Why these GPUs were chosen.
                   maxModelLen:
                     description: vLLM's --max-model-len.
                     type: integer
@@ -1411,6 +1676,9 @@ spec:
                   kvCacheMemoryBytes:
                     type: integer
                     description: vLLM's --kv-cache-memory-bytes, when the cache is fixed.
+                  cpuOffloadBytes:
+                    type: integer
+                    description: Weights of one GPU that stay in host memory, outside the budget.
                   budget:
                     properties:
                       weightsBytes:
@@ -1471,6 +1739,19 @@ spec:
                     - typical
                     type: object
                     description: The same by the expected cache.
+                  speed:
+                    properties:
+                      tokensPerSecondAlone:
+                        description: For a user who has the replica alone.
+                        type: number
+                      tokensPerSecondAtFullLoad:
+                        description: For each user when all run.
+                        type: number
+                    required:
+                    - tokensPerSecondAlone
+                    - tokensPerSecondAtFullLoad
+                    type: object
+                    description: Output speed at the planned length, estimated from memory bandwidth.
                   levers:
                     description: Changes that would seat more, cheapest first.
                     items:
@@ -1483,7 +1764,8 @@ spec:
                           type: string
                         value:
                           type: string
-                          description: Its new value. Absent when it is to be removed.
+                          description: Its new value. Absent when it is to be removed, or is the user's
+                            to find.
                         change:
                           description: The change to make, in words.
                           type: string
@@ -1493,6 +1775,12 @@ spec:
                         seats:
                           description: Requests that run at once after the change, at the length that
                             is planned for and by the low bound of the cache.
+                          type: integer
+                        gainSeats:
+                          description: How many more that is than now.
+                          type: integer
+                        gainBytes:
+                          description: By how much each GPU is less short of memory.
                           type: integer
                       required:
                       - name
@@ -1552,7 +1840,7 @@ spec:
                         description: Whether other pods use the same device.
                         type: boolean
                       sliced:
-                        description: Whether the device is a MIG slice of a card.
+                        description: Whether the device is a fixed part of a card.
                         type: boolean
                       maxGpus:
                         description: Most GPUs that one pod can use together.
@@ -1560,11 +1848,45 @@ spec:
                       computeCapability:
                         type: string
                         description: CUDA compute capability.
+                      bandwidthBytesPerSecond:
+                        type: integer
+                        description: Memory bandwidth that a pod can count on, where it is known.
+                      unifiedMemory:
+                        description: Whether the GPU uses the host's memory.
+                        type: boolean
+                      basis:
+                        type: string
+                        description: Where the memory figure came from.
+                      awaited:
+                        description: Whether the pool had no node when it was planned.
+                        type: boolean
                       nodeLabels:
                         additionalProperties:
                           type: string
-                        description: Labels that pin pods to this pool.
+                        description: What names the pool, in the vendor's labels. Its nodes may lack them.
                         type: object
+                      nodeTerms:
+                        items:
+                          items:
+                            properties:
+                              key:
+                                description: A node label.
+                                type: string
+                              operator:
+                                description: As in a node affinity.
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                                description: As in a node affinity.
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        type: array
+                        description: 'A node of the pool meets all rules of any one term. Default: nodeLabels.'
                     required:
                     - product
                     - resourceName
