@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ullage.cli.compare import compare
 from ullage.cli.operator import operator
 from ullage.cli.plan import plan
 from ullage.cli.render import render
@@ -17,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(plan)
+app.command()(compare)
 app.command()(render)
 app.command()(operator)
 

@@ -78,7 +78,7 @@ def plan_model(reference: str, sources: Sources) -> Planned:
 
 def declare_file(path: str, sources: Sources, pools_for: PoolFinder) -> Declaration:
     if path == sources.nodes == STANDARD_INPUT:
-        raise _bad_usage("-f and --nodes cannot both read standard input. Save one to a file.")
+        raise bad_usage("-f and --nodes cannot both read standard input. Save one to a file.")
     objects = read_objects(path)
     document = _pick_deployment(objects, path, sources.name)
     resource = parse_resource(
@@ -97,9 +97,9 @@ def declare_model(
     reference: str, sources: Sources, pools_for: PoolFinder, command: str = "plan"
 ) -> Declaration:
     if sources.model_files or sources.name:
-        raise _bad_usage("--model-files and --name go with -f. Leave them out.")
+        raise bad_usage("--model-files and --name go with -f. Leave them out.")
     if reference.endswith((".yaml", ".yml")):
-        raise _bad_usage(f"To {command} a manifest, write `ullage {command} -f {reference}`.")
+        raise bad_usage(f"To {command} a manifest, write `ullage {command} -f {reference}`.")
 
     def declare(context_tokens: int) -> LLMDeployment:
         # The planner reads the model's facts and never its id, which a folder does not have.
@@ -129,11 +129,11 @@ def _pick_deployment(objects: list[Json], path: str, name: str | None) -> Json:
     if not deployments:
         kinds = sorted({str(found["kind"]) or "an object with no kind" for found in objects})
         others = f", only {', '.join(kinds[:_MOST_NAMES_SHOWN])}" if kinds else ""
-        raise _bad_usage(f"{file_label(path)} holds no {KIND}{others}.")
+        raise bad_usage(f"{file_label(path)} holds no {KIND}{others}.")
     chosen = [found for found in deployments if name in (None, object_name(found))]
     if len(chosen) != 1:
         names = ", ".join(map(object_name, deployments[:_MOST_NAMES_SHOWN]))
-        raise _bad_usage(f"{file_label(path)} holds these {KIND}s: {names}. Pick one with --name.")
+        raise bad_usage(f"{file_label(path)} holds these {KIND}s: {names}. Pick one with --name.")
     return chosen[0]
 
 
@@ -149,7 +149,7 @@ def declared_pools(spec: LLMDeploymentSpec, nodes: list[Json] | None) -> list[Gp
     if spec.gpu.memory:
         unnamed = pool_for_product(f"{spec.gpu.memory} GPU", spec.gpu)
         return [unnamed.model_copy(update={"node_labels": {}})]
-    raise _bad_usage(
+    raise bad_usage(
         "Name the GPU, as in --gpu L4, or give --nodes with the output of "
         "`kubectl get nodes -o yaml`."
     )
@@ -158,13 +158,13 @@ def declared_pools(spec: LLMDeploymentSpec, nodes: list[Json] | None) -> list[Gp
 def _facts(model: ModelSpec, objects: list[Json], model_files: str | None) -> ModelFacts:
     if model_files:
         if not Path(model_files).exists():
-            raise _bad_usage(f"--model-files: there is no file or folder {model_files}.")
+            raise bad_usage(f"--model-files: there is no file or folder {model_files}.")
         return lookup_model(model_files)
     if model.config_map_ref:
         return facts_from_config(_stated_config(model.config_map_ref, objects), "configMap")
     if model.id:
         return lookup_model(model.id, model.revision)
-    raise _bad_usage(
+    raise bad_usage(
         "The model is on a claim, which only the cluster can read. Name a local copy of its "
         "folder or its config.json with --model-files."
     )
@@ -176,8 +176,8 @@ def _stated_config(reference: ConfigRef, objects: list[Json]) -> str:
         if object_name(config_map) == reference.name and isinstance(data, dict):
             if isinstance(text := data.get(reference.key), str):
                 return text
-            raise _bad_usage(f"The ConfigMap {reference.name} has no text under {reference.key}.")
-    raise _bad_usage(
+            raise bad_usage(f"The ConfigMap {reference.name} has no text under {reference.key}.")
+    raise bad_usage(
         f"The ConfigMap {reference.name} of model.configMapRef is not in the file. Add it, or "
         "name the model's config.json with --model-files."
     )
@@ -190,5 +190,5 @@ def _location(reference: str) -> str:
     return re.sub(r"^(https?://)?(huggingface\.co|hf\.co)/", "", reference)
 
 
-def _bad_usage(message: str) -> Refusal:
+def bad_usage(message: str) -> Refusal:
     return Refusal("InvalidOption", message)
