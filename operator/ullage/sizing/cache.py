@@ -19,7 +19,7 @@ from ullage.vllm.rules import BatchLimits
 _INDEXED_BLOCK_TOKENS = {"indexer": 64, "blockIndexer": 128}
 _CHECKPOINT_BLOCK_TOKENS = 64
 _LATENT_HYBRID_BLOCK_TOKENS = 128
-_LEAST_CHECKPOINT_CAPABILITY = 9.0
+_HOPPER_CAPABILITY = 9.0
 
 
 class _Attention(NamedTuple):
@@ -198,10 +198,9 @@ def _attention(
 
 
 def _keeps_checkpoint(state: StateLayers, rules: CacheRules, capability: str | None) -> bool:
-    if state.kind in ("deltaNet", "kda"):
-        has_kernels = capability is None or float(capability) >= _LEAST_CHECKPOINT_CAPABILITY
-        return rules.delta_checkpoints and has_kernels
-    return state.kind == "mamba2" and rules.mamba2_checkpoints
+    if capability is None or float(capability) >= _HOPPER_CAPABILITY:
+        return state.kind in rules.hopper_checkpointed_states
+    return state.kind in rules.checkpointed_states
 
 
 def _divide_up(amount: int, unit: int) -> int:

@@ -16,10 +16,10 @@ class CacheRules:
     """Batches whose tokens a window holds beyond its own."""
     state_blocks: int
     """Blocks of a state layer. Prefix caching keeps the last state beside the running one."""
-    mamba2_checkpoints: bool
-    """Whether Mamba 2 takes a further block, for a state saved in the middle of a prefill."""
-    delta_checkpoints: bool
-    """The same for gated DeltaNet and KDA, on GPUs that have the kernels for it."""
+    checkpointed_states: tuple[str, ...]
+    """Mixers that take a further block, for a state saved in the middle of a prefill."""
+    hopper_checkpointed_states: tuple[str, ...]
+    """Those that do so on Hopper and newer GPUs, which have more kernels for it."""
     reads_mamba2_dtype: bool
     """Whether the config sets the precision of a Mamba 2 state. Otherwise it is the model's."""
     caps_sequences: bool
@@ -33,17 +33,17 @@ def cache_rules(version: EngineVersion) -> CacheRules:
     def since(minor: int) -> bool:
         return version >= EngineVersion(0, minor)
 
-    first_minor_by_method = {"modelopt": 14, "compressed-tensors": 17}
+    def begun(first_minor_by_name: dict[str, int]) -> tuple[str, ...]:
+        return tuple(name for name, minor in first_minor_by_name.items() if since(minor))
+
     return CacheRules(
         even_group_ratio=1.5 if since(18) else 1.25 if since(12) else 1.0,
         frees_chunks=since(14),
         batches_in_flight=2 if since(26) else 1,
         state_blocks=2 if since(28) else 1,
-        mamba2_checkpoints=since(32),
-        delta_checkpoints=since(33),
+        checkpointed_states=begun({"mamba2": 32, "kda": 35}),
+        hopper_checkpointed_states=begun({"mamba2": 32, "kda": 29, "deltaNet": 33}),
         reads_mamba2_dtype=since(13),
         caps_sequences=since(18),
-        fp8_cache_methods=tuple(
-            method for method, minor in first_minor_by_method.items() if since(minor)
-        ),
+        fp8_cache_methods=begun({"modelopt": 14, "compressed-tensors": 17}),
     )
