@@ -235,3 +235,17 @@ def test_planning_a_catalog_model_imports_no_cluster_or_hub_client():
 
 def test_version_is_printed():
     assert ullage("--version").stdout.startswith("ullage 0.")
+
+
+def test_a_tainted_node_is_passed_over_by_name_or_planned_for_with_a_warning(tmp_path):
+    tainted = node(name="reserved", taints=[{"key": "team", "effect": "NoSchedule"}])
+    path = tmp_path / "nodes.json"
+    path.write_text(json.dumps([tainted, node("NVIDIA-L40S", 46068)]))
+    mixed = planned(LLAMA_8B, "--nodes", path)
+    assert mixed["gpu"]["product"] == "NVIDIA-L40S"
+    assert "reserved: the taint team" in mixed["choice"]
+
+    path.write_text(json.dumps(tainted))
+    alone = planned(LLAMA_8B, "--nodes", path)
+    assert alone["gpu"]["product"] == "NVIDIA-L4"
+    assert "the taint team" in alone["warnings"][0]

@@ -1,19 +1,17 @@
 """A comparison for people to read."""
 
 import math
-import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from rich.console import Console
 from rich.text import Text
 
 from ullage.api.units import counted, format_size
 from ullage.cli.compare_report import Report
+from ullage.cli.page import Page
 from ullage.cli.terminal import printable
 from ullage.sizing.comparison import Cell, Row
 
-_WIDEST_TEXT = 100
 _GAP = "  "
 _MARK_BY_REASON = {
     "WeightsTooLarge": "weights too big",
@@ -36,30 +34,21 @@ _GIST_BY_REASON = {
 
 
 def print_comparison(report: Report) -> None:
-    console = Console(soft_wrap=True)
-    width = max(40, min(console.width, _WIDEST_TEXT))
-
-    def prose(text: str, first: str = "", rest: str = "") -> Text:
-        wrapper = textwrap.TextWrapper(
-            width, first, rest, break_on_hyphens=False, break_long_words=False
-        )
-        return Text(wrapper.fill(printable(text)))
+    page = Page()
 
     def listed(heading: str, items: Sequence[str], bullet: str = "") -> list[Text]:
-        lines = [prose(item, f"  {bullet}", "    ") for item in items]
+        lines = [page.prose(item, f"  {bullet}", "    ") for item in items]
         return [Text(heading, style="bold"), *lines] if lines else []
 
     sections = [
-        [prose(_headline(report))],
-        *_tables(report, console.width),
+        [page.prose(_headline(report))],
+        *_tables(report, page.console.width),
         listed("Cheapest seat (*)", list(_cheapest(report))),
         listed("Why not", _causes(report)),
         listed("Notes", [*report.notes, *_common_warnings(report)], "- "),
-        [prose(_caveat(report))],
+        [page.prose(_caveat(report))],
     ]
-    page = Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
-    page.plain = page.plain.encode(console.encoding, "replace").decode(console.encoding)
-    console.print(page)
+    page.print(sections)
 
 
 def _cells(report: Report) -> list[Cell]:

@@ -1,12 +1,13 @@
 """From files and options to a plan, by the steps that the operator takes."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ullage.api.base import Json
 from ullage.api.facts import ModelFacts
+from ullage.api.pod_template import PodTemplate, Toleration
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.resource import API_VERSION, KIND, LLMDeployment, parse_resource
@@ -20,7 +21,7 @@ from ullage.cli.documents import (
     read_objects,
 )
 from ullage.cli.settings import with_settings
-from ullage.gpus.nodes import find_pools, pool_for_product
+from ullage.gpus.nodes import explain_exclusions, find_pools, pool_for_product
 from ullage.hub.lookup import lookup_model
 from ullage.models.config import facts_from_config
 from ullage.sizing.planner import Placement, plan_deployment
@@ -62,7 +63,12 @@ class Declaration:
     facts: ModelFacts
     pools: list[GpuPool]
     location: str
-    has_nodes: bool
+    nodes: list[Json] | None
+    warnings: Sequence[str] = ()
+
+    @property
+    def has_nodes(self) -> bool:
+        return self.nodes is not None
 
 
 PoolFinder = Callable[[LLMDeploymentSpec, list[Json] | None], list[GpuPool]]
@@ -90,7 +96,7 @@ def declare_file(path: str, sources: Sources, pools_for: PoolFinder) -> Declarat
     pools = pools_for(resource.spec, nodes)
     facts = _facts(model, objects, sources.model_files)
     location = model.id or _location(sources.model_files or "MODEL_DIR")
-    return Declaration(resource, facts, pools, location, nodes is not None)
+    return Declaration(resource, facts, pools, location, nodes)
 
 
 def declare_model(
@@ -109,18 +115,38 @@ def declare_model(
 
     resource = declare(DEFAULT_CONTEXT_TOKENS)
     spec = resource.spec
-    pools = pools_for(spec, _read_nodes(sources))
+    nodes = _read_nodes(sources)
+    pools, warnings = _pools_whatever_the_taints(spec, nodes, pools_for)
     facts = lookup_model(reference, spec.model.revision)
     if facts.shape:
         limit_tokens = context_limit_tokens(facts.shape, choose_engine(spec.engine).version)
         resource = declare(min(DEFAULT_CONTEXT_TOKENS, limit_tokens))
-    return Declaration(resource, facts, pools, _location(reference), bool(sources.nodes))
+    return Declaration(resource, facts, pools, _location(reference), nodes, warnings)
+
+
+def _pools_whatever_the_taints(
+    spec: LLMDeploymentSpec, nodes: list[Json] | None, pools_for: PoolFinder
+) -> tuple[list[GpuPool], list[str]]:
+    """A command line cannot state tolerations, so tainted nodes are planned for if no other is."""
+    try:
+        return pools_for(spec, nodes), []
+    except Refusal as refusal:
+        if refusal.reason != "NoGpuNodes" or not nodes:
+            raise
+        tolerant = PodTemplate(tolerations=[Toleration(operator="Exists")])
+        pools = pools_for(spec.model_copy(update={"pod_template": tolerant}), nodes)
+        return pools, explain_exclusions(nodes, spec)
 
 
 def _plan(declared: Declaration) -> Planned:
     resource, facts, pools = declared.resource, declared.facts, declared.pools
     engine = choose_engine(resource.spec.engine)
-    placement = plan_deployment(resource.spec, facts, pools, engine.version)
+    passed_over = (
+        [] if declared.warnings else explain_exclusions(declared.nodes or [], resource.spec)
+    )
+    placement = plan_deployment(resource.spec, facts, pools, engine.version, passed_over)
+    warnings = [*declared.warnings, *placement.plan.warnings]
+    placement = replace(placement, plan=placement.plan.model_copy(update={"warnings": warnings}))
     return Planned(resource, facts, engine, placement, pools, declared.location)
 
 

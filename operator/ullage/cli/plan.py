@@ -25,44 +25,28 @@ def _option(metavar: str, text: str) -> Any:
 
 def plan(
     command: typer.Context,
-    model: Annotated[
-        str | None, typer.Argument(metavar="[MODEL]", help="A hub id, a folder or a config.json.")
-    ] = None,
+    model: options.Model = None,
     file: options.ManifestFile = None,
     name: options.DeploymentName = None,
     model_files: options.ModelFiles = None,
     gpu: options.GpuNames = None,
     nodes: options.NodesFile = None,
     gpus: options.GpuCount = None,
-    gpu_memory: Annotated[
-        str | None, _option("SIZE", "Memory of one GPU as CUDA sees it, such as 22Gi.")
-    ] = None,
+    gpu_memory: options.GpuMemory = None,
     context: Annotated[
         str | None, _option("TOKENS", "Longest request. Default: 8k, or the model's limit.")
     ] = None,
-    typical: Annotated[
-        str | None, _option("TOKENS", "Usual request. Concurrency is then planned at this length.")
-    ] = None,
-    concurrency: Annotated[int | None, _option("N", "Requests that a replica must seat.")] = None,
-    min_tokens_per_second: Annotated[
-        int | None, _option("N", "Output speed that each user must get, by estimate.")
-    ] = None,
-    reserve: Annotated[
-        str | None, _option("PERCENT", "Share of each GPU to keep free. Default: 10.")
-    ] = None,
-    engine_version: Annotated[str | None, _option("VERSION", "The vLLM to plan for.")] = None,
-    revision: Annotated[str | None, _option("REF", "Branch, tag or commit on the hub.")] = None,
-    weights: Annotated[
-        str | None, _option("SIZE", "The whole model as loaded, such as 15.3Gi.")
-    ] = None,
-    dtype: Annotated[str | None, _option("TYPE", "auto, bfloat16, float16 or float32.")] = None,
-    quantization: Annotated[str | None, _option("METHOD", "vLLM's method, such as fp8.")] = None,
-    kv_cache_dtype: Annotated[
-        str | None, _option("TYPE", "auto, fp8, fp8_e4m3 or fp8_e5m2.")
-    ] = None,
-    enforce_eager: Annotated[
-        bool, typer.Option("--enforce-eager", help="Skip CUDA graphs and compilation.")
-    ] = False,
+    typical: options.Typical = None,
+    concurrency: options.Concurrency = None,
+    min_tokens_per_second: options.MinTokensPerSecond = None,
+    reserve: options.Reserve = None,
+    engine_version: options.EngineVersion = None,
+    revision: options.Revision = None,
+    weights: options.Weights = None,
+    dtype: options.Dtype = None,
+    quantization: options.Quantization = None,
+    kv_cache_dtype: options.KvCacheDtype = None,
+    enforce_eager: options.EnforceEager = False,
     cpu_offload: Annotated[
         str | None, _option("SIZE", "Weights of each GPU to keep in host memory.")
     ] = None,

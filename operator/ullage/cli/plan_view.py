@@ -1,23 +1,21 @@
 """A plan for people to read."""
 
 import shlex
-import textwrap
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 
-from rich.console import Console
 from rich.text import Text
 
 from ullage.api.facts import ModelFacts
 from ullage.api.plan import Plan
 from ullage.api.units import counted, format_size
 from ullage.cli.inputs import Planned
+from ullage.cli.page import Page
 from ullage.cli.terminal import printable
 from ullage.sizing.wording import describe_gpus
 from ullage.vllm.flags import planned_flags, serve_arguments
 
 _BAR_CELLS = 60
-_WIDEST_TEXT = 100
 _PARTS = (("weights", "blue"), ("KV cache", "green"), ("runtime", "yellow"), ("reserve", "dim"))
 # The parts differ in shape too, so that the bar reads without colour.
 _BLOCKS, _ASCII_BLOCKS = "█▓▒░", "#=+."
@@ -32,21 +30,11 @@ _PLACE_BY_SOURCE = {
 
 
 def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> None:
-    console = Console(soft_wrap=True)
-    plan, width = planned.placement.plan, max(40, min(console.width, _WIDEST_TEXT))
-    blocks = _BLOCKS if console.encoding.startswith("utf") else _ASCII_BLOCKS
+    page, plan = Page(), planned.placement.plan
+    blocks = _BLOCKS if page.console.encoding.startswith("utf") else _ASCII_BLOCKS
 
-    def prose(text: str, first: str = "", rest: str = "") -> Text:
-        return Text(
-            textwrap.fill(
-                printable(reword(text)),
-                width,
-                initial_indent=first,
-                subsequent_indent=rest,
-                break_on_hyphens=False,
-                break_long_words=False,
-            )
-        )
+    def prose(text: str, first_indent: str = "", later_indent: str = "") -> Text:
+        return page.prose(reword(text), first_indent, later_indent)
 
     verdict = [prose(text) for text in (plan.shortfall, plan.unverified) if text]
     warnings = [prose(warning, "  - ", "    ") for warning in plan.warnings]
@@ -62,9 +50,7 @@ def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> No
         [prose(_origin(planned.facts, bool(planned.resource.spec.model.weights_size)))],
         [Text(printable(_command(planned)))] if planned.placement.runnable else [],
     ]
-    page = Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
-    page.plain = page.plain.encode(console.encoding, "replace").decode(console.encoding)
-    console.print(page)
+    page.print(sections)
 
 
 def _heading(text: str) -> Text:
