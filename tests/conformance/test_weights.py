@@ -73,9 +73,6 @@ def assert_counts_agree(config_json, answer):
 def test_each_class_has_the_parameters_that_ullage_counts(counted, name):
     assert "error" not in counted[name], counted[name]
     saved = json.loads(counted[name]["saved"])
-    if saved.get("index_topk"):
-        # The makers of sparse models list no layer types. Transformers adds a name of its own.
-        saved.pop("layer_types", None)
     assert_counts_agree(json.dumps(saved), counted[name])
 
 

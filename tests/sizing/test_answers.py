@@ -1,15 +1,28 @@
 """Speed, levers and the reasons that a plan gives."""
 
+import json
+
 import pytest
 
+from models.small_configs import CONFIGS
 from sizing.declarations import LLAMA_13B, LLAMA_70B, plan
+from ullage.api.refusal import Refusal
 from ullage.api.units import GIB
 from ullage.gpus.nodes import pool_for_product
+from ullage.models.config import facts_from_config
 
 TEN_USERS = {"model.id": LLAMA_13B, "gpu.count": 1, "capacity.concurrentRequests": 10}
 CHEAPEST_FIRST = [
     *("overrides", "context", "typicalTokens", "kvCacheDtype", "maxNumSeqs", "concurrency"),
-    *("minTokensPerSecond", "enforceEager", "reserve", "quantization", "gpus", "cpuOffload"),
+    *(
+        "maxNumBatchedTokens",
+        "minTokensPerSecond",
+        "enforceEager",
+        "reserve",
+        "quantization",
+        "gpus",
+        "cpuOffload",
+    ),
     "largerGpu",
 ]
 
@@ -93,6 +106,23 @@ def test_too_many_pinned_sequences_get_the_most_that_would_fit():
     most = int(levers(plan("L4", pinned))["maxNumSeqs"].value)
     assert plan("L4", pinned | {"engine.overrides.maxNumSeqs": most}).fits
     assert not plan("L4", pinned | {"engine.overrides.maxNumSeqs": most + 1}).fits
+
+
+def test_a_smaller_batch_seats_more_on_a_model_with_sliding_windows():
+    fields = {"model.id": "google/gemma-3-27b-it", "gpu.count": 1, "context.maxTokens": 8192}
+    lever = levers(plan("H100", fields | {"capacity.concurrentRequests": 50}))[
+        "maxNumBatchedTokens"
+    ]
+    assert plan("H100", fields | {lever.field: lever.value}).max_num_seqs == lever.seats
+    assert lever.gain_seats > 0
+
+
+def test_a_model_that_the_engine_has_dropped_is_refused():
+    facts = facts_from_config(json.dumps(CONFIGS["jamba"]), "file")
+    fields = {"context.maxTokens": 512, "model.weightsSize": "1Gi"}
+    assert plan("H100", fields, facts).fits
+    with pytest.raises(Refusal, match="no longer runs"):
+        plan("H100", fields | {"engine.version": "0.35.0"}, facts)
 
 
 def test_a_hybrid_model_with_more_sequences_than_state_blocks_is_refused():

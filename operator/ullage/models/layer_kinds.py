@@ -20,6 +20,7 @@ _KIND_BY_NAME: dict[str, LayerKind] = {
     "full_attention": "full",
     "attention": "full",
     "deepseek_sparse_attention": "full",
+    "indexed_attention": "full",
     "sliding_attention": "sliding",
     "chunked_attention": "chunked",
     "linear_attention": "state",

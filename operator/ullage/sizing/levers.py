@@ -18,6 +18,8 @@ from ullage.sizing.model import valid_gpu_counts
 # A shorter context serves nobody, and a smaller reserve guards nothing.
 SHORTEST_CONTEXT_TOKENS = 256
 LEAST_RESERVE_PERCENT = 3
+# vLLM's own default on small GPUs.
+SMALL_BATCH_TOKENS = 2048
 
 _PINS = {
     "pinned_sequences": "maxNumSeqs",
@@ -49,6 +51,7 @@ def find_levers(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> list[
         *_shorter_context(sizing),
         *_eight_bit_cache(sizing),
         *_fewer_sequences(sizing),
+        *_smaller_batch(sizing),
         *_lower_speed(sizing),
         *_eager_mode(sizing),
         *_smaller_reserve(sizing),
@@ -139,6 +142,16 @@ def _fewer_sequences(sizing: Sizing) -> Iterator[_Trial]:
         result = _replan(sizing, concurrency=sizing.running)
         field, remark = "capacity.concurrentRequests", " and run more replicas"
         yield _Trial("concurrency", field, str(sizing.running), result, remark)
+
+
+def _smaller_batch(sizing: Sizing) -> Iterator[_Trial]:
+    """Layers with a window also hold a whole batch of prompt tokens for each request."""
+    workload = sizing.workload
+    tokens = max(SMALL_BATCH_TOKENS, workload.pinned_sequences or workload.wanted_seats)
+    if tokens < sizing.batch.tokens and workload.chunked_prefill:
+        result = _replan(sizing, pinned_batch_tokens=tokens)
+        field, remark = "engine.overrides.maxNumBatchedTokens", " and read prompts more slowly"
+        yield _Trial("maxNumBatchedTokens", field, str(tokens), result, remark)
 
 
 def _lower_speed(sizing: Sizing) -> Iterator[_Trial]:

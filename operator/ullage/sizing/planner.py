@@ -56,7 +56,7 @@ def plan_deployment(
     `passed_over` says in sentences why other nodes are in none of the pools.
     """
     extras = check_extra_args(spec.engine)
-    check_model_settings(spec, version)
+    check_model_settings(spec, version, facts.shape)
     workload = Workload.of(spec, version, extras)
     _check_pins(workload, version)
     if facts.shape:

@@ -2,6 +2,7 @@
 
 import difflib
 
+from ullage.api.facts import ModelShape
 from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.vllm.versions import NEWEST_KNOWN_VERSION, OFFICIAL_REPOSITORY, EngineVersion
@@ -43,9 +44,12 @@ _METHODS_REMOVED = {
     "0.28.0": "bitsandbytes",
     "0.34.0": "fp_quant",
 }
+_MAMBA1_REMOVED = EngineVersion(0, 35)
 
 
-def check_model_settings(spec: LLMDeploymentSpec, version: EngineVersion) -> None:
+def check_model_settings(
+    spec: LLMDeploymentSpec, version: EngineVersion, shape: ModelShape | None = None
+) -> None:
     model, image = spec.model, spec.engine.image
     for field, value in (("servedName", model.served_name), ("revision", model.revision)):
         if value == "None":
@@ -57,6 +61,13 @@ def check_model_settings(spec: LLMDeploymentSpec, version: EngineVersion) -> Non
     is_official = image is None or f"{OFFICIAL_REPOSITORY}:" in image
     if model.quantization and is_official and version <= NEWEST_KNOWN_VERSION:
         _check_quantization(model.quantization, version)
+    has_mamba1 = shape and shape.state_layers and shape.state_layers.kind == "mamba1"
+    if has_mamba1 and is_official and version >= _MAMBA1_REMOVED:
+        raise Refusal(
+            "InvalidModelSetting",
+            f"vLLM {version} no longer runs models with Mamba 1 layers. Set engine.version to a "
+            f"release before {_MAMBA1_REMOVED}.",
+        )
 
 
 def quantization_methods(version: EngineVersion) -> set[str]:
