@@ -108,13 +108,38 @@ def test_too_many_pinned_sequences_get_the_most_that_would_fit():
     assert not plan("L4", pinned | {"engine.overrides.maxNumSeqs": most + 1}).fits
 
 
-def test_a_smaller_batch_seats_more_on_a_model_with_sliding_windows():
+def test_sliding_windows_get_a_small_batch_which_seats_more_than_the_default():
     fields = {"model.id": "google/gemma-3-27b-it", "gpu.count": 1, "context.maxTokens": 8192}
-    lever = levers(plan("H100", fields | {"capacity.concurrentRequests": 50}))[
-        "maxNumBatchedTokens"
-    ]
-    assert plan("H100", fields | {lever.field: lever.value}).max_num_seqs == lever.seats
-    assert lever.gain_seats > 0
+    planned = plan("H100", fields)
+    large = {"engine.overrides.maxNumBatchedTokens": 8192, "capacity.concurrentRequests": 50}
+    refused = plan("H100", fields | large)
+    assert planned.seats.full_context >= 2 * refused.seats.full_context
+    assert levers(refused)["maxNumBatchedTokens"].seats == planned.max_num_seqs
+
+
+def test_a_pinned_utilization_warns_within_doubt_and_is_refused_beyond_it():
+    fields = {"gpu.count": 1, "engine.overrides.maxNumSeqs": 8}
+    tight = plan("4090", fields | {"engine.overrides.gpuMemoryUtilization": 0.98})
+    assert tight.fits
+    assert any("may run out of memory" in warning for warning in tight.warnings)
+    refused = plan("4090", fields | {"engine.overrides.gpuMemoryUtilization": 1})
+    assert (levers(refused)["utilization"].value, levers(refused)["utilization"].fits) == (
+        "0.97",
+        True,
+    )
+
+
+def test_checking_a_utilization_alone_says_what_vllms_own_max_num_seqs_would_do():
+    fields = {"gpu.count": 1, "context.maxTokens": 32768, "engine.version": "0.11.0"}
+    result = plan("A10G", fields | {"engine.overrides.gpuMemoryUtilization": 0.9})
+    assert any("vLLM takes 256" in text and "too little" in text for text in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("card", "gpus", "warns"), [("H100", 1, False), ("H100", 2, True), ("B200", 1, True)]
+)
+def test_hardware_that_the_fit_has_not_seen_is_named(card, gpus, warns):
+    assert any("not fitted" in text for text in plan(card, {"gpu.count": gpus}).warnings) == warns
 
 
 def test_a_model_that_the_engine_has_dropped_is_refused():

@@ -88,7 +88,7 @@ def _budget(plan: Plan, blocks: str) -> Iterator[Text]:
     rows = zip(blocks, _PARTS, [*sizes, budget.reserve_bytes], notes, strict=True)
     for block, (name, style), size_bytes, note in rows:
         size = format_size(size_bytes) if size_bytes else "none"
-        line = f" {name:<9}{size:>11}{size_bytes / memory_bytes:>6.0%}  {note}"
+        line = f" {name:<9}{size:>11}{size_bytes / memory_bytes:>z6.0%}  {note}"
         yield Text.assemble("  ", (block, style), line.rstrip())
 
 
@@ -146,9 +146,12 @@ def _levers(plan: Plan, reword: Callable[[str], str]) -> Iterator[Text]:
 def _origin(facts: ModelFacts, weights_are_stated: bool) -> str:
     commit = f" at commit {facts.revision[:12]}" if facts.revision else ""
     weights = {"files": "read from its files", "config": "derived from its config", None: "unknown"}
+    stored = facts.shape and (facts.shape.quantization or facts.shape.dtype)
+    found = weights[facts.weights_source] + (f", as {stored}" if stored else "")
+    size = "as stated" if weights_are_stated else found
     return (
         f"The model's facts come from {_PLACE_BY_SOURCE[facts.source]}{commit}. The size of its "
-        f"weights is {'as stated' if weights_are_stated else weights[facts.weights_source]}."
+        f"weights is {size}."
     )
 
 

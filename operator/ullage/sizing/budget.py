@@ -5,6 +5,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.units import GIB
 from ullage.sizing.cache import CacheGeometry, cache_geometry
@@ -18,6 +19,9 @@ from ullage.vllm.rules import BatchLimits, default_batch_limits
 _WARMUP_MARGIN_BYTES = GIB
 _ROCM_WARMUP_MARGIN_BYTES = 3 * GIB
 _WARMUP_MARGIN_PEAKS = 0.75
+_OUTSIDE_DOUBT_SHARE = 0.5
+# vLLM's own default on small GPUs.
+SMALL_BATCH_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,7 @@ def size(model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
 
 
 def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
-    batch = batch_limits(sequences, workload, pool)
+    batch = batch_limits(sequences, workload, pool, model.shape)
     runtime = estimate_runtime(model.shape, workload, pool, gpus, batch)
     weights_bytes = model.weights_bytes(gpus) - offloaded_bytes(model, workload, gpus)
     doubt_bytes = runtime.doubt_bytes + model.doubt_bytes(gpus)
@@ -137,7 +141,9 @@ def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gp
         least_bytes = _ROCM_WARMUP_MARGIN_BYTES if pool.is_amd else _WARMUP_MARGIN_BYTES
         margin_bytes = max(least_bytes, int(_WARMUP_MARGIN_PEAKS * runtime.peak_bytes))
         requested_bytes = min(requested_bytes, available_bytes - margin_bytes)
-    overflow_bytes = requested_bytes - available_bytes if workload.pinned_utilization else 0
+    # A pinned utilization is refused only beyond doubt, and draws a warning short of that.
+    beyond_doubt_bytes = available_bytes + int(_OUTSIDE_DOUBT_SHARE * runtime.outside_bytes)
+    overflow_bytes = requested_bytes - beyond_doubt_bytes if workload.pinned_utilization else 0
 
     used_bytes = weights_bytes + runtime.inside_bytes
     cache_bytes = requested_bytes - used_bytes
@@ -166,8 +172,14 @@ def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gp
     )
 
 
-def batch_limits(sequences: int, workload: Workload, pool: GpuPool) -> BatchLimits:
+def batch_limits(
+    sequences: int, workload: Workload, pool: GpuPool, shape: ModelShape | None = None
+) -> BatchLimits:
     default_tokens = default_batch_limits(workload.rules, pool).tokens
+    has_windows = shape is not None and any(each.window_tokens for each in shape.attention_layers)
+    if has_windows and not (workload.pinned_sequences or workload.pinned_utilization):
+        # A window also holds a whole batch for each request, so a large batch costs most seats.
+        default_tokens = min(default_tokens, SMALL_BATCH_TOKENS)
     whole_prompt_tokens = 0 if workload.chunked_prefill else workload.max_tokens
     tokens = workload.pinned_batch_tokens or max(default_tokens, sequences, whole_prompt_tokens)
     return BatchLimits(sequences, tokens)

@@ -7,7 +7,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import Dtype, GpuSpec, KvCacheDtype
 from ullage.api.units import counted, format_size, parse_size_bytes
-from ullage.gpus.cards import names_product
+from ullage.gpus.cards import card_of, names_product
 from ullage.sizing.budget import Sizing, size
 from ullage.sizing.model import Model, splits_over, valid_gpu_counts
 from ullage.sizing.workload import Workload
@@ -94,7 +94,7 @@ def explain_choice(chosen: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> st
         p for p in pools if (p.product, p.resource_name) != (pool.product, pool.resource_name)
     ]
     if not rivals:
-        return f"{pool.product} is the only kind of GPU on offer.{source}"
+        return f"No other GPU than {pool.product} was considered.{source}"
     if not chosen.fits:
         reason = "comes nearest, and no GPU that may be used fits"
     elif gpu.products:
@@ -135,4 +135,19 @@ def _too_many_gpus(gpu: GpuSpec, pools: Sequence[GpuPool]) -> Refusal:
     return Refusal(
         "InvalidGpuCount",
         f"gpu.count is {gpu.count}, but {cause}. Lower gpu.count or add a larger node.",
+    )
+
+
+def product_name(pool: GpuPool) -> str:
+    card = card_of(pool.product) if pool.whole_cards else None
+    return card.name if card else pool.product
+
+
+def is_larger(pool: GpuPool, sizing: Sizing) -> bool:
+    return (
+        pool.memory_bytes > sizing.pool.memory_bytes
+        and pool.product != sizing.pool.product
+        and not pool.unified_memory
+        and pool.max_gpus >= sizing.gpus
+        and not unsupported_setting(sizing.workload, pool, sizing.model.shape)
     )

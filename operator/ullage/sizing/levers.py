@@ -1,5 +1,6 @@
 """Changes that would help a plan that does not fit. Each figure comes from planning again."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,17 +10,17 @@ from ullage.api.plan import Lever
 from ullage.api.pool import GpuPool
 from ullage.api.spec import GpuSpec
 from ullage.api.units import GIB, counted, format_size
-from ullage.gpus.cards import card_of
 from ullage.gpus.nodes import GPUS_IN_A_SERVER, pool_for_product
-from ullage.sizing.budget import Sizing, size, size_for
-from ullage.sizing.choice import cost, unsupported_setting
+from ullage.sizing.budget import SMALL_BATCH_TOKENS, Sizing, size, size_for
+from ullage.sizing.choice import cost, is_larger, product_name, unsupported_setting
 from ullage.sizing.model import valid_gpu_counts
 
 # A shorter context serves nobody, and a smaller reserve guards nothing.
 SHORTEST_CONTEXT_TOKENS = 256
 LEAST_RESERVE_PERCENT = 3
-# vLLM's own default on small GPUs.
-SMALL_BATCH_TOKENS = 2048
+# A change that alone closes less of the gap, or serves more slowly, is noise.
+_LEAST_GAP_SHARE = 0.1
+_LEAST_OFFLOAD_TOKENS_PER_SECOND = 0.5
 
 _PINS = {
     "pinned_sequences": "maxNumSeqs",
@@ -48,6 +49,7 @@ def find_levers(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> list[
     """Cheapest first. A change that brings the plan no closer is left out."""
     trials = [
         *_without_pins(sizing),
+        *_lower_utilization(sizing),
         *_shorter_context(sizing),
         *_eight_bit_cache(sizing),
         *_fewer_sequences(sizing),
@@ -64,7 +66,9 @@ def find_levers(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> list[
     return [
         lever
         for lever in levers
-        if lever.fits or lever.gain_seats > 0 or (lever.gain_bytes > 0 and sizing.missing_bytes > 0)
+        if lever.fits
+        or lever.gain_seats > 0
+        or lever.gain_bytes >= _LEAST_GAP_SHARE * sizing.missing_bytes > 0
     ]
 
 
@@ -107,6 +111,20 @@ def _without_pins(sizing: Sizing) -> Iterator[_Trial]:
         if getattr(sizing.workload, attribute) is not None:
             result = _replan(sizing, **{attribute: None})
             yield _Trial("overrides", f"engine.overrides.{field}", None, result)
+
+
+def _lower_utilization(sizing: Sizing) -> Iterator[_Trial]:
+    pinned = sizing.workload.pinned_utilization
+    if pinned and sizing.overflow_bytes:
+        for percent in range(math.ceil(100 * pinned) - 1, 0, -1):
+            trial = replace(sizing.workload, pinned_utilization=percent / 100)
+            result = size_for(sizing.batch.sequences, sizing.model, trial, sizing.pool, sizing.gpus)
+            if result.reserve_bytes >= 0:
+                field, value = "engine.overrides.gpuMemoryUtilization", percent / 100
+                yield _Trial(
+                    "utilization", field, str(value), _replan(sizing, pinned_utilization=value)
+                )
+                return
 
 
 def _shorter_context(sizing: Sizing) -> Iterator[_Trial]:
@@ -220,7 +238,10 @@ def _cpu_offload(sizing: Sizing) -> Iterator[_Trial]:
         result = _replan(sizing, offload_bytes=gib * GIB)
         speed = result.tokens_per_second(1)
         remark = f", at an estimated {speed:.1f} tokens a second" if speed else ", which is slow"
-        yield _Trial("cpuOffload", "engine.cpuOffload", f"{gib}Gi", result, remark)
+        if speed is None or speed >= _LEAST_OFFLOAD_TOKENS_PER_SECOND:
+            yield _Trial(
+                "cpuOffload", "engine.cpuOffload", f"{gib}Gi", result, f" of host memory{remark}"
+            )
 
 
 def _larger_gpu(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> Iterator[_Trial]:
@@ -234,17 +255,3 @@ def _larger_gpu(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> Itera
             if result.fits:
                 yield _Trial("largerGpu", "gpu.products", product_name(pool), result, remark)
                 return
-
-
-def product_name(pool: GpuPool) -> str:
-    card = card_of(pool.product) if pool.whole_cards else None
-    return card.name if card else pool.product
-
-
-def is_larger(pool: GpuPool, sizing: Sizing) -> bool:
-    return (
-        pool.memory_bytes > sizing.pool.memory_bytes
-        and pool.product != sizing.pool.product
-        and pool.max_gpus >= sizing.gpus
-        and not unsupported_setting(sizing.workload, pool, sizing.model.shape)
-    )

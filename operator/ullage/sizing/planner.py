@@ -24,7 +24,7 @@ from ullage.sizing.warnings import platform_warnings, sizing_warnings
 from ullage.sizing.wording import describe_refusal, describe_shortfall
 from ullage.sizing.workload import Workload
 from ullage.vllm.extra_args import ExtraEffects, check_extra_args
-from ullage.vllm.model_settings import check_model_settings
+from ullage.vllm.model_settings import check_model_settings, model_warnings
 from ullage.vllm.rules import context_limit_tokens
 from ullage.vllm.versions import EngineVersion
 
@@ -82,6 +82,7 @@ def plan_deployment(
         doubts.append(f"The budget does not count the effect of {', '.join(extras.uncounted)}.")
     warnings = [
         *facts.assumptions,
+        *model_warnings(spec, facts, version),
         *platform_warnings(workload, pool, facts.shape),
         *_stated_memory_warnings(pool, pools),
         *plan.warnings,

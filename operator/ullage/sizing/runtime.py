@@ -29,7 +29,7 @@ _HOST_DOUBT_BYTES = 0.25 * GIB
 _LINK_DOUBT_BYTES_PER_DOUBLING = 0.25 * GIB
 _LINK_DOUBT_SHARE = 0.15
 _UNMEASURED_LINK_DOUBT_SHARE = 0.5
-_LINKS_UNMEASURED_SINCE = EngineVersion(0, 20)
+LINKS_UNMEASURED_SINCE = EngineVersion(0, 20)
 # State layers tune their kernels while vLLM profiles, and load many of them.
 _STATE_KERNEL_DOUBT_BYTES = 0.3 * GIB
 _UNMEASURED_DOUBT_BYTES = 0.2 * GIB
@@ -107,7 +107,7 @@ def _communication(workload: Workload, pool: GpuPool, gpus: int, fitted: Calibra
         most_gib = size_gib + fitted.fused_all_reduce_gib
         if workload.rules.fused_all_reduce:
             size_gib = most_gib
-    is_measured = workload.version < _LINKS_UNMEASURED_SINCE
+    is_measured = workload.version < LINKS_UNMEASURED_SINCE
     share = _LINK_DOUBT_SHARE if is_measured else _UNMEASURED_LINK_DOUBT_SHARE
     doubt_bytes = (most_gib - size_gib + share * size_gib) * GIB
     return Amount(size_gib * GIB, doubt_bytes + _LINK_DOUBT_BYTES_PER_DOUBLING * math.log2(gpus))

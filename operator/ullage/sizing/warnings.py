@@ -5,14 +5,17 @@ from collections.abc import Iterator, Sequence
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.units import counted, format_size
-from ullage.sizing.budget import Sizing, size, wanted_reserve_bytes
-from ullage.sizing.choice import cost, precision_on
-from ullage.sizing.levers import is_larger, product_name
+from ullage.sizing.budget import Sizing, size, size_for, wanted_reserve_bytes
+from ullage.sizing.choice import cost, is_larger, precision_on, product_name
 from ullage.sizing.model import valid_gpu_counts
+from ullage.sizing.runtime import LINKS_UNMEASURED_SINCE
 from ullage.sizing.workload import Workload
 from ullage.vllm.capability import capability_notes
-from ullage.vllm.rules import measurement_gap
+from ullage.vllm.rules import default_batch_limits, measurement_gap
 from ullage.vllm.versions import NEWEST_KNOWN_VERSION, EngineVersion
+
+_BLACKWELL = 10.0
+_MOST_MEASURED_GPUS = 4
 
 
 def platform_warnings(workload: Workload, pool: GpuPool, shape: ModelShape | None) -> Iterator[str]:
@@ -29,7 +32,7 @@ def platform_warnings(workload: Workload, pool: GpuPool, shape: ModelShape | Non
     if pool.shared:
         yield (
             f"The GPU is shared. The plan keeps to this pod's {format_size(pool.memory_bytes)}, "
-            "but under time-slicing nothing holds other pods to theirs."
+            "but only MPS, and not time-slicing, holds other pods to theirs."
         )
     if pool.shared and not workload.can_fix_cache:
         yield f"vLLM {version} cannot fix its cache in bytes, so other pods can change its size."
@@ -47,7 +50,9 @@ def sizing_warnings(
     """For a plan that fits."""
     if not count_is_stated:
         yield from _why_several_gpus(sizing)
+    yield from _unmeasured_hardware(sizing)
     yield from _reserve_warnings(sizing)
+    yield from _with_default_sequences(sizing)
     yield from _sequence_warnings(sizing)
     yield from _better_buy(sizing)
     yield from _better_card(sizing, pools)
@@ -56,15 +61,52 @@ def sizing_warnings(
 def _why_several_gpus(sizing: Sizing) -> Iterator[str]:
     if fewer := valid_gpu_counts(sizing.model.shape, sizing.gpus - 1, sizing.workload.version):
         smaller = size(sizing.model, sizing.workload, sizing.pool, fewer[-1])
+        tokens = sizing.workload.planned_tokens
+        cause = f"seat {counted(smaller.running, 'request')} of {tokens:,} tokens"
+        if smaller.overflow_bytes:
+            cause = "not hold what the pinned flags ask for"
+        elif smaller.is_too_slow(sizing.workload.wanted_seats):
+            cause = "be too slow"
         yield (
-            f"A replica takes {sizing.gpus} GPUs, because {fewer[-1]} would seat "
-            f"{counted(smaller.running, 'request')} of {sizing.workload.planned_tokens:,} tokens. "
+            f"A replica takes {sizing.gpus} GPUs, because {fewer[-1]} would {cause}. "
             f"Set gpu.count to {fewer[-1]} to see what else would help."
         )
 
 
+def _unmeasured_hardware(sizing: Sizing) -> Iterator[str]:
+    pool = sizing.pool
+    is_unmeasured = {
+        "Blackwell": pool.compute_capability and not pool.capability_is_below(_BLACKWELL),
+        "a part of a GPU": not pool.whole_cards,
+        "tensor parallelism of this size or version": sizing.gpus > _MOST_MEASURED_GPUS
+        or (sizing.gpus > 1 and sizing.workload.version >= LINKS_UNMEASURED_SINCE),
+    }
+    if subjects := [subject for subject, applies in is_unmeasured.items() if applies]:
+        yield f"Runtime memory was not fitted on {' or '.join(subjects)}. Compare with vLLM's log."
+
+
+def _with_default_sequences(sizing: Sizing) -> Iterator[str]:
+    """Whoever pins the utilization alone may be checking a command that has no max-num-seqs."""
+    workload = sizing.workload
+    if workload.pinned_utilization and not workload.pinned_sequences:
+        default = default_batch_limits(workload.rules, sizing.pool).sequences
+        usual = size_for(default, sizing.model, workload, sizing.pool, sizing.gpus)
+        if default > sizing.batch.sequences and usual.cache_bytes < sizing.cache_bytes:
+            verdict = "" if usual.fits else ", which is too little"
+            yield (
+                f"These figures need max-num-seqs {sizing.batch.sequences:,}. Without that flag "
+                f"vLLM takes {default:,}, and the cache is "
+                f"{format_size(usual.cache_bytes)}{verdict}."
+            )
+
+
 def _reserve_warnings(sizing: Sizing) -> Iterator[str]:
-    if sizing.reserve_bytes < wanted_reserve_bytes(sizing.workload, sizing.pool):
+    if sizing.reserve_bytes < 0:
+        yield (
+            f"By the estimate the pinned flags overdraw the GPU by "
+            f"{format_size(-sizing.reserve_bytes)}, so vLLM may run out of memory."
+        )
+    elif sizing.reserve_bytes < wanted_reserve_bytes(sizing.workload, sizing.pool):
         yield (
             f"The pinned flags leave {format_size(sizing.reserve_bytes)} free, less than the "
             f"reserve of {sizing.workload.reserve_percent}%."
@@ -120,6 +162,6 @@ def _better_card(sizing: Sizing, pools: Sequence[GpuPool]) -> Iterator[str]:
         seats = size(sizing.model, sizing.workload, pool, sizing.gpus).running
         if seats >= 2 * sizing.running:
             yield (
-                f"The next larger GPU would seat {seats:,} against {sizing.running:,}. Set "
-                f"gpu.products to {product_name(pool)} for that."
+                f"As many of the next larger GPU would seat {seats:,} against {sizing.running:,}. "
+                f"Set gpu.products to {product_name(pool)} for that."
             )

@@ -38,8 +38,8 @@ def describe_shortfall(sizing: Sizing) -> str:
     wanted, tokens = workload.wanted_seats, workload.planned_tokens
     if sizing.overflow_bytes:
         return (
-            f"On {gpus} the pinned flags ask for {format_size(sizing.overflow_bytes)} more than "
-            f"the {format_size(pool.memory_bytes)} of a GPU, so vLLM would not start."
+            f"On {gpus} the pinned flags ask for at least {format_size(sizing.overflow_bytes)} "
+            f"more than the {format_size(pool.memory_bytes)} of a GPU, so vLLM would not start."
         )
     if (limit := workload.pinned_sequences or workload.pinned_batch_tokens) and limit < wanted:
         field = "maxNumSeqs" if workload.pinned_sequences else "maxNumBatchedTokens"
@@ -73,8 +73,8 @@ def _describe_other_limit(asked: Sizing, gpus: str) -> str:
             f"a max-num-seqs of {asked.batch.sequences:,}."
         )
     return (
-        f"On {gpus} the cache seats {counted(workload.wanted_seats, 'request')} of "
-        f"{workload.planned_tokens:,} tokens, but each would get an estimated "
+        f"On {gpus} the cache has room, but with {counted(workload.wanted_seats, 'request')} of "
+        f"{workload.planned_tokens:,} tokens running each would get an estimated "
         f"{asked.tokens_per_second(workload.wanted_seats):.1f} tokens a second, and "
         f"capacity.minTokensPerSecond is {workload.min_tokens_per_second}."
     )
@@ -84,6 +84,11 @@ def _describe_room(sizing: Sizing, needed_bytes: int) -> str:
     needed, weights = format_size(needed_bytes), format_size(sizing.weights_bytes)
     if sizing.workload.pinned_cache_bytes:
         return f"the KV cache needs {needed} and is pinned to {format_size(sizing.room_bytes)}"
+    if sizing.room_bytes <= 0 < sizing.cache_bytes:
+        return (
+            f"the KV cache needs {needed}, and although {format_size(sizing.cache_bytes)} are "
+            "expected, the estimate's doubt is larger than that"
+        )
     if sizing.room_bytes <= 0:
         return (
             f"{weights} of weights, the runtime and the reserve leave none of its "
