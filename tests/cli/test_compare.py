@@ -98,6 +98,21 @@ def test_an_instance_is_compared_only_whole():
     assert {(row["gpus"], row["price"]) for row in report["rows"]} == {(4, 10)}
 
 
+def test_instance_types_are_compared_at_their_own_size_and_price():
+    report = compared(MODEL, prices="Instance,Price per hour\ng5.xlarge,1\ng5.12xlarge,6")
+    offers = {(row["provider"], row["gpus"], row["price"]) for row in report["rows"]}
+    assert offers == {("g5.xlarge", 1, 1), ("g5.12xlarge", 4, 6)}
+    rows = compared(MODEL, "--gpu", "g5.xlarge,g5.12xlarge")["rows"]
+    assert [row["gpus"] for row in rows if row["provider"] == "g5.xlarge"] == [1]
+
+
+@pytest.mark.parametrize("in_cluster", [False, True])
+def test_two_prices_for_one_card_are_told_apart_by_their_lines(in_cluster, tmp_path):
+    nodes = ["--nodes", saved(tmp_path, gpu_node("L4"))] if in_cluster else []
+    rows = compared(MODEL, "--gpus", "1", *nodes, prices="GPU,Price\nL4,1\nNVIDIA L4,2")["rows"]
+    assert [(row["provider"], row["price"]) for row in rows] == [("line 2", 1), ("line 3", 2)]
+
+
 def test_without_counts_a_large_model_starts_at_the_fewest_gpus_that_fit():
     plan = json.loads(ullage("plan", LARGE_MODEL, "--gpu", "H100", "-o", "json").stdout)
     report = compared(LARGE_MODEL, "--gpu", "H100", "--context", "8k")
@@ -222,11 +237,11 @@ def test_the_page_keeps_to_the_terminal_and_says_what_its_figures_are(columns):
 
 
 def test_names_stay_text_in_a_terminal_and_in_a_spreadsheet():
-    prices = "GPU,Price,Provider\nH100,1,=1+1\nH100,2,[red]x\x1b[2J\n"
+    prices = "GPU,Price,Provider\nH100,1,=1+1\nH100,2,[red]x\x1b[2J\0\n"
     arguments = ["compare", MODEL, "--prices", "-", "--gpus", "1", "--context", "8k"]
     assert "[red]x\\x1b[2J" in ullage(*arguments, stdin=prices).stdout
     lines = list(csv.DictReader(io.StringIO(ullage(*arguments, "-o", "csv", stdin=prices).stdout)))
-    assert [line["provider"] for line in lines] == ["'=1+1", "[red]x\\x1b[2J"]
+    assert [line["provider"] for line in lines] == ["'=1+1", "[red]x\\x1b[2J\\x00"]
 
 
 def test_the_keys_of_json_and_csv_are_stable():

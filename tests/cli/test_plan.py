@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from sizing.declarations import LLAMA_8B, LLAMA_13B, node, plan
 from ullage.cli.app import app
+from ullage.cli.inputs import Sources, plan_model
 
 CONFIG = json.dumps(
     {
@@ -63,6 +64,10 @@ def assert_bad_input(result, words):
         ("--context 8,192", {"context.maxTokens": 8192}),
         ("--gpus 2 --reserve 0", {"gpu.count": 2, "gpu.reservePercent": 0}),
         ("--reserve 20% --gpu-memory 40gib", {"gpu.reservePercent": 20, "gpu.memory": "40Gi"}),
+        (
+            "--max-model-len 2k --tensor-parallel-size 2",
+            {"context.maxTokens": 2048, "gpu.count": 2},
+        ),
         ("--concurrency 200", {"capacity.concurrentRequests": 200}),
         ("--weights 26GB --dtype fp32", {"model.weightsSize": "26G", "model.dtype": "float32"}),
         ("--quantization fp8", {"model.quantization": "fp8"}),
@@ -177,6 +182,10 @@ def test_a_local_config_stands_in_for_a_claim_or_a_model(tmp_path):
         ("--gpu A100", "A100-40GB"),
         ("--gpu L4 --context lots", "such as 8192 or 8k"),
         ("--gpu L4 --context 1m", "--context is 1,048,576 and the model allows 131,072"),
+        ("--gpu L4 --context 1m", "engine.extraArgs, which needs a manifest (-f)"),
+        ("--gpu L4 --engine-version latest", "--engine-version: 'latest' is not a version number"),
+        ("--gpu L4,", "empty name"),
+        ("--gpu g5.12xlarge --gpus 8", "more than 4 GPUs"),
         ("--gpu L4 --typical 16k", "--typical must not exceed --context"),
         ("--gpu L4 --gpus 0", "--gpus: should be"),
         ("--gpu L4 --gpus 3", "Set --gpus to one of 1, 2, 4, 8"),
@@ -213,6 +222,9 @@ def test_a_bad_manifest_gets_one_message(data, words):
     ("data", "words"),
     [
         ("NAME  STATUS\ngpu-a Ready\n", "add `-o yaml`"),
+        (stream(node(name="a")) + stream(node(name="b")), "Put a line of `---` between"),
+        ("kind: Node\nmetadata:\n  name: a\n  name: b", "key 'name' of line 3 at line 4"),
+        ("{kind: Node, kind: Pod}", "repeats the key 'kind'"),
         ("kind: List\nitems: []", "holds no Node"),
         ("kind: Node\nmetadata: {name: a, labels: [b]}", "malformed Node a: metadata.labels"),
         (stream(node(None, offers={"cpu": "4"})), "No node offers a GPU"),
@@ -231,6 +243,54 @@ def test_planning_a_catalog_model_imports_no_cluster_or_hub_client():
     assert "ullage.sizing.planner" in imported
     assert not imported & {"kopf", "kubernetes", "huggingface_hub"}
     assert "# weights" in result.stdout
+
+
+def test_merge_keys_may_be_overridden_and_merged_again():
+    anchors = "x: {deep: [&a {maxTokens: 64}, &b {<<: *a, maxTokens: 512}]}\n"
+    document = anchors + stream(manifest(context="HERE")).replace("HERE", "{<<: [*b, *a]}")
+    assert planned("-f", "-", "--gpu", "L4", stdin=document)["maxModelLen"] == 512
+
+
+def test_gpus_are_listed_with_commas_or_repeated():
+    listed = planned(LLAMA_13B, "--gpus", 1, "--gpu", "L4,H100")
+    assert listed == planned(LLAMA_13B, "--gpus", 1, "--gpu", "L4", "--gpu", "H100")
+
+
+def test_remote_code_is_trusted_only_when_asked():
+    arguments, flag = ("plan", LLAMA_8B, "--gpu", "H100"), "--trust-remote-code"
+    assert flag not in ullage(*arguments).stdout.splitlines()[-1]
+    assert flag in ullage(*arguments, flag).stdout.splitlines()[-1]
+
+
+def test_an_instance_type_has_only_its_own_gpus():
+    assert ullage("plan", LLAMA_13B, "--gpu", "g5.xlarge").exit_code == 1
+    assert planned(LLAMA_13B, "--gpu", "g5.xlarge,g5.12xlarge")["gpu"]["count"] == 2
+
+
+@pytest.mark.parametrize(("name", "warned"), [("g5.xlarge", True), ("g5.12xlarge", False)])
+def test_among_nodes_an_outgrown_instance_type_is_said_to_stand_for_its_card(name, warned):
+    nodes = stream(node(None, offers={"cpu": "4"}))
+    warnings = planned(LLAMA_13B, "--gpu", name, "--nodes", "-", stdin=nodes)["warnings"]
+    assert any("stands only for its card" in warning for warning in warnings) == warned
+
+
+@pytest.mark.parametrize(
+    ("reference", "model_id"),
+    [
+        (LLAMA_8B, LLAMA_8B),
+        (f"https://huggingface.co/{LLAMA_8B}/", LLAMA_8B),
+        ("Tiny-FP8/", "Tiny-FP8"),
+        ("Tiny-FP8/config.json", "Tiny-FP8"),
+        ("my model", "model"),
+    ],
+)
+def test_a_model_is_declared_under_its_own_name(reference, model_id, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in (tmp_path / "Tiny-FP8", tmp_path / "my model"):
+        folder.mkdir()
+        (folder / "config.json").write_text(CONFIG)
+    resource = plan_model(reference, Sources(settings={"--gpu": ["L4"]})).resource
+    assert resource.spec.model.id == model_id
 
 
 def test_version_is_printed():

@@ -126,6 +126,23 @@ def test_one_card_may_have_a_price_from_each_provider(read, content):
     assert found == [("A", "L4", 1), ("B", "L4", 2)]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Instance,Price per hour\ng5.12xlarge,6",
+        "Instance type,Price per GPU\ng5.12xlarge,1.5",
+        "Instance,GPUs,Price\ng5.12xlarge,4,6",
+        "Instance,GPU,Price\ng5.12xlarge,A10G,6",
+        "GPU,Price\ng5.12xlarge,6",
+        "- {instance: g5.12xlarge, price: 6}",
+        "g5.12xlarge: 6",
+    ],
+)
+def test_an_instance_type_brings_its_count_and_its_label(read, content):
+    [price] = read(content).prices
+    assert (price.provider, price.instance_gpus, price.per_gpu) == ("g5.12xlarge", 4, 1.5)
+
+
 def test_rows_without_a_price_or_a_known_gpu_are_kept_to_be_reported(read):
     content = "GPU,Price\nL4,1\nH100,on request\nGaudi,2\n,3\n"
     assert pairs(read(content)) == [("L4", 1), ("H100", None), ("Gaudi", 2), ("", 3)]
@@ -146,6 +163,7 @@ def test_rows_without_a_price_or_a_known_gpu_are_kept_to_be_reported(read):
         ("GPU,Count,Price\nH100,8,32", ["line 2", "'32'", "--price-per instance"]),
         ("GPU,Instance price\nH100,32", ["line 2", "'32'", "Count"]),
         ("GPU,Count,Price\nH100,2.5,32", ["line 2", "'2.5'", "count"]),
+        ("Instance,Count,Price\ng5.xlarge,4,1", ["line 2", "has 1 GPU, not 4"]),
         ("GPU,Count,Price\n4x H100,8,32", ["line 2", "disagrees"]),
         *(
             (f"GPU;Price\nL4;{written}", ["line 2", f"'{written}'"])

@@ -1,15 +1,18 @@
 """The GPUs to compare: from a price list, a cluster's pools, names, or the common cards."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import GpuSpec
 from ullage.api.units import counted
 from ullage.cli.prices.reader import Price, quoted
+from ullage.gpus.cards import spelled_out
+from ullage.gpus.instances import instance_of
 from ullage.gpus.nodes import pool_for_product
 from ullage.sizing.comparison import Candidate, Comparison
 
@@ -23,12 +26,23 @@ class Candidates:
     """What was left out or has no price. No row of a list goes unmentioned."""
 
 
+def from_names(names: Sequence[str], pools: Sequence[GpuPool]) -> Candidates:
+    """Each name has its pool. Instance types of one card are told apart by a label."""
+    result = Candidates()
+    for name, pool in zip(names, pools, strict=True):
+        instance = instance_of(name)
+        if (candidate := Candidate(pool, instance.name if instance else None)) not in result.found:
+            result.found.append(candidate)
+    return result
+
+
 def from_prices(
     prices: Sequence[Price], named: Sequence[GpuPool], counts: Sequence[int]
 ) -> Candidates:
     """The list's rows, or only those of the `named` cards."""
     result = Candidates()
     products = [pool.product for pool in named]
+    by_line = []
     for price in prices:
         try:
             pool = _pool_of(price, named, counts)
@@ -43,7 +57,9 @@ def from_prices(
             continue
         if price.per_gpu is None:
             result.notes.append(f"Line {price.line} gives no price for {quoted(price.gpu)}.")
-        result.found.append(Candidate(pool, price.provider, price.per_gpu, price.instance_gpus))
+        candidate = Candidate(pool, price.provider, price.per_gpu, price.instance_gpus)
+        by_line.append((price.line, candidate))
+    result.found = _told_apart(by_line)
     listed = {candidate.pool.product for candidate in result.found}
     _add_unpriced([pool for pool in named if pool.product not in listed], result)
     return result
@@ -58,18 +74,32 @@ def from_cluster(
     for pool in pools:
         offers = [price for price, priced in matched if pool in priced and price.per_gpu]
         same_size = [price for price in offers if price.instance_gpus in (None, pool.max_gpus)]
+        by_line = []
         for price in same_size or offers:
             share = _share_paid_for(price, pool)
-            result.found.append(Candidate(pool, price.provider, (price.per_gpu or 0) * share))
+            candidate = Candidate(pool, price.provider, (price.per_gpu or 0) * share)
+            by_line.append((price.line, candidate))
             if share < 1:
                 result.notes.append(
                     f"A share of {pool.product} is priced at {share:.0%} of line {price.line}."
                 )
+        result.found += _told_apart(by_line)
     priced_pools = [candidate.pool for candidate in result.found]
     _add_unpriced([pool for pool in pools if pool not in priced_pools], result)
     if unused := [f"{quoted(price.gpu)} (line {price.line})" for price, at in matched if not at]:
         result.notes.append(f"These match no pool, or several kinds: {', '.join(unused)}.")
     return result
+
+
+def _told_apart(by_line: Sequence[tuple[int, Candidate]]) -> list[Candidate]:
+    """Offers of one card under one label, or none, are labelled with their line in the list."""
+    alike = Counter((found.pool.product, found.provider) for _, found in by_line)
+    return [
+        replace(found, provider=", ".join(filter(None, (found.provider, f"line {line}"))))
+        if alike[found.pool.product, found.provider] > 1
+        else found
+        for line, found in by_line
+    ]
 
 
 def _pool_of(price: Price, named: Sequence[GpuPool], counts: Sequence[int]) -> GpuPool:
@@ -92,7 +122,7 @@ def _pools_priced_by(
     price: Price, pools: Sequence[GpuPool], comparison: Comparison
 ) -> list[GpuPool]:
     """The card that the row names, or else the only product that answers to that name."""
-    names_slice = bool(re.search(r"[0-9]g\.[0-9]", price.gpu.lower()))
+    names_slice = bool(re.search(r"[0-9]g\.[0-9]", spelled_out(price.gpu).lower()))
     alike = [pool for pool in pools if pool.sliced == names_slice]
     exact = [pool for pool in alike if _plain(pool.product) == _plain(price.gpu)]
     with suppress(Refusal):

@@ -12,8 +12,8 @@ from ullage.api.base import Json
 from ullage.api.pool import GpuPool
 from ullage.api.spec import MOST_TOKENS, GpuSpec, LLMDeploymentSpec
 from ullage.cli import options
-from ullage.cli.candidates import COMMON_GPUS, Candidates, from_cluster, from_prices
-from ullage.cli.compare_lists import parse_counts, parse_gpu_names, parse_lengths_tokens
+from ullage.cli.candidates import COMMON_GPUS, Candidates, from_cluster, from_names, from_prices
+from ullage.cli.compare_lists import parse_counts, parse_lengths_tokens
 from ullage.cli.compare_report import Report, as_csv, as_json, reworded
 from ullage.cli.compare_view import print_comparison
 from ullage.cli.documents import STANDARD_INPUT
@@ -27,7 +27,7 @@ from ullage.cli.inputs import (
 )
 from ullage.cli.prices.headings import Basis
 from ullage.cli.prices.reader import PriceList, read_prices
-from ullage.cli.settings import given_settings, in_option_terms
+from ullage.cli.settings import given_settings, in_option_terms, parse_gpu_names
 from ullage.cli.terminal import DOES_NOT_FIT, printable, refusals_as_bad_input
 from ullage.gpus.nodes import pool_for_product
 from ullage.sizing.comparison import Candidate, Comparison
@@ -72,11 +72,22 @@ def compare(
     ] = None,
     gpus: Annotated[
         list[str] | None,
-        Option(metavar="N,...", help="GPU counts. Default: the fewest that fit, and the next."),
+        Option(
+            "--gpus",
+            "--tensor-parallel-size",
+            metavar="N,...",
+            help="GPU counts. Default: the fewest that fit, and the next.",
+        ),
     ] = None,
     gpu_memory: options.GpuMemory = None,
     context: Annotated[
-        list[str] | None, Option(metavar="TOKENS,...", help="Lengths. Default: 4k,8k,32k.")
+        list[str] | None,
+        Option(
+            "--context",
+            "--max-model-len",
+            metavar="TOKENS,...",
+            help="Lengths. Default: 4k,8k,32k.",
+        ),
     ] = None,
     typical: options.Typical = None,
     concurrency: options.Concurrency = None,
@@ -205,6 +216,8 @@ def _candidates(declared: Declaration, question: _Question, comparison: Comparis
         }
         notes = [f"The cluster has no {name} to use." for name in named if not named[name]]
         pools = [pool for pool in pools if any(pool in found for found in named.values())]
+    if question.gpu_names and not (declared.has_nodes or question.price_list):
+        return from_names(question.gpu_names, declared.pools)
     if not question.price_list:
         return Candidates([Candidate(pool) for pool in pools], notes)
     if not declared.has_nodes:

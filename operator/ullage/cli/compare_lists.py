@@ -54,10 +54,3 @@ def parse_counts(values: Sequence[str]) -> list[int]:
         if not (re.fullmatch("[0-9]{1,2}", item) and 1 <= int(item) <= MOST_GPUS):
             raise bad_usage(f"--gpus: {item!r} is not a count from 1 to {MOST_GPUS}, as in 1,2,4.")
     return sorted(set(map(int, items)))
-
-
-def parse_gpu_names(values: Sequence[str]) -> list[str]:
-    names = [part.strip() for value in values for part in value.split(",")]
-    if not all(names):
-        raise bad_usage("--gpu has an empty name. Write names with commas between, as in L4,H100.")
-    return names

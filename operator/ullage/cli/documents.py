@@ -13,12 +13,12 @@ from ullage.api.base import Json
 from ullage.api.refusal import Refusal
 from ullage.api.resource import explain
 from ullage.api.text import decode_text
+from ullage.cli.strict_yaml import RepeatedKeyError, load_documents
 
 STANDARD_INPUT = "-"
 MOST_FILE_BYTES = 256 * 1024**2
 
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class _NodeMetadata(BaseModel):
@@ -54,6 +54,9 @@ def read_objects(path: str) -> list[Json]:
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise _invalid(path, f"is not valid JSON at {place}: {error.msg}") from None
+    except RepeatedKeyError as error:
+        fix = "Put a line of `---` between objects, or remove one of the two"
+        raise _invalid(path, f"{error}. {fix}") from None
     except yaml.MarkedYAMLError as error:
         # PyYAML's own text quotes the line, which may hold a secret.
         mark = error.problem_mark
@@ -114,12 +117,12 @@ def read_text(path: str, most_bytes: int = MOST_FILE_BYTES, other_encoding: str 
 
 def _parse(text: str) -> list[Any]:
     if not text.lstrip().startswith(("{", "[")):
-        return list(yaml.load_all(text, _Loader))
+        return load_documents(text)
     try:
         return list(_parse_json_stream(text))
     except json.JSONDecodeError as error:
         try:
-            return list(yaml.load_all(text, _Loader))  # YAML in flow style opens the same way.
+            return load_documents(text)  # YAML in flow style opens the same way.
         except yaml.YAMLError:
             raise error from None
 

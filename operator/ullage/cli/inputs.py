@@ -1,9 +1,12 @@
 """From files and options to a plan, by the steps that the operator takes."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from ullage.api.base import Json
 from ullage.api.facts import ModelFacts
@@ -12,6 +15,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.resource import API_VERSION, KIND, LLMDeployment, parse_resource
 from ullage.api.spec import ConfigRef, LLMDeploymentSpec, ModelSpec
+from ullage.api.units import counted
 from ullage.cli.documents import (
     STANDARD_INPUT,
     checked_nodes,
@@ -21,6 +25,8 @@ from ullage.cli.documents import (
     read_objects,
 )
 from ullage.cli.settings import with_settings
+from ullage.gpus.cards import names_product
+from ullage.gpus.instances import instance_of
 from ullage.gpus.nodes import explain_exclusions, find_pools, pool_for_product
 from ullage.hub.lookup import lookup_model
 from ullage.models.config import facts_from_config
@@ -108,8 +114,7 @@ def declare_model(
         raise bad_usage(f"To {command} a manifest, write `ullage {command} -f {reference}`.")
 
     def declare(context_tokens: int) -> LLMDeployment:
-        # The planner reads the model's facts and never its id, which a folder does not have.
-        spec = {"model": {"id": "model"}, "context": {"maxTokens": context_tokens}}
+        spec = {"model": {"id": _model_id(reference)}, "context": {"maxTokens": context_tokens}}
         head = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "model"}}
         return parse_resource({**head, "spec": with_settings(spec, sources.settings)})
 
@@ -145,9 +150,26 @@ def _plan(declared: Declaration) -> Planned:
         [] if declared.warnings else explain_exclusions(declared.nodes or [], resource.spec)
     )
     placement = plan_deployment(resource.spec, facts, pools, engine.version, passed_over)
-    warnings = [*declared.warnings, *placement.plan.warnings]
+    warnings = [
+        *declared.warnings,
+        *_outgrown_instance(resource.spec, placement),
+        *placement.plan.warnings,
+    ]
     placement = replace(placement, plan=placement.plan.model_copy(update={"warnings": warnings}))
     return Planned(resource, facts, engine, placement, pools, declared.location)
+
+
+def _outgrown_instance(spec: LLMDeploymentSpec, placement: Placement) -> list[str]:
+    """Among a cluster's nodes an instance type names only a card, which may surprise."""
+    gpu = placement.plan.gpu
+    named = [instance_of(n) for n in spec.gpu.products or [] if names_product(n, gpu.product)]
+    smaller = [instance for instance in named if instance and instance.gpus < gpu.count]
+    if not smaller or len(smaller) < len(named):
+        return []
+    return [
+        f"{smaller[0].name} has {counted(smaller[0].gpus, 'GPU')} and this plan takes {gpu.count}. "
+        "Among a cluster's nodes an instance type stands only for its card."
+    ]
 
 
 def _pick_deployment(objects: list[Json], path: str, name: str | None) -> Json:
@@ -209,10 +231,21 @@ def _stated_config(reference: ConfigRef, objects: list[Json]) -> str:
     )
 
 
+def _model_id(reference: str) -> str:
+    """The hub id or the folder's name, since a name can tell of a precision, as -FP8 does."""
+    name = _location(reference).rstrip("/")
+    if os.path.lexists(reference):
+        name = Path(_location(reference)).resolve().name
+    try:
+        ModelSpec(id=name)
+    except ValidationError:
+        return "model"
+    return name
+
+
 def _location(reference: str) -> str:
-    path = Path(reference)
-    if path.is_file():
-        return str(path.parent)
+    if os.path.lexists(reference) and Path(reference).is_file():
+        return str(Path(reference).parent)
     return re.sub(r"^(https?://)?(huggingface\.co|hf\.co)/", "", reference)
 
 

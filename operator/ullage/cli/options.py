@@ -17,13 +17,19 @@ ModelFiles = Annotated[
 ]
 GpuNames = Annotated[
     list[str] | None,
-    Option(metavar="NAME", help="A GPU, such as L4 or A100-80GB. Repeat in order of preference."),
+    Option(metavar="NAME,...", help="GPUs or instance types by preference, such as L4,A100-80GB."),
 ]
 NodesFile = Annotated[
     str | None, Option(metavar="FILE", help="Output of `kubectl get nodes -o yaml`; - for stdin.")
 ]
 GpuCount = Annotated[
-    int | None, Option(metavar="N", help="GPUs for one replica. Default: the fewest that fit.")
+    int | None,
+    Option(
+        "--gpus",
+        "--tensor-parallel-size",
+        metavar="N",
+        help="GPUs for one replica. Default: the fewest that fit.",
+    ),
 ]
 Model = Annotated[
     str | None, Argument(metavar="[MODEL]", help="A hub id, a folder or a config.json.")

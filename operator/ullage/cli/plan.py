@@ -34,7 +34,13 @@ def plan(
     gpus: options.GpuCount = None,
     gpu_memory: options.GpuMemory = None,
     context: Annotated[
-        str | None, _option("TOKENS", "Longest request. Default: 8k, or the model's limit.")
+        str | None,
+        typer.Option(
+            "--context",
+            "--max-model-len",
+            metavar="TOKENS",
+            help="Longest request. Default: 8k, or the model's limit.",
+        ),
     ] = None,
     typical: options.Typical = None,
     concurrency: options.Concurrency = None,
@@ -45,6 +51,9 @@ def plan(
     weights: options.Weights = None,
     dtype: options.Dtype = None,
     quantization: options.Quantization = None,
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="Let vLLM run the model's own code.")
+    ] = False,
     kv_cache_dtype: options.KvCacheDtype = None,
     enforce_eager: options.EnforceEager = False,
     cpu_offload: Annotated[

@@ -1,13 +1,16 @@
 """Options that stand for fields of the spec."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from pydantic import ValidationError
+
 from ullage.api.base import Json
 from ullage.api.refusal import Refusal
+from ullage.api.spec import EngineSpec
 from ullage.api.units import parse_size_bytes
 
 _DTYPE_BY_ALIAS = {
@@ -26,6 +29,22 @@ def parse_tokens(text: str) -> int:
     if match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([km])", written):
         return int(Decimal(match[1]) * _TOKENS_BY_SUFFIX[match[2]])
     raise ValueError(f"{text!r} is not a number of tokens, such as 8192 or 8k")
+
+
+def parse_gpu_names(values: Sequence[str]) -> list[str]:
+    names = [part.strip() for value in values for part in value.split(",")]
+    if not all(names):
+        message = "--gpu has an empty name. Write names with commas between, as in L4,H100."
+        raise Refusal("InvalidOption", message)
+    return names
+
+
+def _parse_version(text: str) -> str:
+    try:
+        EngineSpec(version=text)
+    except ValidationError:
+        raise ValueError(f"{text!r} is not a version number, such as 0.33.0") from None
+    return text
 
 
 def _parse_percent(text: str) -> int:
@@ -50,7 +69,7 @@ class _Setting:
 
 
 _SETTING_BY_OPTION = {
-    "--gpu": _Setting("gpu.products", list),
+    "--gpu": _Setting("gpu.products", parse_gpu_names),
     "--gpus": _Setting("gpu.count"),
     "--gpu-memory": _Setting("gpu.memory", _parse_size),
     "--reserve": _Setting("gpu.reservePercent", _parse_percent),
@@ -62,7 +81,8 @@ _SETTING_BY_OPTION = {
     "--weights": _Setting("model.weightsSize", _parse_size),
     "--dtype": _Setting("model.dtype", _parse_dtype),
     "--quantization": _Setting("model.quantization", str.lower),
-    "--engine-version": _Setting("engine.version"),
+    "--trust-remote-code": _Setting("model.trustRemoteCode"),
+    "--engine-version": _Setting("engine.version", _parse_version),
     "--kv-cache-dtype": _Setting("engine.kvCacheDtype", str.lower),
     "--enforce-eager": _Setting("engine.enforceEager"),
     "--cpu-offload": _Setting("engine.cpuOffload", _parse_size),
@@ -115,6 +135,7 @@ def in_option_terms(text: str) -> str:
         return re.sub(r"\bmax[A-Z]|\btypical[A-Z]", rf"{match['parent']}.\g<0>", match["rule"])
 
     text = _RULE_ON_SIBLINGS.sub(with_paths, text)
+    text = text.replace("in engine.extraArgs", "in engine.extraArgs, which needs a manifest (-f)")
     return _FIELD.sub(option, _SET_FIELD.sub(usage, text))
 
 

@@ -94,9 +94,9 @@ def _whole_card(device: Device, label_bytes: int | None) -> Device:
         or card.memory_bytes <= label_bytes <= card.label_mib * MIB * _HIGHEST_USUAL_LABEL
     ):
         basis = "the card's usual size, less the driver's part"
-        return _sized(
-            device, card.memory_bytes, "observed on this card" if card.observed_gib else basis
-        )
+        if card.observed_gib:
+            basis = "what CUDA reports for this model of card in public logs"
+        return _sized(device, card.memory_bytes, basis)
     if label_bytes is None:
         return device
     odd = replace(device, odd_size_mib=label_bytes // MIB)

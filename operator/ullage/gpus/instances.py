@@ -104,4 +104,4 @@ PRODUCT_BY_GKE_ACCELERATOR = {
 
 
 def instance_of(instance_type: str) -> Instance | None:
-    return _INSTANCE_BY_NAME.get(instance_type.lower())
+    return _INSTANCE_BY_NAME.get(instance_type.strip().lower())

@@ -9,12 +9,19 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import GpuSpec, LLMDeploymentSpec
 from ullage.api.units import counted
-from ullage.gpus.cards import names_product
+from ullage.gpus.cards import names_product, spelled_out
 from ullage.gpus.clouds import instance_in
 from ullage.gpus.labels import GPU_RESOURCE, INSTANCE_TYPE, PRODUCT, label_of, name_of, resources_of
 from ullage.gpus.offer import Offer, absent, as_labelled
 from ullage.gpus.offers import NodeKind, kind_of
-from ullage.gpus.pools import GPUS_IN_A_SERVER, UNLABELLED, Member, group_pools, pool_for_product
+from ullage.gpus.pools import (
+    GPUS_IN_A_SERVER,
+    UNLABELLED,
+    Member,
+    gpus_in,
+    group_pools,
+    pool_for_product,
+)
 from ullage.gpus.scheduling import rule_holds, scheduling_obstacle
 
 __all__ = [
@@ -154,7 +161,8 @@ def _awaited_pool(name: str, spec: LLMDeploymentSpec) -> GpuPool:
             return pool
         message = f"podTemplate.nodeSelector asks for {pool.product}, which is not {name}."
         raise Refusal("NoGpuNodes", message)
-    pool = pool_for_product(name, gpu)
+    # The pod may land on any node with the card, so an instance type does not bound the count.
+    pool = pool_for_product(spelled_out(name), gpu)
     if own := as_labelled(selector, INSTANCE_TYPE):
         # On an instance type that Ullage does not know, the user's word holds.
         terms = [*pool.selector_terms, [*own, *absent(PRODUCT)]]
@@ -164,8 +172,7 @@ def _awaited_pool(name: str, spec: LLMDeploymentSpec) -> GpuPool:
 
 def _selected_pools(spec: LLMDeploymentSpec, name: str) -> Iterator[GpuPool]:
     gpu, selector = spec.gpu, spec.pod_template.node_selector or {}
-    instance = instance_in(selector)
-    count = instance.gpus if instance else max(GPUS_IN_A_SERVER, gpu.count or 1)
+    count = gpus_in(instance_in(selector), gpu)
     resource_name = gpu.resource_name or _usual_resource(name)
     node = {"metadata": {"labels": selector}, "status": {"allocatable": {resource_name: count}}}
     kind = kind_of(node, gpu.resource_name)

@@ -10,6 +10,7 @@ from ullage.api.spec import GpuSpec
 from ullage.api.units import parse_size_bytes
 from ullage.gpus.cards import split_product
 from ullage.gpus.devices import Device
+from ullage.gpus.instances import Instance, instance_of
 from ullage.gpus.labels import (
     AMD_RESOURCE,
     GPU_RESOURCE,
@@ -52,7 +53,7 @@ def group_pools(
 
 
 def pool_for_product(name: str, gpu: GpuSpec | None = None) -> GpuPool:
-    """A server of the named card. With gpu.memory the card need not be a known one."""
+    """The named instance, or a server of the named card. gpu.memory allows an unknown card."""
     gpu = gpu or GpuSpec()
     resource_name = gpu.resource_name or ""
     part = part_named_by(resource_name)
@@ -66,12 +67,16 @@ def pool_for_product(name: str, gpu: GpuSpec | None = None) -> GpuPool:
     device = devices[0] if devices else Device(_as_label(name), None)
     is_amd = device.card and device.card.is_amd
     resource_name = resource_name or (AMD_RESOURCE if is_amd else GPU_RESOURCE)
-    offer = Offer(
-        resource_name, max(GPUS_IN_A_SERVER, gpu.count or 1), device, None if is_shared else 1
-    )
+    count = gpus_in(instance_of(name), gpu)
+    offer = Offer(resource_name, count, device, None if is_shared else 1)
     pool = _pool([offer], terms_for_devices(devices, resource_name) if devices else [], gpu, name)
     has_no_label = not devices and resource_name != GPU_RESOURCE
     return pool.model_copy(update={"node_labels": {}}) if has_no_label else pool
+
+
+def gpus_in(instance: Instance | None, gpu: GpuSpec) -> int:
+    """A server of no known type is taken to be as large as is asked for."""
+    return instance.gpus if instance else max(GPUS_IN_A_SERVER, gpu.count or 1)
 
 
 def _as_label(name: str) -> str:

@@ -74,4 +74,4 @@ def is_header(cells: list[str]) -> bool:
 
 
 def names_gpus(cells: list[str]) -> bool:
-    return any(read_heading(cell).role in ("gpu", "name") for cell in cells)
+    return any(read_heading(cell).role in ("gpu", "name", "instance") for cell in cells)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from operator import eq
 
 from ullage.api.refusal import Refusal
+from ullage.api.units import counted
 from ullage.cli.documents import file_label, read_text
 from ullage.cli.prices.headings import Basis, basis_in, read_heading
 from ullage.cli.prices.lines import Line, LineError, read_lines
@@ -18,6 +19,7 @@ from ullage.cli.prices.units import (
     same_currency,
     words_of,
 )
+from ullage.gpus.instances import Instance, instance_of
 
 MOST_PRICE_BYTES = 1024**2
 MOST_GPUS = 64
@@ -57,6 +59,11 @@ class _Entry:
     written: str
     amount: Amount | None
 
+    @property
+    def instance(self) -> Instance | None:
+        """The known instance type that the line is about."""
+        return instance_of(self.gpu) or instance_of(self.line.text("instance"))
+
 
 def read_prices(path: str, column: str | None = None, basis: Basis | None = None) -> PriceList:
     """`column` picks one of several prices, and `basis` settles what a price is for."""
@@ -81,7 +88,7 @@ def quoted(text: str) -> str:
 
 def _entry(line: Line, column: str | None) -> _Entry | None:
     """None for a line that offers nothing, such as a total or a note under the table."""
-    gpu = line.text("gpu") if line.under("gpu") else line.text("name")
+    gpu = _gpu_cell(line)
     if _SUMMARY.fullmatch(gpu.rstrip(":")):
         return None
     heading, written = _price_cell(line, column)
@@ -94,6 +101,13 @@ def _entry(line: Line, column: str | None) -> _Entry | None:
                 raise LineError(line.number, f"{quoted(written)} {error}") from None
     is_entry = amount or _could_name_a_gpu(gpu)
     return _Entry(line, gpu, heading, written, amount) if is_entry else None
+
+
+def _gpu_cell(line: Line) -> str:
+    if line.under("gpu"):
+        return line.text("gpu")
+    instance = line.text("instance")
+    return instance if instance_of(instance) else line.text("name") or instance
 
 
 def _could_name_a_gpu(text: str) -> bool:
@@ -177,6 +191,8 @@ def _price(entry: _Entry, decimal_marks: set[str | None], basis: Basis | None) -
         for _, value in line.under(role)
         if plain(value) not in ("", entry.gpu)
     ]
+    if instance_of(gpu):
+        names.append(gpu)
     return Price(line.number, gpu, per_gpu, " ".join(names) or None, count, line.text("memory"))
 
 
@@ -186,7 +202,7 @@ def _gpu_and_count(entry: _Entry) -> tuple[str, int | None]:
     if named:
         gpu, written = named["gpu"], written or named["count"]
     if not written or not _could_name_a_gpu(gpu):
-        return gpu, None
+        return gpu, entry.instance.gpus if entry.instance else None
     match = re.fullmatch(rf"{_TIMES}? ?([0-9]{{1,2}})([.,]0+)? ?({_TIMES}|gpus?)?", written.lower())
     if not match or not 1 <= int(match[1]) <= MOST_GPUS:
         problem = f"{quoted(written)} is not a count of GPUs. Write one from 1 to {MOST_GPUS}"
@@ -194,6 +210,9 @@ def _gpu_and_count(entry: _Entry) -> tuple[str, int | None]:
     if named and int(named["count"]) != int(match[1]):
         problem = f"{quoted(entry.gpu)} disagrees with the count {written}. Keep one of them"
         raise LineError(entry.line.number, problem)
+    if (instance := instance_of(gpu)) and instance.gpus != int(match[1]):
+        problem = f"{instance.name} has {counted(instance.gpus, 'GPU')}, not {match[1]}"
+        raise LineError(entry.line.number, f"{problem}. Correct the count or leave it out")
     return gpu, int(match[1])
 
 
@@ -201,7 +220,7 @@ def _gpus_paid_for(entry: _Entry, count: int | None, basis: Basis | None) -> int
     line = entry.line
     stated = (basis_in(entry.written), basis_in(line.text("period")))
     basis = basis or next(filter(None, stated), None) or read_heading(entry.heading).basis
-    if not basis and count and line.text("instance"):
+    if not basis and count and (entry.instance or line.text("instance")):
         basis = Basis.INSTANCE
     if basis is Basis.INSTANCE and not count and _could_name_a_gpu(entry.gpu):
         raise LineError(
