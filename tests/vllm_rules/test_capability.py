@@ -88,4 +88,26 @@ def test_a_fallback_runs_with_a_note(capability, native, settings, words):
 def test_a_model_without_a_shape_is_still_checked():
     *_, pool, version = arguments("7.0")
     assert cannot_run("awq", "auto", "auto", None, pool, version)
-    assert capability_notes(None, "auto", "auto", None, pool, version) == []
+    assert capability_notes(None, "auto", "auto", None, pool, EngineVersion(0, 19)) == []
+
+
+@pytest.mark.parametrize(
+    ("capability", "version", "words"),
+    [
+        ("7.0", "0.20", "Set engine.version to 0.19.1"),
+        ("6.1", "0.20", "6.1. Use a newer GPU"),
+        ("6.1", "0.19", "needs compute capability 7.0"),
+        ("7.0", "0.19.1", None),
+        ("7.5", "0.35", None),
+    ],
+)
+def test_a_gpu_that_the_official_image_has_no_kernels_for_gets_a_note(capability, version, words):
+    notes = capability_notes(*arguments(capability, dtype="float16", version=version))
+    assert [words in note for note in notes] == ([True] if words else [])
+
+
+def test_the_advice_for_awq_on_volta_is_one_that_runs():
+    refusal = cannot_run(*arguments("7.0", stored("awq")))
+    assert "GPTQ checkpoint with engine.version 0.19.1" in refusal
+    advised = arguments("7.0", stored("gptq"), dtype="float16", version="0.19.1")
+    assert (cannot_run(*advised), capability_notes(*advised)) == (None, [])

@@ -1594,6 +1594,9 @@ spec:
                   gated:
                     type: boolean
                     description: Whether the hub asks for a token.
+                  remoteCode:
+                    type: boolean
+                    description: True when the model seems to need the Python code in its repository.
                   assumptions:
                     description: What Ullage had to assume about the model.
                     items:

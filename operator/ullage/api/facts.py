@@ -53,6 +53,9 @@ class ModelFacts(Record):
         None, description="Whether that size was read from the files or derived from the config."
     )
     gated: bool | None = Field(None, description="Whether the hub asks for a token.")
+    remote_code: bool | None = Field(
+        None, description="True when the model seems to need the Python code in its repository."
+    )
     assumptions: list[str] = Field([], description="What Ullage had to assume about the model.")
 
 

@@ -8,6 +8,7 @@ from ullage.models.decoder import family_name, has_known_defaults, read_decoder
 from ullage.models.families import FAMILIES, Family
 from ullage.models.features import Unsupported, mentions_tower, unsupported_features
 from ullage.models.layer_kinds import ignores_window, layer_kinds, window_tokens
+from ullage.models.layouts import LAYOUTS
 from ullage.models.parts import derived_weights, read_parts
 from ullage.models.settings import (
     MOST_VOCABULARY,
@@ -27,6 +28,8 @@ _DTYPE_BY_ALIAS = {
     "float": "float32",
 }
 _UNSTATED_CONTEXT_TOKENS = 2048
+# Families that Ullage knows, and whose config or tokenizer has no class in Transformers.
+_WITH_OWN_CODE = ("chatglm", "exaone", "internlm2", "kimi_k2", "kimi_linear")
 
 
 def facts_from_config(config_json: str | bytes, source: FactsSource) -> ModelFacts:
@@ -53,6 +56,7 @@ def facts_from_settings(root: Settings, source: FactsSource) -> ModelFacts:
         shape=shape,
         weights_bytes=weights_bytes,
         weights_source="config" if weights_bytes else None,
+        remote_code=_needs_remote_code(root, model_type) or None,
         assumptions=[*_doubts(config, shape), *assumptions],
     )
 
@@ -66,6 +70,12 @@ def _is_known(model_type: str) -> bool:
     known = (FAMILIES, LATENT_FAMILIES, STATE_FAMILIES)
     names = (model_type, family_name(model_type))
     return has_known_defaults(model_type) or any(name in each for name in names for each in known)
+
+
+def _needs_remote_code(root: Settings, model_type: str) -> bool:
+    """Many repositories keep an auto_map that Transformers has since made needless."""
+    is_built_in = _is_known(model_type) or family_name(model_type) in LAYOUTS
+    return bool(root.get("auto_map")) and (model_type in _WITH_OWN_CODE or not is_built_in)
 
 
 def _shape(root: Settings, config: Settings, model_type: str, assumptions: list[str]) -> ModelShape:

@@ -7,6 +7,8 @@ from ullage.api.facts import ModelFacts, ModelShape
 from ullage.api.refusal import Refusal
 from ullage.api.spec import ModelSpec
 from ullage.api.units import MIB, parse_size_bytes
+from ullage.models.decoder import family_name
+from ullage.models.layouts import LAYOUTS
 from ullage.models.matrices import Part
 from ullage.models.quantization import FP8, INT4
 from ullage.models.totals import PARTS
@@ -14,6 +16,7 @@ from ullage.models.weights import ELEMENT_BYTES
 from ullage.sizing.cache import cache_splits_over
 from ullage.sizing.parts import QUANTISABLE, Parts, converted, parts_of, sum_bytes
 from ullage.sizing.workload import element_bytes
+from ullage.vllm.quantization import needs_quantised_checkpoint
 from ullage.vllm.versions import EngineVersion
 
 _VOCABULARY_PADDING = 64
@@ -52,6 +55,8 @@ class Model:
             cause = (facts.unsupported or "its config is unknown").rstrip(".")
             raise Refusal("UnsupportedModel", f"Ullage cannot size this model: {cause}.")
         shape, width = facts.shape, element_bytes(spec.dtype)
+        if not shape.quantization and needs_quantised_checkpoint(spec.quantization):
+            _check_may_be_quantised(spec, facts)
         is_stated = bool(spec.weights_size)
         if spec.weights_size:
             total_bytes = parse_size_bytes(spec.weights_size)
@@ -181,12 +186,39 @@ def _round_up(size: float, unit: int) -> int:
 def _checkpoint_bytes(spec: ModelSpec, shape: ModelShape, facts: ModelFacts) -> int:
     """At the dtype that is served, before any quantising while loading."""
     if facts.weights_bytes is None:
-        raise _unknown_weights("neither its files nor its config tell")
+        raise _unknown_weights(f"Ullage cannot count {_uncounted(shape)} from a config alone")
     if shape.quantization:
         return facts.weights_bytes
     if spec.quantization not in (None, "fp8"):
         raise _unknown_weights(f"{spec.quantization} is applied to an unquantised checkpoint")
     return facts.weights_bytes // ELEMENT_BYTES[shape.dtype] * element_bytes(spec.dtype)
+
+
+def _check_may_be_quantised(spec: ModelSpec, facts: ModelFacts) -> None:
+    """A config alone may omit its quantization, and then a stated size is taken on trust."""
+    method = spec.quantization
+    advice = (
+        f"vLLM cannot apply {method} while loading. Use a checkpoint that is quantised with it, or "
+        "remove model.quantization."
+    )
+    if facts.weights_source == "files" or (facts.source == "catalog" and not spec.revision):
+        raise Refusal("UnknownWeights", f"The checkpoint is not quantised, and {advice}")
+    if not spec.weights_size:
+        raise Refusal(
+            "UnknownWeights",
+            f"The config states no quantization, and {advice} If the checkpoint is quantised and "
+            "only its config omits that, set model.weightsSize.",
+        )
+
+
+def _uncounted(shape: ModelShape) -> str:
+    if family_name(shape.model_type) not in LAYOUTS:
+        return f"the model type {shape.model_type}"
+    if shape.weights:
+        return f"the vision or audio tower of this {shape.model_type} model"
+    if shape.quantization:
+        return f"this {shape.model_type} model's {shape.quantization} quantization"
+    return f"the layers of this {shape.model_type} model"
 
 
 def _unknown_weights(cause: str) -> Refusal:

@@ -11,6 +11,8 @@ from ullage.vllm.versions import EngineVersion
 
 _VOLTA, _TURING, _AMPERE, _ADA, _HOPPER, _BLACKWELL = 7.0, 7.5, 8.0, 8.9, 9.0, 10.0
 _FIRST = EngineVersion(0, 0)
+_IMAGE_DROPS_VOLTA = EngineVersion(0, 20)
+_LAST_WITH_VOLTA = EngineVersion(0, 19, 1)
 _MARLIN_ON_TURING = EngineVersion(0, 14)
 # Each method's floor, with the release from which it holds.
 _FLOORS_BY_METHOD = {
@@ -97,7 +99,7 @@ def capability_notes(
 ) -> list[str]:
     """What runs, but not in the way that its name suggests."""
     case = _Case(_method(quantization, shape), dtype, shape, pool, version)
-    notes = []
+    notes = list(_missing_kernels(case))
     if case.is_below(_AMPERE) and case.model_type in FLOAT16_REFUSERS:
         notes.append(
             f"{pool.product} has no bfloat16 and {case.model_type} models refuse float16. "
@@ -155,8 +157,28 @@ def _weight_problems(case: _Case) -> Iterator[str]:
     floor = least_capability(kernel, case.version)
     if floor and case.is_below(floor):
         yield (
-            f"In vLLM {case.version}, {case.method} quantization {case.needs(floor)}. Use another "
-            "checkpoint of the model, such as a GPTQ one, or a newer GPU."
+            f"In vLLM {case.version}, {case.method} quantization {case.needs(floor)}. "
+            f"{_other_weights(case)}"
+        )
+
+
+def _other_weights(case: _Case) -> str:
+    needs_float32 = case.is_below(_AMPERE) and case.model_type in FLOAT16_REFUSERS
+    if case.is_below(_VOLTA) or needs_float32:
+        return "Use a newer GPU."
+    if case.is_below(_TURING) and case.version >= _IMAGE_DROPS_VOLTA:
+        return f"Use a newer GPU, or a GPTQ checkpoint with engine.version {_LAST_WITH_VOLTA}."
+    return "Use another checkpoint of the model, such as a GPTQ one, or a newer GPU."
+
+
+def _missing_kernels(case: _Case) -> Iterator[str]:
+    """Not a refusal, since another image may be built for the GPU."""
+    floor = _TURING if case.version >= _IMAGE_DROPS_VOLTA else _VOLTA
+    if case.is_below(floor):
+        older = "" if case.is_below(_VOLTA) else f"Set engine.version to {_LAST_WITH_VOLTA}. "
+        yield (
+            f"The official image of vLLM {case.version} will not start: it {case.needs(floor)}. "
+            f"{older}{'Or use' if older else 'Use'} a newer GPU, or an image built for this one."
         )
 
 
