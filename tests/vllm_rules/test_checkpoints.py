@@ -37,6 +37,8 @@ def review(config, fields, **origin):
         (stored("exl2"), {}, "exl2, which vLLM 0.33.0 does not have. Use another checkpoint"),
         (stored("mxfp4"), {"engine.version": "0.10.0"}, "needs vLLM 0.10.1"),
         (stored("awq", bits=3), {}, "int3 AWQ"),
+        (stored("awq", bits=8), {}, "int8 AWQ"),
+        (stored("gptq", bits=3), {}, "int3 GPTQ"),
         ({}, {"model.quantization": "gptq"}, "Use a checkpoint that is quantised.*weightsSize"),
         ({"model_type": "novel"}, {}, "cannot count the model type novel"),
         (stored("quark"), {}, "cannot count this qwen3 model's quark quantization"),

@@ -95,16 +95,24 @@ def _check_checkpoint(asked: str | None, shape: ModelShape, version: EngineVersi
             f"{advice}"
         )
     number_format = shape.weights and shape.weights.number_format
-    if stored == "awq" and number_format not in (None, "int4", "int8") and asked != "humming":
+    formats = _integer_formats(stored, version)
+    if formats and number_format not in (None, *formats) and asked != "humming":
         raise _invalid(
-            f"The checkpoint holds {number_format} AWQ weights, for which vLLM has no AWQ kernel. "
-            "Use a 4-bit checkpoint of the model."
+            f"The checkpoint holds {number_format} {stored.upper()} weights, for which vLLM has no "
+            f"{stored.upper()} kernel. Use a 4-bit checkpoint of the model."
         )
     if asked and not _is_accepted(asked, stored, version):
         raise _invalid(
             f"model.quantization is {asked}, but the checkpoint is quantised with {stored}, and "
             "vLLM stops when they differ. Remove model.quantization."
         )
+
+
+def _integer_formats(method: str, version: EngineVersion) -> tuple[str, ...]:
+    """Each method lost its rarer widths when its kernels were merged. Empty means any."""
+    if method == "awq":
+        return ("int4",) if version >= EngineVersion(0, 24) else ("int4", "int8")
+    return ("int4", "int8") if method == "gptq" and version >= EngineVersion(0, 22) else ()
 
 
 def _is_accepted(asked: str, stored: str, version: EngineVersion) -> bool:
