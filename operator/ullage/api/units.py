@@ -49,6 +49,10 @@ def parse_duration_seconds(duration: Duration) -> int:
     return sum(int(count) * _SECONDS_BY_SUFFIX[suffix] for count, suffix in parts)
 
 
+def divide_up(amount: int, unit: int) -> int:
+    return -(-amount // unit)
+
+
 def format_size(size_bytes: float) -> str:
     if abs(size_bytes) >= GIB:
         return f"{size_bytes / GIB:,.2f} GiB"

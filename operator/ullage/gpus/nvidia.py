@@ -1,6 +1,6 @@
 """An NVIDIA resource, read from feature discovery's labels or else from the cloud's."""
 
-from ullage.api.units import GIB, MIB
+from ullage.api.units import GIB, MIB, divide_up
 from ullage.gpus.clouds import CloudGpu, instance_type_key, read_cloud_gpu
 from ullage.gpus.devices import Device, HostMemory, describe_device
 from ullage.gpus.labels import (
@@ -86,7 +86,7 @@ def _read_cloud(name: str, count: int, cloud: CloudGpu, labels: Labels) -> Offer
     if GKE_SHARING in labels or GKE_CLIENTS in labels:
         pods = count_in(labels.get(GKE_CLIENTS, "")) or None
     elif not profile and cloud.cards and count > cloud.cards:
-        pods = -(-count // cloud.cards)
+        pods = divide_up(count, cloud.cards)
         fault = _doubt_about_division(device, name)
     return Offer(name, count, device, pods, _capability(labels), evidence, fault)
 
@@ -128,7 +128,7 @@ def _pods_per_device(
     is_shared = marked or labels.get(f"{prefix}.sharing-strategy", "none") != "none"
     devices = count_in(labels.get(f"{prefix}.count", ""))
     if (is_shared or name != prefix) and 0 < devices < resources[name]:
-        return -(-resources[name] // devices)
+        return divide_up(resources[name], devices)
     return None if is_shared else 1
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ullage.api.cache_layers import AttentionLayers
+from ullage.api.units import divide_up
 from ullage.models.layer_kinds import LayerKind
 from ullage.models.layouts import Layout
 from ullage.models.matrices import Matrix, Part, vectors
@@ -148,7 +149,7 @@ class Decoder:
     def _mamba1(self, block: str) -> Iterator[Matrix]:
         inner, state = self._size("mamba_expand") * self.width, self._size("mamba_d_state")
         is_automatic = self.config.get("mamba_dt_rank") == "auto"
-        rank = -(-self.width // 16) if is_automatic else self._size("mamba_dt_rank")
+        rank = divide_up(self.width, 16) if is_automatic else self._size("mamba_dt_rank")
         yield Matrix("split", self.width, 2 * inner, f"{block}.in_proj")
         yield Matrix("split", inner, 2 * rank + 3 * state + self._size("mamba_d_conv"))
         yield Matrix("split", inner, self.width, f"{block}.out_proj", splits_inputs=True)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from ullage.api.units import divide_up
 from ullage.models.matrices import Matrix
 from ullage.models.module_names import ModuleNames, UnreadableQuantization
 from ullage.models.settings import MOST_WIDTH, Settings
@@ -89,7 +90,7 @@ def _stated_key(config: Settings) -> str | None:
 
 
 def _groups(size: int, group: int | None) -> int:
-    return -(-size // group) if group else 1
+    return divide_up(size, group) if group else 1
 
 
 def _skipped(section: Settings, *keys: str) -> _Rule:

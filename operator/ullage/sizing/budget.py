@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
-from ullage.api.units import GIB
+from ullage.api.units import GIB, divide_up
 from ullage.sizing.cache import CacheGeometry, cache_geometry
 from ullage.sizing.model import Model
 from ullage.sizing.runtime import Runtime, estimate_runtime
@@ -194,4 +194,4 @@ def choose_utilization(workload: Workload, pool: GpuPool, runtime: Runtime) -> f
 
 
 def wanted_reserve_bytes(workload: Workload, pool: GpuPool) -> int:
-    return -(-pool.memory_bytes * workload.reserve_percent // 100)
+    return divide_up(pool.memory_bytes * workload.reserve_percent, 100)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ullage.api.cache_layers import AttentionLayers, StateLayers
 from ullage.api.facts import ModelShape
+from ullage.api.units import divide_up
 from ullage.sizing.pages import has_kind, state_bytes, token_bytes
 from ullage.sizing.workload import Workload
 from ullage.vllm.cache_rules import CacheRules, cache_rules
@@ -40,7 +41,7 @@ class _Attention(NamedTuple):
         return min(tokens, self.window_tokens + self.in_flight_tokens)
 
     def blocks(self, tokens: int) -> int:
-        whole_blocks = _divide_up(self.held_tokens(tokens), self.block_tokens)
+        whole_blocks = divide_up(self.held_tokens(tokens), self.block_tokens)
         return self.groups * (whole_blocks + self.spare_blocks)
 
 
@@ -63,7 +64,7 @@ class CacheGeometry:
             each.groups * each.held_tokens(self.max_tokens) * self.block_bytes // each.block_tokens
             for each in self.attention
         )
-        return _divide_up(held_bytes, self.max_tokens)
+        return divide_up(held_bytes, self.max_tokens)
 
     def request_blocks(self, tokens: int) -> int:
         return self.state_blocks + sum(each.blocks(tokens) for each in self.attention)
@@ -143,7 +144,7 @@ def cache_geometry(
             block_tokens = max(block_tokens, _LATENT_HYBRID_BLOCK_TOKENS)
         elif checkpoints and state.kind == "deltaNet":
             block_tokens = lcm(block_tokens, _CHECKPOINT_BLOCK_TOKENS)
-        block_tokens *= _divide_up(one_state_bytes, block_tokens * widest_bytes)
+        block_tokens *= divide_up(one_state_bytes, block_tokens * widest_bytes)
     page_bytes = block_tokens * widest_bytes or one_state_bytes
 
     counts = [layers.count for layers, _ in sized] + ([state.count] if state else [])
@@ -152,7 +153,7 @@ def cache_geometry(
     attention = tuple(
         _attention(
             layers,
-            _divide_up(layers.count, group_layers),
+            divide_up(layers.count, group_layers),
             # A narrower layer takes more tokens into the same page, or else is padded.
             block_tokens * (1 if widest_bytes % size else widest_bytes // size),
             layers.count * size,
@@ -169,7 +170,7 @@ def cache_geometry(
         block_tokens=block_tokens,
         block_bytes=group_layers * page_bytes,
         attention=attention,
-        state_blocks=_divide_up(state_count, group_layers) * group_state_blocks,
+        state_blocks=divide_up(state_count, group_layers) * group_state_blocks,
         layers_state_bytes=state_count * one_state_bytes,
         caps_sequences=bool(state) and rules.caps_sequences and not workload.eager,
     )
@@ -201,7 +202,3 @@ def _keeps_checkpoint(state: StateLayers, rules: CacheRules, capability: str | N
     if capability is None or float(capability) >= _HOPPER_CAPABILITY:
         return state.kind in rules.hopper_checkpointed_states
     return state.kind in rules.checkpointed_states
-
-
-def _divide_up(amount: int, unit: int) -> int:
-    return -(-amount // unit)

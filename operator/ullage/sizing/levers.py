@@ -9,7 +9,7 @@ from typing import Any
 from ullage.api.plan import Lever
 from ullage.api.pool import GpuPool
 from ullage.api.spec import GpuSpec
-from ullage.api.units import GIB, counted, format_size
+from ullage.api.units import GIB, counted, divide_up, format_size
 from ullage.gpus.nodes import GPUS_IN_A_SERVER, pool_for_product
 from ullage.sizing.budget import SMALL_BATCH_TOKENS, Sizing, size, size_for
 from ullage.sizing.choice import cost, is_larger, product_name, unsupported_setting
@@ -132,7 +132,7 @@ def _shorter_context(sizing: Sizing) -> Iterator[_Trial]:
     typical, step = workload.stated_typical_tokens, workload.block_tokens
 
     def longest(attribute: str, least: int, below: int) -> tuple[str, Sizing] | None:
-        lengths = range(-(-least // step) * step, below, step)
+        lengths = range(divide_up(least, step) * step, below, step)
         tokens = _last_that_fits(sizing, lengths, lambda length: {attribute: length})
         return (str(tokens), _replan(sizing, **{attribute: tokens})) if tokens else None
 

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from ullage.api.facts import ModelFacts, ModelShape
 from ullage.api.refusal import Refusal
 from ullage.api.spec import ModelSpec
-from ullage.api.units import MIB, parse_size_bytes
+from ullage.api.units import MIB, divide_up, parse_size_bytes
 from ullage.models.decoder import family_name
 from ullage.models.layouts import LAYOUTS
 from ullage.models.matrices import Part
@@ -73,7 +73,7 @@ class Model:
     def weights_bytes(self, gpus: int) -> int:
         """On one GPU of `gpus`."""
         if self.is_stated:
-            return -(-self.total_bytes // gpus)
+            return divide_up(self.total_bytes, gpus)
         shape, layout = self.shape, self.shape.weights
         computed = shape.max_context_tokens * shape.head_size
         if layout:
