@@ -11,6 +11,11 @@ _RUNNING = "vllm:num_requests_running"
 _WAITING = "vllm:num_requests_waiting"
 # Newest first. Versions that export both give the same figure twice.
 _KV_OCCUPANCY_NAMES = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")
+_PROMPT_TOKENS = "vllm:prompt_tokens_total"
+_GENERATED_TOKENS = "vllm:generation_tokens_total"
+_PREEMPTIONS = "vllm:num_preemptions_total"
+_CACHE_INFO = "vllm:cache_config_info"
+_COUNTERS = (_PROMPT_TOKENS, _GENERATED_TOKENS, _PREEMPTIONS)
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,11 @@ class EngineLoad:
     running_requests: int
     waiting_requests: int
     kv_occupancy: float
+    cache_tokens: int | None = None
+    """The cache that the engine really got. This and the counters are None when not exported."""
+    prompt_tokens_total: int | None = None
+    generated_tokens_total: int | None = None
+    preemptions_total: int | None = None
 
 
 class MetricsUnreadable(Exception):
@@ -26,14 +36,21 @@ class MetricsUnreadable(Exception):
 
 def parse_load(page: str) -> EngineLoad:
     """An absent metric is an error and never a zero, since zero would mean idle."""
-    values = _values_by_name(page, (_RUNNING, _WAITING, *_KV_OCCUPANCY_NAMES))
+    values = _values_by_name(
+        page, (_RUNNING, _WAITING, *_KV_OCCUPANCY_NAMES, *_COUNTERS, _CACHE_INFO)
+    )
     kv_name = next((name for name in _KV_OCCUPANCY_NAMES if name in values), _KV_OCCUPANCY_NAMES[0])
     if missing := [name for name in (_RUNNING, _WAITING, kv_name) if name not in values]:
         raise MetricsUnreadable(f"its metrics lack {', '.join(missing)}")
+    totals = {name: round(sum(series)) for name, series in values.items()}
     return EngineLoad(
-        running_requests=round(sum(values[_RUNNING])),
-        waiting_requests=round(sum(values[_WAITING])),
+        running_requests=totals[_RUNNING],
+        waiting_requests=totals[_WAITING],
         kv_occupancy=min(1.0, fmean(values[kv_name])),
+        cache_tokens=totals.get(_CACHE_INFO) or None,
+        prompt_tokens_total=totals.get(_PROMPT_TOKENS),
+        generated_tokens_total=totals.get(_GENERATED_TOKENS),
+        preemptions_total=totals.get(_PREEMPTIONS),
     )
 
 
@@ -44,8 +61,16 @@ def _values_by_name(page: str, names: tuple[str, ...]) -> dict[str, list[float]]
     try:
         for family in text_string_to_metric_families(wanted):
             for sample in family.samples:
-                if math.isfinite(sample.value) and sample.value >= 0:
-                    values[sample.name].append(sample.value)
+                value = _cache_tokens(sample.labels) if sample.name == _CACHE_INFO else sample.value
+                if math.isfinite(value) and value >= 0:
+                    values[sample.name].append(value)
     except (ValueError, IndexError):
         raise MetricsUnreadable("its metrics are not in the Prometheus format") from None
     return values
+
+
+def _cache_tokens(labels: dict[str, str]) -> int:
+    """Blocks times their size is all that vLLM gives before 0.24, and is wrong for hybrids."""
+    numbers = {name: int(text) for name, text in labels.items() if text.isdecimal()}
+    in_blocks = numbers.get("num_gpu_blocks", 0) * numbers.get("block_size", 0)
+    return numbers.get("kv_cache_size_tokens", in_blocks)

@@ -1,0 +1,37 @@
+"""One request, as admission sees it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Shed(StrEnum):
+    """Why a request was turned away."""
+
+    QUEUE_FULL = "queue_full"
+    QUEUE_BYTES = "queue_bytes"
+    QUEUE_TIMEOUT = "queue_timeout"
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    client: str
+    """Whose turn it takes in the fair queue."""
+    prompt_tokens: int
+    """Of all its prompts together, counted or estimated."""
+    max_output_tokens: int | None
+    """Of each sequence. None when only the context limits it, and 0 when nothing is generated."""
+    sequences: int = 1
+    needed_context_tokens: int = 0
+    """The least max-model-len that can take it. 0 unless an exact count tells."""
+    body_bytes: int = 0
+    prefix: tuple[int, ...] = ()
+    """Hashes of ever longer beginnings of the prompt. Each covers an equal part of it."""
+    streamed: bool = True
+    """When false, nothing is seen of it until it ends."""
+
+    replica: str | None = None
+    """Set by the gate, on admission."""
+    shed: Shed | None = None
+    """Set by the gate, when it turns the request away."""
+    output_tokens: int = 0
+    """Of all its sequences so far. The caller counts it up, and the gate reads it when it needs."""

@@ -1,0 +1,107 @@
+"""What a user declares about the gateway. `ullage gateway` takes its defaults from here too."""
+
+from pydantic import Field
+
+from ullage.api.base import Declared
+from ullage.api.pod_template import LabelValue, NameRef, Resources, Toleration
+from ullage.api.units import Duration, Size
+
+
+class QueueSpec(Declared):
+    max_requests: int = Field(
+        1000, ge=0, le=1_000_000, description="Requests that may wait in one gateway pod."
+    )
+    max_size: Size = Field("256Mi", description="Request bodies that one gateway pod may hold.")
+    max_wait: Duration = Field("30s", description="How long a request may wait for room.")
+
+
+class RequestLimits(Declared):
+    max_body_size: Size = Field("64Mi", description="Largest request body.")
+    max_sequences: int = Field(
+        128, ge=1, le=16_384, description="Most outputs of one request: n times its prompts."
+    )
+    max_media_items: int = Field(
+        32, ge=0, le=10_000, description="Most images, videos and audio clips in one request."
+    )
+    max_prompt_logprobs_tokens: int = Field(
+        1024,
+        ge=0,
+        description="Longest prompt whose own log probabilities may be asked for. They take "
+        "tokens times vocabulary of GPU memory, outside the budget.",
+    )
+
+
+class ApiKeysRef(NameRef):
+    key: str | None = Field(
+        None,
+        pattern=r"^[-._a-zA-Z0-9]+$",
+        max_length=253,
+        description="The one entry to use. Default: all, each for the client that it is named for.",
+    )
+
+
+class OverflowKeyRef(NameRef):
+    key: str = Field(
+        "apiKey", pattern=r"^[-._a-zA-Z0-9]+$", max_length=253, description="Entry with the key."
+    )
+
+
+class OverflowSpec(Declared):
+    url: str = Field(
+        pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?$",
+        max_length=2048,
+        description="Base URL of an OpenAI-compatible API, as its clients take it: ending in /v1.",
+    )
+    model: str = Field(
+        pattern=r"^\S+$", max_length=200, description="The model's name at that endpoint."
+    )
+    api_key_secret_ref: OverflowKeyRef | None = Field(
+        None, description="A Secret with the key for that endpoint."
+    )
+    max_requests_per_minute: int = Field(
+        60, ge=1, le=1_000_000, description="Rate cap, shared out among the gateway pods."
+    )
+
+
+class MonitoringPeer(Declared):
+    namespace: str = Field(
+        pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63, description="Its namespace."
+    )
+    pod_labels: dict[str, LabelValue] | None = Field(
+        None, description="Labels of its pods. Default: every pod in that namespace."
+    )
+
+
+class NetworkPolicySpec(Declared):
+    enabled: bool = Field(
+        False, description="Let only the gateway, the operator and `monitoring` reach the engines."
+    )
+    monitoring: MonitoringPeer | None = Field(
+        None, description="The pods that scrape the engines, such as Prometheus."
+    )
+
+
+class GatewaySpec(Declared):
+    enabled: bool = Field(True, description="When false, the Service leads straight to vLLM.")
+    replicas: int = Field(2, ge=1, le=100, description="Gateway pods.")
+    queue: QueueSpec = Field(QueueSpec(), description="Past these bounds the answer is 429.")
+    limits: RequestLimits = Field(RequestLimits(), description="What one request may ask for.")
+    stall_timeout: Duration = Field(
+        "60s", description="How long a replica may make no progress before its requests are ended."
+    )
+    api_key_secret_ref: ApiKeysRef | None = Field(
+        None, description="A Secret with the API keys that clients must send. Default: none needed."
+    )
+    overflow: OverflowSpec | None = Field(
+        None, description="Where to send what would get a 429. Prompts then leave the cluster."
+    )
+    network_policy: NetworkPolicySpec = Field(
+        NetworkPolicySpec(), description="Keeps clients from going around the gateway."
+    )
+    resources: Resources | None = Field(None, description="CPU and memory of a gateway pod.")
+    node_selector: dict[str, LabelValue] | None = Field(
+        None, description="Node labels that the gateway pods need."
+    )
+    tolerations: list[Toleration] | None = Field(
+        None, description="Taints that the gateway pods accept."
+    )

@@ -1,0 +1,17 @@
+"""What one gateway pod tells the operator. It holds no prompt and no key."""
+
+from pydantic import Field
+
+from ullage.api.base import Record
+
+REPORT_PATH = "/report"
+
+
+class GatewayReport(Record):
+    known_replicas: int = Field(0, ge=0, description="Replicas that may be given work.")
+    problem: str | None = Field(None, description="What a person should mend, in words.")
+    context_counts: dict[int, int] = Field(
+        {},
+        description="Recent requests by prompt plus output tokens of one sequence. Each key is "
+        "the upper edge of a bucket.",
+    )

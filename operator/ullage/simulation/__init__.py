@@ -1,0 +1,1 @@
+"""Traces replayed in virtual time, on the admission and scaling code that production runs."""
