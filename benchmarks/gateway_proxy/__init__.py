@@ -1,0 +1,1 @@
+"""What the gateway costs on loopback, beside a bare proxy and vllm-router."""
