@@ -1,0 +1,105 @@
+"""One case, replayed behind each front end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gateway_replay.baselines import LeastRequests, RoundRobin, SaturationGate
+from gateway_replay.cases import Case
+from gateway_replay.deployments import REPLICAS
+from gateway_replay.workloads import START_SECONDS, paced
+from ullage.admission.gate import Gate, QueueBounds
+from ullage.api.gateway import QueueSpec
+from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.gateway import FrontEnd, Knowledge
+from ullage.simulation.replay import Outcome, Replay
+from ullage.simulation.request import Request
+from ullage.simulation.target import meets_target
+
+NO_GATEWAY = "no gateway"
+FEW_SEQUENCES = "no gateway, few seqs"
+LEAST_REQUESTS = "least requests"
+SATURATION_GATE = "llm-d gate"
+ULLAGE = "Ullage"
+
+OVERLOAD = 2.0
+BELOW_CAPACITY = 0.7
+
+_BOUNDS = QueueBounds.declared(QueueSpec())
+# The last requests of a backlog run on an emptying fleet.
+_SUSTAINED_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Score:
+    in_target: int
+    in_target_tokens: int
+    refused: int
+    preemptions: int
+    tokens_per_second: float
+    """Prompt and output of the requests served, from the first arrival to the last answer."""
+    first_token_p50_seconds: float
+    first_token_p95_seconds: float
+
+
+def capacity_per_second(engine: EngineSpec, requests: Sequence[Request]) -> float:
+    """The rate at which the fleet works off all the requests, sent at once with no gateway."""
+    backlog = [replace(request, arrival_seconds=START_SECONDS) for request in requests]
+    served = Replay(engine, REPLICAS, [RoundRobin()]).run(backlog).served
+    counted = int(len(served) * _SUSTAINED_SHARE)
+    return counted / (served[counted - 1].finished_at - START_SECONDS)
+
+
+def measure(
+    case: Case, requests: Sequence[Request], per_second: float, seed: int
+) -> dict[str, Score]:
+    requests = paced(requests, per_second)
+    knowledge = Knowledge(max_output_tokens=case.max_output_tokens)
+    engine, pods = case.deployment.engine, range(case.gateways)
+
+    def score(fronts: Sequence[FrontEnd], spec: EngineSpec = engine) -> Score:
+        outcome = Replay(spec, REPLICAS, fronts, knowledge, seed).run(requests)
+        return _score(outcome, spec)
+
+    gates = [_WatchedGate(_BOUNDS, engine.max_num_seqs, seed + pod) for pod in pods]
+    ullage = score(gates)
+    poll_seconds = min(gate.shortest_poll_seconds for gate in gates)
+    return {
+        NO_GATEWAY: score([RoundRobin()]),
+        FEW_SEQUENCES: score([RoundRobin()], case.deployment.unguarded_engine),
+        LEAST_REQUESTS: score([LeastRequests() for _ in pods]),
+        SATURATION_GATE: score([SaturationGate(_BOUNDS, poll_seconds) for _ in pods]),
+        ULLAGE: ullage,
+    }
+
+
+class _WatchedGate(Gate):
+    """Notes how often it reads at most, so that a baseline may always read as often."""
+
+    shortest_poll_seconds = float("inf")
+
+    def poll_seconds(self) -> float:
+        seconds = super().poll_seconds()
+        self.shortest_poll_seconds = min(self.shortest_poll_seconds, seconds)
+        return seconds
+
+
+def _score(outcome: Outcome, spec: EngineSpec) -> Score:
+    served = outcome.served
+    if not served:
+        return Score(0, 0, len(outcome.refused), outcome.preemptions, 0, 0, 0)
+    in_target = [each.request for each in served if meets_target(each, spec)]
+    waits = sorted(each.first_token_at - each.request.arrival_seconds for each in served)
+    seconds = served[-1].finished_at - START_SECONDS
+    return Score(
+        in_target=len(in_target),
+        in_target_tokens=_tokens(in_target),
+        refused=len(outcome.refused),
+        preemptions=outcome.preemptions,
+        tokens_per_second=_tokens([each.request for each in served]) / seconds,
+        first_token_p50_seconds=waits[len(waits) // 2],
+        first_token_p95_seconds=waits[len(waits) * 95 // 100],
+    )
+
+
+def _tokens(requests: Sequence[Request]) -> int:
+    return sum(request.prompt_tokens + request.output_tokens for request in requests)

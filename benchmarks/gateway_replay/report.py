@@ -1,0 +1,73 @@
+"""Runs the cases, and words the results for a terminal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gateway_replay.cases import Case
+from gateway_replay.deployments import REPLICAS
+from gateway_replay.measure import BELOW_CAPACITY, OVERLOAD, Score, capacity_per_second, measure
+from gateway_replay.targets import Target, below_capacity_targets, overload_targets
+from ullage.simulation.request import Request
+
+LOADS = {"over": (OVERLOAD, overload_targets), "below": (BELOW_CAPACITY, below_capacity_targets)}
+_ROW = "  {:<22}{:>10}{:>14}{:>9}{:>11}{:>10}{:>17}"
+
+
+@dataclass(frozen=True)
+class Result:
+    case: str
+    deployment: str
+    requests: int
+    tokens: int
+    capacity_per_second: float
+    load: float
+    scores: dict[str, Score]
+    targets: list[Target]
+
+
+def run_case(
+    case: Case, requests: Sequence[Request], loads: Sequence[str], seed: int
+) -> Iterator[Result]:
+    capacity = capacity_per_second(case.deployment.engine, requests)
+    tokens = sum(request.prompt_tokens + request.output_tokens for request in requests)
+    deployment = f"{REPLICAS} x {case.deployment.name}"
+    for load, judge in (LOADS[name] for name in loads):
+        scores = measure(case, requests, load * capacity, seed)
+        yield Result(
+            case.name, deployment, len(requests), tokens, capacity, load, scores, judge(scores)
+        )
+
+
+def describe(result: Result) -> Iterator[str]:
+    yield (
+        f"{result.case} (simulated): {result.requests:,} requests to {result.deployment}, "
+        f"at {result.load:g} x {result.capacity_per_second:.2f} a second"
+    )
+    yield _ROW.format(
+        "", "in target", "their tokens", "refused", "preempted", "tokens/s", "first p50/p95 s"
+    )
+    for name, score in result.scores.items():
+        yield _ROW.format(
+            name,
+            f"{score.in_target:,}",
+            f"{score.in_target_tokens / result.tokens:.0%}",
+            f"{score.refused:,}",
+            f"{score.preemptions:,}",
+            f"{score.tokens_per_second:,.0f}",
+            f"{score.first_token_p50_seconds:.1f} / {score.first_token_p95_seconds:.1f}",
+        )
+    for target in result.targets:
+        yield f"  {'met' if target.met else 'MISSED':<7}{_against(target)}"
+    yield ""
+
+
+def summarize(results: Sequence[Result]) -> Iterator[str]:
+    targets = [(result.case, target) for result in results for target in result.targets]
+    yield f"Simulated: {sum(target.met for _, target in targets)} of {len(targets)} targets met."
+    for case, target in targets:
+        if not target.met:
+            yield f"  MISSED {case}: {_against(target)}"
+
+
+def _against(target: Target) -> str:
+    return f"{target.name}: {target.value:,.0f} against {target.limit:,.1f}"

@@ -1,0 +1,45 @@
+"""What the gateway must reach, beside the baselines of the same run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gateway_replay.measure import FEW_SEQUENCES, NO_GATEWAY, ULLAGE, Score
+
+_GAIN = 1.5
+_PREEMPTION_SHARE = 0.1
+_THROUGHPUT_SHARE = 0.97
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    value: float
+    limit: float
+    met: bool
+
+
+def overload_targets(scores: Mapping[str, Score]) -> list[Target]:
+    ours = scores[ULLAGE]
+    unguarded = max(scores[NO_GATEWAY].in_target, scores[FEW_SEQUENCES].in_target)
+    best = max(score.in_target for name, score in scores.items() if name != ULLAGE)
+    allowed = _PREEMPTION_SHARE * scores[NO_GATEWAY].preemptions
+    return [
+        _at_least("in target, 1.5 times no gateway's", ours.in_target, _GAIN * unguarded),
+        _at_least("in target, the best baseline's", ours.in_target, best),
+        Target(
+            "preemptions, a tenth of no gateway's",
+            ours.preemptions,
+            allowed,
+            met=ours.preemptions <= allowed,
+        ),
+    ]
+
+
+def below_capacity_targets(scores: Mapping[str, Score]) -> list[Target]:
+    unguarded = max(scores[name].tokens_per_second for name in (NO_GATEWAY, FEW_SEQUENCES))
+    ours = scores[ULLAGE].tokens_per_second
+    return [_at_least("tokens/s, 97% of no gateway's", ours, _THROUGHPUT_SHARE * unguarded)]
+
+
+def _at_least(name: str, value: float, limit: float) -> Target:
+    return Target(name, value, limit, met=value >= limit)

@@ -1,0 +1,47 @@
+"""The requests to replay, and the rate at which to send them."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ullage.simulation.request import Request
+
+# By then a front end has heard of every replica.
+START_SECONDS = 1.0
+TEN_USERS = "ten-users"
+TRACE_FILES = {
+    "azure-conv": "AzureLLMInferenceTrace_conv.csv",
+    "azure-code": "AzureLLMInferenceTrace_code.csv",
+    "mooncake": "mooncake_conversation_trace.jsonl",
+}
+
+_USERS_PROMPT_TOKENS = (500, 1200, 8000, 700, 12_000, 2000, 400, 9000, 1000, 6000)
+_MEDIAN_OUTPUT_TOKENS = 250
+_OUTPUT_SPREAD = 0.8
+_MOST_OUTPUT_TOKENS = 2000
+
+
+def ten_users(requests: int, seed: int) -> list[Request]:
+    """Each sends as often as the others, at random moments, and does not wait for answers."""
+    draws = random.Random(f"ten users {seed}")
+    made, now = [], 0.0
+    for _ in range(requests):
+        user = draws.randrange(len(_USERS_PROMPT_TOKENS))
+        output = draws.lognormvariate(math.log(_MEDIAN_OUTPUT_TOKENS), _OUTPUT_SPREAD)
+        output_tokens = min(math.ceil(output), _MOST_OUTPUT_TOKENS)
+        made.append(Request(now, _USERS_PROMPT_TOKENS[user], output_tokens, client=f"user-{user}"))
+        now += draws.expovariate(1)
+    return made
+
+
+def paced(requests: Sequence[Request], per_second: float) -> list[Request]:
+    """Stretches time evenly to this mean rate, which keeps the bursts."""
+    first, last = requests[0].arrival_seconds, requests[-1].arrival_seconds
+    stretch = len(requests) / per_second / (last - first)
+    return [
+        replace(
+            request, arrival_seconds=START_SECONDS + (request.arrival_seconds - first) * stretch
+        )
+        for request in requests
+    ]

@@ -1,0 +1,95 @@
+"""Replicas from their start to their end, and the GPU time that they take."""
+
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+from ullage.simulation.batch import Job
+from ullage.simulation.clock import Clock
+from ullage.simulation.engine import Engine
+from ullage.simulation.engine_spec import EngineSpec
+
+
+class Caller(Protocol):
+    """Whoever reads a job's answer."""
+
+    def on_first_token(self) -> None: ...
+    def on_end(self) -> None: ...
+
+
+class Replica:
+    def __init__(self, name: str, spec: EngineSpec, clock: Clock) -> None:
+        self.name = name
+        self.spec = spec
+        self.engine = Engine(spec)
+        self._clock = clock
+        self._caller_by_job: dict[Job, Caller] = {}
+        self._alarm_at = math.inf
+        self._started_at = self._last_end_at = clock.now
+        self.drained_at: float | None = None
+
+    @property
+    def open_requests(self) -> int:
+        return len(self._caller_by_job)
+
+    @property
+    def gpu_seconds(self) -> float:
+        """From its start, loading included, until it is drained and its last answer has ended."""
+        until = self._clock.now
+        if self.drained_at is not None and not self._caller_by_job:
+            until = max(self.drained_at, self._last_end_at)
+        return (until - self._started_at) * self.spec.gpus
+
+    def submit(self, job: Job, caller: Caller) -> None:
+        self._caller_by_job[job] = caller
+        self.engine.submit(job, self._clock.now)
+        self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        if self.engine.next_event_at < self._alarm_at:
+            self._alarm_at = self.engine.next_event_at
+            self._clock.at(self._alarm_at, self._on_alarm)
+
+    def _on_alarm(self) -> None:
+        if self._clock.now != self._alarm_at:
+            return  # It was set for a run that an arrival has since cut short.
+        self._alarm_at = math.inf
+        started, ended = self.engine.advance()
+        self._set_alarm()
+        for job in started:
+            self._caller_by_job[job].on_first_token()
+        for job in ended:
+            self._last_end_at = self._clock.now
+            self._caller_by_job.pop(job).on_end()
+
+
+class Fleet:
+    def __init__(self, clock: Clock) -> None:
+        self.replicas: dict[str, Replica] = {}
+        """All that were ever started."""
+        self.ready: dict[str, Replica] = {}
+        self.watchers: list[Callable[[Replica], None]] = []
+        """Told when a replica enters or leaves `ready`."""
+        self._clock = clock
+
+    def start(self, spec: EngineSpec, cold_start_seconds: float = 0) -> Replica:
+        replica = Replica(f"replica-{len(self.replicas)}", spec, self._clock)
+        self.replicas[replica.name] = replica
+        self._clock.after(cold_start_seconds, lambda: self._open(replica))
+        return replica
+
+    def drain(self, replica: Replica) -> None:
+        """It finishes what it has and takes no more. One that is still loading goes at once."""
+        if replica.drained_at is None:
+            replica.drained_at = self._clock.now
+        if self.ready.pop(replica.name, None):
+            self._announce(replica)
+
+    def _open(self, replica: Replica) -> None:
+        if replica.drained_at is None:
+            self.ready[replica.name] = replica
+            self._announce(replica)
+
+    def _announce(self, replica: Replica) -> None:
+        for watcher in self.watchers:
+            watcher(replica)

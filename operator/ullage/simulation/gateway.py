@@ -1,0 +1,159 @@
+"""A gateway pod in virtual time. It tells its front end only what the real one could know."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from ullage.admission.ticket import Ticket
+from ullage.simulation.batch import Job
+from ullage.simulation.clock import Clock
+from ullage.simulation.fleet import Fleet, Replica
+from ullage.simulation.request import Refused, Request, Served
+from ullage.vllm.metrics import EngineLoad
+
+_BODY_BYTES_A_TOKEN = 4
+
+
+class FrontEnd(Protocol):
+    """The part of `Gate` that a replay uses, so that another policy can stand in its place."""
+
+    def report(
+        self,
+        replica: str,
+        load: EngineLoad,
+        asked_at: float,
+        now: float,
+        max_model_len: int | None = None,
+    ) -> None: ...
+    def close(self, replica: str) -> None: ...
+    def offer(self, ticket: Ticket, now: float) -> None: ...
+    def first_token(self, ticket: Ticket, now: float) -> None: ...
+    def finish(self, ticket: Ticket, now: float, completed: bool) -> None: ...
+    def decide(self, now: float) -> list[Ticket]: ...
+    def next_deadline(self) -> float | None: ...
+    def poll_seconds(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """How far a gateway's view is from the truth."""
+
+    reading_delay_seconds: float = 0.02
+    prompt_error: float = 0.1
+    """Standard deviation of the logarithm of estimated over true prompt tokens."""
+    max_output_tokens: int | None = None
+    """The cap that clients send. A request that is longer in the trace sends its own length."""
+
+
+class _Stream(Ticket):
+    """A ticket whose output is counted when it is read, which spares a visit at every step."""
+
+    __slots__ = ("_first_token_at", "_gateway", "_job", "_serving")
+
+    def __init__(self, gateway: "Gateway", request: Request, estimated_tokens: int) -> None:
+        cap = gateway.knowledge.max_output_tokens
+        super().__init__(
+            client=request.client,
+            prompt_tokens=estimated_tokens,
+            max_output_tokens=cap and max(cap, request.output_tokens),
+            body_bytes=estimated_tokens * _BODY_BYTES_A_TOKEN,
+            prefix=request.shareable_prefix,
+        )
+        self._gateway = gateway
+        self._job = Job(request)
+        self._serving: Replica | None = None
+        self._first_token_at = math.inf
+
+    @property
+    def output_tokens(self) -> int:
+        if not self._serving:
+            return 0
+        return self._serving.engine.generated_tokens(self._job, self._gateway.clock.now)
+
+    @output_tokens.setter
+    def output_tokens(self, _: int) -> None:
+        """Ticket's constructor assigns it."""
+
+    def on_decision(self) -> None:
+        gateway = self._gateway
+        if self.replica is None:
+            gateway.front.finish(self, gateway.clock.now, completed=False)
+            gateway.record(Refused(self._job.request, str(self.shed)))
+        else:
+            self._serving = gateway.fleet.replicas[self.replica]
+            self._serving.submit(self._job, self)
+
+    def on_first_token(self) -> None:
+        self._first_token_at = self._gateway.clock.now
+        self._gateway.front.first_token(self, self._first_token_at)
+        self._gateway.decide()
+
+    def on_end(self) -> None:
+        gateway = self._gateway
+        gateway.front.finish(self, gateway.clock.now, completed=True)
+        gateway.record(Served(self._job.request, self._first_token_at, gateway.clock.now))
+        gateway.decide()
+
+
+class Gateway:
+    def __init__(
+        self,
+        front: FrontEnd,
+        fleet: Fleet,
+        clock: Clock,
+        knowledge: Knowledge,
+        record: Callable[[Served | Refused], None],
+    ) -> None:
+        self.front = front
+        self.fleet = fleet
+        self.clock = clock
+        self.knowledge = knowledge
+        self.record = record
+        self._alarm_at = math.inf
+        fleet.watchers.append(self._on_readiness)
+
+    def receive(self, request: Request, estimated_tokens: int) -> None:
+        self.front.offer(_Stream(self, request, estimated_tokens), self.clock.now)
+        self.decide()
+
+    def decide(self) -> None:
+        for ticket in self.front.decide(self.clock.now):
+            assert isinstance(ticket, _Stream)
+            ticket.on_decision()
+        deadline = self.front.next_deadline()
+        if deadline is not None and deadline < self._alarm_at:
+            # Time must move on, even where rounding leaves a deadline just unmet.
+            self._alarm_at = max(deadline, self.clock.now + 1e-6)
+            self.clock.at(self._alarm_at, self._on_alarm)
+
+    def poll(self) -> None:
+        """Reads every ready replica, now and from now on."""
+        self._read(list(self.fleet.ready.values()))
+        pause_seconds = self.front.poll_seconds()
+        self.clock.after(self.knowledge.reading_delay_seconds + pause_seconds, self.poll)
+
+    def _on_alarm(self) -> None:
+        if self.clock.now == self._alarm_at:
+            self._alarm_at = math.inf
+            self.decide()
+
+    def _on_readiness(self, replica: Replica) -> None:
+        if replica.name in self.fleet.ready:
+            self._read([replica])
+        else:
+            self.front.close(replica.name)
+            self.decide()
+
+    def _read(self, replicas: list[Replica]) -> None:
+        asked_at = self.clock.now
+        readings = [(replica, replica.engine.load(asked_at)) for replica in replicas]
+
+        def deliver() -> None:
+            for replica, load in readings:
+                if replica.name in self.fleet.ready:
+                    context_tokens = replica.spec.max_model_len
+                    self.front.report(replica.name, load, asked_at, self.clock.now, context_tokens)
+            self.decide()
+
+        self.clock.after(self.knowledge.reading_delay_seconds, deliver)

@@ -1,0 +1,87 @@
+"""A trace, sent through gateways to a fleet."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ullage.simulation.clock import Clock
+from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.fleet import Fleet
+from ullage.simulation.gateway import FrontEnd, Gateway, Knowledge
+from ullage.simulation.request import Refused, Request, Served
+
+TOO_LONG = "too_long"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    served: list[Served]
+    """In the order in which they ended."""
+    refused: list[Refused]
+    preemptions: int
+    gpu_seconds: float
+
+
+class Replay:
+    """To change the fleet on the way, set an action on `clock` that starts or drains replicas."""
+
+    def __init__(
+        self,
+        spec: EngineSpec,
+        replicas: int,
+        fronts: Sequence[FrontEnd],
+        knowledge: Knowledge | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.clock = Clock()
+        self.fleet = Fleet(self.clock)
+        self._context_tokens = spec.max_model_len
+        self._knowledge = knowledge or Knowledge()
+        self._random = random.Random(seed)
+        self._served: list[Served] = []
+        self._refused: list[Refused] = []
+        self._gateways = [
+            Gateway(front, self.fleet, self.clock, self._knowledge, self._record)
+            for front in fronts
+        ]
+        for _ in range(replicas):
+            self.fleet.start(spec)
+        for index, gateway in enumerate(self._gateways):
+            # Pods start at different times, so their readings do not coincide.
+            self.clock.after(gateway.front.poll_seconds() * (index + 1) / len(fronts), gateway.poll)
+
+    def run(self, requests: Sequence[Request]) -> Outcome:
+        """Until every request, given in order of arrival, is served or refused."""
+        for request in requests:
+            self.clock.at(request.arrival_seconds, partial(self._arrive, request))
+        while len(self._served) + len(self._refused) < len(requests):
+            self.clock.run_next()
+            if self.clock.now == math.inf:
+                raise RuntimeError("A front end holds requests that it will never decide on.")
+        replicas = self.fleet.replicas.values()
+        return Outcome(
+            self._served,
+            self._refused,
+            preemptions=sum(replica.engine.preemptions for replica in replicas),
+            gpu_seconds=sum(replica.gpu_seconds for replica in replicas),
+        )
+
+    def _arrive(self, request: Request) -> None:
+        # As vLLM does: a prompt must leave room for one token, and the output ends at the context.
+        room_tokens = self._context_tokens - request.prompt_tokens
+        if room_tokens < 1:
+            self._record(Refused(request, TOO_LONG))
+            return
+        if request.output_tokens > room_tokens:
+            request = replace(request, output_tokens=room_tokens)
+        error = self._random.lognormvariate(0, self._knowledge.prompt_error)
+        estimated_tokens = min(math.ceil(request.prompt_tokens * error), self._context_tokens - 1)
+        self._random.choice(self._gateways).receive(request, estimated_tokens)
+
+    def _record(self, result: Served | Refused) -> None:
+        if isinstance(result, Served):
+            self._served.append(result)
+        else:
+            self._refused.append(result)
