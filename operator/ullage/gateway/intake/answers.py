@@ -1,0 +1,59 @@
+"""What the last bytes of an answer tell, so that the rest need not be parsed."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from ullage.gateway.intake.routes import CHAT, COMPLETIONS, MESSAGES, RESPONSES, Route
+
+TAIL_BYTES = 4096
+
+_DONE = re.compile(rb"data: ?\[DONE\]")
+_CLOSING_EVENT = {
+    CHAT: None,
+    COMPLETIONS: None,
+    # This event repeats the whole answer, so the tail may hold only its end, which has the type.
+    RESPONSES: re.compile(rb'"type": ?"(response\.(completed|incomplete|failed)|error)"'),
+    MESSAGES: re.compile(rb'"type": ?"(message_stop|error)"'),
+}
+_USAGE = re.compile(rb'"usage": ?(?=\{)')
+# Anthropic's input_tokens leaves out what the cache held.
+_PROMPT_FIELDS = (
+    "prompt_tokens",
+    "input_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+)
+_OUTPUT_FIELDS = ("completion_tokens", "output_tokens")
+_DECODER = json.JSONDecoder()
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt_tokens: int
+    output_tokens: int
+
+
+def ends_stream(route: Route, tail: bytes) -> bool:
+    """Whether the last event is one after which a client expects no more."""
+    last_line = tail.rstrip().rpartition(b"\n")[2]
+    if _DONE.fullmatch(last_line):
+        return True
+    closing = _CLOSING_EVENT.get(route)
+    return bool(closing and tail.endswith((b"\n\n", b"\r\n\r\n")) and closing.search(last_line))
+
+
+def read_usage(route: Route, tail: bytes) -> Usage | None:
+    """The engine's last count in `tail`. Generated text cannot pose as one: it is escaped."""
+    start = tail.rfind(b'"usage":') if route.takes_cache else -1
+    found = _USAGE.match(tail, start) if start >= 0 else None
+    if not found:
+        return None
+    try:
+        usage, _ = _DECODER.raw_decode(tail[found.end() :].decode("latin-1"))
+    except (ValueError, RecursionError):
+        return None
+    counts = {name: n for name, n in usage.items() if type(n) is int and 0 <= n < 2**32}
+    prompt_tokens = sum(counts.get(name, 0) for name in _PROMPT_FIELDS)
+    output_tokens = sum(counts.get(name, 0) for name in _OUTPUT_FIELDS)
+    return Usage(prompt_tokens, output_tokens) if prompt_tokens else None

@@ -1,0 +1,44 @@
+"""Rewrites a request so that its output ends at the cap."""
+
+from ullage.gateway.intake.documents import Document, dump, parse
+from ullage.gateway.intake.fields import as_whole
+from ullage.gateway.intake.routes import MESSAGES, Route
+
+_LEAST_THINKING_BUDGET_TOKENS = 1024
+
+
+def with_cap_added(route: Route, cap_tokens: int, body: bytes) -> bytes:
+    """For a body without the field: spares parsing it again, and keeps every other byte."""
+    plain_utf8 = body.startswith((b'{"', b"{\n ", b'{ "')) and b"\0" not in body[:4]
+    # An escape could spell min_tokens too.
+    if plain_utf8 and body.endswith(b"}") and b"min_tokens" not in body and b"\\u00" not in body:
+        member = f',"{route.output_fields[-1]}":{cap_tokens}}}'.encode()
+        return b"".join((memoryview(body)[:-1], member))
+    return with_cap(route, cap_tokens, body)
+
+
+def with_cap(route: Route, cap_tokens: int, body: bytes) -> bytes:
+    document = parse(body)
+    # The engine refuses a min_tokens above the maximum.
+    for name in (*route.output_fields, "min_tokens"):
+        if (as_whole(document.get(name)) or 0) > cap_tokens:
+            document[name] = cap_tokens
+    if not any(as_whole(document.get(name)) for name in route.output_fields):
+        document[route.output_fields[-1]] = cap_tokens
+    if route is MESSAGES:
+        _fit_thinking(document, cap_tokens)
+    return dump(document)
+
+
+def _fit_thinking(document: Document, cap_tokens: int) -> None:
+    """The engine wants a budget below max_tokens, but also takes none that is small."""
+    thinking = document.get("thinking")
+    if not isinstance(thinking, dict) or thinking.get("type") != "enabled":
+        return
+    if (as_whole(thinking.get("budget_tokens")) or 0) < cap_tokens:
+        return
+    if cap_tokens > _LEAST_THINKING_BUDGET_TOKENS:
+        thinking["budget_tokens"] = cap_tokens - 1
+    else:
+        del thinking["budget_tokens"]
+        thinking["type"] = "adaptive"

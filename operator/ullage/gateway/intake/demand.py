@@ -1,0 +1,138 @@
+"""What a request asks of the engine, in a few figures that outlive its parsed body."""
+
+from dataclasses import dataclass, field
+
+from ullage.gateway.intake.documents import Document, parse, utf8
+from ullage.gateway.intake.fields import as_whole, read_flag, read_whole
+from ullage.gateway.intake.limits import Limits
+from ullage.gateway.intake.prompts import (
+    Prompt,
+    find_prompts,
+    measure,
+    prefix_hashes,
+    template_settings,
+)
+from ullage.gateway.intake.rejection import Rejection, invalid_field
+from ullage.gateway.intake.routes import (
+    CHAT,
+    COMPLETIONS,
+    COUNT_TOKENS,
+    EMBEDDINGS,
+    MESSAGES,
+    RESPONSES,
+    TOKENIZE,
+    Route,
+)
+
+COMPLETIONS_DEFAULT_TOKENS = 16
+TO_CONTEXT = -1
+
+
+@dataclass(slots=True)
+class Demand:
+    param: str = ""
+    """The field that holds the prompts."""
+    prompts: list[Prompt] = field(default_factory=list)
+    unseen_prompts: int = 0
+    """Those whose length only the engine knows: embedded, or stored from earlier responses."""
+    handed_over_tokens: int = 0
+    """Token ids in kv_transfer_params, which newer engines run in place of the messages."""
+    sequences: int = 1
+    prefix: tuple[int, ...] = ()
+    output_tokens: int | None = 0
+    """Of each sequence. None when the request sets no limit."""
+    output_field_absent: bool = False
+    truncate_to_tokens: int | None = None
+    prompt_logprobs: bool = False
+    streamed: bool = False
+
+
+def read_demand(route: Route, limits: Limits, body: bytes) -> Demand:
+    document = parse(body)
+    demand = Demand()
+    if route.takes_cache:
+        _read_prompts(demand, route, limits, document)
+        _read_truncation(demand, route, document)
+        if route.output_fields:
+            _read_output(demand, route, document)
+    elif route is COUNT_TOKENS or (route is TOKENIZE and "prompt" not in document):
+        # The engine fetches and decodes media even to count it.
+        _read_prompts(Demand(), route, limits, document)
+    return demand
+
+
+def _read_prompts(demand: Demand, route: Route, limits: Limits, document: Document) -> None:
+    model = document.get("model")
+    if not isinstance(model, str | None):
+        raise invalid_field("model", "text")
+    demand.param, sources = find_prompts(route, document)
+    embedded = document.get("prompt_embeds") if route is COMPLETIONS else None
+    embedded_prompts = len(embedded) if isinstance(embedded, list) else int(bool(embedded))
+    prompts = max(1, len(sources) + embedded_prompts)
+    outputs_each = _outputs_each(document) if route in (CHAT, COMPLETIONS) else 1
+    limits.check_sequences(prompts, outputs_each, "n" if outputs_each > 1 else demand.param)
+    demand.sequences = prompts * outputs_each
+
+    settings = template_settings(document)
+    media_items = embedded_prompts
+    for source in sources:
+        prompt, text = measure(source, demand.param, settings, f"{route.name} {model}")
+        demand.prompts.append(prompt)
+        media_items += prompt.media_items
+        if prompts == 1:
+            demand.prefix = prefix_hashes(text, utf8(f"{model}\n{document.get('cache_salt')}\n"))
+    limits.check_media(media_items, demand.param)
+
+    demand.unseen_prompts = embedded_prompts
+    if route is RESPONSES and (
+        document.get("previous_response_id") or document.get("previous_input_messages")
+    ):
+        demand.unseen_prompts, demand.prefix = 1, ()
+    transfer = document.get("kv_transfer_params")
+    if isinstance(transfer, dict) and isinstance(ids := transfer.get("prompt_token_ids"), list):
+        demand.handed_over_tokens = len(ids) if route in (CHAT, RESPONSES, MESSAGES) else 0
+
+
+def _outputs_each(document: Document) -> int:
+    """`n` is also a beam search's width. Engines that have dropped `best_of` take any value."""
+    outputs = read_whole(document, "n", least=1) or 1
+    best_of = document.get("best_of")
+    return outputs if best_of is None else max(outputs, as_whole(best_of) or 1)
+
+
+def _read_truncation(demand: Demand, route: Route, document: Document) -> None:
+    if route in (CHAT, COMPLETIONS, EMBEDDINGS):
+        demand.truncate_to_tokens = read_whole(document, "truncate_prompt_tokens", TO_CONTEXT)
+    elif route is RESPONSES and document.get("truncation", "disabled") != "disabled":
+        demand.truncate_to_tokens = TO_CONTEXT
+    if demand.truncate_to_tokens is not None:
+        demand.prefix = ()  # its beginning may be the part that is cut
+
+
+def _read_output(demand: Demand, route: Route, document: Document) -> None:
+    demand.streamed = read_flag(document, "stream")
+    last = route.output_fields[-1]
+    demand.output_field_absent = last not in document
+    # Older engines pass over a max_completion_tokens of 0.
+    preferred = read_whole(document, route.output_fields[0], least=0) if route is CHAT else None
+    demand.output_tokens = preferred or read_whole(document, last, least=0)
+    if route is COMPLETIONS and demand.output_field_absent:
+        demand.output_tokens = COMPLETIONS_DEFAULT_TOKENS
+
+    if route in (CHAT, COMPLETIONS):
+        echoed = document.get("top_logprobs", 0) if route is CHAT else document.get("logprobs")
+        demand.prompt_logprobs = document.get("prompt_logprobs") is not None or (
+            read_flag(document, "echo") and echoed is not None
+        )
+        if read_flag(document, "use_beam_search"):
+            demand.streamed = False  # nothing is sent until the search ends
+    elif route is MESSAGES and demand.output_tokens is None:
+        raise invalid_field("max_tokens", "given, as a whole number")
+    elif route is RESPONSES and read_flag(document, "background"):
+        raise Rejection(
+            400,
+            "unsupported_parameter",
+            "Background responses are not served, since they would run outside admission. "
+            "Leave out `background`, and use `stream` for long answers.",
+            "background",
+        )

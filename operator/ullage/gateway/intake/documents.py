@@ -1,0 +1,104 @@
+"""Bodies to JSON and back, in bounded memory.
+
+vLLM gives a body's bytes to the standard `json.loads`. With the same parser, a repeated key, an
+escape in a name, UTF-16 and NaN mean here what they will mean there.
+"""
+
+import asyncio
+import json
+from array import array
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+from typing import Any, TypeVar
+
+from ullage.gateway.intake.rejection import Rejection
+
+Document = dict[str, Any]
+_Result = TypeVar("_Result")
+
+MAX_DEPTH = 200
+# Parsed, each mark takes up to some 50 bytes. A prompt of 2**20 token ids fits.
+MAX_MARKS = 1_200_000
+SMALL_BODY_BYTES = 64 * 1024
+_SLICE_BYTES = 256 * 1024
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'[]{},:"'))
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+_DECODER = json.JSONDecoder()
+# Each call back into Python lets the event loop's thread take a turn.
+_YIELDING_DECODER = json.JSONDecoder(
+    object_hook=lambda members: members,
+    parse_int=lambda digits: int(digits),
+    parse_float=lambda digits: float(digits),
+)
+_LARGE_BODIES = ThreadPoolExecutor(1, "large-bodies")
+
+
+async def work_on(body: bytes, work: Callable[[bytes], _Result]) -> _Result:
+    """Large bodies take turns in one thread. While `work` keeps nothing of what it parses, only
+    one of them is ever held in its parsed size."""
+    if len(body) <= SMALL_BODY_BYTES:
+        return work(body)
+    return await asyncio.get_running_loop().run_in_executor(_LARGE_BODIES, work, body)
+
+
+def parse(body: bytes) -> Document:
+    small = len(body) <= SMALL_BODY_BYTES
+    try:
+        if (encoding := json.detect_encoding(body)) != "utf-8":
+            body = utf8(body.decode(encoding, "surrogatepass"))
+        if not small or body.count(b"[") + body.count(b"{") > MAX_DEPTH:
+            _check_structure(body)
+        decoder = _DECODER if small else _YIELDING_DECODER
+        document = decoder.decode(body.decode("utf-8", "surrogatepass"))
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    except UnicodeError:
+        cause = "it is not UTF-8 text"
+    except ValueError:
+        cause = "a number has too many digits"
+    else:
+        if isinstance(document, dict):
+            return document
+        raise Rejection(400, "invalid_json", "The request body must be a JSON object.")
+    raise Rejection(400, "invalid_json", f"The request body is not valid JSON: {cause}.")
+
+
+def dump(value: object) -> bytes:
+    # Half a surrogate pair has no UTF-8 form, and this handler writes it as JSON's own escape.
+    return _ENCODER.encode(value).encode("utf-8", "backslashreplace")
+
+
+def utf8(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def _check_structure(body: bytes) -> None:
+    """Measures what lies outside the strings, a slice at a time and without building any of it."""
+    marks = depth = 0
+    in_string = False
+    open_escape = b""
+    for start in range(0, len(body), _SLICE_BYTES):
+        part = open_escape + body[start : start + _SLICE_BYTES]
+        if b"\\" in part:
+            part = part.replace(b"\\\\", b"").replace(b'\\"', b"")
+        open_escape = b"\\" if part.endswith(b"\\") else b""
+        runs = part.translate(None, _ALL_BUT_MARKS).split(b'"')
+        outside = b"".join(runs[in_string::2])
+        quotes = len(runs) - 1
+        in_string ^= quotes % 2 == 1
+        marks += len(outside) + quotes
+        if marks > MAX_MARKS:
+            raise Rejection(
+                400,
+                "json_too_complex",
+                f"The request body has more than {MAX_MARKS} brackets, quotes, commas and colons "
+                "outside its strings. Split it into smaller requests.",
+            )
+        steps = array("b", outside.translate(_DEPTH_STEPS, b",:"))
+        if max(accumulate(steps, initial=depth)) > MAX_DEPTH:
+            raise Rejection(
+                400, "json_too_complex", f"The request body is nested over {MAX_DEPTH} levels deep."
+            )
+        depth += sum(steps)

@@ -1,0 +1,188 @@
+"""Finds a request's prompts, and measures each without a tokenizer."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+from ullage.gateway.intake.documents import Document, dump, utf8
+from ullage.gateway.intake.fields import read_objects
+from ullage.gateway.intake.rejection import invalid_field
+from ullage.gateway.intake.routes import COMPLETIONS, EMBEDDINGS, RESPONSES, Route
+
+_MEDIA_KEYS = frozenset(
+    {"image_url", "image_pil", "audio_url", "input_audio", "video_url"}
+    | {f"{kind}_embeds" for kind in ("image", "audio", "video", "prompt")}
+)
+_MEDIA_TYPES = _MEDIA_KEYS | {"image", "input_image", "input_file", "file"}
+# Besides the messages, these reach a chat template on one route or another.
+_TEMPLATE_FIELDS = frozenset(
+    {"tools", "tool_choice", "documents", "chat_template", "chat_template_kwargs"}
+    | {"add_generation_prompt", "continue_final_message", "add_special_tokens"}
+    | {"reasoning_effort", "reasoning", "thinking", "output_config", "response_format"}
+)
+_ASCII = bytes(range(128))
+_MARKUP_TOKENS = 32
+"""The most that a template is taken to put around one message or part."""
+_USUAL_MARKUP_BYTES = 16
+_SPECIAL_TOKENS = 8
+_BLOCK_BYTES = 512
+_MAX_BLOCKS = 512
+
+
+@dataclass(slots=True)
+class Prompt:
+    size_bytes: int = 0
+    """Of its text, from which its tokens are estimated."""
+    bound_tokens: int = 0
+    """The most that its text can take, apart from what the template adds once."""
+    template_use: int | None = None
+    """Equal for conversations to which the template adds the same. None without a template."""
+    media_items: int = 0
+    token_ids: int | None = None
+    """Its length, when it came as token ids."""
+
+
+def find_prompts(route: Route, document: Document) -> tuple[str, list[Any]]:
+    """The field that holds the prompts, and each: text, token ids or a list of messages."""
+    if route is COMPLETIONS:
+        if document.get("prompt") in (None, "") and document.get("prompt_embeds"):
+            return "prompt", []
+        return "prompt", _split(document.get("prompt"), "prompt", conversations=False)
+    if route is EMBEDDINGS:
+        name = "messages" if "messages" in document and "input" not in document else "input"
+        return name, _split(document.get(name), name, conversations=True)
+    if route is RESPONSES:
+        name, items = "input", document.get("input")
+        items = [{"role": "user", "content": items}] if isinstance(items, str) else items
+        system = document.get("instructions")
+    else:
+        name, items = "messages", document.get("messages")
+        system = document.get("system") if route.anthropic else None
+    messages = read_objects(items, name)
+    return name, [[{"role": "system", "content": system}, *messages] if system else messages]
+
+
+def _split(value: Any, name: str, *, conversations: bool) -> list[Any]:
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, list):
+        kinds = set(map(type, value))
+        if kinds <= {str}:
+            return value
+        lists = value if kinds == {list} else [value]
+        for items in lists:
+            kinds = set(map(type, items))
+            if not (kinds <= {int, float, bool, str} or (conversations and kinds == {dict})):
+                break
+        else:
+            return lists
+    raise invalid_field(name, "text, a list of token ids, or a list of either")
+
+
+def is_conversation(source: Any) -> bool:
+    return isinstance(source, list) and bool(source) and isinstance(source[0], dict)
+
+
+def template_settings(document: Document) -> bytes:
+    names = document.keys() & _TEMPLATE_FIELDS
+    return dump({name: document[name] for name in sorted(names)}) if names else b""
+
+
+def measure(source: Any, name: str, settings: bytes, model: str) -> tuple[Prompt, bytes]:
+    """The prompt's figures, and bytes that begin alike where prompts begin alike."""
+    if isinstance(source, str):
+        text = utf8(source)
+        return Prompt(len(text), _most_tokens(text) + _SPECIAL_TOKENS), text
+    if not is_conversation(source):
+        return Prompt(bound_tokens=len(source), token_ids=len(source)), dump(source)
+    reader = _ConversationReader(name, settings)
+    for message in source:
+        reader.add_message(message)
+    text = b"\n".join(reader.pieces)
+    # Templates add a system prompt of their own unless the first message is one.
+    use = (name, model, settings, str(source[0].get("role")), frozenset(reader.roles))
+    prompt = Prompt(
+        size_bytes=len(text) + _USUAL_MARKUP_BYTES * len(source),
+        bound_tokens=_most_tokens(text) - len(settings) + reader.markup_tokens,
+        template_use=hash(use),
+        media_items=reader.media_items,
+    )
+    return prompt, text
+
+
+def _most_tokens(text: bytes) -> int:
+    """A token holds a byte at least. Unicode normalisation can triple what is not ASCII."""
+    return len(text) if text.isascii() else len(text) + 2 * len(text.translate(None, _ASCII))
+
+
+class _ConversationReader:
+    def __init__(self, name: str, settings: bytes) -> None:
+        self._name = name
+        self.pieces = [settings]
+        self.roles: set[str] = set()
+        self.markup_tokens = 0
+        self.media_items = 0
+
+    def add_message(self, message: Document) -> None:
+        role, content = message.get("role"), message.get("content")
+        if isinstance(content, int | float):
+            raise invalid_field(self._name, "a list of messages whose content is text or a list")
+        if isinstance(role, str):
+            self.roles.add(role)
+        self._add_object(message)
+
+    def _add_object(self, members: Document) -> None:
+        self.markup_tokens += _MARKUP_TOKENS
+        for key, value in members.items():
+            if isinstance(value, list) and key in ("content", "output"):
+                for part in value:
+                    self._add_part(part)
+            else:
+                self._add_value(value)
+
+    def _add_part(self, part: Any) -> None:
+        if not isinstance(part, dict):
+            self._add_value(part)
+        elif _is_media(part):
+            self.media_items += 1
+            self.pieces.append(_fingerprint(part))
+        else:
+            self._add_object(part)
+
+    def _add_value(self, value: Any) -> None:
+        if isinstance(value, str):
+            self.pieces.append(utf8(value))
+        elif value is not None:
+            # Such as tool calls, which a template may indent or write as tags.
+            self.pieces.append(structure := dump(value))
+            self.markup_tokens += len(structure)
+
+
+def _is_media(part: Document) -> bool:
+    kind = part.get("type")
+    if isinstance(kind, str) and kind in _MEDIA_TYPES:
+        return True
+    return (kind is None or "uuid" in part) and not _MEDIA_KEYS.isdisjoint(part)
+
+
+def _fingerprint(part: Document) -> bytes:
+    """Tells media apart by samples, since megabytes of base64 need not be read for that."""
+    digest = blake2b(digest_size=8)
+    for member in part.values():
+        for value in member.values() if isinstance(member, dict) else [member]:
+            if isinstance(value, str):
+                digest.update(utf8(value[:: len(value) // 1024 + 1]))
+    return digest.hexdigest().encode()
+
+
+def prefix_hashes(text: bytes, namespace: bytes) -> tuple[int, ...]:
+    """One for each whole block of `text`. Prompts in different namespaces share none."""
+    block_bytes = _BLOCK_BYTES
+    while len(text) > block_bytes * _MAX_BLOCKS:
+        block_bytes *= 2
+    digest = blake2b(namespace, digest_size=8)
+    hashes = []
+    for end in range(block_bytes, len(text) + 1, block_bytes):
+        digest.update(text[end - block_bytes : end])
+        hashes.append(int.from_bytes(digest.digest()))
+    return tuple(hashes)

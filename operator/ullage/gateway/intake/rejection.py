@@ -1,0 +1,50 @@
+"""The gateway's own errors, in the shape that each route's clients expect."""
+
+import json
+
+from ullage.gateway.intake.routes import RESPONSES, Route
+
+_TYPE_BY_STATUS = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPE_BY_STATUS = _TYPE_BY_STATUS | {413: "request_too_large"}
+
+
+class Rejection(Exception):
+    """`code` labels a metric, so it is one of few. `message` never quotes the request's text."""
+
+    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.param = param
+
+
+def invalid_field(name: str, expected: str) -> Rejection:
+    return Rejection(400, "invalid_value", f"`{name}` must be {expected}.", name)
+
+
+def error_body(route: Route | None, rejection: Rejection) -> bytes:
+    return json.dumps(_envelope(route, rejection)).encode()
+
+
+def error_event(route: Route, rejection: Rejection) -> bytes:
+    """A last event, on which the openai and anthropic clients raise."""
+    event = _envelope(route, rejection)
+    if route is RESPONSES:
+        # The API's own error event is flat, but the openai client raises only on `error`.
+        event |= {"type": "error", "code": rejection.code, "message": rejection.message}
+    name = "event: error\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def _envelope(route: Route | None, rejection: Rejection) -> dict[str, object]:
+    anthropic = route is not None and route.anthropic
+    if rejection.status >= 500:
+        kind = "api_error" if anthropic else "server_error"
+    else:
+        kinds = _ANTHROPIC_TYPE_BY_STATUS if anthropic else _TYPE_BY_STATUS
+        kind = kinds.get(rejection.status, "invalid_request_error")
+    error = {"message": rejection.message, "type": kind, "code": rejection.code}
+    if anthropic:
+        return {"type": "error", "error": error}
+    return {"error": error | {"param": rejection.param}}
