@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ullage.cli.compare import compare
+from ullage.cli.gateway import gateway
 from ullage.cli.operator import operator
 from ullage.cli.plan import plan
 from ullage.cli.render import render
@@ -21,6 +22,7 @@ app.command()(plan)
 app.command()(compare)
 app.command()(render)
 app.command()(operator)
+app.command()(gateway)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,202 @@
+"""Keeps the gate told of which replicas may be given work, and of their load."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Collection, Mapping
+from time import monotonic
+
+from ullage.gateway.probes import NoAnswer, Probes
+from ullage.gateway.replica import Replica
+from ullage.gateway.turnstile import Turnstile
+from ullage.vllm.metrics import EngineLoad, MetricsUnreadable
+
+_log = logging.getLogger(__name__)
+_TICK_SECONDS = 0.05
+_DOWN_POLL_SECONDS = 0.25
+_DESCRIBE_SECONDS = 60.0
+# One slow answer is common on a busy engine.
+_MISSED_POLLS_TO_CLOSE = 2
+_FAILURES_TO_REST = 3
+_TOKENIZE_CALLS_AT_ONCE = 16
+
+
+class Fleet:
+    def __init__(self, turnstile: Turnstile, probes: Probes) -> None:
+        self._turnstile = turnstile
+        self._gate = turnstile.gate
+        self._probes = probes
+        self._polling: set[Replica] = set()
+        self._unpolled: set[Replica] | None = None
+        self._tokenize_turns = asyncio.Semaphore(_TOKENIZE_CALLS_AT_ONCE)
+        self._wake = asyncio.Event()
+        self.replicas: dict[str, Replica] = {}
+        self.max_model_len: int | None = None
+        self.learnt = asyncio.Event()
+        """Set once the first list of replicas is in, and each of them has been asked."""
+
+    def list_replicas(self, urls_by_name: Mapping[str, str]) -> None:
+        for replica in self.replicas.values():
+            replica.listed = urls_by_name.get(replica.name) == replica.base_url
+            if not replica.listed:
+                self._close(replica, "it is no longer listed as ready")
+        for name, url in urls_by_name.items():
+            if name not in self.replicas or not self.replicas[name].listed:
+                self.replicas[name] = Replica(name, url)
+        if self._unpolled is None:
+            self._unpolled = set(self.replicas.values())
+        self._wake.set()
+        self._turnstile.decide()
+
+    def open_replicas(self, but: Collection[Replica] = ()) -> list[Replica]:
+        return [each for each in self.replicas.values() if each.open and each not in but]
+
+    def least_busy(self, but: Collection[Replica] = ()) -> Replica | None:
+        choices = self.open_replicas(but) or self.open_replicas()
+        return min(choices, key=lambda replica: replica.requests, default=None)
+
+    def problem(self) -> str | None:
+        blind = [each for each in self.replicas.values() if each.listed and each.problem]
+        if not blind:
+            return None
+        others = f" and {len(blind) - 1} more" if len(blind) > 1 else ""
+        return (
+            f"Replica {blind[0].name}{others} is served without knowing its load: "
+            f"{blind[0].problem}. Run vLLM without --disable-log-stats."
+        )
+
+    async def count(self, path: str, body: bytes) -> bytes | None:
+        """Some replica's answer on a route that counts tokens, or None."""
+        tried: list[Replica] = []
+        async with self._tokenize_turns:
+            while len(tried) < 2 and (replica := self.least_busy(tried)) and replica not in tried:
+                tried.append(replica)
+                try:
+                    return await self._probes.count(replica, path, body)
+                except NoAnswer:
+                    continue
+        return None
+
+    def unreachable(self, replica: Replica) -> None:
+        replica.up = False
+        self._close(replica, "it does not answer")
+
+    def failed(self, replica: Replica, stalled: bool) -> None:
+        """A request went wrong on it, which may be the request's own fault."""
+        replica.failures_in_a_row += 1
+        if stalled:
+            replica.stalled_at = monotonic()
+        if stalled or replica.failures_in_a_row >= _FAILURES_TO_REST:
+            self._rest(replica)
+
+    def served(self, replica: Replica, after: Collection[Replica]) -> None:
+        """A request that works here clears itself, and so blames those that failed it."""
+        replica.failures_in_a_row = 0
+        for other in after:
+            if other is not replica:
+                self._rest(other)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as polls:
+            while True:
+                self._wake.clear()
+                for replica in self._due(monotonic()):
+                    self._polling.add(replica)
+                    polls.create_task(self._poll(replica))
+                if self._unpolled == set():
+                    self.learnt.set()
+                timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._wake.set)
+                await self._wake.wait()
+                timer.cancel()
+
+    def _due(self, now: float) -> list[Replica]:
+        booked = self._gate.snapshot().replicas if self._any_unlisted() else {}
+        for name, replica in list(self.replicas.items()):
+            if not replica.listed and not replica.requests and name not in booked:
+                del self.replicas[name]
+                self._asked(replica)
+        pace_seconds = self._gate.poll_seconds()
+        return [
+            replica
+            for replica in self.replicas.values()
+            if replica not in self._polling
+            and now - replica.asked_at >= (pace_seconds if replica.open else _DOWN_POLL_SECONDS)
+        ]
+
+    def _any_unlisted(self) -> bool:
+        return not all(replica.listed for replica in self.replicas.values())
+
+    async def _poll(self, replica: Replica) -> None:
+        asked_at = replica.asked_at = monotonic()
+        try:
+            load = await self._read_load(replica)
+        except NoAnswer as error:
+            replica.missed_polls += 1
+            if replica.missed_polls == 1 and not replica.up:
+                _log.warning("Replica %s does not answer", replica.name)
+            # The engine may come back with another context.
+            replica.described_at = -math.inf
+            if error.refused or replica.missed_polls >= _MISSED_POLLS_TO_CLOSE:
+                self.unreachable(replica)
+        else:
+            replica.record(load, monotonic())
+            if replica.listed and (
+                not replica.up or asked_at - replica.described_at > _DESCRIBE_SECONDS
+            ):
+                await self._describe(replica)
+            replica.up, replica.missed_polls = True, 0
+            self._offer(replica, asked_at)
+        self._polling.discard(replica)
+        self._asked(replica)
+        self._turnstile.decide()
+
+    async def _read_load(self, replica: Replica) -> EngineLoad | None:
+        try:
+            load = await self._probes.load(replica)
+        except MetricsUnreadable as error:
+            if replica.problem != str(error):
+                _log.warning(
+                    "Replica %s is served without knowing its load: %s", replica.name, error
+                )
+            replica.problem = str(error)
+            return None
+        replica.problem = None
+        return load
+
+    async def _describe(self, replica: Replica) -> None:
+        replica.described_at = monotonic()
+        replica.max_model_len = await self._probes.max_model_len(replica)
+
+    def _offer(self, replica: Replica, asked_at: float) -> None:
+        now = monotonic()
+        if not replica.listed or (replica.resting(now) and self.open_replicas(but=[replica])):
+            return
+        load = replica.load or EngineLoad(replica.requests, 0, 0.0)
+        self._gate.report(replica.name, load, asked_at, now, replica.max_model_len)
+        if not replica.open:
+            _log.info("Replica %s is open", replica.name)
+        replica.open = True
+        self._update_max_model_len()
+
+    def _rest(self, replica: Replica) -> None:
+        # Never the last one: its own errors tell a client more than a refusal does.
+        if replica.open and self.open_replicas(but=[replica]):
+            replica.rest(monotonic())
+            self._close(replica, "requests fail on it")
+
+    def _close(self, replica: Replica, why: str) -> None:
+        if replica.open:
+            _log.info("Replica %s gets no new work: %s", replica.name, why)
+            replica.open = False
+            self._gate.close(replica.name)
+            self._update_max_model_len()
+
+    def _update_max_model_len(self) -> None:
+        """Unknown unless all tell theirs, so that no prompt is refused which one could take."""
+        lengths = [each.max_model_len for each in self.replicas.values() if each.listed and each.up]
+        self.max_model_len = max(filter(None, lengths)) if lengths and all(lengths) else None
+
+    def _asked(self, replica: Replica) -> None:
+        if self._unpolled:
+            self._unpolled.discard(replica)
+            self._wake.set()

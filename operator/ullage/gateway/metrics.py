@@ -1,0 +1,71 @@
+"""The gateway's Prometheus metrics. No label takes a value from a client."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from ullage.admission.gate import Gate
+from ullage.gateway.bodies import Bodies
+from ullage.gateway.contexts import Contexts
+
+_PREFIX = "ullage_gateway_"
+_SECONDS = (0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
+_TOKENS = tuple(2**power for power in range(4, 21))
+
+
+class Metrics:
+    def __init__(self, gate: Gate, bodies: Bodies, contexts: Contexts) -> None:
+        self.registry = CollectorRegistry()
+        self.registry.register(_Gauges(gate, bodies, contexts))
+        ProcessCollector(registry=self.registry)
+        self.requests = self._counter("requests", "Requests that have ended.", "route", "outcome")
+        self.refusals = self._counter("refusals", "Errors that the gateway answered.", "reason")
+        self.retries = self._counter("retries", "Attempts made again after a failure.", "cause")
+        self.overflow = self._counter("overflow_requests", "Requests past the queue.", "outcome")
+        self.queue_seconds = self._histogram("queue_seconds", "Wait for admission.", _SECONDS)
+        self.first_token_seconds = self._histogram(
+            "time_to_first_token_seconds", "From arrival to a stream's first token.", _SECONDS
+        )
+        self.duration_seconds = self._histogram(
+            "request_duration_seconds", "From arrival to the end of the answer.", _SECONDS
+        )
+        self.input_tokens = self._histogram("input_tokens", "Prompt of a request.", _TOKENS)
+        self.output_tokens = self._histogram("output_tokens", "Output of a request.", _TOKENS)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(_PREFIX + name, meaning, labels, registry=self.registry)
+
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+        return Histogram(_PREFIX + name, meaning, buckets=buckets, registry=self.registry)
+
+
+class _Gauges(Collector):
+    def __init__(self, gate: Gate, bodies: Bodies, contexts: Contexts) -> None:
+        self._gate = gate
+        self._bodies = bodies
+        self._contexts = contexts
+
+    def collect(self) -> Iterator[Metric]:
+        now = self._gate.snapshot()
+        for name, meaning, value in (
+            ("active_requests", "Requests on a replica.", now.active_requests),
+            ("queued_requests", "Requests waiting for room.", now.queued_requests),
+            ("queued_bytes", "Bodies of the waiting requests.", now.queued_bytes),
+            ("queued_prompt_tokens", "Prompts of the waiting requests.", now.queued_prompt_tokens),
+            ("held_bytes", "Bodies being read, queued or kept to retry.", self._bodies.held_bytes),
+            ("largest_context_tokens", "Longest sequence served.", self._contexts.largest_tokens),
+        ):
+            yield GaugeMetricFamily(_PREFIX + name, meaning, value)
+        for field, meaning in (
+            ("open", "1 when the replica may be given work."),
+            ("active_requests", "This gateway's requests on the replica."),
+            ("booked_tokens", "Cache that this gateway's ledger holds for them."),
+            ("cache_tokens", "The replica's cache, as it reports it."),
+        ):
+            family = GaugeMetricFamily(f"{_PREFIX}replica_{field}", meaning, labels=["replica"])
+            for name, replica in now.replicas.items():
+                if (figure := getattr(replica, field)) is not None:
+                    family.add_metric([name], figure)
+            yield family

@@ -1,0 +1,111 @@
+"""Sends what would be turned away to the user's own endpoint."""
+
+import logging
+import math
+from collections import deque
+from http import HTTPStatus
+from time import monotonic
+
+import aiohttp
+from aiohttp import hdrs, web
+from multidict import CIMultiDict
+from yarl import URL
+
+from ullage.gateway.call import Call, Outcome
+from ullage.gateway.headers import JSON, OVERFLOW, REQUEST_ID, Headers, for_browser
+from ullage.gateway.intake import for_overflow
+from ullage.gateway.keys import OwnKey
+from ullage.gateway.metrics import Metrics
+from ullage.gateway.relay import Attempt, Target
+from ullage.gateway.settings import OverflowSettings
+from ullage.gateway.watchdog import Failed, Watchdog
+
+_log = logging.getLogger(__name__)
+# These say that the endpoint is set up wrongly, and not that one request was.
+_SETUP_STATUSES = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+
+
+class RateCap:
+    """A sliding window, since a bucket that starts full lets twice the cap into one minute."""
+
+    def __init__(self, requests_per_minute: float) -> None:
+        requests = max(1, math.floor(requests_per_minute))
+        self._window_seconds = 60 * requests / requests_per_minute
+        self._taken_at: deque[float] = deque(maxlen=requests)
+
+    def take(self, now: float) -> bool:
+        full = len(self._taken_at) == self._taken_at.maxlen
+        if full and now - self._taken_at[0] < self._window_seconds:
+            return False
+        self._taken_at.append(now)
+        return True
+
+
+class Overflow:
+    def __init__(
+        self,
+        settings: OverflowSettings,
+        key: OwnKey | None,
+        session: aiohttp.ClientSession,
+        watchdog: Watchdog,
+        metrics: Metrics,
+    ) -> None:
+        self._settings = settings
+        self._key = key
+        self._session = session
+        self._watchdog = watchdog
+        self._counter = metrics.overflow
+        self._cap = RateCap(settings.requests_per_minute)
+        self.problem: str | None = None
+
+    async def serve(self, call: Call) -> web.StreamResponse | None:
+        """None when the request must be refused after all."""
+        if not (call.route and call.route.overflows):
+            return None
+        if not self._cap.take(monotonic()):
+            self._counter.labels("rate_capped").inc()
+            return None
+        attempt = Attempt(call, self._target(call), self._watchdog)
+        outcome = "cancelled"
+        try:
+            response = await attempt.run(self._session)
+        except Failed as failure:
+            outcome = "failed"
+            self._note(call, failure)
+            return None
+        else:
+            outcome = "failed" if attempt.broken_by else "served"
+            call.outcome = Outcome.FAILED if attempt.broken_by else Outcome.OVERFLOWED
+            self.problem = None
+            return response
+        finally:
+            self._counter.labels(outcome).inc()
+
+    def _target(self, call: Call) -> Target:
+        """No header of the client's goes out, and of the endpoint's only the type comes back."""
+        assert call.examined is not None
+        headers: Headers = CIMultiDict(
+            {hdrs.CONTENT_TYPE: JSON, hdrs.ACCEPT_ENCODING: "identity", REQUEST_ID: call.id}
+        )
+        if self._key and self._key.authorization:
+            headers[hdrs.AUTHORIZATION] = self._key.authorization
+
+        def answer_headers(reply: aiohttp.ClientResponse) -> Headers:
+            kind = reply.headers.get(hdrs.CONTENT_TYPE, JSON)
+            added = {hdrs.CONTENT_TYPE: kind, hdrs.CACHE_CONTROL: "no-cache", OVERFLOW: "true"}
+            return CIMultiDict(added | for_browser(call.request.headers))
+
+        return Target(
+            URL(self._settings.url.rstrip("/") + call.path.removeprefix("/v1")),
+            headers,
+            for_overflow(call.examined, self._settings.model),
+            answer_headers,
+            fails_from_status=HTTPStatus.MULTIPLE_CHOICES,
+        )
+
+    def _note(self, call: Call, failure: Failed) -> None:
+        status = failure.answer.status if failure.answer is not None else None
+        what = f"answered {status}" if status else f"failed ({failure.cause})"
+        _log.warning("Request %s: the overflow endpoint %s", call.id, what)
+        if status is None or status in _SETUP_STATUSES:
+            self.problem = f"The overflow endpoint last {what}. Check its URL, model and key."

@@ -1,0 +1,55 @@
+"""The gateway as a process: its loop, limits, log and signals."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+from contextlib import suppress
+
+import uvloop
+from prometheus_client import disable_created_metrics
+
+from ullage.gateway.server import Gateway
+from ullage.gateway.settings import Settings
+
+_log = logging.getLogger(__name__)
+_MOST_OPEN_FILES = 1 << 20
+# Requests leave few cycles, and the default of 700 would walk every open stream again and again.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+
+
+def run_gateway(settings: Settings) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    _raise_open_file_limit()
+    uvloop.run(_serve(settings))
+
+
+async def _serve(settings: Settings) -> None:
+    stop, give_up = asyncio.Event(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(
+            number, lambda: (give_up if stop.is_set() else stop).set()
+        )
+    async with Gateway.running(settings) as gateway:
+        gc.freeze()
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        _log.info("Listening on %s:%d", settings.host, gateway.port)
+        await stop.wait()
+        _log.info(
+            "Draining for up to %g s; a second signal ends it", settings.patience.drain_seconds
+        )
+        await gateway.drain(give_up)
+
+
+def _raise_open_file_limit() -> None:
+    """A stream takes two sockets, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+    # macOS reports no hard limit, and refuses more than 10,240.
+    for limit in (wanted, 10_240):
+        if limit > soft:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+                return

@@ -1,0 +1,66 @@
+"""What the gateway knows of one engine."""
+
+import math
+from dataclasses import dataclass, field
+
+from yarl import URL
+
+from ullage.vllm.metrics import EngineLoad
+
+_FIRST_REST_SECONDS = 1.0
+_LONGEST_REST_SECONDS = 16.0
+
+
+@dataclass(eq=False)
+class Replica:
+    name: str
+    base_url: str
+    listed: bool = True
+    """False once it is terminating, unready or gone. It keeps the requests that it has."""
+    up: bool = False
+    """Whether it answers."""
+    open: bool = False
+    """Whether it may be given work."""
+    requests: int = 0
+    load: EngineLoad | None = None
+    """None while its metrics cannot be understood."""
+    problem: str | None = None
+    max_model_len: int | None = None
+
+    asked_at: float = -math.inf
+    described_at: float = -math.inf
+    missed_polls: int = 0
+    progress_at: float = -math.inf
+    stalled_at: float = -math.inf
+    failures_in_a_row: int = 0
+    rest_until: float = -math.inf
+    _urls: dict[str, URL] = field(default_factory=dict)
+
+    def url(self, path: str) -> URL:
+        if path not in self._urls:
+            self._urls[path] = URL(self.base_url + path)
+        return self._urls[path]
+
+    @property
+    def hides_progress(self) -> bool:
+        """Whether it could be working hard with no sign of it."""
+        return self.up and (self.load is None or self.load.generated_tokens_total is None)
+
+    def record(self, load: EngineLoad | None, now: float) -> None:
+        if load and self.load and _signs_of_work(load) != _signs_of_work(self.load):
+            self.progress_at = now
+        self.load = load
+
+    def rest(self, now: float) -> None:
+        doublings = min(max(0, self.failures_in_a_row - 1), 10)
+        self.rest_until = now + min(_FIRST_REST_SECONDS * 2**doublings, _LONGEST_REST_SECONDS)
+
+    def resting(self, now: float) -> bool:
+        # A hung engine goes on serving its last figures.
+        frozen = self.stalled_at > self.progress_at and self.load and self.load.running_requests
+        return now < self.rest_until or bool(frozen)
+
+
+def _signs_of_work(load: EngineLoad) -> tuple[float | None, ...]:
+    # During a long prefill only the cache grows: the prompt is counted with its first token.
+    return load.prompt_tokens_total, load.generated_tokens_total, load.kv_occupancy

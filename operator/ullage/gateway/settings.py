@@ -1,0 +1,47 @@
+"""What one gateway process is told. Importing this costs nothing."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ullage.admission.gate import QueueBounds
+from ullage.api.gateway import RequestLimits
+
+
+@dataclass(frozen=True)
+class OverflowSettings:
+    url: str
+    model: str
+    key_file: Path | None
+    requests_per_minute: float
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long the gateway waits for others."""
+
+    stall_seconds: float
+    drain_seconds: float
+    sender_seconds: float = 10.0
+    # Longer than the 60 s of most load balancers, so that they are the ones to close.
+    keep_alive_seconds: float = 75.0
+    # While draining, how long a quiet connection is kept, in case a request is on its way.
+    last_call_seconds: float = 1.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str
+    port: int
+    queue: QueueBounds
+    limits: RequestLimits
+    patience: Patience
+    upstreams: tuple[str, ...] = ()
+    service: tuple[str, str] | None = None
+    """Namespace and name."""
+    admin_port: int | None = None
+    max_input_tokens: int | None = None
+    max_output_tokens: int | None = None
+    max_num_seqs: int | None = None
+    api_keys: Path | None = None
+    upstream_key_file: Path | None = None
+    overflow: OverflowSettings | None = None
