@@ -1,5 +1,7 @@
 """Rewrites a request so that its output ends at the cap."""
 
+import json
+
 from ullage.gateway.intake.documents import Document, dump, parse
 from ullage.gateway.intake.fields import as_whole
 from ullage.gateway.intake.routes import MESSAGES, Route
@@ -8,13 +10,11 @@ _LEAST_THINKING_BUDGET_TOKENS = 1024
 
 
 def with_cap_added(route: Route, cap_tokens: int, body: bytes) -> bytes:
-    """For a body without the field: spares parsing it again, and keeps every other byte."""
-    plain_utf8 = body.startswith((b'{"', b"{\n ", b'{ "')) and b"\0" not in body[:4]
-    # An escape could spell min_tokens too.
-    if plain_utf8 and body.endswith(b"}") and b"min_tokens" not in body and b"\\u00" not in body:
-        member = f',"{route.output_fields[-1]}":{cap_tokens}}}'.encode()
-        return b"".join((memoryview(body)[:-1], member))
-    return with_cap(route, cap_tokens, body)
+    """Where one more member is all that it takes: keeps every byte, and parses nothing."""
+    if json.detect_encoding(body) != "utf-8":
+        return with_cap(route, cap_tokens, body)
+    member = f',"{route.output_fields[-1]}":{cap_tokens}}}'.encode()
+    return b"".join((memoryview(body)[: body.rindex(b"}")], member))
 
 
 def with_cap(route: Route, cap_tokens: int, body: bytes) -> bytes:

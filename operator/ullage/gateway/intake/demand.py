@@ -41,7 +41,8 @@ class Demand:
     prefix: tuple[int, ...] = ()
     output_tokens: int | None = 0
     """Of each sequence. None when the request sets no limit."""
-    output_field_absent: bool = False
+    output_unmentioned: bool = False
+    """It has no field that bounds the output, above or below, not even a null."""
     truncate_to_tokens: int | None = None
     prompt_logprobs: bool = False
     streamed: bool = False
@@ -112,12 +113,12 @@ def _read_truncation(demand: Demand, route: Route, document: Document) -> None:
 def _read_output(demand: Demand, route: Route, document: Document) -> None:
     demand.streamed = read_flag(document, "stream")
     last = route.output_fields[-1]
-    demand.output_field_absent = last not in document
     # Older engines pass over a max_completion_tokens of 0.
     preferred = read_whole(document, route.output_fields[0], least=0) if route is CHAT else None
     demand.output_tokens = preferred or read_whole(document, last, least=0)
-    if route is COMPLETIONS and demand.output_field_absent:
+    if route is COMPLETIONS and last not in document:
         demand.output_tokens = COMPLETIONS_DEFAULT_TOKENS
+    demand.output_unmentioned = document.keys().isdisjoint((*route.output_fields, "min_tokens"))
 
     if route in (CHAT, COMPLETIONS):
         echoed = document.get("top_logprobs", 0) if route is CHAT else document.get("logprobs")

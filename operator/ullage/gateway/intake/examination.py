@@ -4,25 +4,27 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ullage.admission.ticket import Ticket
-from ullage.api.units import MIB
 from ullage.gateway.intake.answers import Usage
 from ullage.gateway.intake.caps import with_cap, with_cap_added
 from ullage.gateway.intake.counting import Count, Counter, Tokenize
 from ullage.gateway.intake.demand import (
-    COMPLETIONS_DEFAULT_TOKENS,
-    TO_CONTEXT,
     Demand,
     read_demand,
 )
 from ullage.gateway.intake.documents import dump, parse, work_on
 from ullage.gateway.intake.estimates import Estimator
+from ullage.gateway.intake.lengths import (
+    booked_output_tokens,
+    cap_for,
+    ceiling_for,
+    check_lengths,
+    is_countable,
+    needed_context_tokens,
+    shortest_tokens,
+)
 from ullage.gateway.intake.limits import Cause, Ceiling, Limits
 from ullage.gateway.intake.prompts import Prompt
 from ullage.gateway.intake.routes import COMPLETIONS, Route
-
-# Text beyond both is not counted: the list of its tokens would be a load of its own.
-_COUNTABLE_BYTES = 8 * MIB
-_COUNTABLE_BYTES_A_CONTEXT_TOKEN = 64
 
 
 @dataclass(slots=True)
@@ -56,8 +58,8 @@ class Intake:
         if not route.takes_cache:
             return Examined(Ticket(client, 0, 0, body_bytes=len(body), streamed=False), body)
 
-        cap_tokens = self._cap_tokens(route, demand)
-        ceiling = self._ceiling(route, demand, cap_tokens, max_model_len)
+        cap_tokens = cap_for(self._limits, route, demand)
+        ceiling = ceiling_for(self._limits, route, demand, cap_tokens, max_model_len)
         # Older engines refuse a prompt and a stated maximum that together exceed the context,
         # so no maximum is added where the context ends the output first.
         crowded_tokens = None
@@ -65,21 +67,19 @@ class Intake:
             crowded_tokens = max_model_len - cap_tokens
         counts = await self._count(route, body, demand, ceiling, crowded_tokens, max_model_len)
         if ceiling:
-            _check_lengths(demand, counts, ceiling)
-        if crowded_tokens is not None and _shortest_tokens(demand, counts) > crowded_tokens:
+            check_lengths(demand, counts, ceiling)
+        if crowded_tokens is not None and shortest_tokens(demand, counts) > crowded_tokens:
             cap_tokens = None
         if cap_tokens:
-            rewrite = with_cap_added if demand.output_field_absent else with_cap
-            if demand.output_tokens is not None:
-                rewrite = with_cap
+            rewrite = with_cap_added if demand.output_unmentioned else with_cap
             body = await work_on(body, partial(rewrite, route, cap_tokens))
 
         ticket = Ticket(
             client,
             self._prompt_tokens(demand, counts, max_model_len),
-            _output_tokens(route, cap_tokens or demand.output_tokens, max_model_len),
+            booked_output_tokens(route, cap_tokens or demand.output_tokens, max_model_len),
             demand.sequences,
-            _needed_context_tokens(route, demand, counts),
+            needed_context_tokens(route, demand, counts),
             len(body),
             demand.prefix,
             demand.streamed,
@@ -95,39 +95,6 @@ class Intake:
         self._estimator.learn(examined.measured, usage.prompt_tokens)
         if len(examined.measured) == 1:
             self._estimator.learn_template(examined.measured[0], usage.prompt_tokens)
-
-    def _cap_tokens(self, route: Route, demand: Demand) -> int | None:
-        """The maximum to write into the request, when its own will not do."""
-        cap_tokens = self._limits.max_output_tokens
-        if cap_tokens is None:
-            return None
-        if demand.output_tokens is not None:
-            return cap_tokens if demand.output_tokens > cap_tokens else None
-        # A null means 16 there from vLLM 0.24, and a cap must not lengthen an answer.
-        return min(cap_tokens, COMPLETIONS_DEFAULT_TOKENS) if route is COMPLETIONS else cap_tokens
-
-    def _ceiling(
-        self, route: Route, demand: Demand, cap_tokens: int | None, context_tokens: int | None
-    ) -> Ceiling | None:
-        """The lowest limit that a prompt of this request could exceed."""
-        ceilings = []
-        if self._limits.max_input_tokens is not None:
-            ceilings.append(Ceiling(self._limits.max_input_tokens, Cause.MAX_INPUT))
-        if demand.prompt_logprobs:
-            tokens = self._limits.request.max_prompt_logprobs_tokens
-            ceilings.append(Ceiling(tokens, Cause.PROMPT_LOGPROBS))
-        kept_tokens = demand.truncate_to_tokens
-        if kept_tokens == TO_CONTEXT:
-            # Some releases also cut the prompt to leave room for all of the output.
-            output_tokens = cap_tokens or demand.output_tokens or 0
-            kept_tokens = (context_tokens or 0) - output_tokens
-        if kept_tokens is not None:
-            ceilings = [ceiling for ceiling in ceilings if ceiling.tokens < kept_tokens]
-        elif context_tokens and route.output_fields:
-            ceilings.append(Ceiling(context_tokens - 1, Cause.CONTEXT_LESS_OUTPUT))
-        elif context_tokens:
-            ceilings.append(Ceiling(context_tokens, Cause.CONTEXT))
-        return min(ceilings, key=lambda ceiling: ceiling.tokens, default=None)
 
     async def _count(
         self,
@@ -148,7 +115,7 @@ class Intake:
         for index, prompt in enumerate(demand.prompts):
             if prompt.token_ids is not None:
                 counts[index] = Count(prompt.token_ids, prompt.token_ids)
-            elif thresholds and _is_countable(prompt, context_tokens):
+            elif thresholds and is_countable(prompt, context_tokens):
                 bound = self._estimator.bound_tokens(prompt)
                 uncleared = bound is None or bound > min(thresholds)
                 if uncleared or (prompt.media_items and (counts_media or crowded_tokens)):
@@ -184,43 +151,3 @@ class Intake:
 
 def for_overflow(examined: Examined, model: str) -> bytes:
     return dump(parse(examined.body) | {"model": model})
-
-
-def _is_countable(prompt: Prompt, context_tokens: int | None) -> bool:
-    return (
-        context_tokens is None
-        or prompt.size_bytes <= _COUNTABLE_BYTES
-        or prompt.size_bytes <= _COUNTABLE_BYTES_A_CONTEXT_TOKEN * context_tokens
-    )
-
-
-def _check_lengths(demand: Demand, counts: dict[int, Count], ceiling: Ceiling) -> None:
-    if demand.handed_over_tokens > ceiling.tokens:
-        counted = f"your prompt has {demand.handed_over_tokens} tokens"
-        raise ceiling.refusal(counted, "kv_transfer_params")
-    for index, count in counts.items():
-        if count.least_tokens > ceiling.tokens:
-            subject = "your prompt" if len(demand.prompts) == 1 else f"the prompt at index {index}"
-            raise ceiling.refusal(f"{subject} has {count}", demand.param)
-
-
-def _shortest_tokens(demand: Demand, counts: dict[int, Count]) -> int:
-    """A length that every prompt is sure to have when it runs."""
-    if len(counts) < len(demand.prompts) or demand.handed_over_tokens:
-        return 1
-    shortest = min((count.least_tokens for count in counts.values()), default=1)
-    truncated = demand.truncate_to_tokens not in (None, TO_CONTEXT)
-    return min(shortest, demand.truncate_to_tokens or 0) if truncated else shortest
-
-
-def _needed_context_tokens(route: Route, demand: Demand, counts: dict[int, Count]) -> int:
-    if not counts or demand.truncate_to_tokens is not None:
-        return 0
-    return max(count.least_tokens for count in counts.values()) + bool(route.output_fields)
-
-
-def _output_tokens(route: Route, tokens: int | None, context_tokens: int | None) -> int | None:
-    if tokens is None or not route.output_fields:
-        return tokens
-    # With `echo`, the engine takes a maximum of 0 and generates one token.
-    return max(1, min(tokens, context_tokens or tokens))

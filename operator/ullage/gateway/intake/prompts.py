@@ -102,8 +102,8 @@ def measure(source: Any, name: str, settings: bytes, model: str) -> tuple[Prompt
     # Templates add a system prompt of their own unless the first message is one.
     use = (name, model, settings, str(source[0].get("role")), frozenset(reader.roles))
     prompt = Prompt(
-        size_bytes=len(text) + _USUAL_MARKUP_BYTES * len(source),
-        bound_tokens=_most_tokens(text) - len(settings) + reader.markup_tokens,
+        size_bytes=len(text) - reader.media_bytes + _USUAL_MARKUP_BYTES * len(source),
+        bound_tokens=_most_tokens(text) - len(settings) - reader.media_bytes + reader.markup_tokens,
         template_use=hash(use),
         media_items=reader.media_items,
     )
@@ -122,6 +122,7 @@ class _ConversationReader:
         self.roles: set[str] = set()
         self.markup_tokens = 0
         self.media_items = 0
+        self.media_bytes = 0
 
     def add_message(self, message: Document) -> None:
         role, content = message.get("role"), message.get("content")
@@ -145,7 +146,10 @@ class _ConversationReader:
             self._add_value(part)
         elif _is_media(part):
             self.media_items += 1
-            self.pieces.append(_fingerprint(part))
+            # About as long as text of as many tokens, since each hash stands for an equal part.
+            stand_in = _fingerprint(part) * (256 if self.media_items <= 64 else 1)
+            self.pieces.append(stand_in)
+            self.media_bytes += len(stand_in)
         else:
             self._add_object(part)
 
@@ -176,13 +180,15 @@ def _fingerprint(part: Document) -> bytes:
 
 
 def prefix_hashes(text: bytes, namespace: bytes) -> tuple[int, ...]:
-    """One for each whole block of `text`. Prompts in different namespaces share none."""
+    """One for each block of `text`. Prompts in different namespaces share none."""
+    if len(text) < _BLOCK_BYTES:
+        return ()
     block_bytes = _BLOCK_BYTES
     while len(text) > block_bytes * _MAX_BLOCKS:
         block_bytes *= 2
     digest = blake2b(namespace, digest_size=8)
     hashes = []
-    for end in range(block_bytes, len(text) + 1, block_bytes):
-        digest.update(text[end - block_bytes : end])
+    for start in range(0, len(text), block_bytes):
+        digest.update(text[start : start + block_bytes])
         hashes.append(int.from_bytes(digest.digest()))
     return tuple(hashes)

@@ -1,0 +1,58 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ullage.gateway.intake.prompts import prefix_hashes
+
+SYSTEM = {"role": "system", "content": "rule " * 800}
+
+
+async def prefix(desk, content, **fields):
+    body = {"model": "m", "messages": [SYSTEM, {"role": "user", "content": content}], **fields}
+    return (await desk(context=None).examine("chat", body)).ticket.prefix
+
+
+def shared_part(one, other):
+    return len(set(one) & set(other)) / len(one)
+
+
+async def test_prompts_share_hashes_as_far_as_they_share_text(desk):
+    one, other = await prefix(desk, "a" * 4000), await prefix(desk, "b" * 9000, temperature=0)
+    assert 0.4 < shared_part(one, other) <= 0.5
+
+
+async def test_an_image_stands_for_as_much_as_its_tokens(desk):
+    one, other = [await prefix(desk, [{"image_url": {"url": url * 9999}}]) for url in "ab"]
+    assert 0.4 < shared_part(one, other) <= 0.5
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"cache_salt": "s"}, {"model": "adapter"}, {"tools": [{}]}, {"truncate_prompt_tokens": 9}],
+)
+async def test_what_parts_the_engines_cache_parts_the_hashes(desk, fields):
+    assert shared_part(await prefix(desk, "hi"), await prefix(desk, "hi", **fields)) == 0
+
+
+def test_a_huge_prompt_has_a_bounded_number_of_hashes():
+    assert 256 < len(prefix_hashes(b"x" * 3_000_000, b"")) <= 512
+
+
+def test_every_process_gets_the_same_hashes():
+    program = """
+from ullage.api.gateway import RequestLimits
+from ullage.gateway.intake import ROUTES, Limits
+from ullage.gateway.intake.demand import read_demand
+body = b'{"tools":[1],"documents":[2],"tool_choice":3,"messages":[{"content":"%b"}]}' % (b"x" * 999)
+print(read_demand(ROUTES["/v1/chat/completions"], Limits(None, None, RequestLimits()), body).prefix)
+"""
+    printed = {
+        subprocess.check_output(
+            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    }
+    assert len(printed) == 1
+    assert printed != {b"()\n"}
