@@ -1,5 +1,6 @@
 """Start either engine with the same tiny cache: 24 blocks of 32 tokens, and 512 of context."""
 
+import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,12 @@ def simulate(*flags, wait=True, **settings):
     return launch([sys.executable, "-m", "simulated_engine", MODEL, *flags], environment, wait=wait)
 
 
+def _template_with_tools():
+    """The test model's own template leaves tools out, so that they would count for nothing."""
+    config = json.loads((real_vllm.ensure_model() / "tokenizer_config.json").read_text())
+    return "{% if tools %}{{ tools | tojson }}{% endif %}" + config["chat_template"]
+
+
 @dataclass(frozen=True)
 class Engines:
     real: bool
@@ -37,7 +44,7 @@ class Engines:
     def start(self, *flags, wait=True):
         flags = (f"--api-key={API_KEY}", *flags)
         if self.real:
-            return real_vllm.serve(*flags, wait=wait)
+            return real_vllm.serve(f"--chat-template={_template_with_tools()}", *flags, wait=wait)
         return simulate(
             *real_vllm.SMALL_CACHE_FLAGS,
             *flags,

@@ -1,7 +1,21 @@
 """The requests whose real answers are recorded: name -> (path, body, headers)."""
 
-from contract.engines import CONTEXT_TOKENS, MODEL
-from contract.wire import CHAT, COMPLETIONS, HELLO, chat, completion, exactly, token_ids
+from contract.engines import API_KEY, CONTEXT_TOKENS, MODEL
+from contract.wire import (
+    CHAT,
+    COMPLETIONS,
+    HELLO,
+    INVOCATIONS,
+    MESSAGES,
+    RESPONSES,
+    TOOLS,
+    chat,
+    completion,
+    exactly,
+    message,
+    response,
+    token_ids,
+)
 
 USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 RUNNING_USAGE = {
@@ -9,6 +23,7 @@ RUNNING_USAGE = {
     "stream_options": {"include_usage": True, "continuous_usage_stats": True},
 }
 LONG_TEXT = "word " * 2 * CONTEXT_TOKENS
+LONG_CHAT = [{"role": "user", "content": LONG_TEXT}]
 
 PROBES = {
     "health": ("/health",),
@@ -46,7 +61,33 @@ PROBES = {
         CHAT,
         chat(max_completion_tokens=CONTEXT_TOKENS + 1),
     ),
-    "chat above the context": (CHAT, chat(messages=[{"role": "user", "content": LONG_TEXT}])),
+    "chat above the context": (CHAT, chat(messages=LONG_CHAT)),
     "stream above the context": (COMPLETIONS, completion(prompt=LONG_TEXT, stream=True)),
     "prompt as long as the context": (COMPLETIONS, completion(prompt=token_ids(CONTEXT_TOKENS))),
+    "tools without a parser": (CHAT, chat(tools=TOOLS, max_tokens=1)),
+    "embeddings of a chat model": ("/v1/embeddings", {"model": MODEL, "input": "One"}),
+    "response": (RESPONSES, response(max_output_tokens=2)),
+    "response stream": (RESPONSES, response(max_output_tokens=2, stream=True)),
+    "response without input": (RESPONSES, {"model": MODEL}),
+    "response of an unknown model": (RESPONSES, response(model="other")),
+    "response above the context": (RESPONSES, response(input=LONG_TEXT, stream=True)),
+    "max_output_tokens above the context": (
+        RESPONSES,
+        response(max_output_tokens=CONTEXT_TOKENS + 1),
+    ),
+    "message": (MESSAGES, message()),
+    "message stream": (MESSAGES, message(stream=True)),
+    "message without max_tokens": (MESSAGES, chat()),
+    "message of an unknown model": (MESSAGES, message(model="other")),
+    "message above the context": (MESSAGES, message(messages=LONG_CHAT, stream=True)),
+    "message with max_tokens above the context": (MESSAGES, message(max_tokens=CONTEXT_TOKENS + 1)),
+    "message with Anthropic's key header": (
+        MESSAGES,
+        message(),
+        {"Authorization": "", "X-Api-Key": API_KEY},
+    ),
+    "count of a message": (f"{MESSAGES}/count_tokens", {"model": MODEL, "messages": HELLO}),
+    "invocation of a chat": (INVOCATIONS, chat(**exactly(2))),
+    "invocation of a completion": (INVOCATIONS, completion(stream=True, **exactly(2))),
+    "invocation of nothing": (INVOCATIONS, {"model": MODEL}),
 }

@@ -8,13 +8,14 @@ import pytest
 from contract.engines import Engines
 from contract.probes import PROBES
 from contract.record import RECORDINGS
-from contract.wire import Page, events, exchange, scrape
+from contract.wire import Page, events, exchange, named_events, scrape
 from real_vllm.install import SUPPORTED_VERSIONS
 
 # These must be equal. Other values need only the same type, and null fields may be left out.
 EXACT_FIELDS = {
     *("object", "model", "role", "index", "finish_reason", "completion_tokens", "max_model_len"),
     *("owned_by", "version", "type", "param", "code", "detail", "error"),
+    *("status", "reason", "stop_reason", "sequence_number", "output_tokens"),
 }
 OPAQUE_FIELDS = {"tokens", "permission"}
 CACHE_LABELS = {
@@ -61,7 +62,8 @@ def outline(reply):
         return reply["status"], None, None
     if not reply["content_type"].startswith("text/event-stream"):
         return reply["status"], reply["content_type"], shape(json.loads(reply["body"]))
-    return reply["status"], reply["content_type"], shape(events(reply["body"]))
+    read = named_events if reply["body"].startswith("event: ") else events
+    return reply["status"], reply["content_type"], shape(read(reply["body"]))
 
 
 def series(page, names):

@@ -11,7 +11,16 @@ from contract.engines import API_KEY, MODEL
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
+RESPONSES = "/v1/responses"
+MESSAGES = "/v1/messages"
+INVOCATIONS = "/invocations"
 HELLO = [{"role": "user", "content": "Say hello."}]
+WEATHER = {
+    "name": "weather",
+    "description": "The weather in a city",
+    "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
+}
+TOOLS = [{"type": "function", "function": WEATHER}]
 
 
 def chat(**fields):
@@ -20,6 +29,14 @@ def chat(**fields):
 
 def completion(**fields):
     return {"model": MODEL, "prompt": "Once upon a time", "temperature": 0} | fields
+
+
+def response(**fields):
+    return {"model": MODEL, "input": HELLO[0]["content"], "temperature": 0} | fields
+
+
+def message(**fields):
+    return chat(max_tokens=2) | fields
 
 
 def token_ids(count, first=100):
@@ -45,12 +62,18 @@ def sent(server, path, body=None, headers=None):
 
 def exchange(server, path, body=None, headers=None):
     with sent(server, path, body, headers) as connection:
-        response = connection.getresponse()
+        reply = connection.getresponse()
         return {
-            "status": response.status,
-            "content_type": response.getheader("Content-Type"),
-            "body": response.read().decode(),
+            "status": reply.status,
+            "content_type": reply.getheader("Content-Type"),
+            "body": reply.read().decode(),
         }
+
+
+def answer_to(server, path, body, headers=None):
+    reply = exchange(server, path, body, headers)
+    assert reply["status"] == 200, reply["body"]
+    return json.loads(reply["body"])
 
 
 def events(stream_text):
@@ -60,6 +83,18 @@ def events(stream_text):
     assert all(frame.startswith("data: ") and "\n" not in frame for frame in frames)
     payloads = [frame.removeprefix("data: ") for frame in frames]
     return [payload if payload == "[DONE]" else json.loads(payload) for payload in payloads]
+
+
+def named_events(stream_text):
+    """The payloads of a stream in which each event is named for its payload's type."""
+    *frames, rest = stream_text.split("\n\n")
+    assert rest == ""
+    payloads = []
+    for frame in frames:
+        name, data = frame.split("\ndata: ")
+        payloads.append(json.loads(data))
+        assert name == f"event: {payloads[-1]['type']}"
+    return payloads
 
 
 class Page:

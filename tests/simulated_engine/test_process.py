@@ -3,7 +3,17 @@
 import json
 
 from contract.engines import simulate
-from contract.wire import COMPLETIONS, completion, exchange, scrape, token_ids
+from contract.wire import (
+    CHAT,
+    COMPLETIONS,
+    TOOLS,
+    answer_to,
+    chat,
+    completion,
+    exchange,
+    scrape,
+    token_ids,
+)
 from testbed.waiting import wait_until
 
 
@@ -35,3 +45,14 @@ def test_the_log_says_simulated_once_and_leaves_out_the_named_endpoints():
         exchange(server, "/version")
         log = server.log()
     assert log.count("simulated") == log.count("HTTP/1.1") == log.count("GET /version") == 1
+
+
+def test_its_flags_turn_prefix_caching_off_and_tools_on():
+    request = chat(tools=TOOLS, max_tokens=1)
+    with simulate("--no-enable-prefix-caching", "--enable-auto-tool-choice") as server:
+        prompt_tokens = sum(
+            answer_to(server, CHAT, request)["usage"]["prompt_tokens"] for _ in "12"
+        )
+        page = scrape(server)
+    assert page.value("prompt_tokens_total") == prompt_tokens > 100
+    assert page.value("prefix_cache_queries_total") == page.value("prefix_cache_hits_total") == 0

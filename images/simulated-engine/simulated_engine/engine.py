@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from simulated_engine import scheduler
@@ -16,18 +16,35 @@ from simulated_engine.settings import Settings
 _MAX_LAG_SECONDS = 0.25
 
 
+class Prompt(NamedTuple):
+    token_ids: tuple[int, ...]
+    salt: str
+
+
 class Choice(NamedTuple):
     """One answer to generate: how long it will be, and why it will end."""
 
-    prompt_tokens: int
+    prompt: Prompt
     output_tokens: int
     finish_reason: str
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.prompt.token_ids)
+
+
+class CacheUse(NamedTuple):
+    """How much of a prompt was found in the prefix cache, and how much was added to it."""
+
+    hit_tokens: int = 0
+    written_tokens: int = 0
 
 
 class Token(NamedTuple):
     choice_index: int
     position: int
     finish_reason: str | None
+    cache_use: CacheUse
 
 
 @dataclass
@@ -36,14 +53,24 @@ class _Owner:
     choice: Choice
     tokens: asyncio.Queue[Token]
     arrived_at: float
+    prefix_tokens: int
+    cache_use: CacheUse = field(default_factory=CacheUse)
     admitted_at: float | None = None
     last_token_at: float | None = None
     unreported_preemptions: int = 0
 
 
 class Engine:
-    def __init__(self, limits: scheduler.Limits, settings: Settings, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        limits: scheduler.Limits,
+        settings: Settings,
+        metrics: Metrics,
+        *,
+        caches_prefixes: bool,
+    ) -> None:
         self.accepting = True
+        self._caches_prefixes = caches_prefixes
         self._limits = limits
         self._settings = settings
         self._metrics = metrics
@@ -64,10 +91,15 @@ class Engine:
         """Leaving the block early, as on a disconnect, frees what is unfinished."""
         tokens: asyncio.Queue[Token] = asyncio.Queue()
         keys = set()
+        prefixes = {prompt: self._prefix(prompt) for prompt in {each.prompt for each in choices}}
         for index, choice in enumerate(choices):
             keys.add(key := next(self._keys))
-            self._owners[key] = _Owner(index, choice, tokens, time.monotonic())
-            sequence = scheduler.Sequence(key, choice.prompt_tokens, choice.output_tokens)
+            prefix = prefixes[choice.prompt]
+            prefix_tokens = len(prefix) * self._limits.block_tokens
+            self._owners[key] = _Owner(index, choice, tokens, time.monotonic(), prefix_tokens)
+            sequence = scheduler.Sequence(
+                key, choice.prompt_tokens, choice.output_tokens, prefix=prefix
+            )
             self._state = scheduler.enqueue(self._state, sequence)
         self._idle.clear()
         self._has_work.set()
@@ -75,7 +107,7 @@ class Engine:
             yield tokens
         finally:
             if unfinished := {key for key in keys if self._owners.pop(key, None)}:
-                self._state = scheduler.abort(self._state, unfinished)
+                self._state = scheduler.abort(self._state, unfinished, self._limits)
 
     async def drained(self) -> None:
         await self._idle.wait()
@@ -94,6 +126,11 @@ class Engine:
             self._has_work.clear()
             self._idle.set()
 
+    def _prefix(self, prompt: Prompt) -> tuple[int, ...]:
+        if not self._caches_prefixes:
+            return ()
+        return scheduler.name_blocks(prompt.token_ids, prompt.salt, self._limits.block_tokens)
+
     def _seconds_for(self, step: scheduler.Step) -> float:
         return (
             1 / self._settings.tokens_per_second
@@ -106,11 +143,14 @@ class Engine:
                 self._metrics.preemptions.inc()
             else:  # counted with the victim's next token
                 self._owners[key].unreported_preemptions += 1
-        for key in step.admitted:
+        for key, hit_tokens in step.admitted.items():
             owner = self._owners[key]
             if owner.admitted_at is None:
                 owner.admitted_at = time.monotonic()
-                self._metrics.prefix_cache_queries.inc(owner.choice.prompt_tokens)
+                owner.cache_use = CacheUse(hit_tokens, owner.prefix_tokens - hit_tokens)
+                if self._caches_prefixes:
+                    self._metrics.prefix_cache_queries.inc(owner.choice.prompt_tokens)
+                    self._metrics.prefix_cache_hits.inc(hit_tokens)
 
     def _deliver(self, produced: tuple[scheduler.Sequence, ...]) -> None:
         now = time.monotonic()
@@ -132,7 +172,8 @@ class Engine:
             if sequence.output_tokens == sequence.output_limit_tokens:
                 reason = owner.choice.finish_reason
                 self._record_finish(self._owners.pop(sequence.key), now)
-            owner.tokens.put_nowait(Token(owner.choice_index, sequence.output_tokens - 1, reason))
+            position = sequence.output_tokens - 1
+            owner.tokens.put_nowait(Token(owner.choice_index, position, reason, owner.cache_use))
 
     def _record_finish(self, owner: _Owner, now: float) -> None:
         self._metrics.finished[owner.choice.finish_reason].inc()

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+SCHEMA_KIND = "Bad Request"
+
 
 class ApiError(Exception):
     def __init__(
@@ -14,6 +16,7 @@ class ApiError(Exception):
     ) -> None:
         super().__init__(message)
         self.status = status
+        self.kind = kind
         self.body: dict[str, Any] = {
             "error": {"message": message, "type": kind, "param": param, "code": status}
         }
@@ -23,7 +26,7 @@ def malformed(field: str | None, problem: str) -> ApiError:
     """A body that fails vLLM's schema, as opposed to a value that the engine refuses."""
     location = field and f"body.{field}"
     detail = {"loc": location, "msg": problem} if location else problem
-    return ApiError(f"1 validation error:\n  {detail}", location, kind="Bad Request")
+    return ApiError(f"1 validation error:\n  {detail}", location, kind=SCHEMA_KIND)
 
 
 def refused(field: str, problem: str, value: int | None = None) -> ApiError:

@@ -21,7 +21,7 @@ _IGNORED_OPTIONS = """
     --scheduling-policy --swap-space
 """
 _IGNORED_SWITCHES = """
-    --trust-remote-code --enable-chunked-prefill --enable-auto-tool-choice --enable-log-requests
+    --trust-remote-code --enable-chunked-prefill --enable-log-requests
     --enable-lora --enable-expert-parallel --async-scheduling --disable-custom-all-reduce
     --enable-server-load-tracking --language-model-only --disable-hybrid-kv-cache-manager
     --enable-extensible-kv-cache
@@ -55,6 +55,7 @@ class Flags:
     num_gpu_blocks_override: int | None
     enforce_eager: bool
     enable_prefix_caching: bool
+    enable_auto_tool_choice: bool
     disable_uvicorn_access_log: bool
     disable_access_log_for_endpoints: str = ""
     shutdown_timeout: int = 0
@@ -112,6 +113,7 @@ def _build_parser(settings: Settings) -> _Parser:
     parser.flag("--disable-log-stats", action="store_true")
     parser.switch("--enforce-eager")
     parser.switch("--enable-prefix-caching", default=True)
+    parser.switch("--enable-auto-tool-choice")
     parser.switch("--disable-uvicorn-access-log")
     for name in _IGNORED_OPTIONS.split():
         parser.flag(name)

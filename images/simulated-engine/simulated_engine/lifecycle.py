@@ -39,7 +39,7 @@ async def _serve(flags: Flags, settings: Settings, cache: Cache, terminated: asy
     limits = Limits(
         cache.blocks - 1, cache.block_tokens, flags.max_num_seqs, flags.max_num_batched_tokens
     )
-    engine = Engine(limits, settings, metrics)
+    engine = Engine(limits, settings, metrics, caches_prefixes=flags.enable_prefix_caching)
     runner = web.AppRunner(
         Api(flags, settings, cache.max_model_len, engine, metrics).application(),
         access_log=None,

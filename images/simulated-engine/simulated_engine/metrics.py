@@ -36,7 +36,7 @@ class Metrics:
         self.prompt_tokens = self._counter("prompt_tokens")
         self.generation_tokens = self._counter("generation_tokens")
         self.prefix_cache_queries = self._counter("prefix_cache_queries")
-        self._counter("prefix_cache_hits")
+        self.prefix_cache_hits = self._counter("prefix_cache_hits")
         success = Counter(
             "vllm:request_success",
             _HELP,

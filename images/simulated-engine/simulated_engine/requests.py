@@ -1,10 +1,11 @@
 """From a request's JSON to the answers to generate, refusing what vLLM refuses."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from simulated_engine import text
-from simulated_engine.engine import Choice
+from simulated_engine.engine import Choice, Prompt
 from simulated_engine.errors import ApiError, malformed, refused
 from simulated_engine.settings import Release, Settings
 
@@ -27,15 +28,22 @@ class Generation:
 
 
 def check_model(body: Json, served_names: list[str]) -> None:
-    name = _field(body, "model", str)
+    name = read_field(body, "model", str)
     if name and name not in served_names:
         message = f"The model `{name}` does not exist. Valid aliases: {', '.join(served_names)}."
         raise ApiError(message, "model", status=404, kind="NotFoundError")
 
 
+def check_tools(body: Json, *, auto_choice_enabled: bool) -> None:
+    if body.get("tools") and body.get("tool_choice", "auto") == "auto" and not auto_choice_enabled:
+        raise ApiError(
+            '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set'
+        )
+
+
 def read_prompts(body: Json, release: Release, *, chat: bool) -> list[list[int]]:
     if chat:
-        messages = _field(body, "messages", list)
+        messages = read_field(body, "messages", list)
         if messages is None:
             raise malformed("messages", "Field required")
         if not messages and release >= (0, 35):
@@ -44,7 +52,12 @@ def read_prompts(body: Json, release: Release, *, chat: bool) -> list[list[int]]
             raise ApiError(
                 "Cannot apply chat template to an empty conversation. Provide at least one message."
             )
-        return [text.tokenize(text.chat_prompt(map(_read_message, messages)))]
+        rendered = text.chat_prompt(
+            map(_read_message, messages),
+            read_field(body, "tools", list) or [],
+            opens_answer=read_field(body, "add_generation_prompt", bool) is not False,
+        )
+        return [text.tokenize(rendered)]
     prompt = body.get("prompt")
     if not prompt:
         raise refused("prompt", "Either prompt or prompt_embeds must be provided and non-empty.")
@@ -53,35 +66,37 @@ def read_prompts(body: Json, release: Release, *, chat: bool) -> list[list[int]]
 
 
 def read_generation(
-    body: Json, *, chat: bool, max_model_len: int, settings: Settings
+    body: Json, *, chat: bool, max_model_len: int, settings: Settings, limit_name: str | None = None
 ) -> Generation:
-    stream = bool(_field(body, "stream", bool))
-    options = _field(body, "stream_options", dict) or {}
+    stream = bool(read_field(body, "stream", bool))
+    options = read_field(body, "stream_options", dict) or {}
     if options and not stream:
         raise refused("stream_options", "Stream options can only be defined when `stream=True`.")
     prompts = read_prompts(body, settings.release, chat=chat)
     copies = _copies(body)
-    asked_tokens = _asked_tokens(body, chat=chat, max_model_len=max_model_len)
-    natural_tokens = max(settings.answer_tokens, _field(body, "min_tokens", int) or 0)
-    endless = _field(body, "ignore_eos", bool)
+    newer = chat and body.get("max_completion_tokens") is not None
+    limit_name = limit_name or ("max_completion_tokens" if newer else "max_tokens")
+    asked_tokens = _asked_tokens(body, limit_name, chat=chat, max_model_len=max_model_len)
+    salt = read_field(body, "cache_salt", str) or ""
+    natural_tokens = max(settings.answer_tokens, read_field(body, "min_tokens", int) or 0)
+    endless = read_field(body, "ignore_eos", bool)
 
     choices = []
-    for prompt in prompts:
-        limit_tokens = _output_limit(len(prompt), asked_tokens, max_model_len, settings)
+    for token_ids in prompts:
+        prompt = Prompt(tuple(token_ids), salt)
+        limit_tokens = _output_limit(len(token_ids), asked_tokens, max_model_len, settings)
         if endless or limit_tokens <= natural_tokens:
-            choice = Choice(len(prompt), limit_tokens, "length")
+            choice = Choice(prompt, limit_tokens, "length")
         else:
-            choice = Choice(len(prompt), natural_tokens, "stop")
+            choice = Choice(prompt, natural_tokens, "stop")
         choices += [choice] * copies
     final_usage = bool(options.get("include_usage"))
     continuous_usage = final_usage and bool(options.get("continuous_usage_stats"))
     return Generation(chat, sum(map(len, prompts)), choices, stream, final_usage, continuous_usage)
 
 
-def _asked_tokens(body: Json, *, chat: bool, max_model_len: int) -> int | None:
-    newer = chat and body.get("max_completion_tokens") is not None
-    name = "max_completion_tokens" if newer else "max_tokens"
-    tokens = _field(body, name, int)
+def _asked_tokens(body: Json, name: str, *, chat: bool, max_model_len: int) -> int | None:
+    tokens = read_field(body, name, int)
     if tokens is None:
         return None if chat else _COMPLETION_DEFAULT_TOKENS
     if tokens > max_model_len:
@@ -118,7 +133,7 @@ def _output_limit(
 
 
 def _copies(body: Json) -> int:
-    copies = _field(body, "n", int)
+    copies = read_field(body, "n", int)
     if copies is None:
         return 1
     if not 1 <= copies <= _MAX_CHOICES:
@@ -134,10 +149,11 @@ def _read_message(message: object) -> tuple[str, str]:
         raise malformed("messages", "Input should be a message with a role")
     content = message.get("content") or ""
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        content = "\n".join(str(part.get("text", "")) for part in content)
+        content = "\n".join(str(part.get("text") or part.get("content") or "") for part in content)
     if not isinstance(content, str):
         raise malformed("messages", "Content should be a string or a list of parts")
-    return message["role"], content
+    calls = message.get("tool_calls")
+    return message["role"], content + (json.dumps(calls) if calls else "")
 
 
 def _read_prompt(prompt: object) -> list[int]:
@@ -148,7 +164,7 @@ def _read_prompt(prompt: object) -> list[int]:
     raise malformed("prompt", "Input should be a string or a list of token ids")
 
 
-def _field(body: Json, name: str, kind: type[_T]) -> _T | None:
+def read_field(body: Json, name: str, kind: type[_T]) -> _T | None:
     value = body.get(name)
     if value is None or isinstance(value, kind):
         return value

@@ -9,13 +9,21 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from simulated_engine import log
+from simulated_engine import log, messages, responses
+from simulated_engine.completions import CompletionReply
 from simulated_engine.engine import Engine, Token
 from simulated_engine.errors import ApiError, malformed
 from simulated_engine.flags import Flags
 from simulated_engine.metrics import Metrics
-from simulated_engine.requests import Json, check_model, read_generation, read_prompts
-from simulated_engine.responses import Reply, encode
+from simulated_engine.replies import Origin, Reply, encode
+from simulated_engine.requests import (
+    Generation,
+    Json,
+    check_model,
+    check_tools,
+    read_generation,
+    read_prompts,
+)
 from simulated_engine.settings import Settings
 
 _MAX_BODY_BYTES = 64 * 2**20
@@ -38,8 +46,12 @@ class Api:
         app.router.add_get("/metrics", self._metrics_page)
         app.router.add_get("/v1/models", self._models)
         app.router.add_post("/tokenize", self._tokenize)
-        app.router.add_post("/v1/completions", partial(self._generate, chat=False))
-        app.router.add_post("/v1/chat/completions", partial(self._generate, chat=True))
+        app.router.add_post("/v1/completions", partial(self._complete, chat=False))
+        app.router.add_post("/v1/chat/completions", partial(self._complete, chat=True))
+        app.router.add_post("/invocations", partial(self._complete, chat=None))
+        app.router.add_post("/v1/responses", self._respond)
+        app.router.add_post(messages.PATH, self._message)
+        app.router.add_post(f"{messages.PATH}/count_tokens", self._count_message)
         if not self._flags.disable_uvicorn_access_log:
             app.on_response_prepare.append(self._log_access)
         return app
@@ -53,7 +65,8 @@ class Api:
         try:
             return await handler(request)
         except ApiError as error:
-            return _json(error.body, error.status)
+            anthropic = request.path.startswith(messages.PATH)
+            return _json(messages.error_body(error) if anthropic else error.body, error.status)
         except web.HTTPError as error:
             return _json({"detail": error.reason}, error.status)
 
@@ -91,27 +104,69 @@ class Api:
             tokens = read_prompts(body, self._settings.release, chat="messages" in body)[0]
         return _json({"count": len(tokens), "max_model_len": self._max_model_len, "tokens": tokens})
 
-    async def _generate(self, request: web.Request, *, chat: bool) -> web.StreamResponse:
-        body = await self._read_body(request)
-        generation = read_generation(
-            body, chat=chat, max_model_len=self._max_model_len, settings=self._settings
+    async def _count_message(self, request: web.Request) -> web.Response:
+        chat = messages.as_chat(await self._read_body(request), generates=False)
+        count = len(read_prompts(chat, self._settings.release, chat=True)[0])
+        return _json(
+            {"input_tokens": count, "context_management": {"original_input_tokens": count}}
         )
+
+    async def _complete(self, request: web.Request, *, chat: bool | None) -> web.StreamResponse:
+        """With `chat` as None, the body tells which it is."""
+        body = await self._read_body(request)
+        if chat is None:
+            chat = "messages" in body
+        if chat:
+            check_tools(body, auto_choice_enabled=self._flags.enable_auto_tool_choice)
+        generation = self._plan(body, chat=chat)
+        return await self._generate(
+            request, generation, CompletionReply(generation, self._origin(request))
+        )
+
+    async def _respond(self, request: web.Request) -> web.StreamResponse:
+        body = await self._read_body(request)
+        generation = self._plan(responses.as_chat(body), chat=True, limit_name=responses.LIMIT_NAME)
+        reply = responses.ResponseReply(
+            generation, self._origin(request), body, self._max_model_len
+        )
+        return await self._generate(request, generation, reply)
+
+    async def _message(self, request: web.Request) -> web.StreamResponse:
+        chat = messages.as_chat(await self._read_body(request), generates=True)
+        check_tools(chat, auto_choice_enabled=self._flags.enable_auto_tool_choice)
+        generation = self._plan(chat, chat=True)
+        reply = messages.MessageReply(generation, self._origin(request))
+        return await self._generate(request, generation, reply)
+
+    def _plan(self, body: Json, *, chat: bool, limit_name: str | None = None) -> Generation:
+        return read_generation(
+            body,
+            chat=chat,
+            max_model_len=self._max_model_len,
+            settings=self._settings,
+            limit_name=limit_name,
+        )
+
+    def _origin(self, request: web.Request) -> Origin:
+        request_id = request.headers.get("X-Request-Id") or uuid.uuid4().hex[:16]
+        model = self._flags.served_model_name[0]
+        return Origin(model, self._settings.engine_version, request_id, int(time.time()))
+
+    async def _generate(
+        self, request: web.Request, generation: Generation, reply: Reply
+    ) -> web.StreamResponse:
         if not self._engine.accepting:
             raise ApiError(
                 "cannot schedule new futures after shutdown", status=500, kind="InternalServerError"
             )
-        request_id = request.headers.get("X-Request-Id") or uuid.uuid4().hex[:16]
-        model = self._flags.served_model_name[0]
-        reply = Reply(
-            generation, model, self._settings.engine_version, request_id, int(time.time())
-        )
         unfinished = len(generation.choices)
         with self._engine.generate(generation.choices) as tokens:
             if generation.stream:
                 return await _stream(request, reply, tokens, unfinished)
             while unfinished:
-                unfinished -= (await tokens.get()).finish_reason is not None
-        return _json(reply.whole())
+                last = await tokens.get()
+                unfinished -= last.finish_reason is not None
+        return _json(reply.whole(last))
 
     async def _read_body(self, request: web.Request) -> Json:
         if request.content_type != "application/json":
@@ -132,12 +187,14 @@ async def _stream(
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
     try:
         await response.prepare(request)
+        if opening := reply.opening():
+            await response.write(opening.encode())
         while unfinished:
             ready = [await tokens.get()]
             ready += [tokens.get_nowait() for _ in range(tokens.qsize())]
             unfinished -= sum(token.finish_reason is not None for token in ready)
             await response.write("".join(map(reply.events, ready)).encode())
-        await response.write_eof(reply.closing().encode())
+        await response.write_eof(reply.closing(ready[-1]).encode())
     except ConnectionError:
         pass  # the client left between two tokens
     return response

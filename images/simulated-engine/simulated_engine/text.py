@@ -1,5 +1,6 @@
 """A stand-in for the tokenizer, the chat template and the model's words."""
 
+import json
 import re
 import zlib
 from collections.abc import Iterable
@@ -15,8 +16,12 @@ def tokenize(text: str) -> list[int]:
     return [zlib.crc32(piece.encode(errors="replace")) % _VOCABULARY_SIZE for piece in pieces]
 
 
-def chat_prompt(messages: Iterable[tuple[str, str]]) -> str:
-    return "".join(f"<{role}\n{content}>\n" for role, content in messages) + "<assistant\n"
+def chat_prompt(
+    messages: Iterable[tuple[str, str]], tools: list[object], *, opens_answer: bool
+) -> str:
+    turns = [("tools", json.dumps(tools)), *messages] if tools else messages
+    opening = "<assistant\n" if opens_answer else ""
+    return "".join(f"<{role}\n{content}>\n" for role, content in turns) + opening
 
 
 def answer_piece(position: int) -> str:
