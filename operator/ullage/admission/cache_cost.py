@@ -1,0 +1,88 @@
+"""What a request takes of one engine's cache, learnt from how the engine's use moves."""
+
+from operator import mul
+from typing import NamedTuple
+
+WINDOW_TOKENS = 1024
+"""Stands for any sliding window. Shorter ones look like a fixed state, longer like no window."""
+
+# By weight: the first guess, how far off it may be, and its least and greatest value.
+_FIRST = (1.0, 0.0, 0.0, 0.0)
+_SPREAD = (0.2, 1.0, 300.0, 1.0)
+_LEAST = (0.25, 0.0, 0.0, 0.0)
+_MOST = (64.0, 64.0, 1e6, 64.0)
+# The share of the first doubt that returns with each reading, so that learning never stops.
+_DRIFT = 1e-4
+_READING_ERROR = 0.03
+_FOREIGN = len(_FIRST)
+
+
+class Holding(NamedTuple):
+    tokens: float
+    window_tokens: float
+    """The part of `tokens` that lies within each sequence's window."""
+    sequences: float
+    shared_tokens: float
+    """The part of `tokens` that repeats a prefix which another request holds."""
+
+
+class CacheCost:
+    """A Kalman filter over four weights and the use by traffic that this gate does not see.
+
+    The engine states its cache in tokens of full-length requests. Sliding windows and recurrent
+    states make short requests dearer than that, and prefix caching, if it is on, makes some free.
+    """
+
+    def __init__(self) -> None:
+        self._state = [*_FIRST, 0.0]
+        size = len(self._state)
+        self._covariance = [[0.0] * size for _ in range(size)]
+        for index, spread in enumerate(_SPREAD):
+            self._covariance[index][index] = spread**2
+        self._adopt()
+
+    def of(self, tokens: float, window_tokens: float, sequences: float, shared: float) -> float:
+        return (
+            self._per_token * tokens
+            + self._per_window_token * window_tokens
+            + self._per_sequence * sequences
+            - self.saved_per_shared_token * shared
+        )
+
+    def per_output_token(self, sequence_tokens: float) -> float:
+        # Output is never shared and never misjudged, whatever has made prompts look cheap.
+        in_window = self._per_window_token if sequence_tokens < WINDOW_TOKENS else 0.0
+        return max(1.0, self._per_token + in_window)
+
+    def learn(
+        self, held: Holding, used_tokens: float, doubt_tokens: float, foreign_move_tokens: float
+    ) -> None:
+        """`foreign_move_tokens` is how far others' use may have moved, and 0 when there is none."""
+        covariance = self._covariance
+        for index, spread in enumerate(_SPREAD):
+            if covariance[index][index] < spread**2:
+                covariance[index][index] += _DRIFT * spread**2
+        if foreign_move_tokens:
+            covariance[_FOREIGN][_FOREIGN] += foreign_move_tokens**2
+        else:
+            self._state[_FOREIGN] = 0.0
+            for index, row in enumerate(covariance):
+                row[_FOREIGN] = covariance[_FOREIGN][index] = 0.0
+        seen = (held.tokens, held.window_tokens, held.sequences, -held.shared_tokens, 1.0)
+        leverage = [sum(map(mul, row, seen)) for row in covariance]
+        noise = 1 + doubt_tokens**2 + (_READING_ERROR * max(used_tokens, held.tokens)) ** 2
+        variance = noise + max(0.0, sum(map(mul, leverage, seen)))
+        surprise = used_tokens - sum(map(mul, self._state, seen))
+        for index, own in enumerate(leverage):
+            gain = own / variance
+            self._state[index] += gain * surprise
+            covariance[index] = [
+                cell - gain * other for cell, other in zip(covariance[index], leverage, strict=True)
+            ]
+        for index, (least, most) in enumerate(zip(_LEAST, _MOST, strict=True)):
+            self._state[index] = min(most, max(least, self._state[index]))
+        self._adopt()
+
+    def _adopt(self) -> None:
+        self._per_token, self._per_window_token, self._per_sequence, saved, _ = self._state
+        self.saved_per_shared_token = min(saved, self._per_token)

@@ -1,0 +1,77 @@
+"""How a replica's cache use will move as its answers grow and end."""
+
+from math import sqrt
+from typing import NamedTuple
+
+from ullage.admission.outputs import HORIZONS, OutputLengths, length_band
+
+# The margin above the expected use, in standard deviations.
+_DEVIATIONS = 2.0
+
+
+class Cohort(NamedTuple):
+    """Requests that are alike enough to be forecast as one. Figures are for each of them."""
+
+    requests: float
+    held_tokens: float
+    tokens_per_step: float
+    output_tokens: float
+    steps_left: float
+    """Until its limit ends it."""
+
+
+class Forecast:
+    """The change from now at each horizon. Requests peak at different times, and this shows it."""
+
+    __slots__ = ("_change", "_outputs", "_tokens_per_step", "_variance")
+
+    def __init__(self, outputs: OutputLengths) -> None:
+        self._outputs = outputs
+        self._change = [0.0] * len(HORIZONS)
+        self._variance = [0.0] * len(HORIZONS)
+        self._tokens_per_step = 0.0
+
+    def add(self, cohort: Cohort, sign: int = 1) -> None:
+        requests, held, per_step, output_tokens, steps_left = cohort
+        requests *= sign
+        self._tokens_per_step += requests * per_step
+        change, variance = self._change, self._variance
+        survival = self._outputs.survival(length_band(output_tokens))
+        ended = False
+        for index, steps in enumerate(HORIZONS):
+            if ended:
+                change[index] -= requests * held
+                continue
+            alive = survival[index]
+            if steps >= steps_left:
+                # Its last step falls between two horizons, and is counted at the later one.
+                ended, alive = True, self._outputs.lasts(output_tokens, steps_left)
+                size = held + per_step * steps_left
+            else:
+                size = held + per_step * steps
+            change[index] += requests * (alive * size - held)
+            variance[index] += requests * alive * (1 - alive) * size * size
+
+    def forgo_relief(self) -> None:
+        """Counts on no room from what is in the forecast so far: others will fill it again."""
+        self._change = [max(0.0, change) for change in self._change]
+
+    def rise_with(self, cohort: Cohort) -> float:
+        """The most that use is likely to rise, were the cohort to start as well."""
+        trial = Forecast(self._outputs)
+        trial._change, trial._variance = self._change.copy(), self._variance.copy()
+        trial._tokens_per_step = self._tokens_per_step
+        trial.add(cohort)
+        return trial._rise()
+
+    def steps_to_free(self, tokens: float) -> int:
+        freed = (s for s, change in zip(HORIZONS, self._change, strict=True) if -change >= tokens)
+        return next(freed, HORIZONS[-1])
+
+    def _rise(self) -> float:
+        rise = 0.0
+        for steps, change, variance in zip(HORIZONS, self._change, self._variance, strict=True):
+            likely = change + _DEVIATIONS * sqrt(variance) if variance > 0 else change
+            if likely > rise:
+                rise = max(rise, min(likely, steps * self._tokens_per_step))
+        return rise

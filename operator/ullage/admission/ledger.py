@@ -1,0 +1,219 @@
+"""What one replica's cache holds and is going to hold: the bookings, set right by its readings."""
+
+from collections import defaultdict, deque
+from collections.abc import Collection
+
+from ullage.admission.booking import Booking
+from ullage.admission.cache_cost import WINDOW_TOKENS, CacheCost, Holding
+from ullage.admission.forecast import Cohort, Forecast
+from ullage.admission.outputs import OutputLengths
+from ullage.admission.prefixes import Prefixes
+from ullage.vllm.metrics import EngineLoad
+
+# Kept free for half-filled blocks, wrong estimates and what happens between two readings.
+_MARGIN = 0.02
+# Kept free as well, by the gate that holds more than the others do, so that they can catch up.
+_COURTESY = 0.15
+_UNMEASURED_CACHE_TOKENS = 32_768
+_MOST_DEPARTURES = 4096
+
+
+class Ledger:
+    def __init__(self, outputs: OutputLengths, prefixes: Prefixes) -> None:
+        self.bookings: dict[Booking, None] = {}
+        self.sequences = 0
+        self.cache_tokens = float(_UNMEASURED_CACHE_TOKENS)
+        self.foreign_sequences = 0.0
+        """Those of another gateway, or of clients that go straight to the engine."""
+        self.foreign_waiting = 0.0
+        self.unbooked_tokens = 0.0
+        """What the engine uses beyond the bookings. Negative when it uses less."""
+        self._outputs = outputs
+        self._prefixes = prefixes
+        self._cost = CacheCost()
+        self._tokens = self._window_tokens = 0
+        self._reserved_tokens = 0.0
+        self._forecast: Forecast | None = None
+        self._departures: deque[tuple[float, int, float]] = deque(maxlen=_MOST_DEPARTURES)
+
+    @property
+    def held_tokens(self) -> float:
+        shared_tokens = self._prefixes.shared_tokens
+        return self._cost.of(self._tokens, self._window_tokens, self.sequences, shared_tokens)
+
+    @property
+    def booked_tokens(self) -> float:
+        """What the bookings hold, and the output that is still expected of them."""
+        expected = self._outputs.expected_tokens
+        return self.held_tokens + sum(
+            booking.ticket.sequences * expected(max(0, booking.most_steps - booking.steps))
+            for booking in self.bookings
+        )
+
+    @property
+    def free_tokens(self) -> float:
+        held = self.held_tokens
+        usable = 1 - _MARGIN
+        if self.foreign_sequences and held > self.unbooked_tokens > 0:
+            usable -= _COURTESY * (held - self.unbooked_tokens) / (held + self.unbooked_tokens)
+        return usable * self.cache_tokens - max(held / 4, held + self.unbooked_tokens)
+
+    def size_of(self, booking: Booking) -> float:
+        tokens, sequences = booking.tokens, booking.ticket.sequences
+        window_tokens = min(tokens, sequences * WINDOW_TOKENS)
+        return self._cost.of(tokens, window_tokens, sequences, booking.shared_tokens)
+
+    def fits(self, booking: Booking, spare_tokens: float) -> bool:
+        room = self.free_tokens - spare_tokens - self.size_of(booking)
+        if room < 0:
+            return False
+        foreign_growth = self.foreign_sequences * self._outputs.long_tokens
+        growth = self._reserved_tokens + self._reserve(booking) + foreign_growth
+        if growth * self._cost.per_output_token(0) <= room:
+            return True
+        return self._forecasted().rise_with(self._cohort(booking)) <= room
+
+    def steps_until_room(self, booking: Booking) -> int:
+        return self._forecasted().steps_to_free(self.size_of(booking) - self.free_tokens)
+
+    def add(self, booking: Booking) -> None:
+        self.bookings[booking] = None
+        booking.reserved_tokens = self._reserve(booking)
+        self._prefixes.hold(booking.ticket)
+        self._count(booking, 1)
+
+    def remove(self, booking: Booking, now: float) -> None:
+        held_before = self.held_tokens
+        del self.bookings[booking]
+        self._prefixes.release(booking.ticket)
+        self._count(booking, -1)
+        self._departures.append((now, booking.ticket.sequences, held_before - self.held_tokens))
+        if not self.foreign_sequences and held_before > 0:
+            # With nobody else there, the difference is an error that goes with the bookings.
+            self.unbooked_tokens *= max(0.0, self.held_tokens / held_before)
+
+    def recount(self) -> None:
+        """After the bookings' steps have moved."""
+        self._forecast = None
+        self._tokens = self._window_tokens = 0
+        self._reserved_tokens = 0.0
+        long_tokens = self._outputs.long_tokens
+        for booking in self.bookings:
+            sequences, steps = booking.ticket.sequences, booking.steps
+            tokens = booking.prompt_tokens + steps * sequences
+            self._tokens += tokens
+            self._window_tokens += min(tokens, sequences * WINDOW_TOKENS)
+            booking.reserved_tokens = sequences * min(booking.most_steps, long_tokens + steps)
+            self._reserved_tokens += booking.reserved_tokens
+
+    def correct(
+        self, load: EngineLoad, asked_at: float, unsure: Collection[Booking], late_steps: float
+    ) -> None:
+        """`unsure` may be in the reading or not. The others have grown `late_steps` since."""
+        sure = self._holding_without(unsure, late_steps)
+        departed = [entry for entry in self._departures if entry[0] >= asked_at]
+        self._departures.clear()
+        self._departures.extend(departed)
+        unsure_sequences = self.sequences - sure.sequences + sum(entry[1] for entry in departed)
+        unsure_tokens = sum(map(self.size_of, unsure)) + sum(entry[2] for entry in departed)
+
+        foreign_before = self.foreign_sequences
+        self._count_foreign(load, sure.sequences + unsure_sequences)
+        # Preempted requests, and all requests while the gauges are stale, are not in the reading.
+        if load.running_requests < sure.sequences:
+            sure = Holding(*(part * load.running_requests / sure.sequences for part in sure))
+        extra_running = load.running_requests - sure.sequences
+        foreign_running = min(extra_running, self.foreign_sequences - self.foreign_waiting)
+        if unsure_sequences:
+            unsure_tokens *= min(1.0, max(0.0, extra_running - foreign_running) / unsure_sequences)
+
+        self._measure_cache(load, sure, doubtful=extra_running > 0)
+        used_tokens = load.kv_occupancy * self.cache_tokens
+        mean_tokens = self._cost.of(*sure) / sure.sequences if sure.sequences else 0.0
+        if not used_tokens:
+            # No request can run in no cache, so a zero beside running requests tells nothing.
+            self.unbooked_tokens = self.foreign_sequences * mean_tokens
+            return
+        if load.cache_tokens and sure.sequences:
+            move = abs(self.foreign_sequences - foreign_before) + 0.5
+            move_tokens = move * max(mean_tokens, self.unbooked_tokens / max(1, foreign_before))
+            if not foreign_before:
+                move_tokens = self.cache_tokens
+            self._cost.learn(
+                sure,
+                used_tokens - unsure_tokens / 2,
+                unsure_tokens,
+                move_tokens if self.foreign_sequences else 0.0,
+            )
+        most = used_tokens - self._cost.of(*sure)
+        if self.foreign_sequences or not (sure.sequences or unsure_sequences):
+            self.unbooked_tokens = max(0.0, most - unsure_tokens / 2)
+            each_tokens = self.unbooked_tokens / foreign_running if foreign_running else mean_tokens
+            self.unbooked_tokens += self.foreign_waiting * each_tokens
+        else:
+            self.unbooked_tokens = min(most, max(most - unsure_tokens, 0.0))
+
+    def _count_foreign(self, load: EngineLoad, own_sequences: float) -> None:
+        in_engine = load.running_requests + load.waiting_requests
+        self.foreign_sequences = max(0.0, in_engine - own_sequences)
+        self.foreign_waiting = load.waiting_requests * self.foreign_sequences / max(1, in_engine)
+
+    def _measure_cache(self, load: EngineLoad, sure: Holding, doubtful: bool) -> None:
+        if load.cache_tokens:
+            self.cache_tokens = load.cache_tokens
+        elif sure.sequences and load.running_requests:
+            # Whatever else is in the cache makes it look smaller than it is.
+            at_least = self._cost.of(*sure) / max(load.kv_occupancy, 1e-3)
+            if at_least > self.cache_tokens or not doubtful:
+                self.cache_tokens = at_least
+
+    def _holding_without(self, absent: Collection[Booking], late_steps: float) -> Holding:
+        tokens, window_tokens = self._tokens, self._window_tokens
+        sequences, shared_tokens = self.sequences, self._prefixes.shared_tokens
+        for booking in absent:
+            tokens -= booking.tokens
+            window_tokens -= min(booking.tokens, booking.ticket.sequences * WINDOW_TOKENS)
+            sequences -= booking.ticket.sequences
+            shared_tokens -= booking.shared_tokens
+        then = max(tokens / 2, tokens - late_steps * sequences)
+        return Holding(then, min(then, window_tokens), sequences, max(0, min(then, shared_tokens)))
+
+    def _count(self, booking: Booking, sign: int) -> None:
+        tokens, sequences = booking.tokens, booking.ticket.sequences
+        self.sequences += sign * sequences
+        self._tokens += sign * tokens
+        self._window_tokens += sign * min(tokens, sequences * WINDOW_TOKENS)
+        self._reserved_tokens += sign * booking.reserved_tokens
+        if self._forecast:
+            self._forecast.add(self._cohort(booking), sign)
+
+    def _reserve(self, booking: Booking) -> float:
+        return booking.ticket.sequences * min(booking.most_steps, self._outputs.long_tokens)
+
+    def _cohort(self, booking: Booking) -> Cohort:
+        sequences = booking.ticket.sequences
+        per_step = sequences * self._cost.per_output_token(booking.tokens / sequences)
+        steps_left = max(0.0, booking.most_steps - booking.steps)
+        return Cohort(1, self.size_of(booking), per_step, booking.steps, steps_left)
+
+    def _forecasted(self) -> Forecast:
+        """Built only when the cache is tight, and then once a reading."""
+        if self._forecast:
+            return self._forecast
+        self._forecast = forecast = Forecast(self._outputs)
+        if self.foreign_sequences:
+            each_tokens = max(0.0, self.unbooked_tokens) / self.foreign_sequences
+            per_step = self._cost.per_output_token(each_tokens)
+            steps_left = self.cache_tokens
+            forecast.add(Cohort(self.foreign_sequences, each_tokens, per_step, 0, steps_left))
+            forecast.forgo_relief()
+        alike: defaultdict[tuple[int, int, int], list[Cohort]] = defaultdict(list)
+        for cohort in map(self._cohort, self.bookings):
+            key = (cohort.held_tokens, cohort.output_tokens, cohort.steps_left)
+            alike[
+                int(key[0]).bit_length(), int(key[1]).bit_length(), int(key[2]).bit_length()
+            ].append(cohort)
+        for cohorts in alike.values():
+            count, *sums = map(sum, zip(*cohorts, strict=True))
+            forecast.add(Cohort(count, *(total / count for total in sums)))
+        return forecast

@@ -1,0 +1,150 @@
+"""One engine, and whether it can start a request now: by slots, prefill backlog and cache."""
+
+import math
+
+from ullage.admission.booking import Booking
+from ullage.admission.ledger import Ledger
+from ullage.admission.outputs import OutputLengths
+from ullage.admission.prefill import Prefill
+from ullage.admission.prefixes import Prefixes
+from ullage.admission.ticket import Ticket
+from ullage.vllm.metrics import EngineLoad
+
+_LONGEST_CONTEXT_TOKENS = 2**20
+# Answers are taken to grow on for this long after a reading.
+_EXTRAPOLATED_SECONDS = 2.0
+# Others may be let in ahead by this many times a request's size before it joins their queue.
+_PASSED_OVER_FACTOR = 2
+
+
+class Replica:
+    def __init__(self, name: str, outputs: OutputLengths, max_num_seqs: int | None) -> None:
+        self.name = name
+        self.open = False
+        self.max_model_len = _LONGEST_CONTEXT_TOKENS
+        self.stated_cache_tokens: int | None = None
+        self.prefixes = Prefixes()
+        self.ledger = Ledger(outputs, self.prefixes)
+        self.prefill = Prefill()
+        self._slots = max_num_seqs or math.inf
+        self._load: EngineLoad | None = None
+        self._asked_at = self._read_at = -math.inf
+        self._step = self._steps_per_second = 0.0
+        self._just_started: list[Booking] = []
+        self._passed_over_tokens = 0
+        self._had_own_prefill = False
+
+    def read(self, load: EngineLoad, asked_at: float, now: float) -> None:
+        if asked_at < self._asked_at:
+            return
+        if self._load:
+            self._follow_counters(self._load, load, asked_at - self._asked_at)
+        self._load, self._asked_at, self._read_at = load, asked_at, now
+        self.stated_cache_tokens = load.cache_tokens
+        ledger = self.ledger
+        unseen = ledger.sequences - load.running_requests - load.waiting_requests
+        for booking in self.prefill.read(load, unseen, asked_at):
+            self._start(booking, asked_at - 1e-9)
+            if not booking.ticket.streamed:
+                self.prefill.learn(booking, asked_at - booking.admitted_at)
+        self._had_own_prefill = bool(self.prefill.pending)
+        for booking in ledger.bookings:
+            ticket = booking.ticket
+            if ticket.streamed:
+                booking.steps = ticket.output_tokens // ticket.sequences
+            elif booking.started_at is not None:
+                booking.steps = int(min(booking.most_steps, self._step - booking.started_step))
+        ledger.recount()
+        self._just_started = [
+            booking
+            for booking in self._just_started
+            if booking in ledger.bookings and (booking.started_at or 0) > asked_at
+        ]
+        late_steps = self._steps_per_second * (now - asked_at) / 2
+        ledger.correct(load, asked_at, [*self._just_started, *self.prefill.pending], late_steps)
+
+    def is_busy(self, now: float) -> bool:
+        """Whether it can start nothing at all."""
+        taken = self.ledger.sequences + self.ledger.foreign_sequences
+        return (taken >= self._slots and not self._passed_over_tokens) or self.prefill.is_full(now)
+
+    def quote(self, ticket: Ticket, now: float) -> Booking:
+        prompt_tokens = min(ticket.prompt_tokens, self.max_model_len * ticket.sequences)
+        most_steps = self.max_model_len - prompt_tokens / ticket.sequences
+        if ticket.max_output_tokens is not None:
+            most_steps = min(most_steps, ticket.max_output_tokens)
+        shared_tokens = min(prompt_tokens, self.prefixes.held_tokens(ticket))
+        return Booking(ticket, now, prompt_tokens, most_steps, shared_tokens)
+
+    def has_room(self, booking: Booking, now: float, spare_tokens: float = 0.0) -> bool:
+        ledger = self.ledger
+        if not ledger.bookings and not ledger.foreign_sequences and self._looks_empty():
+            return True  # However large it is: only the engine can tell whether it fits alone.
+        if self.has_slots(booking):
+            seconds = min(now - self._read_at, _EXTRAPOLATED_SECONDS)
+            grown_tokens = seconds * self._steps_per_second * ledger.sequences
+            if ledger.fits(booking, spare_tokens + grown_tokens):
+                return True
+        return self._is_crowded_out(booking)
+
+    def has_slots(self, booking: Booking) -> bool:
+        taken = self.ledger.sequences + self.ledger.foreign_sequences
+        return taken + booking.ticket.sequences <= self._slots
+
+    def fullness(self) -> float:
+        ledger = self.ledger
+        by_slots = (ledger.sequences + ledger.foreign_sequences) / self._slots
+        return max(by_slots, 1 - ledger.free_tokens / ledger.cache_tokens)
+
+    def admit(self, booking: Booking, now: float) -> None:
+        cached_tokens = self.prefixes.cached_tokens(booking.ticket)
+        booking.uncached_tokens = max(0, booking.prompt_tokens - cached_tokens)
+        self.ledger.add(booking)
+        self.prefill.add(booking, now)
+        self._passed_over_tokens, self._had_own_prefill = 0, True
+
+    def first_token(self, booking: Booking, now: float) -> None:
+        self.prefill.learn(booking, now - booking.admitted_at)
+        if booking.started_at is None:
+            self._start(booking, now)
+
+    def release(self, booking: Booking, now: float) -> None:
+        self.prefill.remove(booking, now)
+        self.ledger.remove(booking, now)
+        self.prefixes.remember(booking.ticket, self.ledger.cache_tokens - self.ledger.held_tokens)
+
+    def _start(self, booking: Booking, at: float) -> None:
+        booking.started_at, booking.started_step = at, self._step
+        self.prefill.remove(booking, at)
+        self._just_started.append(booking)
+
+    def _looks_empty(self) -> bool:
+        return self.ledger.unbooked_tokens < self.ledger.cache_tokens / 2
+
+    def _is_crowded_out(self, booking: Booking) -> bool:
+        """Another gateway hears first of the room that its requests leave, and can keep it all.
+
+        The engine serves in order of arrival, so one request in its queue claims a turn.
+        """
+        ledger = self.ledger
+        return (
+            self._passed_over_tokens > _PASSED_OVER_FACTOR * booking.prompt_tokens
+            and 3 * ledger.held_tokens < ledger.unbooked_tokens
+        )
+
+    def _follow_counters(self, before: EngineLoad, load: EngineLoad, seconds: float) -> None:
+        if not self._had_own_prefill and self.ledger.foreign_sequences:
+            self._passed_over_tokens += _rise(before.prompt_tokens_total, load.prompt_tokens_total)
+        else:
+            self._passed_over_tokens = 0
+        running = max(1, (before.running_requests + load.running_requests) / 2)
+        steps = _rise(before.generated_tokens_total, load.generated_tokens_total) / running
+        self._step += steps
+        if seconds > 0:
+            weight = min(1.0, seconds)
+            self._steps_per_second += weight * (steps / seconds - self._steps_per_second)
+
+
+def _rise(before: int | None, after: int | None) -> int:
+    """A counter that fell belongs to an engine that has restarted."""
+    return 0 if before is None or after is None else max(0, after - before)

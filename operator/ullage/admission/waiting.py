@@ -1,0 +1,181 @@
+"""The requests that wait, and the order in which they are tried."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from ullage.admission.ticket import Ticket
+from ullage.admission.turns import Turns
+
+# How many clients' requests are tried when the one whose turn it is cannot start.
+_CLIENTS_TRIED = 4
+# Requests below this size are all of one class.
+_SMALLEST_CLASS_TOKENS = 256
+
+
+@dataclass(slots=True, eq=False)
+class Waiter:
+    ticket: Ticket
+    tokens: float
+    """Its prompt and the output expected, which is what its turn costs."""
+    late_at: float
+    """Started after this, it misses the latency target."""
+    expires_at: float
+    avoided: str | None = None
+    """The replica that failed it. Such a request goes before all others."""
+    size_class: int = 0
+    late: bool = False
+
+
+@dataclass(slots=True)
+class _Lane:
+    """One client's requests of about one size, oldest first."""
+
+    served_at: float
+    timely: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
+    late: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
+    body_bytes: int = 0
+
+    def __len__(self) -> int:
+        return len(self.timely) + len(self.late)
+
+    def age(self, now: float) -> None:
+        while self.timely and (oldest := next(iter(self.timely))).late_at < now:
+            del self.timely[oldest]
+            self.late[oldest] = None
+            oldest.late = True
+
+
+@dataclass(slots=True)
+class _Client:
+    lanes: dict[int, _Lane] = field(default_factory=dict)
+    turns: Turns[int] = field(default_factory=Turns)
+
+
+class Waiting:
+    """Clients take turns by tokens, and within a client so do classes of size.
+
+    Within a class, a request that can still meet the latency target goes before one that cannot.
+    In arrival order, lasting overload would make every request as late as the queue is long.
+    """
+
+    def __init__(self, max_wait_seconds: float) -> None:
+        self.by_ticket: OrderedDict[Ticket, Waiter] = OrderedDict()
+        self.body_bytes = self.prompt_tokens = 0
+        self.tokens = 0.0
+        self._patience_seconds = max_wait_seconds / 3
+        self._retries: dict[Waiter, None] = {}
+        self._clients: dict[str, _Client] = {}
+        self._turns: Turns[str] = Turns()
+        self._requests_by_client: dict[str, int] = {}
+        self._bytes_by_client: dict[str, int] = {}
+
+    def oldest(self) -> Waiter:
+        return next(iter(self.by_ticket.values()))
+
+    def add(self, waiter: Waiter, now: float) -> None:
+        ticket = waiter.ticket
+        self.by_ticket[ticket] = waiter
+        self._count(waiter, 1)
+        if waiter.avoided is not None:
+            self._retries[waiter] = None
+            return
+        name = ticket.client
+        if (client := self._clients.get(name)) is None:
+            client = self._clients[name] = _Client()
+            self._requests_by_client[name] = self._bytes_by_client[name] = 0
+            self._turns.join(name)
+        waiter.size_class = (int(waiter.tokens) // _SMALLEST_CLASS_TOKENS).bit_length()
+        if (lane := client.lanes.get(waiter.size_class)) is None:
+            lane = client.lanes[waiter.size_class] = _Lane(now)
+            client.turns.join(waiter.size_class)
+        lane.timely[waiter] = None
+        lane.body_bytes += ticket.body_bytes
+        self._requests_by_client[name] += 1
+        self._bytes_by_client[name] += ticket.body_bytes
+
+    def serve(self, waiter: Waiter, now: float) -> None:
+        if waiter.avoided is None and len(self.by_ticket) > 1:
+            client = self._clients[waiter.ticket.client]
+            self._turns.serve(waiter.ticket.client, waiter.tokens)
+            client.turns.serve(waiter.size_class, waiter.tokens)
+            client.lanes[waiter.size_class].served_at = now
+        self.remove(waiter)
+
+    def charge(self, client: str, tokens: float) -> None:
+        """For output beyond what its turn was charged, or short of it."""
+        self._turns.charge(client, tokens)
+
+    def remove(self, waiter: Waiter) -> None:
+        ticket, name = waiter.ticket, waiter.ticket.client
+        del self.by_ticket[ticket]
+        self._count(waiter, -1)
+        if waiter.avoided is not None:
+            del self._retries[waiter]
+            return
+        client = self._clients[name]
+        lane = client.lanes[waiter.size_class]
+        del (lane.late if waiter.late else lane.timely)[waiter]
+        lane.body_bytes -= ticket.body_bytes
+        self._requests_by_client[name] -= 1
+        self._bytes_by_client[name] -= ticket.body_bytes
+        if not self._requests_by_client[name]:
+            del self._clients[name], self._requests_by_client[name], self._bytes_by_client[name]
+            self._turns.leave(name)
+        elif not lane:
+            del client.lanes[waiter.size_class]
+            client.turns.leave(waiter.size_class)
+
+    def candidates(self, now: float, clearing: bool) -> Iterator[tuple[Waiter, bool]]:
+        """The first of each class, with whether it is only fit to fill room that is left over.
+
+        `clearing` says that all who wait can be served, so that none should be left to expire.
+        """
+        for waiter in islice(self._retries, _CLIENTS_TRIED):
+            yield waiter, False
+        for name in islice(self._turns, _CLIENTS_TRIED):
+            client = self._clients[name]
+            fillers = []
+            for size_class in client.turns:
+                lane = client.lanes[size_class]
+                lane.age(now)
+                oldest = next(iter(lane.late), None)
+                if oldest and clearing and oldest.expires_at - now < self._patience_seconds:
+                    yield oldest, False
+                elif lane.timely:
+                    yield next(iter(lane.timely)), False
+                elif oldest and now - lane.served_at > self._patience_seconds:
+                    yield (oldest if clearing else next(reversed(lane.late))), False
+                elif oldest:
+                    fillers.append(oldest)
+            for waiter in fillers:
+                yield waiter, True
+
+    def crowder(self, by_bytes: bool, newest: Waiter, now: float, moving: bool) -> Waiter:
+        """Who gives way in a full queue: a request of the client and class that fill it most.
+
+        While the queue is `moving`, that is one that is late anyway, and otherwise the newest.
+        """
+        amounts = self._bytes_by_client if by_bytes else self._requests_by_client
+        total = self.body_bytes if by_bytes else len(self.by_ticket)
+        name = newest.ticket.client
+        if not amounts:
+            return next(reversed(self._retries))
+        if 2 * amounts.get(name, 0) <= total and amounts.get(name, -1) < max(amounts.values()):
+            name = max(amounts, key=amounts.__getitem__)
+        lanes = self._clients[name].lanes
+        own = lanes.get(newest.size_class)
+        lane = max(
+            lanes.values(),
+            key=lambda lane: (lane.body_bytes if by_bytes else len(lane), lane is own),
+        )
+        lane.age(now)
+        if moving and lane.late:
+            return next(iter(lane.late))
+        return next(reversed(lane.timely or lane.late))
+
+    def _count(self, waiter: Waiter, sign: int) -> None:
+        self.body_bytes += sign * waiter.ticket.body_bytes
+        self.prompt_tokens += sign * waiter.ticket.prompt_tokens
+        self.tokens = self.tokens + sign * waiter.tokens if self.by_ticket else 0.0
