@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gateway_replay.baselines import LeastRequests, RoundRobin, SaturationGate
 from gateway_replay.cases import Case
 from gateway_replay.deployments import REPLICAS
-from gateway_replay.workloads import START_SECONDS, paced
+from gateway_replay.workloads import START_SECONDS
 from ullage.admission.gate import Gate, QueueBounds
 from ullage.api.gateway import QueueSpec
 from ullage.simulation.engine_spec import EngineSpec
@@ -49,10 +49,7 @@ def capacity_per_second(engine: EngineSpec, requests: Sequence[Request]) -> floa
     return counted / (served[counted - 1].finished_at - START_SECONDS)
 
 
-def measure(
-    case: Case, requests: Sequence[Request], per_second: float, seed: int
-) -> dict[str, Score]:
-    requests = paced(requests, per_second)
+def measure(case: Case, requests: Sequence[Request], seed: int) -> dict[str, Score]:
     knowledge = Knowledge(max_output_tokens=case.max_output_tokens)
     engine, pods = case.deployment.engine, range(case.gateways)
 

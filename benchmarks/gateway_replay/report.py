@@ -7,6 +7,7 @@ from gateway_replay.cases import Case
 from gateway_replay.deployments import REPLICAS
 from gateway_replay.measure import BELOW_CAPACITY, OVERLOAD, Score, capacity_per_second, measure
 from gateway_replay.targets import Target, below_capacity_targets, overload_targets
+from gateway_replay.workloads import busiest_minute_per_second, paced
 from ullage.simulation.request import Request
 
 LOADS = {"over": (OVERLOAD, overload_targets), "below": (BELOW_CAPACITY, below_capacity_targets)}
@@ -21,6 +22,7 @@ class Result:
     tokens: int
     capacity_per_second: float
     load: float
+    busiest_minute_load: float
     scores: dict[str, Score]
     targets: list[Target]
 
@@ -32,16 +34,26 @@ def run_case(
     tokens = sum(request.prompt_tokens + request.output_tokens for request in requests)
     deployment = f"{REPLICAS} x {case.deployment.name}"
     for load, judge in (LOADS[name] for name in loads):
-        scores = measure(case, requests, load * capacity, seed)
+        sent = paced(requests, load * capacity)
+        scores = measure(case, sent, seed)
         yield Result(
-            case.name, deployment, len(requests), tokens, capacity, load, scores, judge(scores)
+            case=case.name,
+            deployment=deployment,
+            requests=len(sent),
+            tokens=tokens,
+            capacity_per_second=capacity,
+            load=load,
+            busiest_minute_load=busiest_minute_per_second(sent) / capacity,
+            scores=scores,
+            targets=judge(scores),
         )
 
 
 def describe(result: Result) -> Iterator[str]:
+    yield f"{result.case} (simulated): {result.requests:,} requests to {result.deployment}"
     yield (
-        f"{result.case} (simulated): {result.requests:,} requests to {result.deployment}, "
-        f"at {result.load:g} x {result.capacity_per_second:.2f} a second"
+        f"  at {result.load:g} times the capacity of {result.capacity_per_second:.2f} a second, "
+        f"and {result.busiest_minute_load:.1f} times in the busiest minute"
     )
     yield _ROW.format(
         "", "in target", "their tokens", "refused", "preempted", "tokens/s", "first p50/p95 s"

@@ -2,6 +2,7 @@
 
 import math
 import random
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -45,3 +46,9 @@ def paced(requests: Sequence[Request], per_second: float) -> list[Request]:
         )
         for request in requests
     ]
+
+
+def busiest_minute_per_second(requests: Sequence[Request]) -> float:
+    times = [request.arrival_seconds for request in requests]
+    seconds = min(60, times[-1] - times[0])
+    return max(bisect(times, at + seconds) - index for index, at in enumerate(times)) / seconds

@@ -130,8 +130,10 @@ class Gateway:
     def poll(self) -> None:
         """Reads every ready replica, now and from now on."""
         self._read(list(self.fleet.ready.values()))
-        pause_seconds = self.front.poll_seconds()
-        self.clock.after(self.knowledge.reading_delay_seconds + pause_seconds, self.poll)
+        self.clock.after(self.knowledge.reading_delay_seconds, self._pause)
+
+    def _pause(self) -> None:
+        self.clock.after(self.front.poll_seconds(), self.poll)
 
     def _on_alarm(self) -> None:
         if self.clock.now == self._alarm_at:

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from ullage.simulation.trace_values import BadValue, read_count, read_prefix, re
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 20
+# Neither a spreadsheet's #N/A nor a header after a # is a comment.
+_COMMENT = re.compile(r"(#|//)( [^,;\t|]*)?$")
 _TIME = re.compile(
     r"(timestamp|time|ts|datetime|date|arrival|arrivaltime|arrivedat|created|createdat|start"
     r"|starttime|requesttime)(utc|s|sec|secs|seconds|(?P<ms>ms|millis|milliseconds))?"
@@ -22,6 +25,7 @@ _COUNT = r"(num|n)?({})(tokens?|length|len|tokencount|toks)?"
 _INPUT = re.compile(_COUNT.format("input|prompt|context|prefill|request(?=tok)|in(?=tok)|isl"))
 _OUTPUT = re.compile(_COUNT.format("output|completion|generated|decode|response|out(?=tok)|osl"))
 _PREFIX = "hashids"
+_MOONCAKE = ("timestamp", "inputlength")
 
 
 class _Columns(NamedTuple):
@@ -52,8 +56,8 @@ def read_trace(path: Path) -> list[Request]:
 
 
 def parse_trace(text: str) -> list[Request]:
-    lines = re.split(r"\r\n?|\n", text)
-    is_json = text.lstrip().startswith(("{", "["))
+    lines = ["" if _COMMENT.match(line) else line for line in re.split(r"\r\n?|\n", text)]
+    is_json = next(filter(None, map(str.strip, lines)), "").startswith(("{", "["))
     rows: list[_Row] = []
     columns = None
     try:
@@ -65,7 +69,8 @@ def parse_trace(text: str) -> list[Request]:
         if not columns:
             raise Refusal("InvalidTrace", "it holds no requests.")
         # Mooncake's plain `timestamp` counts milliseconds.
-        in_ms = _names_milliseconds(columns.time) or (is_json and columns[:2] == _MOONCAKE)
+        is_mooncake = columns[:2] == _MOONCAKE and (is_json or bool(rows[0].prefix))
+        in_ms = is_mooncake or _names_milliseconds(columns.time)
         times = read_times([(row.line, row.time) for row in rows], in_ms)
     except BadValue as bad:
         raise Refusal("InvalidTrace", f"line {bad.line} {bad.problem}") from None
@@ -75,9 +80,6 @@ def parse_trace(text: str) -> list[Request]:
         for time, row in zip(times, rows, strict=True)
     ]
     return sorted(requests, key=lambda request: request.arrival_seconds)
-
-
-_MOONCAKE = ("timestamp", "inputlength")
 
 
 def _plain(name: str) -> str:
@@ -127,8 +129,9 @@ def _table_records(lines: list[str]) -> Iterator[tuple[int, Mapping[str, object]
             line = header_line + reader.line_num
             if any(cell.strip() for cell in cells[len(names) :]):
                 raise BadValue(line, f"has more cells than the header. Quote any {separator!r}.")
-            if any(cell.strip() for cell in cells) and not cells[0].startswith("#"):
-                yield line, _with_whole_time(dict(zip(names, cells, strict=False)))
+            if any(cell.strip() for cell in cells):
+                row = zip_longest(names, cells[: len(names)], fillvalue="")
+                yield line, _with_whole_time(dict(row))
     except csv.Error as error:
         raise BadValue(header_line + reader.line_num, f"is not CSV: {error}.") from None
 

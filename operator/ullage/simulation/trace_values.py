@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\u2019 \u00a0\u202f])\d{3}(\1\d{3})*")
-_WHOLE = re.compile(r"\+?(\d{1,12})([.,]0{1,2})?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.'\u2019 \u00a0\u202f])\d{3}((?P=mark)\d{3})*")
+_GROUPED_WITH_FRACTION = re.compile(rf"(?P<whole>{_GROUPED.pattern})(?!(?P=mark))[.,](?P<part>\d+)")
+_MOST_TOKENS = 10**9
 # A number from this size on is a moment since 1970, and its size tells its unit.
 _UNITS_A_SECOND_FROM = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3), (1e9, 1.0))
 _CLOCK = re.compile(
@@ -29,21 +30,19 @@ class BadValue(Exception):
 
 def read_count(line: int, text: str, what: str) -> int:
     """Tokens are whole, so a mark before three digits groups thousands."""
-    if whole := _WHOLE.fullmatch(re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else text):
-        return int(whole[1])
+    number = _number(re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else text)
+    if number is not None and number.is_integer() and 0 <= number <= _MOST_TOKENS:
+        return int(number)
     raise BadValue(line, f"has {_shown(text)} for {what}. Write a whole number, 0 or more.")
 
 
 def read_prefix(line: int, value: object) -> tuple[int, ...]:
     """A list, or in a table its text."""
-    if isinstance(value, str):
-        words = re.findall(r"[^\s,;\[\]]+", value)
-        value = [int(word) if re.fullmatch(r"-?\d{1,40}", word) else word for word in words]
-    if value is None:
-        return ()
-    if not isinstance(value, list) or not all(isinstance(each, int) for each in value):
-        raise BadValue(line, "has hash_ids that are not a list of whole numbers.")
-    return tuple(value)
+    words = re.findall(r"[^\s,;\[\]'\"]+", "" if value is None else str(value))
+    try:
+        return tuple(int(word.removesuffix(".0")) for word in words)
+    except ValueError:
+        raise BadValue(line, "has hash_ids that are not a list of whole numbers.") from None
 
 
 def read_times(cells: Sequence[tuple[int, str]], in_milliseconds: bool) -> list[float]:
@@ -67,6 +66,12 @@ def read_times(cells: Sequence[tuple[int, str]], in_milliseconds: bool) -> list[
 
 
 def _read_numbers(cells: Sequence[tuple[int, str]], in_milliseconds: bool) -> list[float]:
+    with_comma = [(line, text) for line, text in cells if "," in text]
+    if with_comma and all(_GROUPED.fullmatch(text) for _, text in with_comma):
+        line, text = with_comma[0]
+        raise BadValue(
+            line, f"has {_shown(text)}: thousands or a fraction? Write it without a comma."
+        )
     numbers = []
     for line, text in cells:
         if (number := _number(text)) is None:
@@ -79,6 +84,8 @@ def _read_numbers(cells: Sequence[tuple[int, str]], in_milliseconds: bool) -> li
 
 
 def _number(text: str) -> float | None:
+    if grouped := _GROUPED_WITH_FRACTION.fullmatch(text):
+        text = f"{grouped['whole'].replace(grouped['mark'], '')}.{grouped['part']}"
     try:
         number = float(text.replace(",", "."))
     except ValueError:
