@@ -5,8 +5,8 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 
-# The Job that reads a model's facts runs this image in the model's namespace, so Secrets of these
-# names must exist there too.
+# Gateways and the Jobs that read models run this image in the model's namespace, so Secrets of
+# these names must exist there too.
 imagePullSecrets: []
 
 # Serve this namespace only. Default: the whole cluster.

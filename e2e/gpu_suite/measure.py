@@ -25,9 +25,16 @@ _LONGEST_LOAD_SECONDS = 5 * 60
 _SAMPLES_A_VISIT = 20
 _SAMPLE_INTERVAL_SECONDS = 0.1
 # Any other reason for not being ready needs a person. A node autoscaler may end Unschedulable.
-_UNDER_WAY = {"Waiting", "ReadingModel", "WaitingForModel", "Unschedulable", "Starting"}
+_UNDER_WAY = {
+    "Waiting",
+    "ReadingModel",
+    "WaitingForModel",
+    "Unschedulable",
+    "Starting",
+    "GatewayStarting",
+}
 # The kubelet tries a failed pull again.
-_MAY_PASS = {"PodCannotStart", "FactsJobCannotStart"}
+_MAY_PASS = {"PodCannotStart", "FactsJobCannotStart", "GatewayCannotStart"}
 
 
 def measure(cluster: Cluster, llm: Llm, full_load_samples: int) -> Run:

@@ -81,5 +81,5 @@ def test_a_model_keeps_serving_while_the_operator_is_away(cluster, namespace, de
         llm.kubectl("delete", "service", llm.name)
     finally:
         llm.kubectl("scale", "deployment/ullage", "--replicas=1")
-    wait_until("the Service to come back", lambda: len(llm.children("services")) == 2, 120)
+    wait_until("the Service to come back", lambda: llm.children("services", "gateway"), 120)
     assert llm.pod_names() == pods

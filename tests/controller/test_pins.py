@@ -29,7 +29,7 @@ def test_a_newer_default_image_is_offered_and_taken_only_by_a_replan(monkeypatch
 def test_a_release_that_renders_pods_differently_restarts_nothing_until_a_replan(monkeypatch):
     world = World().reconcile()
     before = world.template
-    monkeypatch.setattr(engine_pod, "_EXIT_SECONDS", 99)
+    monkeypatch.setattr(engine_pod, "EXIT_SECONDS", 99)
     assert (world.declare(replicas=2).template, world.reason("PlanCurrent")) == (
         before,
         "NewerTemplate",

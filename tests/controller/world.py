@@ -23,7 +23,8 @@ def at(seconds):
 class World:
     """Carries each decision over into the next observation, as the API server would."""
 
-    def __init__(self, **changes):
+    def __init__(self, gateway_starts=True, **changes):
+        self._gateway_starts = gateway_starts
         self.installation = Installation("ullage:test")
         self.seen = Observation(
             resource=resource_with(**{"model": STATED} | changes),
@@ -40,8 +41,13 @@ class World:
         if seconds is not None:
             observed["now"] = START + timedelta(seconds=seconds)
         seen = replace(self.seen, **observed)
+        if self._gateway_starts and seen.own_deployment("gateway"):
+            others = [pod for pod in seen.pods if pod.component != "gateway"]
+            seen = replace(seen, pods=[*others, self.gateway(ready_at=0)])
         self.decision = decide(seen, self.installation)
-        children = dict(seen.children)
+        children = {
+            k: live for k, live in seen.children.items() if live not in self.decision.delete
+        }
         jobs = [job for job in seen.jobs if job not in self.decision.delete]
         for manifest in self.decision.apply:
             if manifest["kind"] == "Job":
@@ -67,6 +73,9 @@ class World:
 
     def engine(self, name, **state):
         return pod(name, self.template, **state)
+
+    def gateway(self, name="gateway", **state):
+        return pod(name, self.seen.own_deployment("gateway")["spec"]["template"], **state)
 
     def facts_pod(self, **state):
         (job,) = self.seen.jobs

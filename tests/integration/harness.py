@@ -76,7 +76,11 @@ class Space:
         self.add("PersistentVolumeClaim", name, spec=spec)
 
     def deploy(self, name="chat", **changes):
-        """Unless the test declares the model, its facts are stated, so that no Job is needed."""
+        """Unless the test declares the model, its facts are stated, so that no Job is needed.
+
+        Unless it declares a gateway there is none, since each pod has to be run by hand.
+        """
+        changes.setdefault("gateway", {"enabled": False})
         changes.setdefault("model", {"configMapRef": {"name": "config"}})
         spec = merged(spec_with(podTemplate={"nodeSelector": {"test": self.name}}), changes)
         return Llm.create(self.plane, self.name, llm_manifest(name, spec))

@@ -23,6 +23,12 @@ BROKEN_RULES = [
     ({"model": {"id": None, "pvc": CLAIM, "tokenSecretRef": {"name": "t"}}}, "tokenSecretRef"),
     ({"model": {"id": None, "pvc": CLAIM | {"path": "a/../../b"}}}, "within the claim"),
     ({"context": {"typicalTokens": 9000}}, "typicalTokens must not exceed maxTokens"),
+    ({"context": {"maxInputTokens": 9000}}, "maxInputTokens must not exceed maxTokens"),
+    ({"context": {"maxOutputTokens": 9000}}, "maxOutputTokens must not exceed maxTokens"),
+    ({"context": {"maxOutputTokens": 90}, "gateway": {"enabled": False}}, "gateway is enabled"),
+    ({"gateway": {"enabled": False, "apiKeySecretRef": {"name": "k"}}}, "gateway is enabled"),
+    ({"gateway": {"enabled": False, "networkPolicy": {"enabled": True}}}, "gateway is enabled"),
+    ({"gateway": {"annotations": {"ullage.dev/template": "x"}}}, "are set by Ullage"),
     ({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "must not exceed maxReplicas"),
     ({"engine": {"overrides": {"maxNumSeqs": 9, "maxNumBatchedTokens": 8}}}, "at least maxNumSeqs"),
     ({"podTemplate": {"volumes": [{"name": "v"}]}}, "such as hostPath, are not allowed"),
@@ -50,6 +56,8 @@ BROKEN_FIELDS = [
     ({"rollout": {"maxUnavailable": -1}}, "maxUnavailable"),
     ({"podTemplate": {"hostNetwork": True}}, "hostNetwork"),
     ({"podTemplate": {"resources": {"limits": {"memory": "lots"}}}}, "memory"),
+    ({"gateway": {"overflow": {"url": "https://me:key@api.example", "model": "m"}}}, "url"),
+    ({"gateway": {"replicas": 0}}, "replicas"),
     ({"replicas": -1}, "replicas"),
 ]
 

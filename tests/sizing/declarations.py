@@ -15,6 +15,7 @@ LLAMA_8B = "meta-llama/Llama-3.1-8B-Instruct"
 LLAMA_13B = "meta-llama/Llama-2-13b-hf"
 LLAMA_70B = "meta-llama/Llama-3.3-70B-Instruct"
 QWEN_SMALL = "Qwen/Qwen3-0.6B"
+ALONE = {"gateway.enabled": False}
 
 
 def declare(fields=None):

@@ -49,7 +49,7 @@ def test_a_mixture_of_experts_is_faster_alone_than_a_dense_model_of_its_size():
 
 def test_a_least_speed_lowers_max_num_seqs_no_further_than_it_must_and_leaves_the_seats():
     free, fast = plan("H100"), plan("H100", {"capacity.minTokensPerSecond": 80})
-    assert 1 < fast.max_num_seqs < free.max_num_seqs <= fast.seats.full_context
+    assert 1 < fast.max_num_seqs < fast.seats.full_context < free.max_num_seqs
     assert fast.speed.tokens_per_second_at_full_load >= 80
     pinned = {"engine.overrides.maxNumSeqs": fast.max_num_seqs + 1}
     one_more = plan("H100", {"capacity.minTokensPerSecond": 80} | pinned)
@@ -84,7 +84,7 @@ def test_levers_come_cheapest_first_and_gain_what_planning_again_gives():
         assert lever.gain_bytes > 0
     offload = levers(before)["cpuOffload"]
     after = plan("L40S", TEN_USERS | {offload.field: offload.value})
-    assert (after.fits, after.max_num_seqs) == (True, offload.seats)
+    assert (after.fits, after.seats.full_context) == (True, offload.seats)
     assert after.budget.weights_bytes + after.cpu_offload_bytes == before.budget.weights_bytes
     assert after.speed.tokens_per_second_alone < before.speed.tokens_per_second_alone / 5
     one_less = f"{after.cpu_offload_bytes // GIB - 1}Gi"
@@ -114,7 +114,7 @@ def test_sliding_windows_get_a_small_batch_which_seats_more_than_the_default():
     large = {"engine.overrides.maxNumBatchedTokens": 8192, "capacity.concurrentRequests": 50}
     refused = plan("H100", fields | large)
     assert planned.seats.full_context >= 2 * refused.seats.full_context
-    assert levers(refused)["maxNumBatchedTokens"].seats == planned.max_num_seqs
+    assert levers(refused)["maxNumBatchedTokens"].seats == planned.seats.full_context
 
 
 def test_a_pinned_utilization_warns_within_doubt_and_is_refused_beyond_it():

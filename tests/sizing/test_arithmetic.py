@@ -27,7 +27,7 @@ def test_a_request_of_4096_tokens_takes_537_mb_on_the_8b_model():
 def test_60_gb_of_cache_seats_111_and_an_8_bit_cache_doubles_that(cache_dtype, seats):
     fields = {"engine.overrides.kvCacheMemory": "60GB", "engine.kvCacheDtype": cache_dtype}
     result = plan("H200", fields)
-    assert (result.seats.full_context, result.max_num_seqs) == (seats, seats)
+    assert result.seats.full_context == seats
 
 
 @pytest.mark.parametrize(("gpus", "kib"), [(2, 94), (4, 47), (8, 47)])

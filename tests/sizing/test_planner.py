@@ -1,6 +1,6 @@
 import pytest
 
-from sizing.declarations import LLAMA_8B, LLAMA_13B, LLAMA_70B, QWEN_SMALL, place, plan
+from sizing.declarations import ALONE, LLAMA_8B, LLAMA_13B, LLAMA_70B, QWEN_SMALL, place, plan
 from ullage.api.facts import ModelFacts
 from ullage.api.refusal import Refusal
 from ullage.api.units import GIB
@@ -113,8 +113,22 @@ def test_a_named_card_means_a_whole_one_before_a_share():
     assert not plan(pools, {"gpu.products": ["H100"]}).gpu.shared
 
 
-def test_max_num_seqs_is_the_seats_at_the_declared_length():
-    full, typical = plan("L40S"), plan("L40S", {"context.typicalTokens": 1024})
+def test_behind_the_gateway_max_num_seqs_is_the_seats_at_a_quarter_of_a_typical_request():
+    guarded = plan("L40S", {"context.typicalTokens": 4096})
+    pinned = {"context.typicalTokens": 1024, "engine.overrides.maxNumSeqs": guarded.max_num_seqs}
+    assert guarded.max_num_seqs == plan("L40S", pinned).seats.typical > 3 * guarded.seats.typical
+    assert "preempt" not in " ".join(guarded.warnings)
+
+
+def test_the_gateways_further_slots_never_take_the_memory_of_a_declared_seat():
+    seats = plan("H100", ALONE).seats.full_context
+    assert plan("H100").seats.full_context < seats
+    tight = plan("H100", {"capacity.concurrentRequests": seats, "gpu.count": 1})
+    assert (tight.fits, tight.seats.full_context) == (True, seats)
+
+
+def test_without_the_gateway_max_num_seqs_is_the_seats_at_the_declared_length():
+    full, typical = plan("L40S", ALONE), plan("L40S", ALONE | {"context.typicalTokens": 1024})
     assert full.max_num_seqs == full.seats.full_context
     assert typical.max_num_seqs == typical.seats.typical > 3 * full.max_num_seqs
 
@@ -178,7 +192,9 @@ def test_a_pin_that_cannot_work_does_not_fit_and_removing_it_is_the_first_lever(
 
 
 def test_from_0_34_the_cache_gives_way_to_a_utilization_of_one():
-    result = plan("H100", {"engine.overrides.gpuMemoryUtilization": 1, "engine.version": "0.34"})
+    result = plan(
+        "H100", ALONE | {"engine.overrides.gpuMemoryUtilization": 1, "engine.version": "0.34"}
+    )
     assert result.fits
     assert result.budget.reserve_bytes == GIB
 
@@ -188,10 +204,10 @@ def test_from_0_34_the_cache_gives_way_to_a_utilization_of_one():
     [
         ("L4", {}, "2 GPUs would seat"),
         ("T4", {}, "takes 2 GPUs, because 1 would seat 0"),
-        ("H100", {}, "set context.typicalTokens"),
+        ("H100", ALONE, "set context.typicalTokens"),
         ("H100", {"engine.version": "0.99.0"}, "newer than Ullage knows"),
         ("H100", {"engine.overrides.gpuMemoryUtilization": 0.95}, "less than the reserve"),
-        ("L4", {"engine.overrides.maxNumSeqs": 64}, "may preempt"),
+        ("L4", ALONE | {"engine.overrides.maxNumSeqs": 64}, "may preempt"),
         ("L4", {"gpu.memory": "24Gi"}, "CUDA is expected to see 22.03 GiB"),
         ([half_of("H100")], {}, "The GPU is shared"),
     ],

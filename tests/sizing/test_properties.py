@@ -26,6 +26,7 @@ declarations = st.fixed_dictionaries(
         "gpu.reservePercent": st.integers(0, 40),
         "engine.version": st.sampled_from(["0.10.2", "0.17.0", "0.19.0", "0.33.0", "0.35.0"]),
         "engine.enforceEager": st.booleans(),
+        "gateway.enabled": st.booleans(),
     },
     optional={
         "context.typicalTokens": st.integers(1, 256),
@@ -71,7 +72,7 @@ def test_the_reserve_holds_and_one_hundredth_more_would_break_it(pool, fields):
     wanted_bytes = pool.memory_bytes * fields["gpu.reservePercent"] / 100
     if result.fits:
         assert result.budget.reserve_bytes >= wanted_bytes
-        assert result.max_num_seqs <= planned_seats(result, fields)
+        assert fields["gateway.enabled"] or result.max_num_seqs <= planned_seats(result, fields)
     if result.fits and fields["engine.version"] != "0.35.0":
         assert result.budget.reserve_bytes - pool.memory_bytes / 100 <= wanted_bytes + 2
 

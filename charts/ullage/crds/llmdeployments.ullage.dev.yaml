@@ -210,12 +210,27 @@ spec:
                     minimum: 1
                     type: integer
                     description: Length of a usual request. When set, concurrency is planned at this length.
+                  maxInputTokens:
+                    maximum: 100000000
+                    minimum: 1
+                    type: integer
+                    description: Longest prompt. The gateway refuses longer ones.
+                  maxOutputTokens:
+                    maximum: 100000000
+                    minimum: 1
+                    type: integer
+                    description: Longest output. The gateway caps requests at it.
                 required:
                 - maxTokens
                 type: object
                 x-kubernetes-validations:
                 - message: typicalTokens must not exceed maxTokens
                   rule: '!has(self.typicalTokens) || !has(self.maxTokens) || self.typicalTokens <= self.maxTokens'
+                - message: maxInputTokens must not exceed maxTokens
+                  rule: '!has(self.maxInputTokens) || !has(self.maxTokens) || self.maxInputTokens <= self.maxTokens'
+                - message: maxOutputTokens must not exceed maxTokens
+                  rule: '!has(self.maxOutputTokens) || !has(self.maxTokens) || self.maxOutputTokens <=
+                    self.maxTokens'
                 description: The request lengths to serve.
               capacity:
                 properties:
@@ -487,6 +502,235 @@ spec:
                     default: 1
                 type: object
                 description: How pods are replaced and stopped.
+                default: {}
+              gateway:
+                properties:
+                  enabled:
+                    description: When false, the Service leads straight to vLLM.
+                    type: boolean
+                    default: true
+                  replicas:
+                    description: Gateway pods.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                    default: 2
+                  queue:
+                    properties:
+                      maxRequests:
+                        description: Requests that may wait in one gateway pod.
+                        maximum: 1000000
+                        minimum: 0
+                        type: integer
+                        default: 1000
+                      maxSize:
+                        description: Request bodies that one gateway pod may hold.
+                        pattern: ^([1-9][0-9]{0,8}(\.[0-9]+)?|0\.[0-9]{0,2}[1-9][0-9]*) ?[KMGT]i?B?$
+                        type: string
+                        default: 256Mi
+                      maxWait:
+                        description: How long a request may wait for room.
+                        minLength: 2
+                        pattern: ^([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,6}s)?$
+                        type: string
+                        default: 30s
+                    type: object
+                    description: Past these bounds the answer is 429.
+                    default: {}
+                  limits:
+                    properties:
+                      maxBodySize:
+                        description: Largest request body.
+                        pattern: ^([1-9][0-9]{0,8}(\.[0-9]+)?|0\.[0-9]{0,2}[1-9][0-9]*) ?[KMGT]i?B?$
+                        type: string
+                        default: 64Mi
+                      maxSequences:
+                        description: 'Most outputs of one request: n times its prompts.'
+                        maximum: 16384
+                        minimum: 1
+                        type: integer
+                        default: 128
+                      maxMediaItems:
+                        description: Most images, videos and audio clips in one request.
+                        maximum: 10000
+                        minimum: 0
+                        type: integer
+                        default: 32
+                      maxPromptLogprobsTokens:
+                        description: Longest prompt whose own log probabilities may be asked for. They
+                          take tokens times vocabulary of GPU memory, outside the budget.
+                        minimum: 0
+                        type: integer
+                        default: 1024
+                    type: object
+                    description: What one request may ask for.
+                    default: {}
+                  stallTimeout:
+                    description: How long a replica may make no progress before its requests are ended.
+                    minLength: 2
+                    pattern: ^([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,6}s)?$
+                    type: string
+                    default: 60s
+                  apiKeySecretRef:
+                    properties:
+                      name:
+                        description: Name of an object in the same namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                        description: 'The one entry to use. Default: all, each for the client that it
+                          is named for.'
+                    required:
+                    - name
+                    type: object
+                    description: 'A Secret with the API keys that clients must send. Default: none needed.'
+                  overflow:
+                    properties:
+                      url:
+                        description: 'Base URL of an OpenAI-compatible API, as its clients take it: ending
+                          in /v1.'
+                        maxLength: 2048
+                        pattern: ^https?://[^\s/@?#]+(/[^\s?#]*)?$
+                        type: string
+                      model:
+                        description: The model's name at that endpoint.
+                        maxLength: 200
+                        pattern: ^\S+$
+                        type: string
+                      apiKeySecretRef:
+                        properties:
+                          name:
+                            description: Name of an object in the same namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: Entry with the key.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                            default: apiKey
+                        required:
+                        - name
+                        type: object
+                        description: A Secret with the key for that endpoint.
+                      maxRequestsPerMinute:
+                        description: Rate cap, shared out among the gateway pods.
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        default: 60
+                    required:
+                    - url
+                    - model
+                    type: object
+                    description: Where to send what would get a 429. Prompts then leave the cluster.
+                  networkPolicy:
+                    properties:
+                      enabled:
+                        description: Let only the gateway, the operator and `monitoring` reach the engines.
+                        type: boolean
+                        default: false
+                      monitoring:
+                        properties:
+                          namespace:
+                            description: Its namespace.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          podLabels:
+                            additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                              type: string
+                            type: object
+                            description: 'Labels of its pods. Default: every pod in that namespace.'
+                        required:
+                        - namespace
+                        type: object
+                        description: The pods that scrape the engines, such as Prometheus.
+                    type: object
+                    description: Keeps clients from going around the gateway.
+                    default: {}
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          pattern: ^[0-9]+(\.[0-9]+)?([mkMGT]|[KMGT]i)?$
+                          x-kubernetes-int-or-string: true
+                        maxProperties: 16
+                        type: object
+                        description: Reserved.
+                      limits:
+                        additionalProperties:
+                          pattern: ^[0-9]+(\.[0-9]+)?([mkMGT]|[KMGT]i)?$
+                          x-kubernetes-int-or-string: true
+                        maxProperties: 16
+                        type: object
+                        description: Upper bounds.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: GPUs do not go under requests; set spec.gpu.count and spec.gpu.resourceName
+                      rule: '!has(self.requests) || !self.requests.exists(name, name.startsWith(''nvidia.com/gpu'')
+                        || name.startsWith(''nvidia.com/mig-'') || name.startsWith(''amd.com/gpu''))'
+                    - message: GPUs do not go under limits; set spec.gpu.count and spec.gpu.resourceName
+                      rule: '!has(self.limits) || !self.limits.exists(name, name.startsWith(''nvidia.com/gpu'')
+                        || name.startsWith(''nvidia.com/mig-'') || name.startsWith(''amd.com/gpu''))'
+                    description: CPU and memory of a gateway pod.
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    maxProperties: 64
+                    type: object
+                    description: Annotations of the gateway pods.
+                  nodeSelector:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    type: object
+                    description: Node labels that the gateway pods need.
+                  tolerations:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                          description: Taint key; empty means all.
+                        operator:
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                          description: Default Equal.
+                        value:
+                          type: string
+                          description: Taint value.
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                          description: Taint effect; empty means all.
+                        tolerationSeconds:
+                          type: integer
+                          description: How long to bear NoExecute.
+                      type: object
+                    type: array
+                    description: Taints that the gateway pods accept.
+                type: object
+                x-kubernetes-validations:
+                - message: annotations that start with ullage.dev/ are set by Ullage; choose another key
+                  rule: '!has(self.annotations) || !self.annotations.exists(key, key.startsWith(''ullage.dev/''))'
+                - message: apiKeySecretRef, overflow and networkPolicy work only while the gateway is
+                    enabled
+                  rule: self.?enabled.orValue(true) || !(has(self.apiKeySecretRef) || has(self.overflow)
+                    || self.?networkPolicy.enabled.orValue(false))
+                description: Admits requests by their tokens.
                 default: {}
               podTemplate:
                 properties:
@@ -1213,6 +1457,9 @@ spec:
             - model
             - context
             type: object
+            x-kubernetes-validations:
+            - message: context.maxInputTokens and maxOutputTokens work only while the gateway is enabled
+              rule: self.?gateway.enabled.orValue(true) || !(has(self.context.maxInputTokens) || has(self.context.maxOutputTokens))
             description: The model and the context to serve.
           status:
             properties:
@@ -1996,6 +2243,33 @@ spec:
                     description: A scale-down that waits for scaleDownDelay.
                 type: object
                 description: The autoscaler's state.
+              context:
+                properties:
+                  time:
+                    description: When these figures last changed.
+                    format: date-time
+                    type: string
+                  requests:
+                    description: Recent requests that they were taken from.
+                    type: integer
+                  medianTokens:
+                    description: Median of prompt plus output.
+                    type: integer
+                  p95Tokens:
+                    description: Length that 95% of the requests stay within.
+                    type: integer
+                  suggestedTypicalTokens:
+                    description: 'For context.typicalTokens: the mean, kept between the median and the
+                      p95.'
+                    type: integer
+                required:
+                - time
+                - requests
+                - medianTokens
+                - p95Tokens
+                - suggestedTypicalTokens
+                type: object
+                description: Request lengths that were really seen.
               url:
                 type: string
                 description: Base URL for OpenAI clients in the cluster.

@@ -33,6 +33,7 @@ spec:
           args:
             - operator
             - {{ printf "--image=%s" (include "ullage.image" .) | quote }}
+            - {{ printf "--own-namespace=%s" .Release.Namespace | quote }}
             - --health-port=8080
             {{- range .Values.imagePullSecrets }}
             - {{ printf "--image-pull-secret=%s" .name | quote }}

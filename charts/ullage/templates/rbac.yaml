@@ -21,17 +21,28 @@ rules:
   - apiGroups: [ullage.dev]
     resources: [llmdeployments/status]
     verbs: [patch]
-  # On the next three, delete is what some clusters ask of whoever changes an object's owner,
-  # as the operator does after a restore from backup.
+  # Delete removes what a user turns off. Some clusters also ask it of whoever changes an
+  # object's owner, as the operator does after a restore from backup.
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [services]
+    resources: [services, serviceaccounts]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list, watch, create, patch, delete]
+  # Each gateway gets a Role to watch its engines. Without escalate and bind, the operator can
+  # grant only what it holds itself.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, create, patch, delete]

@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from ullage.api.base import Declared
-from ullage.api.pod_template import LabelValue, NameRef, Resources, Toleration
+from ullage.api.base import Declared, Rule
+from ullage.api.pod_template import LabelValue, NameRef, Resources, Toleration, leaves_own_keys
 from ullage.api.units import Duration, Size
 
 
@@ -99,9 +99,27 @@ class GatewaySpec(Declared):
         NetworkPolicySpec(), description="Keeps clients from going around the gateway."
     )
     resources: Resources | None = Field(None, description="CPU and memory of a gateway pod.")
+    annotations: dict[str, str] | None = Field(
+        None, max_length=64, description="Annotations of the gateway pods."
+    )
     node_selector: dict[str, LabelValue] | None = Field(
         None, description="Node labels that the gateway pods need."
     )
     tolerations: list[Toleration] | None = Field(
         None, description="Taints that the gateway pods accept."
+    )
+
+    rules = (
+        leaves_own_keys("annotations"),
+        Rule(
+            "apiKeySecretRef, overflow and networkPolicy work only while the gateway is enabled",
+            "self.?enabled.orValue(true) || !(has(self.apiKeySecretRef) || has(self.overflow) "
+            "|| self.?networkPolicy.enabled.orValue(false))",
+            lambda gateway: (
+                gateway.enabled
+                or not (
+                    gateway.api_key_secret_ref or gateway.overflow or gateway.network_policy.enabled
+                )
+            ),
+        ),
     )

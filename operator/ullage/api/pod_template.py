@@ -206,7 +206,7 @@ class VolumeMount(Declared):
     read_only: bool | None = Field(None, description="Mount it read-only.")
 
 
-def _leaves_own_keys(field: str) -> Rule:
+def leaves_own_keys(field: str) -> Rule:
     return Rule(
         f"{field} that start with {OWN_PREFIX} are set by Ullage; choose another key",
         f"!has(self.{field}) || !self.{field}.exists(key, key.startsWith('{OWN_PREFIX}'))",
@@ -241,8 +241,8 @@ class PodTemplate(Declared):
     )
 
     rules = (
-        _leaves_own_keys("labels"),
-        _leaves_own_keys("annotations"),
+        leaves_own_keys("labels"),
+        leaves_own_keys("annotations"),
         Rule(
             "every entry of volumeMounts must name one of volumes",
             "!has(self.volumeMounts) || self.volumeMounts.all(mount, "

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, WithJsonSchema
 
 from ullage.api.base import Declared, Rule, at_most, exactly_one_of, needs
+from ullage.api.gateway import GatewaySpec
 from ullage.api.pod_template import EnvVar, NameRef, ObjectName, PodTemplate
 from ullage.api.units import Duration, Size
 
@@ -112,8 +113,18 @@ class ContextSpec(Declared):
         le=MOST_TOKENS,
         description="Length of a usual request. When set, concurrency is planned at this length.",
     )
+    max_input_tokens: int | None = Field(
+        None, ge=1, le=MOST_TOKENS, description="Longest prompt. The gateway refuses longer ones."
+    )
+    max_output_tokens: int | None = Field(
+        None, ge=1, le=MOST_TOKENS, description="Longest output. The gateway caps requests at it."
+    )
 
-    rules = (at_most("typical_tokens", "max_tokens", "typicalTokens must not exceed maxTokens"),)
+    rules = (
+        at_most("typical_tokens", "max_tokens", "typicalTokens must not exceed maxTokens"),
+        at_most("max_input_tokens", "max_tokens", "maxInputTokens must not exceed maxTokens"),
+        at_most("max_output_tokens", "max_tokens", "maxOutputTokens must not exceed maxTokens"),
+    )
 
 
 class CapacitySpec(Declared):
@@ -275,5 +286,18 @@ class LLMDeploymentSpec(Declared):
         None, description="Scale on the engines' queue depth and KV occupancy."
     )
     rollout: RolloutSpec = Field(RolloutSpec(), description="How pods are replaced and stopped.")
+    gateway: GatewaySpec = Field(GatewaySpec(), description="Admits requests by their tokens.")
     pod_template: PodTemplate = Field(PodTemplate(), description="Settings of the engine pods.")
     paused: bool = Field(False, description="Change nothing, and keep reporting status.")
+
+    rules = (
+        Rule(
+            "context.maxInputTokens and maxOutputTokens work only while the gateway is enabled",
+            "self.?gateway.enabled.orValue(true) "
+            "|| !(has(self.context.maxInputTokens) || has(self.context.maxOutputTokens))",
+            lambda spec: (
+                spec.gateway.enabled
+                or not (spec.context.max_input_tokens or spec.context.max_output_tokens)
+            ),
+        ),
+    )

@@ -74,6 +74,16 @@ class ScalingStatus(Record):
     lull: Lull | None = Field(None, description="A scale-down that waits for scaleDownDelay.")
 
 
+class ContextSeen(Record):
+    time: datetime = Field(description="When these figures last changed.")
+    requests: int = Field(description="Recent requests that they were taken from.")
+    median_tokens: int = Field(description="Median of prompt plus output.")
+    p95_tokens: int = Field(description="Length that 95% of the requests stay within.")
+    suggested_typical_tokens: int = Field(
+        description="For context.typicalTokens: the mean, kept between the median and the p95."
+    )
+
+
 class LLMDeploymentStatus(Record):
     observed_generation: int | None = Field(None, description="The generation last acted on.")
     conditions: list[Condition] = Field(
@@ -90,6 +100,7 @@ class LLMDeploymentStatus(Record):
     updated_replicas: int = Field(0, description="Engine pods that have the newest template.")
     selector: str | None = Field(None, description="Label selector of the engine pods.")
     scaling: ScalingStatus | None = Field(None, description="The autoscaler's state.")
+    context: ContextSeen | None = Field(None, description="Request lengths that were really seen.")
     url: str | None = Field(None, description="Base URL for OpenAI clients in the cluster.")
 
     def condition(self, type_: str) -> Condition | None:

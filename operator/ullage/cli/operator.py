@@ -10,12 +10,15 @@ from ullage.manifests.installation import Installation
 
 
 def operator(
-    image: Annotated[str, Option(help="Ullage's own image, for the Job that reads a model.")],
+    image: Annotated[str, Option(help="Ullage's own image, for gateways and facts Jobs.")],
     image_pull_secret: Annotated[
         list[str] | None, Option(metavar="NAME", help="A Secret to pull that image with.")
     ] = None,
     namespace: Annotated[
         str | None, Option("--namespace", "-n", help="Serve only this one. Default: all.")
+    ] = None,
+    own_namespace: Annotated[
+        str | None, Option(help="Where its pod runs, so that a NetworkPolicy can let it in.")
     ] = None,
     health_port: Annotated[
         int | None, Option(min=1, max=65535, metavar="PORT", help="Serve /healthz on this port.")
@@ -33,6 +36,6 @@ def operator(
 
     with refusals_as_bad_input():
         hub = hub_options.hub_settings(hub_endpoint, hub_proxy, hub_no_proxy, hub_ca_file)
-        installation = Installation(image, tuple(image_pull_secret or ()), hub)
+        installation = Installation(image, tuple(image_pull_secret or ()), hub, own_namespace)
         health_url = f"http://0.0.0.0:{health_port}/healthz" if health_port else None
         asyncio.run(run_operator(installation, namespace, health_url))

@@ -59,6 +59,9 @@ def plan(
     cpu_offload: Annotated[
         str | None, _option("SIZE", "Weights of each GPU to keep in host memory.")
     ] = None,
+    no_gateway: Annotated[
+        bool, typer.Option("--no-gateway", help="Plan for a vLLM with no Ullage gateway before it.")
+    ] = False,
     gpu_memory_utilization: Annotated[float | None, _option("SHARE", "Pin this flag.")] = None,
     max_num_seqs: Annotated[int | None, _option("N", "Pin this flag.")] = None,
     max_num_batched_tokens: Annotated[str | None, _option("TOKENS", "Pin this flag.")] = None,

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from ullage.api.facts import ModelFacts
 from ullage.api.plan import Plan
+from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import counted, format_size
 from ullage.cli.inputs import Planned
 from ullage.cli.page import Page
@@ -43,7 +44,7 @@ def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> No
         list(_budget(plan, blocks)),
         list(_seats(plan)),
         list(_speed(plan)),
-        list(_flags(plan)) if planned.placement.runnable else [],
+        list(_flags(plan, planned.resource.spec)) if planned.placement.runnable else [],
         list(_levers(plan, reword)),
         [_heading("Warnings"), *warnings] if warnings else [],
         [prose(plan.choice)] if plan.choice else [],
@@ -121,10 +122,14 @@ def _speed(plan: Plan) -> Iterator[Text]:
             )
 
 
-def _flags(plan: Plan) -> Iterator[Text]:
+def _flags(plan: Plan, spec: LLMDeploymentSpec) -> Iterator[Text]:
     yield _heading("Flags")
+    seats = plan.seats.typical if spec.context.typical_tokens else plan.seats.full_context
+    counts_on_gateway = spec.gateway.enabled and plan.max_num_seqs > seats > 0
     for flag, value in planned_flags(plan).items():
-        yield Text(f"  {flag:<24}{value}")
+        guarded = counts_on_gateway and flag.endswith("max-num-seqs")
+        note = "  behind the gateway; for vLLM alone add --no-gateway" if guarded else ""
+        yield Text(f"  {flag:<24}{value}{note}")
 
 
 def _levers(plan: Plan, reword: Callable[[str], str]) -> Iterator[Text]:

@@ -2,7 +2,9 @@
 
 import json
 import sys
+from datetime import UTC, datetime
 from enum import StrEnum
+from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -10,15 +12,17 @@ import yaml
 
 from ullage.api.base import Json
 from ullage.api.refusal import Refusal
-from ullage.api.status import ResolvedModel
+from ullage.api.status import LLMDeploymentStatus, ResolvedModel
 from ullage.cli import hub_options, options
 from ullage.cli.inputs import Planned, Sources, plan_file
 from ullage.cli.settings import given_settings
 from ullage.cli.terminal import DOES_NOT_FIT, printable, refusals_as_bad_input
+from ullage.controller.front import arrange_front
+from ullage.controller.observation import Observation
 from ullage.controller.planning import commit
 from ullage.controller.templates import choose_template
-from ullage.manifests.children import engine_deployment, services_and_budget
-from ullage.manifests.hub_access import HubSettings
+from ullage.manifests.children import engine_deployment, engine_service_and_budget
+from ullage.manifests.installation import Installation
 from ullage.sizing.planner import describe_refusal
 
 
@@ -39,9 +43,12 @@ def render(
     hub_proxy: hub_options.Proxy = "",
     hub_no_proxy: hub_options.NoProxy = "",
     hub_ca_file: hub_options.CaFile = None,
+    image: Annotated[
+        str, typer.Option(help="Ullage's own image, for the gateway.")
+    ] = f"ullage:{version('ullage')}",
     output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.YAML,
 ) -> None:
-    """Print the Deployment, Services and disruption budget for an LLMDeployment.
+    """Print the objects that the operator would apply for an LLMDeployment.
 
     For example: ullage render -f examples/chat.yaml --gpu L4
     """
@@ -58,7 +65,12 @@ def render(
         print(f"Warning: {printable(warning)}", file=sys.stderr)
     # Through JSON, so that YAML writes shared parts out and not as anchors.
     text = json.dumps(
-        {"apiVersion": "v1", "kind": "List", "items": _manifests(planned, hub)}, indent=2
+        {
+            "apiVersion": "v1",
+            "kind": "List",
+            "items": _manifests(planned, Installation(image, hub=hub)),
+        },
+        indent=2,
     )
     if output is Output.JSON:
         print(text)
@@ -66,14 +78,16 @@ def render(
         yaml.safe_dump_all(json.loads(text)["items"], sys.stdout, sort_keys=False, width=100)
 
 
-def _manifests(planned: Planned, hub: HubSettings) -> list[Json]:
+def _manifests(planned: Planned, installation: Installation) -> list[Json]:
     resource, spec = planned.resource, planned.resource.spec
     # Provisional, so that an operator that adopts these objects reads the model for itself.
     model = ResolvedModel(**dict(planned.facts))
     commitment = commit(spec, model, planned.engine, planned.placement, replan="")
     replicas = spec.autoscaling.min_replicas if spec.autoscaling else spec.replicas
-    template = choose_template(resource, commitment, hub, deployment=None)
+    template = choose_template(resource, commitment, installation.hub, deployment=None)
+    nothing_yet = Observation(resource, LLMDeploymentStatus(), datetime.now(UTC))
     return [
         engine_deployment(resource, commitment, template.pod, replicas, template.record),
-        *services_and_budget(resource),
+        *engine_service_and_budget(resource),
+        *arrange_front(nothing_yet, commitment, installation).objects,
     ]

@@ -86,6 +86,7 @@ _SETTING_BY_OPTION = {
     "--kv-cache-dtype": _Setting("engine.kvCacheDtype", str.lower),
     "--enforce-eager": _Setting("engine.enforceEager"),
     "--cpu-offload": _Setting("engine.cpuOffload", _parse_size),
+    "--no-gateway": _Setting("gateway.enabled", lambda _: False),
     "--allow-unverified-plan": _Setting("engine.allowUnverifiedPlan"),
     "--gpu-memory-utilization": _Setting("engine.overrides.gpuMemoryUtilization"),
     "--max-num-seqs": _Setting("engine.overrides.maxNumSeqs"),

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from ullage.api.base import Json
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller import health
+from ullage.controller.context_seen import context_seen
 from ullage.controller.findings import PAUSED, READY, RECONCILED, ROLLED_OUT, Finding
+from ullage.controller.front import arrange_front
 from ullage.controller.memory import recall
 from ullage.controller.observation import Observation
 from ullage.controller.planning import candidate_pools, choose_plan, plan_currency
@@ -14,7 +16,7 @@ from ullage.controller.resolution import resolve_model
 from ullage.controller.rollout import is_deployed, steer_rollout
 from ullage.controller.storage import CLAIM_NOT_FOUND, storage_finding
 from ullage.controller.templates import choose_template
-from ullage.manifests.children import base_url, engine_deployment, services_and_budget
+from ullage.manifests.children import base_url, engine_deployment, engine_service_and_budget
 from ullage.manifests.installation import Installation
 from ullage.manifests.names import ENGINE, belongs_to, selector
 
@@ -57,18 +59,20 @@ def decide(seen: Observation, installation: Installation) -> Decision:
     rollout = steer_rollout(seen, pod, replicas.count, pool) if pod else None
     updated, progress = (rollout.updated, rollout.finding) if rollout else ([], None)
     scheduled = health.scheduled(seen, running) if pod else None
+    front = arrange_front(seen, running, installation)
+    gateway = front.finding if pod else None
 
+    hindrances = _present(progress, scheduled, storage)
     findings = _present(
-        health.ready(
-            seen, blocker, updated, replicas.count, _present(progress, scheduled, storage)
-        ),
-        health.available(seen),
+        health.ready(seen, blocker, updated, replicas.count, hindrances, gateway),
+        health.available(seen, front.reachable),
         resolution.finding,
         planning.finding,
         plan_currency(spec, commitment, template, candidates) if commitment and template else None,
         storage,
         scheduled,
         progress,
+        gateway,
         replicas.finding,
         PAUSED if spec.paused else conflict or (_HELD if blocker else _IN_SYNC),
     )
@@ -83,6 +87,7 @@ def decide(seen: Observation, installation: Installation) -> Decision:
         updated_replicas=len(updated),
         selector=",".join(f"{k}={v}" for k, v in selector(resource.metadata.name, ENGINE).items()),
         scaling=replicas.scaling,
+        context=context_seen(seen),
         url=base_url(resource) if pod else None,
     )
     if spec.paused or conflict:
@@ -90,7 +95,8 @@ def decide(seen: Observation, installation: Installation) -> Decision:
 
     apply, delete = _job_changes(seen, resolution.job)
     if pod:
-        apply += services_and_budget(resource)
+        apply += [*front.objects, *engine_service_and_budget(resource)]
+        delete += _leftovers(seen, apply)
     if commitment and template and rollout:
         apply.append(
             engine_deployment(
@@ -125,6 +131,16 @@ def _job_changes(seen: Observation, job: Json | None) -> tuple[list[Json], list[
     wanted = job["metadata"]["name"] if job else None
     unwanted = [live for live in seen.jobs if live["metadata"]["name"] != wanted]
     return [job] if job and len(unwanted) == len(seen.jobs) else [], unwanted
+
+
+def _leftovers(seen: Observation, wanted: list[Json]) -> list[Json]:
+    """What was turned off. The engines' Deployment stays even when it is not applied."""
+    kept = {(manifest["kind"], manifest["metadata"]["name"]) for manifest in wanted}
+    return [
+        live
+        for key, live in seen.children.items()
+        if key not in kept and live is not seen.deployment
+    ]
 
 
 def _resize(live: Json | None, replicas: int) -> Json | None:

@@ -16,6 +16,7 @@ PLAN_CURRENT = "PlanCurrent"
 STORAGE_READY = "StorageReady"
 SCHEDULED = "Scheduled"
 ROLLED_OUT = "RolledOut"
+GATEWAY_READY = "GatewayReady"
 AUTOSCALING = "Autoscaling"
 RECONCILED = "Reconciled"
 

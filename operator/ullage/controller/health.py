@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 
+from ullage.api.base import Json
 from ullage.api.status import Commitment
 from ullage.api.units import counted
 from ullage.controller.findings import AVAILABLE, READY, SCHEDULED, Finding
-from ullage.controller.observation import Observation
+from ullage.controller.observation import Observation, condition_of
 from ullage.controller.planning import REPLAN_HINT
 from ullage.controller.pods import Pod
 from ullage.gpus.nodes import node_in_pool
@@ -15,18 +17,29 @@ from ullage.gpus.nodes import node_in_pool
 _MOUNT_AND_PULL = timedelta(minutes=20)
 
 
-def available(seen: Observation) -> Finding:
-    if serving := sum(pod.ready for pod in seen.engines):
-        message = f"Requests are served by {counted(serving, 'replica')}."
-        return Finding(AVAILABLE, "True", "Serving", message)
-    return Finding(AVAILABLE, "False", "NoReplicaReady", "No replica serves requests.")
+def available(seen: Observation, reachable: bool) -> Finding:
+    serving = sum(pod.ready for pod in seen.engines)
+    if not serving:
+        return Finding(AVAILABLE, "False", "NoReplicaReady", "No replica serves requests.")
+    if not reachable:
+        return Finding(AVAILABLE, "False", "NoGatewayReady", "No gateway pod serves requests.")
+    message = f"Requests are served by {counted(serving, 'replica')}."
+    return Finding(AVAILABLE, "True", "Serving", message)
+
+
+def pods_refused(deployment: Json | None) -> str | None:
+    """Why the API server takes none of its pods, as with a quota."""
+    failure = condition_of(deployment, "ReplicaFailure")
+    if failure.get("status") != "True":
+        return None
+    # Each attempt names another pod, which would rewrite status every time.
+    return re.sub(r'pods "\S+" is ', "", str(failure.get("message")))
 
 
 def scheduled(seen: Observation, running: Commitment | None) -> Finding:
-    if (failure := seen.deployment_condition("ReplicaFailure")).get("status") == "True":
-        message = f"The cluster refuses the engine's pods: {failure.get('message')}"
-        # Each attempt names another pod, which would rewrite status every time.
-        return Finding.problem(SCHEDULED, "PodsRefused", re.sub(r'pods "\S+" is ', "", message))
+    if refusal := pods_refused(seen.deployment):
+        message = f"The cluster refuses the engine's pods: {refusal}"
+        return Finding.problem(SCHEDULED, "PodsRefused", message)
     pending = [pod for pod in seen.engines if pod.unschedulable is not None]
     if not pending:
         return Finding(SCHEDULED, "True", "NonePending", "No pod waits for a node.")
@@ -46,6 +59,7 @@ def ready(
     updated: Sequence[Pod],
     replicas: int,
     hindrances: Sequence[Finding],
+    gateway: Finding | None,
 ) -> Finding:
     """True when the current spec is served and none of its engines keeps failing."""
     serving = sum(pod.ready for pod in seen.engines)
@@ -58,6 +72,8 @@ def ready(
     if failure := _pod_failure(seen, updated):
         return failure
     if any(pod.ready for pod in updated):
+        if gateway and gateway.status != "True":
+            return replace(gateway, type=READY)
         return Finding(READY, "True", "Serving", f"{serving} of {replicas} replicas are serving.")
     if stall := _stall(seen, updated):
         return stall
@@ -101,6 +117,6 @@ def _pod_failure(seen: Observation, pods: Sequence[Pod]) -> Finding | None:
             return Finding.problem(READY, "EngineCrashing", message)
     stuck = next((pod for pod in pods if pod.cannot_start), None)
     if stuck and not any(pod.ready for pod in pods):
-        cause = stuck.waiting.get("message") or stuck.waiting["reason"]
-        return Finding.problem(READY, "PodCannotStart", f"Pod {stuck.name} cannot start: {cause}")
+        message = f"Pod {stuck.name} cannot start: {stuck.waiting_cause}"
+        return Finding.problem(READY, "PodCannotStart", message)
     return None

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from ullage.api.base import Json
+from ullage.api.gateway_report import GatewayReport
 from ullage.api.resource import LLMDeployment
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.pods import Pod
-from ullage.manifests.names import ENGINE, belongs_to, engine_name
+from ullage.manifests.names import ENGINE, GATEWAY, belongs_to, child_name
 from ullage.vllm.metrics import EngineLoad
 
 
@@ -19,26 +20,36 @@ class Observation:
     now: datetime
     nodes: Sequence[Json] = ()
     children: Mapping[tuple[str, str], Json] = field(default_factory=dict)
-    """By kind and name: the objects that have a child's name, whoever owns them."""
+    """By kind and name: its children, and others' objects that have a wanted child's name."""
     jobs: Sequence[Json] = ()
     pods: Sequence[Pod] = ()
     config_map: Json | None = None
     claims: Mapping[str, Json | None] = field(default_factory=dict)
     loads: Mapping[str, EngineLoad] = field(default_factory=dict)
     scrape_errors: Mapping[str, str] = field(default_factory=dict)
+    gateway_reports: Mapping[str, GatewayReport] = field(default_factory=dict)
     pod_specs_by_node: Mapping[str, Sequence[Json]] = field(default_factory=dict)
     """Everybody's pods on the engines' nodes. Read only while a rollout waits for room."""
 
     @property
     def deployment(self) -> Json | None:
-        name = self.resource.metadata.name
-        live = self.children.get(("Deployment", engine_name(name)))
-        return live if live and belongs_to(live, name) else None
+        """The engines'."""
+        return self.own_deployment(ENGINE)
 
-    def deployment_condition(self, type_: str) -> Json:
-        conditions = (self.deployment or {}).get("status", {}).get("conditions", [])
-        return next((condition for condition in conditions if condition["type"] == type_), {})
+    def own_deployment(self, component: str) -> Json | None:
+        name = self.resource.metadata.name
+        live = self.children.get(("Deployment", child_name(name, component)))
+        return live if live and belongs_to(live, name) else None
 
     @property
     def engines(self) -> list[Pod]:
         return [pod for pod in self.pods if pod.component == ENGINE and pod.active]
+
+    @property
+    def gateways(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.component == GATEWAY and pod.active]
+
+
+def condition_of(deployment: Json | None, type_: str) -> Json:
+    conditions = (deployment or {}).get("status", {}).get("conditions", [])
+    return next((condition for condition in conditions if condition["type"] == type_), {})

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from ullage.api.base import Json
+from ullage.api.gateway import GatewaySpec
 from ullage.api.resource import LLMDeployment
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.observation import Observation
@@ -14,12 +15,26 @@ from ullage.controller.storage import claim_names
 from ullage.kube import kinds
 from ullage.kube.client import Kube
 from ullage.kube.mirror import Mirror
-from ullage.manifests.names import DEPLOYMENT_LABEL, ENGINE, belongs_to, engine_name
+from ullage.manifests.names import (
+    DEPLOYMENT_LABEL,
+    ENGINE,
+    GATEWAY,
+    belongs_to,
+    engine_name,
+    gateway_name,
+)
 
 Key = tuple[str, str]
 """The namespace and name of an LLMDeployment."""
 
 _ALL_NODES = ("", "")
+_GATEWAY_KINDS = (
+    kinds.DEPLOYMENT,
+    kinds.DISRUPTION_BUDGET,
+    kinds.SERVICE_ACCOUNT,
+    kinds.ROLE,
+    kinds.ROLE_BINDING,
+)
 
 
 class Observer:
@@ -50,13 +65,7 @@ class Observer:
                 namespace=namespace,
                 label_selector=DEPLOYMENT_LABEL,
             )
-            for kind in (
-                kinds.DEPLOYMENT,
-                kinds.SERVICE,
-                kinds.DISRUPTION_BUDGET,
-                kinds.JOB,
-                kinds.POD,
-            )
+            for kind in (*kinds.APPLIED_KINDS, kinds.JOB, kinds.POD)
         }
         self.mirrors = [self._nodes, *self._children.values()]
 
@@ -68,8 +77,10 @@ class Observer:
         key = (namespace, name)
         pods = [Pod(raw) for raw in self._children[kinds.POD].group(key)]
         measured = spec.autoscaling and not spec.paused
-        loads, scrape_errors = await self._scraper.scrape(
-            [pod for pod in pods if measured and pod.component == ENGINE and pod.loaded]
+        engines = [pod for pod in pods if measured and pod.component == ENGINE and pod.loaded]
+        gateways = [pod for pod in pods if pod.component == GATEWAY and pod.ready]
+        (loads, scrape_errors), (gateway_reports, _) = await asyncio.gather(
+            self._scraper.loads(engines), self._scraper.reports(gateways)
         )
         reference = spec.model.config_map_ref
         return Observation(
@@ -77,7 +88,7 @@ class Observer:
             status=status,
             now=now,
             nodes=self._nodes.group(_ALL_NODES),
-            children=await self._named_like_children(key),
+            children=await self._named_like_children(key, spec.gateway),
             jobs=[job for job in self._children[kinds.JOB].group(key) if belongs_to(job, name)],
             pods=pods,
             config_map=(
@@ -88,7 +99,10 @@ class Observer:
             claims={c: await self._kube.get(kinds.CLAIM, namespace, c) for c in claim_names(spec)},
             loads=loads,
             scrape_errors=scrape_errors,
-            pod_specs_by_node=await self._tenants(pods, status),
+            gateway_reports=gateway_reports,
+            pod_specs_by_node=await self._tenants(
+                [p for p in pods if p.component == ENGINE], status
+            ),
         )
 
     async def _tenants(self, pods: list[Pod], status: LLMDeploymentStatus) -> dict[str, list[Json]]:
@@ -103,26 +117,39 @@ class Observer:
             specs[node] = [pod["spec"] async for page in pages for pod in page["items"]]
         return specs
 
-    async def _named_like_children(self, key: Key) -> dict[tuple[str, str], Json]:
+    async def _named_like_children(
+        self, key: Key, gateway: GatewaySpec
+    ) -> dict[tuple[str, str], Json]:
         namespace, name = key
-
-        async def find(kind: kinds.Kind, child: str) -> Json | None:
-            # The Deployment holds the pins and the rollout's state, so a stale copy will not do.
-            mirrored = [] if kind is kinds.DEPLOYMENT else self._children[kind].group(key)
-            known = next((item for item in mirrored if item["metadata"]["name"] == child), None)
-            # An object of the same name that is somebody else's is in no mirror.
-            return known or await self._kube.get(kind, namespace, child)
-
-        wanted = [
-            (kinds.DEPLOYMENT, engine_name(name)),
-            (kinds.SERVICE, name),
-            (kinds.SERVICE, engine_name(name)),
-            (kinds.DISRUPTION_BUDGET, engine_name(name)),
-        ]
-        found = await asyncio.gather(*(find(kind, child) for kind, child in wanted))
-        return {
-            (k.name, child): live for (k, child), live in zip(wanted, found, strict=True) if live
+        found = {
+            (kind.name, live["metadata"]["name"]): live
+            for kind in kinds.APPLIED_KINDS
+            for live in self._children[kind].group(key)
+            if (kind, live["metadata"]["name"]) in _child_names(name, None)
         }
+        # That Deployment holds the pins and the rollout's state, so a stale copy will not do.
+        found.pop((kinds.DEPLOYMENT.name, engine_name(name)), None)
+        # An object of the same name that is somebody else's is in no mirror.
+        missing = [
+            (k, child) for k, child in _child_names(name, gateway) if (k.name, child) not in found
+        ]
+        read = await asyncio.gather(*(self._kube.get(k, namespace, child) for k, child in missing))
+        return found | {
+            (k.name, child): live for (k, child), live in zip(missing, read, strict=True) if live
+        }
+
+
+def _child_names(name: str, gateway: GatewaySpec | None) -> list[tuple[kinds.Kind, str]]:
+    """Those that these settings call for. Without settings, all that any could."""
+    names = [(kinds.SERVICE, name)] + [
+        (kind, engine_name(name))
+        for kind in (kinds.DEPLOYMENT, kinds.SERVICE, kinds.DISRUPTION_BUDGET)
+    ]
+    if gateway is None or gateway.enabled:
+        names += [(kind, gateway_name(name)) for kind in _GATEWAY_KINDS]
+    if gateway is None or gateway.network_policy.enabled:
+        names.append((kinds.NETWORK_POLICY, engine_name(name)))
+    return names
 
 
 def _owner_key(child: Json) -> Key:

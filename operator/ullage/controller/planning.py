@@ -152,7 +152,9 @@ def _leaves_engine_open(spec: LLMDeploymentSpec) -> bool:
 
 def _plan_inputs(spec: LLMDeploymentSpec, model: ResolvedModel) -> str:
     precision = (spec.model.dtype, spec.model.quantization, spec.model.weights_size)
-    sizing = (spec.context, spec.capacity, spec.gpu, spec.engine)
+    # The gateway's own settings and limits restart no engine.
+    context = (spec.context.max_tokens, spec.context.typical_tokens)
+    sizing = (context, spec.capacity, spec.gpu, spec.engine, spec.gateway.enabled)
     facts = (model.inputs, model.config, model.revision, model.replan)
     return digest(facts, precision, sizing, _pool_inputs(spec))
 

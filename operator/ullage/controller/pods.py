@@ -84,6 +84,10 @@ class Pod:
         return dict(self._container.get("state", {}).get("waiting", {}))
 
     @property
+    def waiting_cause(self) -> str:
+        return str(self.waiting.get("message") or self.waiting.get("reason"))
+
+    @property
     def cannot_start(self) -> bool:
         reason = self.waiting.get("reason")
         return reason not in (None, "ContainerCreating", "PodInitializing", "CrashLoopBackOff")

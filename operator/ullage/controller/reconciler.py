@@ -62,15 +62,17 @@ class Reconciler:
             kind, name = manifest["kind"], manifest["metadata"]["name"]
             try:
                 await applier.apply(manifest, seen.children.get((kind, name)))
-                resize = None if kind == "Deployment" else resize
+                if resize and (kind, name) == (resize["kind"], resize["metadata"]["name"]):
+                    resize = None
             except KubeError as error:
                 refused.append(error)
         if resize:
             await self._kube.patch(resize)
+        if refused:
+            # The Service may still lead to what would be deleted.
+            raise refused[0]
         for live in decision.delete:
             await self._kube.delete(live)
-        if refused:
-            raise refused[0]
 
 
 def _seconds_until_next_look(seen: Observation, decision: Decision) -> float:

@@ -9,7 +9,7 @@ from datetime import datetime
 from ullage.api.base import Json
 from ullage.api.pool import GpuPool
 from ullage.api.units import parse_quantity_millis
-from ullage.controller.observation import Observation
+from ullage.controller.observation import Observation, condition_of
 from ullage.controller.pods import Pod
 from ullage.controller.storage import exclusive_claims
 from ullage.gpus.nodes import node_in_pool
@@ -97,7 +97,7 @@ def _fits_in_place_of(old: Pod, new: Pod, node: Json, short: list[str], seen: Ob
 
 
 def _quota_wait(seen: Observation, old: list[Pod]) -> Wait | None:
-    failure = seen.deployment_condition("ReplicaFailure")
+    failure = condition_of(seen.deployment, "ReplicaFailure")
     exceeded = _EXCEEDED_QUOTA.search(failure.get("message", ""))
     if not (exceeded and old and failure["status"] == "True"):
         return None

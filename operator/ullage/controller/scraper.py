@@ -1,20 +1,32 @@
-"""Reads the engines' load straight from their pods."""
+"""Reads the engines' load and the gateways' reports straight from their pods."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import aiohttp
+from pydantic import ValidationError
 from yarl import URL
 
+from ullage.api.gateway_report import REPORT_PATH, GatewayReport
 from ullage.controller.pods import Pod
-from ullage.manifests.engine_pod import PORT
+from ullage.manifests import engine_pod, gateway_pod
 from ullage.vllm.metrics import EngineLoad, MetricsUnreadable, parse_load
 
 _TIMEOUT_SECONDS = 3
 _LARGEST_PAGE_BYTES = 4 * 1024 * 1024
 
+Reading = TypeVar("Reading")
+Errors = dict[str, str]
+
+
+class _NoPage(Exception):
+    """The message says why, and quotes nothing that the pod sent."""
+
 
 class Scraper:
+    """Each method gives the reading of each pod that answered, and the error of each other."""
+
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -24,33 +36,46 @@ class Scraper:
     async def close(self) -> None:
         await self._session.close()
 
-    async def scrape(self, pods: Sequence[Pod]) -> tuple[dict[str, EngineLoad], dict[str, str]]:
-        """The load of each pod that answered, and the error of each that did not."""
-        results = await asyncio.gather(*map(self._scrape_one, pods))
-        named = [(pod.name, result) for pod, result in zip(pods, results, strict=True)]
-        return (
-            {name: result for name, result in named if isinstance(result, EngineLoad)},
-            {name: result for name, result in named if isinstance(result, str)},
-        )
+    async def loads(self, engines: Sequence[Pod]) -> tuple[dict[str, EngineLoad], Errors]:
+        return await self._read_all(engines, engine_pod.PORT, "/metrics", parse_load)
 
-    async def _scrape_one(self, pod: Pod) -> EngineLoad | str:
+    async def reports(self, gateways: Sequence[Pod]) -> tuple[dict[str, GatewayReport], Errors]:
+        parse = GatewayReport.model_validate_json
+        return await self._read_all(gateways, gateway_pod.ADMIN_PORT, REPORT_PATH, parse)
+
+    async def _read_all(
+        self, pods: Sequence[Pod], port: int, path: str, parse: Callable[[str], Reading]
+    ) -> tuple[dict[str, Reading], Errors]:
+        readings: dict[str, Reading] = {}
+        errors: Errors = {}
+
+        async def read(pod: Pod) -> None:
+            try:
+                readings[pod.name] = parse(await self._page(pod, port, path))
+            except (_NoPage, MetricsUnreadable) as error:
+                errors[pod.name] = str(error)
+            except ValidationError:
+                errors[pod.name] = f"{path} is not what this release of Ullage reads"
+
+        await asyncio.gather(*map(read, pods))
+        return readings, errors
+
+    async def _page(self, pod: Pod, port: int, path: str) -> str:
         if pod.ip is None:
-            return "it has no address"
-        url = URL.build(scheme="http", host=pod.ip, port=PORT, path="/metrics")
+            raise _NoPage("it has no address")
+        url = URL.build(scheme="http", host=pod.ip, port=port, path=path)
         try:
             # The pod runs the user's image, so it may neither redirect the operator nor fill it.
             async with self._session.get(url, allow_redirects=False) as reply:
                 if reply.status != 200:
-                    return f"/metrics answered {reply.status}"
+                    raise _NoPage(f"{path} answered {reply.status}")
                 page = bytearray()
                 async for chunk in reply.content.iter_any():
                     page += chunk
                     if len(page) > _LARGEST_PAGE_BYTES:
-                        return "its metrics are larger than 4 MiB"
-            return parse_load(page.decode(errors="replace"))
+                        raise _NoPage(f"{path} is larger than 4 MiB")
         except TimeoutError:
-            return f"/metrics did not answer in {_TIMEOUT_SECONDS} s"
+            raise _NoPage(f"{path} did not answer in {_TIMEOUT_SECONDS} s") from None
         except aiohttp.ClientError:
-            return "the connection failed"
-        except MetricsUnreadable as error:
-            return str(error)
+            raise _NoPage("the connection failed") from None
+        return page.decode(errors="replace")

@@ -62,7 +62,7 @@ def _fingerprint(manifest: Json, live: Json) -> str:
     annotations = metadata.get("annotations", {})
     return digest(
         manifest,
-        live["spec"],
+        [live.get(name) for name in ("spec", "rules", "subjects")],
         [metadata.get(name) for name in ("uid", "labels", "ownerReferences")],
         [annotations.get(name) for name in manifest["metadata"].get("annotations", {})],
     )

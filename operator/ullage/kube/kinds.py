@@ -27,10 +27,21 @@ DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudge
 ENDPOINT_SLICE = Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices")
 EVENT = Kind("Event", "v1", "events")
 JOB = Kind("Job", "batch/v1", "jobs")
+NETWORK_POLICY = Kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies")
 NODE = Kind("Node", "v1", "nodes")
 POD = Kind("Pod", "v1", "pods")
+ROLE = Kind("Role", "rbac.authorization.k8s.io/v1", "roles")
+ROLE_BINDING = Kind("RoleBinding", "rbac.authorization.k8s.io/v1", "rolebindings")
 SERVICE = Kind("Service", "v1", "services")
+SERVICE_ACCOUNT = Kind("ServiceAccount", "v1", "serviceaccounts")
 
-WRITTEN_KINDS = {
-    kind.name: kind for kind in (LLM_DEPLOYMENT, DEPLOYMENT, DISRUPTION_BUDGET, EVENT, JOB, SERVICE)
-}
+APPLIED_KINDS = (
+    DEPLOYMENT,
+    DISRUPTION_BUDGET,
+    NETWORK_POLICY,
+    ROLE,
+    ROLE_BINDING,
+    SERVICE,
+    SERVICE_ACCOUNT,
+)
+WRITTEN_KINDS = {kind.name: kind for kind in (LLM_DEPLOYMENT, EVENT, JOB, *APPLIED_KINDS)}

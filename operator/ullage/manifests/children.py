@@ -3,15 +3,17 @@
 import json
 
 from ullage.api.base import Json
-from ullage.api.resource import LLMDeployment
+from ullage.api.resource import LLMDeployment, Metadata
 from ullage.api.status import Commitment
-from ullage.manifests.engine_pod import PORT, PORT_NAME, start_up_seconds
+from ullage.manifests.engine_pod import PORT, start_up_seconds
 from ullage.manifests.names import (
     ENGINE,
     KEEP_AVAILABLE_ANNOTATION,
     PINNED_ANNOTATION,
+    PORT_NAME,
     RENDERED_ANNOTATION,
     child_metadata,
+    child_name,
     engine_name,
     selector,
 )
@@ -59,40 +61,46 @@ def engine_deployment(
     }
 
 
-def services_and_budget(resource: LLMDeployment) -> list[Json]:
-    """The children that do not depend on the plan."""
+def engine_service_and_budget(resource: LLMDeployment) -> list[Json]:
+    """The engines' children that do not depend on the plan."""
     owner = resource.metadata
-    budget = {
+    return [
+        _service(owner, engine_name(owner.name), ENGINE, PORT, clusterIP="None"),
+        disruption_budget(owner, ENGINE, resource.spec.rollout.max_unavailable),
+    ]
+
+
+def front_service(resource: LLMDeployment, component: str) -> Json:
+    return _service(resource.metadata, resource.metadata.name, component, _FRONT_PORT)
+
+
+def disruption_budget(owner: Metadata, component: str, max_unavailable: int | str) -> Json:
+    return {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",
-        "metadata": child_metadata(owner, engine_name(owner.name), ENGINE),
+        "metadata": child_metadata(owner, child_name(owner.name, component), component),
         "spec": {
-            "selector": {"matchLabels": selector(owner.name, ENGINE)},
-            "maxUnavailable": resource.spec.rollout.max_unavailable,
-            # A crash-looping engine must not hold up a node drain.
+            "selector": {"matchLabels": selector(owner.name, component)},
+            "maxUnavailable": max_unavailable,
+            # A crash-looping pod must not hold up a node drain.
             "unhealthyPodEvictionPolicy": "AlwaysAllow",
         },
     }
-    return [
-        _service(resource, owner.name, _FRONT_PORT),
-        _service(resource, engine_name(owner.name), PORT, clusterIP="None"),
-        budget,
-    ]
 
 
 def base_url(resource: LLMDeployment) -> str:
     return f"http://{resource.metadata.name}.{resource.metadata.namespace}.svc/v1"
 
 
-def _service(resource: LLMDeployment, name: str, port: int, **spec: str) -> Json:
+def _service(owner: Metadata, name: str, component: str, port: int, **spec: str) -> Json:
     return {
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": child_metadata(resource.metadata, name, ENGINE),
+        "metadata": child_metadata(owner, name, component),
         "spec": {
             "type": "ClusterIP",
             **spec,
-            "selector": selector(resource.metadata.name, ENGINE),
+            "selector": selector(owner.name, component),
             "ports": [
                 {"name": PORT_NAME, "port": port, "targetPort": PORT_NAME, "protocol": "TCP"}
             ],

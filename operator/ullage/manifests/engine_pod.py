@@ -10,10 +10,13 @@ from ullage.api.status import Commitment
 from ullage.api.units import GIB, MIB, parse_duration_seconds
 from ullage.manifests import placement
 from ullage.manifests.hub_access import HubSettings, hub_access
-from ullage.manifests.names import ENGINE, TEMPLATE_ANNOTATION, selector
+from ullage.manifests.names import ENGINE, PORT_NAME, TEMPLATE_ANNOTATION, selector
 from ullage.manifests.pod import (
+    EXIT_SECONDS,
+    PRE_STOP_PAUSE_SECONDS,
     USER_ID,
     PodPart,
+    http_probe,
     literal_arguments,
     model_claim,
     model_path,
@@ -21,19 +24,15 @@ from ullage.manifests.pod import (
     plain_env,
     restricted_pod,
     scratch,
+    with_declared_resources,
 )
 from ullage.vllm.flags import serve_arguments
 from ullage.vllm.versions import EngineVersion, drains_on_sigterm
 
 PORT = 8000
-PORT_NAME = "http"
 
 _HOME = "/home/vllm"
 _CACHE_FOLDER = "/cache"
-
-# kube-proxy and ingress controllers need a moment to stop sending to a terminating pod.
-_PRE_STOP_PAUSE_SECONDS = 5
-_EXIT_SECONDS = 10
 
 _START_UP_BASE_SECONDS = 30 * 60
 _SLOW_DOWNLOAD_BYTES_PER_SECOND = 10 * MIB
@@ -87,7 +86,8 @@ def engine_pod(resource: LLMDeployment, commitment: Commitment, hub: HubSettings
     )
     own_engines = {"labelSelector": {"matchLabels": selector(resource.metadata.name, ENGINE)}}
     template = restricted_pod(
-        resource,
+        resource.metadata.name,
+        spec.pod_template,
         ENGINE,
         container,
         _storage(spec, commitment.plan.gpu.count) + hub_access(spec.model, hub) + users_part,
@@ -97,7 +97,7 @@ def engine_pod(resource: LLMDeployment, commitment: Commitment, hub: HubSettings
             own_engines | constraint for constraint in declared.get("topologySpreadConstraints", [])
         ],
         runtimeClassName=spec.pod_template.runtime_class_name,
-        terminationGracePeriodSeconds=_PRE_STOP_PAUSE_SECONDS + drain_seconds + _EXIT_SECONDS,
+        terminationGracePeriodSeconds=PRE_STOP_PAUSE_SECONDS + drain_seconds + EXIT_SECONDS,
     )
     if spec.model.cache:
         # A new volume belongs to root. Only its top is checked, since it holds many gigabytes.
@@ -176,25 +176,18 @@ def _resources(spec: LLMDeploymentSpec, commitment: Commitment) -> Json:
     if spec.model.id and not spec.model.cache:
         disk_gib = math.ceil(_checkpoint_bytes(commitment) / GIB) + _DISK_BEYOND_WEIGHTS_GIB
         computed["ephemeral-storage"] = f"{disk_gib}Gi"
-    declared = spec.pod_template.to_json().get("resources", {})
-    limits = declared.get("limits", {})
-    # A request defaults to its limit, which the computed one might exceed.
-    requests = {name: amount for name, amount in computed.items() if name not in limits}
-    gpus = {gpu.resource_name: str(gpu.count)}
-    return {"requests": requests | declared.get("requests", {}) | gpus, "limits": limits | gpus}
+    resources = with_declared_resources(computed, spec.pod_template.resources)
+    return {
+        kind: amounts | {gpu.resource_name: str(gpu.count)} for kind, amounts in resources.items()
+    }
 
 
 def _health_probe(period_seconds: int, patience_seconds: int) -> Json:
-    return {
-        "httpGet": {"path": "/health", "port": PORT_NAME},
-        "periodSeconds": period_seconds,
-        "timeoutSeconds": period_seconds,
-        "failureThreshold": math.ceil(patience_seconds / period_seconds),
-    }
+    return http_probe("/health", PORT_NAME, period_seconds, patience_seconds)
 
 
 def _pre_stop(version: EngineVersion, drain_seconds: int) -> Json:
     if drains_on_sigterm(version):
-        return {"sleep": {"seconds": _PRE_STOP_PAUSE_SECONDS}}
-    arguments = (_PRE_STOP_PAUSE_SECONDS, drain_seconds, f"http://127.0.0.1:{PORT}/metrics")
+        return {"sleep": {"seconds": PRE_STOP_PAUSE_SECONDS}}
+    arguments = (PRE_STOP_PAUSE_SECONDS, drain_seconds, f"http://127.0.0.1:{PORT}/metrics")
     return {"exec": {"command": ["python3", "-c", _WAIT_FOR_DRAIN, *map(str, arguments)]}}

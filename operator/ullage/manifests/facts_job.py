@@ -52,17 +52,14 @@ def facts_job(
         "resources": _RESOURCES,
         "securityContext": {"readOnlyRootFilesystem": True},
     }
-    secrets = [
-        *installation.image_pull_secrets,
-        *(s.name for s in declared.image_pull_secrets or []),
-    ]
     template = restricted_pod(
-        resource,
+        resource.metadata.name,
+        declared,
         FACTS,
         container,
         part,
         restartPolicy="Never",
-        imagePullSecrets=[{"name": name} for name in dict.fromkeys(secrets)],
+        imagePullSecrets=installation.pull_secrets(declared),
         tolerations=placement.tolerations(declared, pools),
         affinity=_beside_the_engines(resource, pools) if model.pvc else None,
         nodeSelector=declared.node_selector if model.pvc else None,

@@ -2,12 +2,23 @@
 
 from dataclasses import dataclass, field
 
+from ullage.api.base import Json
+from ullage.api.pod_template import PodTemplate
 from ullage.manifests.hub_access import HubSettings
+
+OPERATOR_LABELS = {"app.kubernetes.io/name": "ullage", "app.kubernetes.io/component": "operator"}
 
 
 @dataclass(frozen=True)
 class Installation:
     image: str
-    """Ullage's own image, which the facts Job runs."""
+    """Ullage's own image, which the facts Job and the gateway run."""
     image_pull_secrets: tuple[str, ...] = ()
     hub: HubSettings = field(default_factory=HubSettings)
+    namespace: str | None = None
+    """Where the operator's pod runs."""
+
+    def pull_secrets(self, declared: PodTemplate) -> list[Json]:
+        """For a pod that runs Ullage's own image."""
+        users = (secret.name for secret in declared.image_pull_secrets or [])
+        return [{"name": name} for name in dict.fromkeys((*self.image_pull_secrets, *users))]

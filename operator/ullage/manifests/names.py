@@ -13,6 +13,9 @@ RENDERED_ANNOTATION = f"{GROUP}/rendered"
 
 ENGINE = "engine"
 FACTS = "facts"
+GATEWAY = "gateway"
+
+PORT_NAME = "http"
 
 _LONGEST_NAME = 63
 
@@ -28,6 +31,10 @@ def child_name(name: str, suffix: str) -> str:
 def engine_name(name: str) -> str:
     """Shared by the engines' Deployment, headless Service and disruption budget."""
     return child_name(name, ENGINE)
+
+
+def gateway_name(name: str) -> str:
+    return child_name(name, GATEWAY)
 
 
 def selector(name: str, component: str) -> dict[str, str]:

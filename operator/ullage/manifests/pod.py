@@ -1,11 +1,12 @@
-"""What the engine pod and the facts pod have in common."""
+"""What Ullage's pods have in common."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from ullage.api.base import Json
-from ullage.api.resource import LLMDeployment
+from ullage.api.pod_template import PodTemplate, Resources
 from ullage.api.spec import ModelClaim
 from ullage.manifests.names import labels
 
@@ -13,6 +14,10 @@ from ullage.manifests.names import labels
 # read exactly the files that the engine can.
 USER_ID = 2000
 GROUP_ID = 0
+
+# kube-proxy and ingress controllers need a moment to stop sending to a terminating pod.
+PRE_STOP_PAUSE_SECONDS = 5
+EXIT_SECONDS = 10
 
 _MODEL_FOLDER = "/model"
 _PASSED_THROUGH = (
@@ -74,11 +79,28 @@ def model_path(claim: ModelClaim) -> str:
     return str(PurePosixPath(_MODEL_FOLDER, claim.path.lstrip("/")))
 
 
+def http_probe(path: str, port: str, period_seconds: int, patience_seconds: int) -> Json:
+    return {
+        "httpGet": {"path": path, "port": port},
+        "periodSeconds": period_seconds,
+        "timeoutSeconds": period_seconds,
+        "failureThreshold": math.ceil(patience_seconds / period_seconds),
+    }
+
+
+def with_declared_resources(computed: Mapping[str, str], declared: Resources | None) -> Json:
+    fields = declared.to_json() if declared else {}
+    limits = fields.get("limits", {})
+    # A request defaults to its limit, which the computed one might exceed.
+    requests = {name: amount for name, amount in computed.items() if name not in limits}
+    return {"requests": requests | fields.get("requests", {}), "limits": limits}
+
+
 def restricted_pod(
-    resource: LLMDeployment, component: str, container: Json, part: PodPart, **spec: object
+    name: str, settings: PodTemplate, component: str, container: Json, part: PodPart, **spec: object
 ) -> Json:
     """A pod template with one container that passes the restricted Pod Security level."""
-    declared = resource.spec.pod_template.to_json()
+    declared = settings.to_json()
     container = {
         "name": component,
         **container,
@@ -107,7 +129,7 @@ def restricted_pod(
         **spec,
     }
     metadata = {
-        "labels": declared.get("labels", {}) | labels(resource.metadata.name, component),
+        "labels": declared.get("labels", {}) | labels(name, component),
         "annotations": declared.get("annotations", {}) | part.annotations,
     }
     return {"metadata": metadata, "spec": _without_empty(pod_spec)}

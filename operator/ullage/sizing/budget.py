@@ -22,6 +22,7 @@ _WARMUP_MARGIN_PEAKS = 0.75
 _OUTSIDE_DOUBT_SHARE = 0.5
 # vLLM's own default on small GPUs.
 SMALL_BATCH_TOKENS = 2048
+_SHORT_REQUESTS_A_TYPICAL_ONE = 4
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,26 @@ def size(model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
     seated = bisect_left(range(1, most + 1), True, key=is_too_many)
     sizing = size_for(max(1, seated), model, workload, pool, gpus)
     follows_cache = 0 < seated < most and not sizing.is_too_slow(seated + 1)
-    return replace(sizing, sequences_follow_cache=follows_cache)
+    sizing = replace(sizing, sequences_follow_cache=follows_cache)
+    return _opened_up(sizing, most) if workload.behind_gateway and sizing.fits else sizing
+
+
+def _opened_up(guarded: Sizing, most_sequences: int) -> Sizing:
+    """The gateway guards the cache, so short requests may have more slots, while the plan fits."""
+    workload, least = guarded.workload, guarded.batch.sequences
+    short_tokens = divide_up(workload.typical_tokens, _SHORT_REQUESTS_A_TYPICAL_ONE)
+
+    def sized(sequences: int) -> Sizing:
+        return size_for(sequences, guarded.model, workload, guarded.pool, guarded.gpus)
+
+    def is_too_many(sequences: int) -> bool:
+        trial = sized(sequences)
+        return (
+            trial.seats(short_tokens) < sequences or trial.is_too_slow(sequences) or not trial.fits
+        )
+
+    further = bisect_left(range(least + 1, most_sequences + 1), True, key=is_too_many)
+    return sized(least + further) if further else guarded
 
 
 def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:

@@ -130,14 +130,16 @@ def _sequence_warnings(sizing: Sizing) -> Iterator[str]:
             f"{holds}, but max-num-seqs runs {sequences:,} at once, so that each gets an "
             f"estimated {least} tokens a second."
         )
-    elif sequences > seats:
+    elif sequences > seats and not workload.behind_gateway:
         yield f"{holds} and max-num-seqs admits {sequences:,}, so vLLM may preempt long ones."
     elif sequences < seats:
         yield (
             f"{holds}, but max-num-seqs runs {sequences:,} at once. Raise it with "
             "engine.overrides.maxNumSeqs."
         )
-    elif typical_seats >= 2 * sequences and not workload.pinned_sequences:
+    elif typical_seats >= 2 * sequences and not (
+        workload.pinned_sequences or workload.behind_gateway
+    ):
         yield (
             f"max-num-seqs is {sequences:,}, so that every running request can reach the full "
             f"context. If most are near {workload.typical_tokens:,} tokens, set "

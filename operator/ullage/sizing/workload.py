@@ -20,6 +20,7 @@ class Workload:
     stated_typical_tokens: int | None
     concurrency: int | None
     min_tokens_per_second: int | None
+    behind_gateway: bool
     reserve_percent: int
     dtype: Dtype
     quantization: str | None
@@ -45,6 +46,7 @@ class Workload:
             stated_typical_tokens=spec.context.typical_tokens,
             concurrency=spec.capacity.concurrent_requests,
             min_tokens_per_second=spec.capacity.min_tokens_per_second,
+            behind_gateway=spec.gateway.enabled,
             reserve_percent=spec.gpu.reserve_percent,
             dtype=spec.model.dtype,
             quantization=spec.model.quantization,

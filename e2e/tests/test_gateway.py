@@ -1,0 +1,127 @@
+"""The gateway as the operator runs it, before simulated engines."""
+
+import openai
+import pytest
+
+from scenario.llm import Llm, merged
+from scenario.load import Workload, chat_client, steady_load, stream_answer, wait_for_service
+from testbed.waiting import wait_until
+
+MODEL = {"id": "standin/sharded-8b"}
+
+
+def ask(client, words, **options):
+    messages = [{"role": "user", "content": "word " * words}]
+    return client.chat.completions.with_raw_response.create(
+        model="chat", messages=messages, extra_body={"ignore_eos": True}, **options
+    )
+
+
+def secret(cluster, namespace, name, **entries):
+    metadata = {"name": name, "namespace": namespace}
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": entries}
+    )
+
+
+def test_keys_limits_and_the_lengths_seen(cluster, namespace, deploy):
+    secret(cluster, namespace, "keys", search="unused", support="other\n")
+    llm = deploy(
+        model=MODEL,
+        context={"maxInputTokens": 1000, "maxOutputTokens": 4},
+        gateway={"apiKeySecretRef": {"name": "keys"}, "networkPolicy": {"enabled": True}},
+    )
+    llm.wait_for("Ready", "Serving", 120)
+    with cluster.service_url(namespace, llm.name) as url, chat_client(url) as client:
+        wait_for_service(url)
+        with pytest.raises(openai.AuthenticationError):
+            ask(client.with_options(api_key="wrong"), 5)
+        with pytest.raises(openai.NotFoundError):
+            client.post(f"{url}/invocations", body={"prompt": "Hello"}, cast_to=object)
+        with pytest.raises(openai.BadRequestError, match=r"1,?000") as refusal:
+            ask(client, 1500)
+        assert refusal.value.code == "context_length_exceeded"
+        for _ in range(20):
+            answer = ask(client.with_options(api_key="other"), 500, max_tokens=100)
+        assert answer.headers["X-Ullage-Max-Output-Tokens"] == "4"
+        usage = answer.parse().usage
+        assert usage.completion_tokens == 4
+
+        llm.kubectl("annotate", "llm", llm.name, "look=now")
+        seen = wait_until("the lengths in status", lambda: llm.status().get("context"), 90)
+        assert usage.total_tokens <= seen["medianTokens"] <= 1.2 * usage.total_tokens
+
+        secret(cluster, namespace, "keys", search="renewed", support="other")
+        # Any change to a pod makes the kubelet refresh its volumes at once.
+        llm.kubectl("annotate", "pods", "-l", "app.kubernetes.io/component=gateway", "look=now")
+
+        def is_renewed():
+            try:
+                return client.with_options(api_key="renewed").models.list()
+            except openai.AuthenticationError:
+                return None
+
+        assert wait_until("the new key", is_renewed, 120)
+
+
+def test_rolling_the_gateway_loses_nothing_and_a_killed_engine_only_its_own_streams(
+    cluster, namespace, deploy
+):
+    llm = deploy(model=MODEL, replicas=2)
+    llm.wait_for_status(120, readyReplicas=2)
+    llm.wait_for("Ready", "Serving")
+    engines, workload = llm.pod_names(), Workload(users=4, prompt_words=20, output_tokens=400)
+
+    def gateways():
+        return {pod["metadata"]["name"] for pod in llm.children("pods", "gateway")}
+
+    with cluster.service_url(namespace, llm.name) as url:
+        wait_for_service(url)
+        with steady_load(url, llm.name, workload) as tally:
+            old = gateways()
+            llm.edit(gateway={"queue": {"maxWait": "20s"}})
+            wait_until("the old gateways to go", lambda: not old & gateways(), 120)
+            assert (tally.failures, llm.pod_names()) == ([], engines)
+
+            answered = len(tally.answers)
+            llm.kubectl("delete", "pod", min(engines), "--grace-period=1")
+            wait_until("more answers", lambda: len(tally.answers) >= answered + 2 * workload.users)
+    assert 0 < len(tally.failures) < workload.users
+    assert all(failure.startswith("APIError") for failure in tally.failures), tally.failures
+
+
+def test_what_the_queue_cannot_hold_goes_to_the_overflow_up_to_its_cap(
+    cluster, namespace, deploy, engine
+):
+    spare = {
+        "model": MODEL | {"servedName": "elsewhere"},
+        "autoscaling": None,
+        "gateway": {"replicas": 1, "apiKeySecretRef": {"name": "provider"}},
+    }
+    secret(cluster, namespace, "provider", apiKey="providers-key")
+    changes = {"metadata": {"name": "spare"}, "spec": spare}
+    provider = Llm.create(cluster, namespace, merged(engine.manifest, changes))
+    overflow = {
+        "url": "http://spare/v1",
+        "model": "elsewhere",
+        "apiKeySecretRef": {"name": "provider"},
+        "maxRequestsPerMinute": 1,
+    }
+    llm = deploy(
+        model=MODEL,
+        engine={"overrides": {"maxNumSeqs": 1}},
+        gateway={"replicas": 1, "queue": {"maxWait": "1s"}, "overflow": overflow},
+    )
+    for each in (provider, llm):
+        each.wait_for("Ready", "Serving", 120)
+    with cluster.service_url(namespace, llm.name) as url, chat_client(url) as client:
+        wait_for_service(url)
+        holding_the_slot = stream_answer(client, llm.name, "Hello", tokens=3000)
+        next(holding_the_slot)
+        spilled = ask(client, 5, max_tokens=3)
+        assert "X-Ullage-Overflow" in spilled.headers
+        assert spilled.parse().model == "elsewhere"
+        with pytest.raises(openai.RateLimitError) as refusal:
+            ask(client, 5, max_tokens=3)
+        assert int(refusal.value.response.headers["Retry-After"]) >= 1
+        holding_the_slot.close()

@@ -1,0 +1,159 @@
+"""The pod that runs `ullage gateway`."""
+
+from ullage.api.base import Json
+from ullage.api.digest import digest
+from ullage.api.pod_template import KeyRef, PodTemplate
+from ullage.api.resource import LLMDeployment
+from ullage.api.spec import LLMDeploymentSpec
+from ullage.api.units import parse_duration_seconds
+from ullage.manifests.installation import Installation
+from ullage.manifests.names import (
+    GATEWAY,
+    PORT_NAME,
+    TEMPLATE_ANNOTATION,
+    engine_name,
+    gateway_name,
+    selector,
+)
+from ullage.manifests.pod import (
+    EXIT_SECONDS,
+    PRE_STOP_PAUSE_SECONDS,
+    PodPart,
+    http_probe,
+    literal_arguments,
+    restricted_pod,
+    with_declared_resources,
+)
+
+PORT = 8080
+ADMIN_PORT = 9090
+ADMIN_PORT_NAME = "metrics"
+
+_REQUESTS = {"cpu": "100m", "memory": "192Mi"}
+_SECRETS_FOLDER = "/etc/ullage"
+_NAMESPACE = {
+    "name": "POD_NAMESPACE",
+    "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}},
+}
+
+
+def gateway_pod(
+    resource: LLMDeployment, max_num_seqs: int | None, installation: Installation
+) -> Json:
+    name, spec = resource.metadata.name, resource.spec
+    part, key_flags = PodPart(env=[_NAMESPACE]), {}
+    for flag, (secret, entry) in secrets_by_flag(spec).items():
+        part += _mounted_secret(flag, secret, entry)
+        # A folder, even for one entry: only then does the kubelet bring in a changed key.
+        file = "" if flag == "api-keys" else f"/{entry}"
+        key_flags[flag] = f"{_SECRETS_FOLDER}/{flag}{file}"
+    flags = _flags(spec) | key_flags | {"max-num-seqs": max_num_seqs}
+    container = {
+        "image": installation.image,
+        "args": [
+            "gateway",
+            f"--service=$(POD_NAMESPACE)/{engine_name(name)}",
+            *literal_arguments(f"--{k}={v}" for k, v in flags.items() if v is not None),
+        ],
+        "ports": [
+            {"name": PORT_NAME, "containerPort": PORT, "protocol": "TCP"},
+            {"name": ADMIN_PORT_NAME, "containerPort": ADMIN_PORT, "protocol": "TCP"},
+        ],
+        "resources": with_declared_resources(_REQUESTS, spec.gateway.resources),
+        "startupProbe": http_probe("/ready", ADMIN_PORT_NAME, 1, patience_seconds=180),
+        "readinessProbe": http_probe("/ready", ADMIN_PORT_NAME, 5, patience_seconds=15),
+        "livenessProbe": http_probe("/health", ADMIN_PORT_NAME, 10, patience_seconds=60),
+        "lifecycle": {"preStop": {"sleep": {"seconds": PRE_STOP_PAUSE_SECONDS}}},
+        "securityContext": {"readOnlyRootFilesystem": True},
+    }
+    drain_seconds = parse_duration_seconds(spec.rollout.drain_timeout)
+    template = restricted_pod(
+        name,
+        _declared(resource),
+        GATEWAY,
+        container,
+        part,
+        automountServiceAccountToken=True,
+        imagePullSecrets=installation.pull_secrets(spec.pod_template),
+        tolerations=spec.gateway.to_json().get("tolerations"),
+        topologySpreadConstraints=[_spread_over_nodes(name)],
+        terminationGracePeriodSeconds=PRE_STOP_PAUSE_SECONDS + drain_seconds + EXIT_SECONDS,
+    )
+    template["metadata"]["annotations"][TEMPLATE_ANNOTATION] = digest(template)
+    return template
+
+
+def secrets_by_flag(spec: LLMDeploymentSpec) -> dict[str, tuple[str, str | None]]:
+    """The name of each Secret that the pod mounts, and its entry where only one is meant."""
+    gateway, found = spec.gateway, dict[str, tuple[str, str | None]]()
+    if keys := gateway.api_key_secret_ref:
+        found["api-keys"] = (keys.name, keys.key)
+        # The clients' keys stop at the gateway, so it must bring the engine's own.
+        if own := _engines_key(spec):
+            found["upstream-key-file"] = (own.name, own.key)
+    if gateway.overflow and (key := gateway.overflow.api_key_secret_ref):
+        found["overflow-key-file"] = (key.name, key.key)
+    return found
+
+
+def _engines_key(spec: LLMDeploymentSpec) -> KeyRef | None:
+    sources = (env.value_from for env in spec.engine.env or [] if env.name == "VLLM_API_KEY")
+    return next((source.secret_key_ref for source in sources if source), None)
+
+
+def _flags(spec: LLMDeploymentSpec) -> dict[str, object]:
+    gateway, limits, queue = spec.gateway, spec.gateway.limits, spec.gateway.queue
+    flags: dict[str, object] = {
+        "host": "0.0.0.0",
+        "port": PORT,
+        "admin-port": ADMIN_PORT,
+        "max-input-tokens": spec.context.max_input_tokens,
+        "max-output-tokens": spec.context.max_output_tokens,
+        "max-body-size": limits.max_body_size,
+        "max-sequences": limits.max_sequences,
+        "max-media-items": limits.max_media_items,
+        "max-prompt-logprobs-tokens": limits.max_prompt_logprobs_tokens,
+        "queue-max-requests": queue.max_requests,
+        "queue-max-size": queue.max_size,
+        "queue-max-wait": queue.max_wait,
+        "stall-timeout": gateway.stall_timeout,
+        "drain-timeout": spec.rollout.drain_timeout,
+    }
+    if overflow := gateway.overflow:
+        flags |= {
+            "overflow-url": overflow.url,
+            "overflow-model": overflow.model,
+            "overflow-requests-per-minute": overflow.max_requests_per_minute / gateway.replicas,
+        }
+    return flags
+
+
+def _declared(resource: LLMDeployment) -> PodTemplate:
+    """The engines' placement and annotations would pull the gateway onto a GPU node."""
+    engines, gateway = resource.spec.pod_template, resource.spec.gateway
+    return PodTemplate(
+        labels=engines.labels,
+        priority_class_name=engines.priority_class_name,
+        annotations=gateway.annotations,
+        node_selector=gateway.node_selector,
+        service_account_name=gateway_name(resource.metadata.name),
+    )
+
+
+def _mounted_secret(purpose: str, secret: str, entry: str | None) -> PodPart:
+    source: Json = {"secretName": secret}
+    if entry:
+        source["items"] = [{"key": entry, "path": entry}]
+    return PodPart(
+        volumes=[{"name": purpose, "secret": source}],
+        mounts=[{"name": purpose, "mountPath": f"{_SECRETS_FOLDER}/{purpose}", "readOnly": True}],
+    )
+
+
+def _spread_over_nodes(name: str) -> Json:
+    return {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": selector(name, GATEWAY)},
+    }
