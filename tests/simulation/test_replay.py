@@ -65,6 +65,13 @@ def test_a_front_end_gets_estimates_late_readings_and_only_its_own_requests():
     assert {round(now - asked_at, 6) for asked_at, now, *_ in fronts[0].readings} == {0.1}
 
 
+def test_readings_speed_up_as_soon_as_the_front_end_asks():
+    front = Recorder()
+    front.poll_seconds = lambda: 0.1 if front.tickets else 60
+    Replay(SPEC, 1, [front]).run(steady(1, 0))
+    assert [asked_at for asked_at, *_ in front.readings[:4]] == pytest.approx([0, 1, 1.1, 1.2])
+
+
 def test_a_ticket_counts_its_output_as_it_streams():
     front = Recorder()
     Replay(SPEC, 1, [front]).run(steady(1, 0))

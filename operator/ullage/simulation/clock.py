@@ -1,6 +1,7 @@
 """Virtual time."""
 
 import heapq
+import math
 from collections.abc import Callable
 from itertools import count
 
@@ -28,5 +29,32 @@ class Clock:
         self.after(seconds, tick)
 
     def run_next(self) -> None:
+        if not self._due:
+            raise RuntimeError("Nothing is due: a front end will never decide on its requests.")
         self.now, _, action = heapq.heappop(self._due)
         action()
+
+
+class Alarm:
+    """One action at a moment that keeps changing."""
+
+    def __init__(self, clock: Clock, action: Action) -> None:
+        self._clock = clock
+        self._action = action
+        self._due_at = self._rings_at = math.inf
+
+    def set(self, moment: float) -> None:
+        """Replaces the moment before. Infinity is never."""
+        self._due_at = moment
+        if moment < self._rings_at:
+            self._rings_at = max(moment, self._clock.now)
+            self._clock.at(moment, self._ring)
+
+    def _ring(self) -> None:
+        if self._clock.now != self._rings_at:
+            return
+        self._rings_at = math.inf
+        if self._due_at > self._clock.now:
+            self.set(self._due_at)
+        else:
+            self._action()

@@ -1,11 +1,10 @@
 """Replicas from their start to their end, and the GPU time that they take."""
 
-import math
 from collections.abc import Callable
 from typing import Protocol
 
 from ullage.simulation.batch import Job
-from ullage.simulation.clock import Clock
+from ullage.simulation.clock import Alarm, Clock
 from ullage.simulation.engine import Engine
 from ullage.simulation.engine_spec import EngineSpec
 
@@ -24,7 +23,7 @@ class Replica:
         self.engine = Engine(spec)
         self._clock = clock
         self._caller_by_job: dict[Job, Caller] = {}
-        self._alarm_at = math.inf
+        self._next_event = Alarm(clock, self._advance)
         self._started_at = self._last_end_at = clock.now
         self.drained_at: float | None = None
 
@@ -43,19 +42,11 @@ class Replica:
     def submit(self, job: Job, caller: Caller) -> None:
         self._caller_by_job[job] = caller
         self.engine.submit(job, self._clock.now)
-        self._set_alarm()
+        self._next_event.set(self.engine.next_event_at)
 
-    def _set_alarm(self) -> None:
-        if self.engine.next_event_at < self._alarm_at:
-            self._alarm_at = self.engine.next_event_at
-            self._clock.at(self._alarm_at, self._on_alarm)
-
-    def _on_alarm(self) -> None:
-        if self._clock.now != self._alarm_at:
-            return  # It was set for a run that an arrival has since cut short.
-        self._alarm_at = math.inf
+    def _advance(self) -> None:
         started, ended = self.engine.advance()
-        self._set_alarm()
+        self._next_event.set(self.engine.next_event_at)
         for job in started:
             self._caller_by_job[job].on_first_token()
         for job in ended:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ullage.admission.ticket import Ticket
 from ullage.simulation.batch import Job
-from ullage.simulation.clock import Clock
+from ullage.simulation.clock import Alarm, Clock
 from ullage.simulation.fleet import Fleet, Replica
 from ullage.simulation.request import Refused, Request, Served
 from ullage.vllm.metrics import EngineLoad
@@ -104,13 +104,16 @@ class Gateway:
         clock: Clock,
         knowledge: Knowledge,
         record: Callable[[Served | Refused], None],
+        polled_at: float,
     ) -> None:
         self.front = front
         self.fleet = fleet
         self.clock = clock
         self.knowledge = knowledge
         self.record = record
-        self._alarm_at = math.inf
+        self._polled_at = polled_at
+        self._deadline = Alarm(clock, self.decide)
+        self._next_poll = Alarm(clock, self._poll)
         fleet.watchers.append(self._on_readiness)
 
     def receive(self, request: Request, estimated_tokens: int) -> None:
@@ -122,23 +125,14 @@ class Gateway:
             assert isinstance(ticket, _Stream)
             ticket.on_decision()
         deadline = self.front.next_deadline()
-        if deadline is not None and deadline < self._alarm_at:
-            # Time must move on, even where rounding leaves a deadline just unmet.
-            self._alarm_at = max(deadline, self.clock.now + 1e-6)
-            self.clock.at(self._alarm_at, self._on_alarm)
+        # Time must move on, even where rounding leaves a deadline just unmet.
+        self._deadline.set(math.inf if deadline is None else max(deadline, self.clock.now + 1e-6))
+        pause_seconds = max(self.front.poll_seconds(), self.knowledge.reading_delay_seconds)
+        self._next_poll.set(self._polled_at + pause_seconds)
 
-    def poll(self) -> None:
-        """Reads every ready replica, now and from now on."""
+    def _poll(self) -> None:
+        self._polled_at = self.clock.now
         self._read(list(self.fleet.ready.values()))
-        self.clock.after(self.knowledge.reading_delay_seconds, self._pause)
-
-    def _pause(self) -> None:
-        self.clock.after(self.front.poll_seconds(), self.poll)
-
-    def _on_alarm(self) -> None:
-        if self.clock.now == self._alarm_at:
-            self._alarm_at = math.inf
-            self.decide()
 
     def _on_readiness(self, replica: Replica) -> None:
         if replica.name in self.fleet.ready:

@@ -13,6 +13,8 @@ from ullage.simulation.gateway import FrontEnd, Gateway, Knowledge
 from ullage.simulation.request import Refused, Request, Served
 
 TOO_LONG = "too_long"
+# Gateways start at different times, so their readings do not coincide.
+_STAGGER_SECONDS = 0.037
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,13 @@ class Replay:
         self._served: list[Served] = []
         self._refused: list[Refused] = []
         self._gateways = [
-            Gateway(front, self.fleet, self.clock, self._knowledge, self._record)
-            for front in fronts
+            Gateway(
+                front, self.fleet, self.clock, self._knowledge, self._record, pod * _STAGGER_SECONDS
+            )
+            for pod, front in enumerate(fronts)
         ]
         for _ in range(replicas):
             self.fleet.start(spec)
-        for index, gateway in enumerate(self._gateways):
-            # Pods start at different times, so their readings do not coincide.
-            self.clock.after(gateway.front.poll_seconds() * (index + 1) / len(fronts), gateway.poll)
 
     def run(self, requests: Sequence[Request]) -> Outcome:
         """Until every request, given in order of arrival, is served or refused."""
@@ -58,8 +59,6 @@ class Replay:
             self.clock.at(request.arrival_seconds, partial(self._arrive, request))
         while len(self._served) + len(self._refused) < len(requests):
             self.clock.run_next()
-            if self.clock.now == math.inf:
-                raise RuntimeError("A front end holds requests that it will never decide on.")
         replicas = self.fleet.replicas.values()
         return Outcome(
             self._served,
