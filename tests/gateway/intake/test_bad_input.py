@@ -28,11 +28,12 @@ SEEDED = settings(
         (b"\xff\xfe{", "invalid_json", "UTF-8"),
         (b"[]", "invalid_json", "JSON object"),
         (b'{"n":' + b"9" * 5000 + b"}", "invalid_json", "digits"),
+        (b'{"n":[' + (b"9" * 4000 + b",") * 20 + b"1]}", "invalid_json", "digits"),
         (b"[" * 201, "json_too_complex", "200 levels"),
         (b'{"a":' * 100_000, "json_too_complex", "200 levels"),
         (("[" * 100_000).encode("utf-16"), "json_too_complex", "200 levels"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 async def test_malformed_json_is_refused_with_its_cause(desk, body, code, cause):
     refusal = await desk().refusal("chat", body)

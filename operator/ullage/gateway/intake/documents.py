@@ -21,18 +21,28 @@ MAX_DEPTH = 200
 # Parsed, each mark takes up to some 50 bytes. A prompt of 2**20 token ids fits.
 MAX_MARKS = 1_200_000
 SMALL_BODY_BYTES = 64 * 1024
+_MAX_DIGITS = 100
 _SLICE_BYTES = 256 * 1024
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'[]{},:"'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 _DECODER = json.JSONDecoder()
+_LARGE_BODIES = ThreadPoolExecutor(1, "large-bodies")
+
+
+def _short_whole(digits: str) -> int:
+    """Converting takes quadratic time, so megabytes of long numbers would take many seconds."""
+    if len(digits) > _MAX_DIGITS:
+        raise ValueError
+    return int(digits)
+
+
 # Each call back into Python lets the event loop's thread take a turn.
 _YIELDING_DECODER = json.JSONDecoder(
     object_hook=lambda members: members,
-    parse_int=lambda digits: int(digits),
+    parse_int=_short_whole,
     parse_float=lambda digits: float(digits),
 )
-_LARGE_BODIES = ThreadPoolExecutor(1, "large-bodies")
 
 
 async def work_on(body: bytes, work: Callable[[bytes], _Result]) -> _Result:
