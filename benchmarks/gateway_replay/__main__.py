@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from gateway_replay.cases import CASES
-from gateway_replay.report import LOADS, describe, run_case, summarize
+from gateway_replay.report import LOADS, describe, run_cases, summarize
 from gateway_replay.workloads import TEN_USERS, TRACE_FILES, ten_users
 from ullage.api.refusal import Refusal
 from ullage.simulation.request import Request
@@ -35,11 +35,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     results = []
     loads = [options.load] if options.load else list(LOADS)
-    for case in (case for case in cases if case.workload in workloads):
-        for result in run_case(case, workloads[case.workload], loads, options.seed):
-            results.append(result)
-            if options.output == "text":
-                print("\n".join(describe(result)), flush=True)
+    cases = [case for case in cases if case.workload in workloads]
+    for result in run_cases(cases, workloads, loads, options.seed):
+        results.append(result)
+        if options.output == "text":
+            print("\n".join(describe(result)), flush=True)
     if options.output == "text":
         print("\n".join(summarize(results)))
     else:

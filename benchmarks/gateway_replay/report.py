@@ -1,7 +1,10 @@
 """Runs the cases, and words the results for a terminal."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 
 from gateway_replay.cases import Case
 from gateway_replay.deployments import REPLICAS
@@ -27,16 +30,28 @@ class Result:
     targets: list[Target]
 
 
-def run_case(
-    case: Case, requests: Sequence[Request], loads: Sequence[str], seed: int
+def run_cases(
+    cases: Sequence[Case], workloads: Mapping[str, list[Request]], loads: Sequence[str], seed: int
 ) -> Iterator[Result]:
+    """Several at once, since nothing that is measured depends on the real clock."""
+    runs = [(case, workloads[case.workload], loads, seed) for case in cases]
+    if len(runs) < 2:
+        yield from chain.from_iterable(map(_run_case, runs))
+        return
+    with ProcessPoolExecutor(min(len(runs), os.cpu_count() or 1)) as pool:
+        yield from chain.from_iterable(pool.map(_run_case, runs))
+
+
+def _run_case(run: tuple[Case, Sequence[Request], Sequence[str], int]) -> list[Result]:
+    case, requests, loads, seed = run
+    results = []
     capacity = capacity_per_second(case.deployment.engine, requests)
     tokens = sum(request.prompt_tokens + request.output_tokens for request in requests)
     deployment = f"{REPLICAS} x {case.deployment.name}"
     for load, judge in (LOADS[name] for name in loads):
         sent = paced(requests, load * capacity)
         scores = measure(case, sent, seed)
-        yield Result(
+        result = Result(
             case=case.name,
             deployment=deployment,
             requests=len(sent),
@@ -47,6 +62,8 @@ def run_case(
             scores=scores,
             targets=judge(scores),
         )
+        results.append(result)
+    return results
 
 
 def describe(result: Result) -> Iterator[str]:
