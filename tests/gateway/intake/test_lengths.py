@@ -35,6 +35,7 @@ OF_LENGTH = {
     "messages": ("messages", lambda n: chat("hi", system=text(n - 11), max_tokens=1)),
     "embeddings": ("embeddings", lambda n: {"input": ["hi", text(n)]}),
     "embedded chat": ("embeddings", lambda n: chat(text(n - 10))),
+    "embedded chat beside input": ("embeddings", lambda n: chat(text(n - 10), input="hi")),
     "embedded chats": ("embeddings", lambda n: {"input": [chat(text(n - 10))["messages"]] * 2}),
 }
 
@@ -209,7 +210,7 @@ async def test_a_prompt_that_cannot_be_seen_is_booked_at_half_the_context(desk, 
             chat([{"type": "text", "uuid": "1", "image_url": "u"}] * 2),
             "too_many_media_items",
         ),
-        ("tokenize", chat([IMAGE] * 2), "too_many_media_items"),
+        ("tokenize", chat([IMAGE] * 2, prompt=None), "too_many_media_items"),
         (
             "responses",
             {"input": [{"output": [{"type": "input_image"}] * 2}]},

@@ -56,7 +56,7 @@ def read_demand(route: Route, limits: Limits, body: bytes) -> Demand:
         _read_truncation(demand, route, document)
         if route.output_fields:
             _read_output(demand, route, document)
-    elif route is COUNT_TOKENS or (route is TOKENIZE and "prompt" not in document):
+    elif route in (COUNT_TOKENS, TOKENIZE) and isinstance(document.get("messages"), list):
         # The engine fetches and decodes media even to count it.
         _read_prompts(Demand(), route, limits, document)
     return demand

@@ -49,8 +49,11 @@ def find_prompts(route: Route, document: Document) -> tuple[str, list[Any]]:
             return "prompt", []
         return "prompt", _split(document.get("prompt"), "prompt", conversations=False)
     if route is EMBEDDINGS:
-        name = "messages" if "messages" in document and "input" not in document else "input"
-        return name, _split(document.get(name), name, conversations=True)
+        # Given both, releases differ in which they embed.
+        names = [name for name in ("input", "messages") if document.get(name) is not None]
+        names = names or ["input"]
+        found = [_split(document.get(name), name, conversations=True) for name in names]
+        return names[0], [source for sources in found for source in sources]
     if route is RESPONSES:
         name, items = "input", document.get("input")
         items = [{"role": "user", "content": items}] if isinstance(items, str) else items

@@ -29,7 +29,8 @@ def as_chat(document: Document, items: list[Document]) -> tuple[Document, bool]:
     unfinished = last.get("status") in ("in_progress", "incomplete")
     continued = unfinished and last.get("type", "message") in ("message", "reasoning")
     chat |= {"add_generation_prompt": not continued, "continue_final_message": continued}
-    return chat, all(placed) and len(functions) == len(tools)
+    whole = all(placed) and len(functions) == len(tools)
+    return chat, whole and not document.get("previous_response_id")
 
 
 def _place(item: Document, messages: list[Document]) -> bool:
