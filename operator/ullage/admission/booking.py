@@ -18,9 +18,8 @@ class Booking:
     uncached_tokens: int = 0
     """The part of its prompt that the engine has to compute."""
 
-    started_at: float | None = None
-    """When its prompt was known to be in the cache."""
-    started_step: float = 0.0
+    started_step: float | None = None
+    """The engine's step at which its prompt was known to be in the cache."""
     steps: int = 0
     """The length of each answer at the last reading."""
     reserved_tokens: float = 0.0

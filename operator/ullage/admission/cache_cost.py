@@ -10,11 +10,11 @@ WINDOW_TOKENS = 1024
 _FIRST = (1.0, 0.0, 0.0, 0.0)
 _SPREAD = (0.2, 1.0, 300.0, 1.0)
 _LEAST = (0.25, 0.0, 0.0, 0.0)
-_MOST = (64.0, 64.0, 1e6, 64.0)
+_MOST = (64.0, 64.0, 1e6)
 # The share of the first doubt that returns with each reading, so that learning never stops.
 _DRIFT = 1e-4
 _READING_ERROR = 0.03
-_FOREIGN = len(_FIRST)
+_SHARED, _FOREIGN = 3, 4
 
 
 class Holding(NamedTuple):
@@ -46,7 +46,7 @@ class CacheCost:
             self._per_token * tokens
             + self._per_window_token * window_tokens
             + self._per_sequence * sequences
-            - self.saved_per_shared_token * shared
+            - self._saved * shared
         )
 
     def per_output_token(self, sequence_tokens: float) -> float:
@@ -79,10 +79,23 @@ class CacheCost:
             covariance[index] = [
                 cell - gain * other for cell, other in zip(covariance[index], leverage, strict=True)
             ]
-        for index, (least, most) in enumerate(zip(_LEAST, _MOST, strict=True)):
-            self._state[index] = min(most, max(least, self._state[index]))
+        self._keep_in_bounds()
         self._adopt()
 
+    def _keep_in_bounds(self) -> None:
+        """What a weight cannot explain within its bounds passes to those that move with it."""
+        state = self._state
+        for share_out in (True, False):
+            for index, least in enumerate(_LEAST):
+                most = state[0] if index == _SHARED else _MOST[index]
+                bounded = min(most, max(least, state[index]))
+                row = self._covariance[index]
+                if share_out and bounded != state[index] and row[index] > 0:
+                    shift = (bounded - state[index]) / row[index]
+                    state[:] = [
+                        value + shift * cell for value, cell in zip(state, row, strict=True)
+                    ]
+                state[index] = bounded
+
     def _adopt(self) -> None:
-        self._per_token, self._per_window_token, self._per_sequence, saved, _ = self._state
-        self.saved_per_shared_token = min(saved, self._per_token)
+        self._per_token, self._per_window_token, self._per_sequence, self._saved, _ = self._state

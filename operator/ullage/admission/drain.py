@@ -1,4 +1,4 @@
-"""How fast the replicas get through work."""
+"""How fast the replicas get through work, and whether it arrives faster than that."""
 
 import math
 
@@ -6,22 +6,34 @@ _MEMORY_SECONDS = 20.0
 
 
 class Drain:
-    """Tokens finished a second. Time with nothing running does not count."""
+    def __init__(self, max_wait_seconds: float) -> None:
+        self._max_wait_seconds = max_wait_seconds
+        self._tokens = self._busy_seconds = self._pressed_seconds = 0.0
+        self._excess_seconds = 0.0
+        self._counted_to = -math.inf
+        self.overloaded = False
+        """Whether requests would have to be refused even with every replica pressed its hardest."""
 
-    def __init__(self) -> None:
-        self._tokens = self._seconds = self._counted_to = 0.0
+    def elapse(self, now: float, busy: bool, pressed_share: float) -> None:
+        """`pressed_share` is the share of the replicas that were not held back for their pace."""
+        seconds, self._counted_to = now - self._counted_to, now
+        self._excess_seconds = max(0.0, self._excess_seconds - seconds)
+        share = 1 / 3 if self.overloaded else 2 / 3
+        self.overloaded = self._excess_seconds > share * self._max_wait_seconds
+        if busy:
+            kept = math.exp(-seconds / _MEMORY_SECONDS)
+            self._tokens *= kept
+            self._busy_seconds = kept * self._busy_seconds + seconds
+            self._pressed_seconds = kept * self._pressed_seconds + seconds * pressed_share
 
-    def resume(self, now: float) -> None:
-        self._counted_to = now
+    def finished(self, tokens: float) -> None:
+        self._tokens += tokens
 
-    def record(self, tokens: float, now: float) -> None:
-        seconds = max(0.0, now - self._counted_to)
-        kept = math.exp(-seconds / _MEMORY_SECONDS)
-        self._tokens = kept * self._tokens + tokens
-        self._seconds = kept * self._seconds + seconds
-        self._counted_to = now
+    def queued(self, tokens: float) -> None:
+        """The excess is the wait that an unbounded queue would have by now."""
+        if self._tokens >= 1:
+            excess_seconds = self._excess_seconds + tokens * self._pressed_seconds / self._tokens
+            self._excess_seconds = min(excess_seconds, self._max_wait_seconds)
 
-    def seconds_for(self, tokens: float, now: float) -> float | None:
-        if not self._tokens:
-            return None
-        return tokens * (self._seconds + now - self._counted_to) / self._tokens
+    def seconds_for(self, tokens: float) -> float | None:
+        return tokens * self._busy_seconds / self._tokens if self._tokens >= 1 else None

@@ -1,16 +1,13 @@
 """Decides which request runs on which replica, and when."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from random import Random
 
 from ullage.admission.booking import Booking
 from ullage.admission.drain import Drain
 from ullage.admission.outputs import HORIZONS, OutputLengths
+from ullage.admission.pool import Pool
 from ullage.admission.replica import Replica
-from ullage.admission.reservation import Reservation
-from ullage.admission.routing import able, best_first
 from ullage.admission.snapshot import GateSnapshot, ReplicaSnapshot
 from ullage.admission.ticket import Shed, Ticket
 from ullage.admission.waiting import Waiter, Waiting
@@ -20,12 +17,11 @@ from ullage.vllm.metrics import EngineLoad
 
 __all__ = ["Gate", "GateSnapshot", "QueueBounds", "ReplicaSnapshot"]
 
-# The first token is due within 2 s and three times the prompt's own prefill. This much of the
-# 2 s may pass in the queue, and one more prefill; the rest is for the engine.
-_TIMELY_SECONDS = 1.2
+# The first token is due within 2 s and three times the prompt's own prefill. This much of each
+# may pass in the queue; the rest is for the engine.
+_TIMELY_SECONDS, _TIMELY_PREFILLS = 1.2, 1.5
 _POLL_SECONDS_QUEUED, _POLL_SECONDS_ACTIVE, _POLL_SECONDS_IDLE = 0.1, 0.25, 1.0
 _LONGEST_RETRY_AFTER_SECONDS = 120
-_FILLER_SPARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -48,16 +44,13 @@ class Gate:
 
     def __init__(self, bounds: QueueBounds, max_num_seqs: int | None = None, seed: int = 0) -> None:
         self._bounds = bounds
-        self._max_num_seqs = max_num_seqs
-        self._random = Random(seed)
         self._outputs = OutputLengths()
-        self._drain = Drain()
+        self._pool = Pool(self._outputs, max_num_seqs, seed)
+        self._drain = Drain(bounds.max_wait_seconds)
         self._waiting = Waiting(bounds.max_wait_seconds)
-        self._replicas: dict[str, Replica] = {}
-        self._open: list[Replica] = []
         self._running: dict[Ticket, tuple[Replica, Booking, float]] = {}
+        """Each with the tokens that its turn was charged."""
         self._arrivals: list[Waiter] = []
-        self._reservation: Reservation | None = None
         self._learnt_at = self._admitted_at = -math.inf
 
     def report(
@@ -69,24 +62,17 @@ class Gate:
         max_model_len: int | None = None,
     ) -> None:
         """A reading that was requested at `asked_at`. Adds the replica, or opens it again."""
-        if (known := self._replicas.get(replica)) is None:
-            known = self._replicas[replica] = Replica(replica, self._outputs, self._max_num_seqs)
-        if not known.open:
-            known.open = True
-            # Equal replicas are tried in this order, which must differ from gateway to gateway.
-            self._open.insert(self._random.randint(0, len(self._open)), known)
+        known = self._pool.opened(replica)
         known.max_model_len = max_model_len or known.max_model_len
         self._learn_outputs(now)
-        known.read(load, asked_at, now)
+        self._elapse(now)
+        known.read(
+            load, asked_at, now, bool(self._waiting.by_ticket) and self._pool.is_outnumbered()
+        )
 
     def close(self, replica: str) -> None:
         """No new work. Its requests stay booked, and it is forgotten when they have finished."""
-        if known := self._replicas.get(replica):
-            if known.open:
-                known.open = False
-                self._open.remove(known)
-            if not known.ledger.bookings:
-                del self._replicas[replica]
+        self._pool.close(replica)
 
     def offer(self, ticket: Ticket, now: float) -> None:
         self._enqueue(ticket, now, avoided=None)
@@ -116,21 +102,27 @@ class Gate:
             if completed:
                 tokens = ticket.prompt_tokens + ticket.output_tokens
                 self._waiting.charge(ticket.client, tokens - charged_tokens)
-            self._drain.record(charged_tokens, now)
+            self._drain.finished(charged_tokens)
 
     def decide(self, now: float) -> list[Ticket]:
         """The tickets newly admitted, which have `replica` set, or shed, which have `shed` set."""
         decided: list[Ticket] = []
         waiting = self._waiting
-        while waiting.by_ticket and (ticket := self._admit_next(now)):
-            decided.append(ticket)
-        while waiting.by_ticket and (oldest := waiting.oldest()).expires_at <= now:
-            decided.append(self._shed(oldest, Shed.QUEUE_TIMEOUT))
-        if self._arrivals:
+        while waiting.by_ticket:
+            if ticket := self._admit_next(now):
+                decided.append(ticket)
+                continue
+            while waiting.by_ticket and (oldest := waiting.oldest()).expires_at <= now:
+                decided.append(self._shed(oldest, Shed.QUEUE_TIMEOUT))
             decided += self._shed_excess(now)
-        if (reserved := self._reservation) and reserved.waiter.ticket not in waiting.by_ticket:
-            self._reservation = None
-            decided += self.decide(now)
+            held = self._pool.reservation
+            if not held or held.waiter.ticket in waiting.by_ticket:
+                break
+            # The room that was held for it is free for others now.
+            self._pool.reservation = None
+        if not waiting.by_ticket:
+            self._pool.reservation = None
+        self._arrivals.clear()
         return decided
 
     def next_deadline(self) -> float | None:
@@ -144,7 +136,8 @@ class Gate:
 
     def retry_after_seconds(self, now: float) -> int:
         """How long the queue would take to empty, at the rate at which work has been finishing."""
-        seconds = self._drain.seconds_for(self._waiting.tokens, now) if self._open else None
+        self._elapse(now)
+        seconds = self._drain.seconds_for(self._waiting.tokens) if self._pool.open else None
         if seconds is None:
             seconds = self._bounds.max_wait_seconds
         return max(1, min(math.ceil(seconds), _LONGEST_RETRY_AFTER_SECONDS))
@@ -157,7 +150,7 @@ class Gate:
                 cache_tokens=replica.stated_cache_tokens,
                 open=replica.open,
             )
-            for name, replica in self._replicas.items()
+            for name, replica in self._pool.by_name.items()
         }
         waiting = self._waiting
         return GateSnapshot(
@@ -171,54 +164,31 @@ class Gate:
     def _enqueue(self, ticket: Ticket, now: float, avoided: str | None) -> None:
         limit = HORIZONS[-1] if ticket.max_output_tokens is None else ticket.max_output_tokens
         output_tokens = ticket.sequences * self._outputs.expected_tokens(min(limit, HORIZONS[-1]))
-        own_seconds = self._open[0].prefill.seconds_for(ticket.prompt_tokens) if self._open else 0
+        prefill_seconds = self._pool.prefill_seconds(ticket.prompt_tokens)
         waiter = Waiter(
             ticket,
             tokens=max(1.0, ticket.prompt_tokens + output_tokens),
-            late_at=now + _TIMELY_SECONDS + own_seconds,
+            late_at=now + _TIMELY_SECONDS + _TIMELY_PREFILLS * prefill_seconds,
             expires_at=now + self._bounds.max_wait_seconds,
             avoided=avoided,
         )
+        if self._waiting.by_ticket:
+            self._drain.queued(waiter.tokens)
         self._waiting.add(waiter, now)
         self._arrivals.append(waiter)
 
     def _admit_next(self, now: float) -> Ticket | None:
-        ready = [replica for replica in self._open if not replica.is_busy(now)]
-        if not ready:
-            return None
-        drain_seconds = self._drain.seconds_for(self._waiting.tokens, now) or 0.0
-        clearing = drain_seconds < self._bounds.max_wait_seconds / 3
-        reserved: Reservation | None = None
-        for waiter, filler in self._waiting.candidates(now, clearing):
-            ticket = waiter.ticket
-            replicas = able(self._open, ticket, waiter.avoided)
-            for replica in best_first([r for r in replicas if r in ready], ticket, now):
-                booking = replica.quote(ticket, now)
-                spare = (
-                    _FILLER_SPARE * replica.ledger.cache_tokens if filler and not clearing else 0
-                )
-                if not replica.has_room(booking, now, spare):
-                    continue
-                if reserved and reserved.replica is replica:
-                    if not reserved.lets_by(booking, self._outputs):
-                        continue
-                    reserved.note_passer(booking)
-                return self._admit(waiter, replica, booking, now)
-            if not reserved and not filler:
-                reserved = self._reserve(waiter, replicas, now)
-        return None
-
-    def _reserve(self, waiter: Waiter, replicas: Sequence[Replica], now: float) -> Reservation:
-        kept = self._reservation
-        if not kept or kept.waiter is not waiter or kept.replica not in replicas:
-            roomiest = max(replicas, key=lambda replica: replica.ledger.free_tokens)
-            kept = self._reservation = Reservation(waiter, roomiest, now)
-        return kept
+        overloaded = self._drain.overloaded
+        drain_seconds = self._drain.seconds_for(self._waiting.tokens) or 0.0
+        clearing = not overloaded and drain_seconds < self._bounds.max_wait_seconds / 3
+        candidates = self._waiting.candidates(now, clearing)
+        placed = self._pool.place(candidates, now, overloaded=overloaded, clearing=clearing)
+        return self._admit(*placed, now) if placed else None
 
     def _admit(self, waiter: Waiter, replica: Replica, booking: Booking, now: float) -> Ticket:
         ticket = waiter.ticket
         if not self._running:
-            self._drain.resume(now)
+            self._elapse(now)
         self._waiting.serve(waiter, now)
         replica.admit(booking, now)
         self._running[ticket] = replica, booking, waiter.tokens
@@ -228,12 +198,15 @@ class Gate:
 
     def _release(self, replica: Replica, booking: Booking, now: float) -> None:
         replica.release(booking, now)
+        if not self._running:
+            self._drain.elapse(now, busy=True, pressed_share=1.0)
         if not replica.open:
             self.close(replica.name)
 
     def _shed_excess(self, now: float) -> list[Ticket]:
         waiting, bounds = self._waiting, self._bounds
-        arrivals, self._arrivals = self._arrivals, []
+        if not (arrivals := self._arrivals):
+            return []
         shed = [
             self._shed(waiter, Shed.QUEUE_BYTES)
             for waiter in arrivals
@@ -255,6 +228,10 @@ class Gate:
         self._waiting.remove(waiter)
         waiter.ticket.shed = reason
         return waiter.ticket
+
+    def _elapse(self, now: float) -> None:
+        pacing = self._drain.overloaded and self._waiting.by_ticket
+        self._drain.elapse(now, bool(self._running), self._pool.pressed_share() if pacing else 1.0)
 
     def _learn_outputs(self, now: float) -> None:
         outputs = self._outputs

@@ -21,7 +21,7 @@ class Prefill:
         self.pending: dict[Booking, None] = {}
         """In the order sent, which is the order in which the engine works."""
         self.tokens_per_second: float | None = None
-        self._tokens = 0
+        self.tokens = 0
         self._prompt_tokens = 0
         self._progress_at = 0.0
         self._prompt_total: int | None = None
@@ -32,9 +32,9 @@ class Prefill:
         if not self.pending:
             self._progress_at = now
         self.pending[booking] = None
-        self._tokens += booking.uncached_tokens
+        self.tokens += booking.uncached_tokens
         self._prompt_tokens += booking.prompt_tokens
-        booking.queued_tokens = self._tokens
+        booking.queued_tokens = self.tokens
         booking.started_by_prompt_total = (self._prompt_total or 0) + (
             _SURE_SHARE * self._prompt_tokens
         )
@@ -42,7 +42,7 @@ class Prefill:
     def remove(self, booking: Booking, now: float) -> None:
         if booking in self.pending:
             del self.pending[booking]
-            self._tokens -= booking.uncached_tokens
+            self.tokens -= booking.uncached_tokens
             self._prompt_tokens -= booking.prompt_tokens
             self._progress_at = now
 
@@ -64,7 +64,7 @@ class Prefill:
         if not self.pending:
             return 0.0
         first_seconds = self.seconds_for(next(iter(self.pending)).uncached_tokens)
-        return self.seconds_for(self._tokens) - min(first_seconds, now - self._progress_at)
+        return self.seconds_for(self.tokens) - min(first_seconds, now - self._progress_at)
 
     def is_full(self, now: float) -> bool:
         if not self.pending:

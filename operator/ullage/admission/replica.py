@@ -5,6 +5,7 @@ import math
 from ullage.admission.booking import Booking
 from ullage.admission.ledger import Ledger
 from ullage.admission.outputs import OutputLengths
+from ullage.admission.pace import Pace
 from ullage.admission.prefill import Prefill
 from ullage.admission.prefixes import Prefixes
 from ullage.admission.ticket import Ticket
@@ -13,8 +14,8 @@ from ullage.vllm.metrics import EngineLoad
 _LONGEST_CONTEXT_TOKENS = 2**20
 # Answers are taken to grow on for this long after a reading.
 _EXTRAPOLATED_SECONDS = 2.0
-# Others may be let in ahead by this many times a request's size before it joins their queue.
-_PASSED_OVER_FACTOR = 2
+# Others may be let in ahead by this share of the cache before a request joins their queue.
+_PASSED_OVER_SHARE = 0.5
 
 
 class Replica:
@@ -29,44 +30,47 @@ class Replica:
         self._slots = max_num_seqs or math.inf
         self._load: EngineLoad | None = None
         self._asked_at = self._read_at = -math.inf
-        self._step = self._steps_per_second = 0.0
-        self._just_started: list[Booking] = []
+        self._pace = Pace()
+        self._stall_tokens = self._streams = 0
+        self._just_started: dict[Booking, float] = {}
         self._passed_over_tokens = 0
         self._had_own_prefill = False
 
-    def read(self, load: EngineLoad, asked_at: float, now: float) -> None:
+    def read(self, load: EngineLoad, asked_at: float, now: float, outnumbered: bool) -> None:
+        """`outnumbered` says that requests wait in this gate while others fill the replicas."""
         if asked_at < self._asked_at:
             return
         if self._load:
-            self._follow_counters(self._load, load, asked_at - self._asked_at)
+            self._follow_counters(self._load, load, asked_at - self._asked_at, outnumbered)
         self._load, self._asked_at, self._read_at = load, asked_at, now
         self.stated_cache_tokens = load.cache_tokens
         ledger = self.ledger
         unseen = ledger.sequences - load.running_requests - load.waiting_requests
         for booking in self.prefill.read(load, unseen, asked_at):
-            self._start(booking, asked_at - 1e-9)
+            self._start(booking, asked_at)
             if not booking.ticket.streamed:
                 self.prefill.learn(booking, asked_at - booking.admitted_at)
         self._had_own_prefill = bool(self.prefill.pending)
+        self._stall_tokens = self.prefill.tokens
         for booking in ledger.bookings:
             ticket = booking.ticket
             if ticket.streamed:
                 booking.steps = ticket.output_tokens // ticket.sequences
-            elif booking.started_at is not None:
-                booking.steps = int(min(booking.most_steps, self._step - booking.started_step))
+            elif booking.started_step is not None:
+                booking.steps = int(min(booking.most_steps, self._pace.step - booking.started_step))
         ledger.recount()
-        self._just_started = [
-            booking
-            for booking in self._just_started
-            if booking in ledger.bookings and (booking.started_at or 0) > asked_at
-        ]
-        late_steps = self._steps_per_second * (now - asked_at) / 2
+        self._just_started = {b: at for b, at in self._just_started.items() if at > asked_at}
+        late_steps = self._pace.steps_per_second * (now - asked_at) / 2
         ledger.correct(load, asked_at, [*self._just_started, *self.prefill.pending], late_steps)
 
     def is_busy(self, now: float) -> bool:
         """Whether it can start nothing at all."""
         taken = self.ledger.sequences + self.ledger.foreign_sequences
-        return (taken >= self._slots and not self._passed_over_tokens) or self.prefill.is_full(now)
+        return (taken >= self._slots and not self._is_crowded_out()) or self.prefill.is_full(now)
+
+    def is_behind_pace(self) -> bool:
+        stall_seconds = self.prefill.seconds_for(self._stall_tokens)
+        return self._streams > 0 and self._pace.is_behind(stall_seconds)
 
     def quote(self, ticket: Ticket, now: float) -> Booking:
         prompt_tokens = min(ticket.prompt_tokens, self.max_model_len * ticket.sequences)
@@ -82,10 +86,10 @@ class Replica:
             return True  # However large it is: only the engine can tell whether it fits alone.
         if self.has_slots(booking):
             seconds = min(now - self._read_at, _EXTRAPOLATED_SECONDS)
-            grown_tokens = seconds * self._steps_per_second * ledger.sequences
+            grown_tokens = seconds * self._pace.steps_per_second * ledger.sequences
             if ledger.fits(booking, spare_tokens + grown_tokens):
                 return True
-        return self._is_crowded_out(booking)
+        return self._is_crowded_out()
 
     def has_slots(self, booking: Booking) -> bool:
         taken = self.ledger.sequences + self.ledger.foreign_sequences
@@ -101,48 +105,51 @@ class Replica:
         booking.uncached_tokens = max(0, booking.prompt_tokens - cached_tokens)
         self.ledger.add(booking)
         self.prefill.add(booking, now)
+        self._stall_tokens += booking.uncached_tokens
+        self._streams += booking.ticket.streamed
         self._passed_over_tokens, self._had_own_prefill = 0, True
 
     def first_token(self, booking: Booking, now: float) -> None:
         self.prefill.learn(booking, now - booking.admitted_at)
-        if booking.started_at is None:
+        if booking.started_step is None:
             self._start(booking, now)
 
     def release(self, booking: Booking, now: float) -> None:
         self.prefill.remove(booking, now)
         self.ledger.remove(booking, now)
-        self.prefixes.remember(booking.ticket, self.ledger.cache_tokens - self.ledger.held_tokens)
+        self._just_started.pop(booking, None)
+        ticket = booking.ticket
+        self._streams -= ticket.streamed
+        if ticket.output_tokens > 0:
+            self._pace.note_answer(ticket.output_tokens / ticket.sequences)
+        self.prefixes.remember(ticket, self.ledger.cache_tokens - self.ledger.held_tokens)
 
     def _start(self, booking: Booking, at: float) -> None:
-        booking.started_at, booking.started_step = at, self._step
+        booking.started_step = self._pace.step
         self.prefill.remove(booking, at)
-        self._just_started.append(booking)
+        self._just_started[booking] = at
 
     def _looks_empty(self) -> bool:
         return self.ledger.unbooked_tokens < self.ledger.cache_tokens / 2
 
-    def _is_crowded_out(self, booking: Booking) -> bool:
+    def _is_crowded_out(self) -> bool:
         """Another gateway hears first of the room that its requests leave, and can keep it all.
 
         The engine serves in order of arrival, so one request in its queue claims a turn.
         """
-        ledger = self.ledger
-        return (
-            self._passed_over_tokens > _PASSED_OVER_FACTOR * booking.prompt_tokens
-            and 3 * ledger.held_tokens < ledger.unbooked_tokens
-        )
+        return self._passed_over_tokens > _PASSED_OVER_SHARE * self.ledger.cache_tokens
 
-    def _follow_counters(self, before: EngineLoad, load: EngineLoad, seconds: float) -> None:
-        if not self._had_own_prefill and self.ledger.foreign_sequences:
+    def _follow_counters(
+        self, before: EngineLoad, load: EngineLoad, seconds: float, outnumbered: bool
+    ) -> None:
+        if outnumbered and not self._had_own_prefill:
             self._passed_over_tokens += _rise(before.prompt_tokens_total, load.prompt_tokens_total)
         else:
             self._passed_over_tokens = 0
         running = max(1, (before.running_requests + load.running_requests) / 2)
         steps = _rise(before.generated_tokens_total, load.generated_tokens_total) / running
-        self._step += steps
-        if seconds > 0:
-            weight = min(1.0, seconds)
-            self._steps_per_second += weight * (steps / seconds - self._steps_per_second)
+        decoding = self._streams > len(self.prefill.pending) or self.ledger.foreign_sequences > 0
+        self._pace.advance(steps, seconds, decoding)
 
 
 def _rise(before: int | None, after: int | None) -> int:

@@ -16,7 +16,7 @@ class Reservation:
         self._booking = replica.quote(waiter.ticket, now)
         self._passers: dict[Booking, float] = {}
 
-    def lets_by(self, booking: Booking, outputs: OutputLengths) -> bool:
+    def let_by(self, booking: Booking, outputs: OutputLengths) -> bool:
         """Those that pass share a lane of bounded width, or will be gone before it matters."""
         ledger = self.replica.ledger
         if not self.replica.has_slots(self._booking):
@@ -25,10 +25,8 @@ class Reservation:
         lane_tokens = min(wanted_tokens, ledger.cache_tokens - wanted_tokens) / 2
         self._passers = {b: size for b, size in self._passers.items() if b in ledger.bookings}
         if sum(self._passers.values()) + ledger.size_of(booking) <= lane_tokens:
+            self._passers[booking] = ledger.size_of(booking)
             return True
         # The true wait lies between this horizon and the one before, which is half of it.
         steps = ledger.steps_until_room(self._booking) / 2
         return booking.most_steps < steps or outputs.lasts(0, steps) < _HARMLESS_CHANCE
-
-    def note_passer(self, booking: Booking) -> None:
-        self._passers[booking] = self.replica.ledger.size_of(booking)

@@ -1,7 +1,7 @@
 """Start-time fair queueing: whoever has been given the fewest tokens is next."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from itertools import count
 from typing import Generic, TypeVar
 
@@ -19,8 +19,9 @@ class Turns(Generic[Party]):
         # Those who left ahead of the clock: going and coming back does not clear a debt.
         self._debtors: dict[Party, float] = {}
 
-    def __iter__(self) -> Iterator[Party]:
-        return (place[2] for place in self._line)
+    def first(self, parties: int) -> list[tuple[float, int, Party]]:
+        """In order, each with its tag: the tokens given so far, on the common clock."""
+        return self._line[:parties]
 
     def join(self, party: Party) -> None:
         self._enter(party, max(self._clock, self._debtors.pop(party, 0.0)))

@@ -1,5 +1,6 @@
 """The requests that wait, and the order in which they are tried."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from ullage.admission.ticket import Ticket
 from ullage.admission.turns import Turns
 
 # How many clients' requests are tried when the one whose turn it is cannot start.
-_CLIENTS_TRIED = 4
+_CLIENTS_TRIED = 10
 # Requests below this size are all of one class.
 _SMALLEST_CLASS_TOKENS = 256
 
@@ -127,30 +128,34 @@ class Waiting:
             del client.lanes[waiter.size_class]
             client.turns.leave(waiter.size_class)
 
-    def candidates(self, now: float, clearing: bool) -> Iterator[tuple[Waiter, bool]]:
-        """The first of each class, with whether it is only fit to fill room that is left over.
+    def candidates(self, now: float, clearing: bool) -> Iterator[Waiter]:
+        """One of each class, best first.
 
         `clearing` says that all who wait can be served, so that none should be left to expire.
         """
         for waiter in islice(self._retries, _CLIENTS_TRIED):
-            yield waiter, False
-        for name in islice(self._turns, _CLIENTS_TRIED):
+            yield waiter
+        for _, _, name in self._turns.first(_CLIENTS_TRIED):
             client = self._clients[name]
-            fillers = []
-            for size_class in client.turns:
-                lane = client.lanes[size_class]
-                lane.age(now)
-                oldest = next(iter(lane.late), None)
-                if oldest and clearing and oldest.expires_at - now < self._patience_seconds:
-                    yield oldest, False
-                elif lane.timely:
-                    yield next(iter(lane.timely)), False
-                elif oldest and now - lane.served_at > self._patience_seconds:
-                    yield (oldest if clearing else next(reversed(lane.late))), False
-                elif oldest:
-                    fillers.append(oldest)
-            for waiter in fillers:
-                yield waiter, True
+            if len(client.lanes) == 1:
+                yield self._pick(next(iter(client.lanes.values())), 0.0, now, clearing)[0]
+                continue
+            ranked = []
+            for tag, order, size_class in client.turns.first(len(client.lanes)):
+                waiter, rank = self._pick(client.lanes[size_class], tag, now, clearing)
+                ranked.append((rank, order, waiter))
+            for _, _, waiter in sorted(ranked):
+                yield waiter
+
+    def _pick(self, lane: _Lane, tag: float, now: float, clearing: bool) -> tuple[Waiter, float]:
+        lane.age(now)
+        timely, late = next(iter(lane.timely), None), next(iter(lane.late), None)
+        if late and clearing and late.expires_at - now < self._patience_seconds:
+            return late, tag
+        waiter = timely or (late if clearing else None) or next(reversed(lane.late))
+        if now - lane.served_at > self._patience_seconds:
+            return waiter, tag
+        return waiter, tag + waiter.tokens if timely else math.inf
 
     def crowder(self, by_bytes: bool, newest: Waiter, now: float, moving: bool) -> Waiter:
         """Who gives way in a full queue: a request of the client and class that fill it most.

@@ -1,0 +1,48 @@
+"""Whether one replica's streams are keeping pace. Each prompt that it computes stalls them all."""
+
+# A little inside the target of ten tokens a second.
+_STEP_SECONDS = 0.092
+# A short answer does not live to make up for a stall. So this much is kept in hand for each
+# answer, and the credit that streams bank by running ahead depends on their length too.
+_IN_HAND_SECONDS = 0.2
+_LEAST_STEP_SECONDS = 0.075
+_CREDIT_SECONDS_A_TOKEN = 0.006
+_LEAST_CREDIT_SECONDS = 0.2
+_MOST_SECONDS = 3.0
+# An engine that is slower than this at its best cannot reach the pace, so nothing is held for it.
+_REACHABLE_STEP_SECONDS = 0.07
+_WINDOW_STEPS = 4
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.step = 0.0
+        """Steps that the engine has made, counted from its generated tokens."""
+        self.steps_per_second = 0.0
+        self._lag_seconds = 0.0
+        self._typical_tokens = 100.0
+        self._reachable = False
+        self._window_steps = self._window_seconds = 0.0
+
+    def advance(self, steps: float, seconds: float, streaming: bool) -> None:
+        self.step += steps
+        if seconds > 0:
+            weight = min(1.0, seconds)
+            self.steps_per_second += weight * (steps / seconds - self.steps_per_second)
+        self._window_steps += steps
+        self._window_seconds += seconds
+        if self._window_steps >= _WINDOW_STEPS:
+            self._reachable |= self._window_seconds < _REACHABLE_STEP_SECONDS * self._window_steps
+            self._window_steps = self._window_seconds = 0.0
+        typical = self._typical_tokens
+        step_seconds = max(_LEAST_STEP_SECONDS, _STEP_SECONDS - _IN_HAND_SECONDS / typical)
+        credit = min(_MOST_SECONDS, max(_LEAST_CREDIT_SECONDS, _CREDIT_SECONDS_A_TOKEN * typical))
+        lag = self._lag_seconds + seconds - steps * step_seconds if streaming else -credit
+        self._lag_seconds = min(_MOST_SECONDS, max(-credit, lag))
+
+    def note_answer(self, tokens: float) -> None:
+        """Keeps a geometric mean, which a few long answers do not sway."""
+        self._typical_tokens *= (tokens / self._typical_tokens) ** 0.03
+
+    def is_behind(self, coming_stall_seconds: float) -> bool:
+        return self._reachable and self._lag_seconds + coming_stall_seconds > 0

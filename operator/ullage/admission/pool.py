@@ -1,0 +1,98 @@
+"""The replicas together, and which waiting request starts next on which of them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from random import Random
+
+from ullage.admission.booking import Booking
+from ullage.admission.outputs import OutputLengths
+from ullage.admission.replica import Replica
+from ullage.admission.reservation import Reservation
+from ullage.admission.routing import able, best_first
+from ullage.admission.waiting import Waiter
+
+# In overload, a late request leaves as much room again as it takes, up to this share of the
+# cache, for the next one to arrive, which could still be on time.
+_MOST_SPARE = 0.1
+# After one request has found no room, only clearly smaller ones are worth trying.
+_CLEARLY_SMALLER = 0.8
+_OUTNUMBERED_FACTOR = 4
+
+
+class Pool:
+    def __init__(self, outputs: OutputLengths, max_num_seqs: int | None, seed: int) -> None:
+        self.by_name: dict[str, Replica] = {}
+        self.open: list[Replica] = []
+        self.reservation: Reservation | None = None
+        self._outputs = outputs
+        self._max_num_seqs = max_num_seqs
+        self._random = Random(seed)
+
+    def opened(self, name: str) -> Replica:
+        if (replica := self.by_name.get(name)) is None:
+            replica = self.by_name[name] = Replica(name, self._outputs, self._max_num_seqs)
+        if not replica.open:
+            replica.open = True
+            # Equal replicas are tried in this order, which should differ between gateways.
+            self.open.insert(self._random.randint(0, len(self.open)), replica)
+        return replica
+
+    def close(self, name: str) -> None:
+        if replica := self.by_name.get(name):
+            if replica.open:
+                replica.open = False
+                self.open.remove(replica)
+            if not replica.ledger.bookings:
+                del self.by_name[name]
+
+    def prefill_seconds(self, tokens: int) -> float:
+        return self.open[0].prefill.seconds_for(tokens) if self.open else 0.0
+
+    def pressed_share(self) -> float:
+        """The share of the replicas that are not being spared prompts for their streams' sake."""
+        spared = sum(each.is_behind_pace() and not each.prefill.pending for each in self.open)
+        return 1 - spared / max(1, len(self.open))
+
+    def is_outnumbered(self) -> bool:
+        ledgers = [replica.ledger for replica in self.open]
+        foreign = sum(ledger.unbooked_tokens for ledger in ledgers if ledger.foreign_sequences)
+        return foreign > _OUTNUMBERED_FACTOR * sum(ledger.held_tokens for ledger in ledgers)
+
+    def place(
+        self, candidates: Iterable[Waiter], now: float, *, overloaded: bool, clearing: bool
+    ) -> tuple[Waiter, Replica, Booking] | None:
+        """The first candidate that can start. Room is held for the first that cannot."""
+        # In overload some are refused in any case, so those that run may as well run at speed.
+        ready = [
+            replica
+            for replica in self.open
+            if not (replica.is_busy(now) or (overloaded and replica.is_behind_pace()))
+        ]
+        if not ready:
+            return None
+        held: Reservation | None = None
+        worth_trying_tokens = math.inf
+        for waiter in candidates:
+            if waiter.tokens >= worth_trying_tokens:
+                continue
+            ticket = waiter.ticket
+            replicas = able(self.open, ticket, waiter.avoided)
+            spare_tokens = waiter.tokens if waiter.late and not clearing else 0.0
+            for replica in best_first([each for each in replicas if each in ready], ticket, now):
+                booking = replica.quote(ticket, now)
+                spare = min(spare_tokens, _MOST_SPARE * replica.ledger.cache_tokens)
+                if replica.has_room(booking, now, spare) and (
+                    not held or held.replica is not replica or held.let_by(booking, self._outputs)
+                ):
+                    return waiter, replica, booking
+            if len(replicas) == len(self.open):
+                worth_trying_tokens = _CLEARLY_SMALLER * waiter.tokens
+            held = held or self._reserve(waiter, replicas, now)
+        return None
+
+    def _reserve(self, waiter: Waiter, replicas: Sequence[Replica], now: float) -> Reservation:
+        kept = self.reservation
+        if not kept or kept.waiter is not waiter or kept.replica not in replicas:
+            roomiest = max(replicas, key=lambda replica: replica.ledger.free_tokens)
+            kept = self.reservation = Reservation(waiter, roomiest, now)
+        return kept
