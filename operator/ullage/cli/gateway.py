@@ -1,6 +1,5 @@
 """`ullage gateway`: admission in front of vLLM, in a deployment's pods or alone."""
 
-import math
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -175,10 +174,10 @@ def _seconds(flag: str, text: str, least: int = 0) -> int:
 def _overflow(
     url: str | None, model: str | None, key_file: Path | None, requests_per_minute: float
 ) -> OverflowSettings | None:
+    if not 0 < requests_per_minute <= 1_000_000:
+        raise _bad("--overflow-requests-per-minute must be above 0 and at most 1000000")
     if url is None and model is None and key_file is None:
         return None
     if not url or not model:
         raise _bad("overflow needs both --overflow-url and --overflow-model")
-    if not (math.isfinite(requests_per_minute) and 0 < requests_per_minute <= 1_000_000):
-        raise _bad("--overflow-requests-per-minute must be above 0 and at most 1000000")
     return OverflowSettings(_url("--overflow-url", url), model, key_file, requests_per_minute)

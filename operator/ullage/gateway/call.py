@@ -56,6 +56,10 @@ class Call:
         return self.examined.body if self.examined else None
 
     @property
+    def takes_cache(self) -> bool:
+        return self.examined is not None and self.route is not None and self.route.takes_cache
+
+    @property
     def streamed(self) -> bool:
         return self.examined is not None and self.examined.ticket.streamed
 

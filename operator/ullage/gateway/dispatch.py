@@ -28,6 +28,8 @@ _COSTS = {
     Cause.STALLED: 6,
     Cause.SHUTDOWN: _ATTEMPT_BUDGET,
 }
+# With 501 the engine says that the model cannot do this, and every replica would.
+_FAILING_STATUSES = frozenset(range(500, 1000)) - {HTTPStatus.NOT_IMPLEMENTED}
 _WHY_SHED = {
     Shed.QUEUE_FULL: "its queue is full",
     Shed.QUEUE_BYTES: "its queue is full",
@@ -69,7 +71,7 @@ class Dispatcher:
         return await self._turn_away(call)
 
     async def _replica_for(self, call: Call, failed_on: list[Replica]) -> Replica | None:
-        if not (call.examined and call.route and call.route.takes_cache):
+        if not (call.examined and call.takes_cache):
             return self._fleet.least_busy(but=failed_on)
         ticket = call.examined.ticket
         while True:
@@ -79,7 +81,8 @@ class Dispatcher:
             # It may have been closed between the decision and this task's turn.
             replica = self._fleet.replicas.get(ticket.replica)
             if replica and replica.open:
-                return replica
+                # The gate avoids only the last failure, and two broken replicas both look idle.
+                return self._fleet.least_busy(but=failed_on) if replica in failed_on else replica
 
     async def _attempt(
         self, call: Call, headers: Headers, replica: Replica, failed_on: list[Replica]
@@ -89,10 +92,10 @@ class Dispatcher:
             headers,
             call.body,
             _answer_headers,
-            fails_from_status=HTTPStatus.INTERNAL_SERVER_ERROR,
+            _FAILING_STATUSES,
             replica=replica,
         )
-        if call.route and call.route.takes_cache:
+        if call.takes_cache:
             target.on_success = lambda: self._fleet.served(replica, after=failed_on)
         attempt = Attempt(call, target, self._watchdog)
         replica.requests += 1
@@ -108,8 +111,10 @@ class Dispatcher:
         _log.warning("Request %s failed on %s: %s", call.id, replica.name, cause)
         if cause is Cause.UNREACHABLE:
             self._fleet.unreachable(replica)
-        elif cause is not Cause.SHUTDOWN:
-            self._fleet.failed(replica, stalled=cause is Cause.STALLED)
+        elif cause is Cause.STALLED:
+            self._fleet.stalled(replica)
+        elif cause is not Cause.SHUTDOWN and call.takes_cache:
+            self._fleet.failed(replica)
 
     def _worth_retrying(self, cause: Cause, failed_on: list[Replica]) -> bool:
         # A lost connection may only have been a stale one, or the replica may be restarting.

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 from collections.abc import Collection, Mapping
 from time import monotonic
 
@@ -27,7 +26,6 @@ class Fleet:
         self._gate = turnstile.gate
         self._probes = probes
         self._polling: set[Replica] = set()
-        self._unpolled: set[Replica] | None = None
         self._tokenize_turns = asyncio.Semaphore(_TOKENIZE_CALLS_AT_ONCE)
         self._wake = asyncio.Event()
         self.replicas: dict[str, Replica] = {}
@@ -43,8 +41,7 @@ class Fleet:
         for name, url in urls_by_name.items():
             if name not in self.replicas or not self.replicas[name].listed:
                 self.replicas[name] = Replica(name, url)
-        if self._unpolled is None:
-            self._unpolled = set(self.replicas.values())
+        self._check_learnt()
         self._wake.set()
         self._turnstile.decide()
 
@@ -81,12 +78,17 @@ class Fleet:
         replica.up = False
         self._close(replica, "it does not answer")
 
-    def failed(self, replica: Replica, stalled: bool) -> None:
-        """A request went wrong on it, which may be the request's own fault."""
+    def stalled(self, replica: Replica) -> None:
         replica.failures_in_a_row += 1
-        if stalled:
-            replica.stalled_at = monotonic()
-        if stalled or replica.failures_in_a_row >= _FAILURES_TO_REST:
+        replica.stalled_at = monotonic()
+        self._rest(replica)
+
+    def failed(self, replica: Replica) -> None:
+        """It may be the requests' own fault, so on this alone most replicas stay open."""
+        replica.failures_in_a_row += 1
+        up = sum(each.listed and each.up for each in self.replicas.values())
+        others = len(self.open_replicas(but=[replica]))
+        if replica.failures_in_a_row >= _FAILURES_TO_REST and others > up / 2:
             self._rest(replica)
 
     def served(self, replica: Replica, after: Collection[Replica]) -> None:
@@ -103,18 +105,15 @@ class Fleet:
                 for replica in self._due(monotonic()):
                     self._polling.add(replica)
                     polls.create_task(self._poll(replica))
-                if self._unpolled == set():
-                    self.learnt.set()
                 timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._wake.set)
                 await self._wake.wait()
                 timer.cancel()
 
     def _due(self, now: float) -> list[Replica]:
-        booked = self._gate.snapshot().replicas if self._any_unlisted() else {}
-        for name, replica in list(self.replicas.items()):
-            if not replica.listed and not replica.requests and name not in booked:
-                del self.replicas[name]
-                self._asked(replica)
+        """A replica that has left is still read, since its counters vouch for its requests."""
+        self.replicas = {
+            name: each for name, each in self.replicas.items() if each.listed or each.requests
+        }
         pace_seconds = self._gate.poll_seconds()
         return [
             replica
@@ -123,32 +122,26 @@ class Fleet:
             and now - replica.asked_at >= (pace_seconds if replica.open else _DOWN_POLL_SECONDS)
         ]
 
-    def _any_unlisted(self) -> bool:
-        return not all(replica.listed for replica in self.replicas.values())
-
     async def _poll(self, replica: Replica) -> None:
         asked_at = replica.asked_at = monotonic()
         try:
-            load = await self._read_load(replica)
+            replica.record(await self._read_load(replica), monotonic())
         except NoAnswer as error:
             replica.missed_polls += 1
             if replica.missed_polls == 1 and not replica.up:
                 _log.warning("Replica %s does not answer", replica.name)
-            # The engine may come back with another context.
-            replica.described_at = -math.inf
             if error.refused or replica.missed_polls >= _MISSED_POLLS_TO_CLOSE:
                 self.unreachable(replica)
         else:
-            replica.record(load, monotonic())
-            if replica.listed and (
-                not replica.up or asked_at - replica.described_at > _DESCRIBE_SECONDS
-            ):
+            replica.missed_polls = 0
+            if not replica.up:
+                replica.come_up()
+            if replica.listed and asked_at - replica.described_at > _DESCRIBE_SECONDS:
                 await self._describe(replica)
-            replica.up, replica.missed_polls = True, 0
             self._offer(replica, asked_at)
         self._polling.discard(replica)
-        self._asked(replica)
         self._turnstile.decide()
+        self._check_learnt()
 
     async def _read_load(self, replica: Replica) -> EngineLoad | None:
         try:
@@ -165,11 +158,13 @@ class Fleet:
 
     async def _describe(self, replica: Replica) -> None:
         replica.described_at = monotonic()
-        replica.max_model_len = await self._probes.max_model_len(replica)
+        replica.max_model_len = await self._probes.max_model_len(replica) or replica.max_model_len
 
     def _offer(self, replica: Replica, asked_at: float) -> None:
         now = monotonic()
-        if not replica.listed or (replica.resting(now) and self.open_replicas(but=[replica])):
+        if not (replica.listed and replica.up):
+            return
+        if replica.resting(now) and self.open_replicas(but=[replica]):
             return
         load = replica.load or EngineLoad(replica.requests, 0, 0.0)
         self._gate.report(replica.name, load, asked_at, now, replica.max_model_len)
@@ -196,7 +191,8 @@ class Fleet:
         lengths = [each.max_model_len for each in self.replicas.values() if each.listed and each.up]
         self.max_model_len = max(filter(None, lengths)) if lengths and all(lengths) else None
 
-    def _asked(self, replica: Replica) -> None:
-        if self._unpolled:
-            self._unpolled.discard(replica)
-            self._wake.set()
+    def _check_learnt(self) -> None:
+        if not self.learnt.is_set() and all(
+            each.open or each.missed_polls or not each.listed for each in self.replicas.values()
+        ):
+            self.learnt.set()

@@ -14,6 +14,7 @@ from yarl import URL
 from ullage.gateway.call import Call, Outcome
 from ullage.gateway.headers import JSON, OVERFLOW, REQUEST_ID, Headers, for_browser
 from ullage.gateway.intake import for_overflow
+from ullage.gateway.intake.documents import work_on
 from ullage.gateway.keys import OwnKey
 from ullage.gateway.metrics import Metrics
 from ullage.gateway.relay import Attempt, Target
@@ -29,7 +30,7 @@ class RateCap:
     """A sliding window, since a bucket that starts full lets twice the cap into one minute."""
 
     def __init__(self, requests_per_minute: float) -> None:
-        requests = max(1, math.floor(requests_per_minute))
+        requests = math.ceil(requests_per_minute)
         self._window_seconds = 60 * requests / requests_per_minute
         self._taken_at: deque[float] = deque(maxlen=requests)
 
@@ -65,7 +66,7 @@ class Overflow:
         if not self._cap.take(monotonic()):
             self._counter.labels("rate_capped").inc()
             return None
-        attempt = Attempt(call, self._target(call), self._watchdog)
+        attempt = Attempt(call, await self._target(call), self._watchdog)
         outcome = "cancelled"
         try:
             response = await attempt.run(self._session)
@@ -81,9 +82,11 @@ class Overflow:
         finally:
             self._counter.labels(outcome).inc()
 
-    def _target(self, call: Call) -> Target:
+    async def _target(self, call: Call) -> Target:
         """No header of the client's goes out, and of the endpoint's only the type comes back."""
-        assert call.examined is not None
+        examined = call.examined
+        assert examined is not None
+        body = await work_on(examined.body, lambda _: for_overflow(examined, self._settings.model))
         headers: Headers = CIMultiDict(
             {hdrs.CONTENT_TYPE: JSON, hdrs.ACCEPT_ENCODING: "identity", REQUEST_ID: call.id}
         )
@@ -98,9 +101,9 @@ class Overflow:
         return Target(
             URL(self._settings.url.rstrip("/") + call.path.removeprefix("/v1")),
             headers,
-            for_overflow(call.examined, self._settings.model),
+            body,
             answer_headers,
-            fails_from_status=HTTPStatus.MULTIPLE_CHOICES,
+            failing_statuses=range(HTTPStatus.MULTIPLE_CHOICES, 1000),
         )
 
     def _note(self, call: Call, failure: Failed) -> None:

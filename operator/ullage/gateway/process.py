@@ -22,7 +22,7 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 def run_gateway(settings: Settings) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    _raise_open_file_limit()
+    raise_open_file_limit()
     uvloop.run(_serve(settings))
 
 
@@ -43,7 +43,7 @@ async def _serve(settings: Settings) -> None:
         await gateway.drain(give_up)
 
 
-def _raise_open_file_limit() -> None:
+def raise_open_file_limit() -> None:
     """A stream takes two sockets, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else hard

@@ -1,7 +1,7 @@
 """One attempt: sends a request upstream and relays the answer, parsing none of it."""
 
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Container
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -46,7 +46,7 @@ class Target:
     headers: Headers
     body: bytes | None
     answer_headers: Callable[[aiohttp.ClientResponse], Headers]
-    fails_from_status: int
+    failing_statuses: Container[int]
     replica: Replica | None = None
     on_success: Callable[[], None] | None = None
     """Called as a good answer begins."""
@@ -77,7 +77,7 @@ class Attempt:
                     return await self._relay(reply)
                 finally:
                     # Closing an unfinished answer is what makes the engine abort its work.
-                    reply.release() if reply.content.is_eof() else reply.close()
+                    reply.close()
         except Failed as failure:
             if self._response is None:
                 raise
@@ -118,7 +118,7 @@ class Attempt:
         held = bytearray()
         while not reply.content.at_eof() and len(held) < _HELD_BACK_BYTES:
             held += await self._read(reply)
-        if reply.status >= self._target.fails_from_status:
+        if reply.status in self._target.failing_statuses:
             whole = reply.content.at_eof()
             raise Failed(Cause.ENGINE_ERROR, self._copy(reply, held) if whole else None)
         whole_bytes = len(held) if reply.content.at_eof() else reply.content_length

@@ -46,6 +46,11 @@ class Replica:
         """Whether it could be working hard with no sign of it."""
         return self.up and (self.load is None or self.load.generated_tokens_total is None)
 
+    def come_up(self) -> None:
+        """It may have been restarted, and with another context."""
+        self.up, self.max_model_len, self.failures_in_a_row = True, None, 0
+        self.described_at = self.rest_until = -math.inf
+
     def record(self, load: EngineLoad | None, now: float) -> None:
         if load and self.load and _signs_of_work(load) != _signs_of_work(self.load):
             self.progress_at = now

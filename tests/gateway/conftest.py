@@ -1,0 +1,24 @@
+import logging
+from contextlib import AsyncExitStack
+
+import pytest
+import uvloop
+
+from gateway.rig import Rig
+
+
+def pytest_asyncio_loop_factories(config, item):
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture
+async def rig(caplog):
+    """Every test also shows that nothing stays booked, and that nothing secret is logged."""
+    caplog.set_level(logging.INFO)
+    async with AsyncExitStack() as stack:
+        built = Rig(stack)
+        yield built
+        await built.close()
+    records = caplog.get_records("call") + caplog.records
+    assert not [record.getMessage() for record in records if record.exc_info]
+    assert not [record.getMessage() for record in records if "secret" in record.getMessage()]

@@ -1,0 +1,144 @@
+"""A real gateway on loopback, in the test's own loop."""
+
+import asyncio
+import json
+from dataclasses import fields, replace
+
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+
+from gateway.engines import Engine
+from ullage.admission.gate import QueueBounds
+from ullage.api.gateway import RequestLimits
+from ullage.gateway.server import Gateway
+from ullage.gateway.settings import Patience, Settings
+
+CHAT = "/v1/chat/completions"
+MESSAGES = [{"role": "user", "content": "a secret prompt"}]
+
+_QUEUE = QueueBounds(max_requests=1000, max_bytes=2**28, max_wait_seconds=30)
+_PATIENCE = Patience(stall_seconds=60, drain_seconds=30)
+
+
+def chat(**changes):
+    return {"model": "m", "messages": MESSAGES, "max_tokens": 16} | changes
+
+
+def raw_post(body, *headers, target=CHAT):
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    lines = [f"POST {target} HTTP/1.1", "Host: x", f"Content-Length: {len(body)}", *headers]
+    return "\r\n".join([*lines, "", ""]).encode("latin-1") + body
+
+
+async def until(holds):
+    async with asyncio.timeout(20):
+        while not holds():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+
+
+def _taking(record, changes):
+    own = {field.name: changes.pop(field.name) for field in fields(record) if field.name in changes}
+    return replace(record, **own)
+
+
+class Rig:
+    def __init__(self, stack):
+        self._stack = stack
+        self._stop = asyncio.Event()
+        self._writers = []
+        self.gateway = None
+        self.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+
+    async def engine(self, **options):
+        engine = await Engine(**options).start()
+        self._stack.push_async_callback(engine.stop)
+        return engine
+
+    async def start(self, *engines, limits=None, **changes):
+        """`changes` are fields of the settings, of the queue's bounds or of the patience."""
+        queue, patience = _taking(_QUEUE, changes), _taking(_PATIENCE, changes)
+        upstreams = tuple(engine.url for engine in engines)
+        settings = Settings(
+            "127.0.0.1", 0, queue, limits or RequestLimits(), patience, upstreams, **changes
+        )
+        self._task = asyncio.create_task(self._run(settings))
+        await until(
+            lambda: self._task.done() or (self.gateway and self.gateway.fleet.learnt.is_set())
+        )
+        assert not self._task.done(), self._task.result()
+        self.url = f"http://127.0.0.1:{self.gateway.port}"
+
+    async def serving(self, **changes):
+        engine = await self.engine()
+        await self.start(engine, **changes)
+        return engine
+
+    async def close(self):
+        await self.http.close()
+        for writer in self._writers:
+            writer.transport.abort()
+        if self.gateway:
+            try:
+                await self.settled()
+            finally:
+                self._stop.set()
+                await self._task
+
+    async def settled(self):
+        """Waits until the ledger, the queue and the budget for bodies are back at zero."""
+
+        def taken():
+            books = self.books
+            replicas = books.replicas.values()
+            return (
+                books.active_requests,
+                books.queued_requests,
+                books.queued_bytes,
+                self.gateway.books.bodies.held_bytes,
+                *(each.active_requests or each.booked_tokens for each in replicas),
+                *(each.requests for each in self.gateway.fleet.replicas.values()),
+            )
+
+        await until(lambda: not any(taken()))
+
+    @property
+    def books(self):
+        return self.gateway.books.turnstile.gate.snapshot()
+
+    @property
+    def open_names(self):
+        return {replica.name for replica in self.gateway.fleet.open_replicas()}
+
+    async def post(self, path=CHAT, headers=None, **changes):
+        return await self.http.post(self.url + path, json=chat(**changes), headers=headers)
+
+    async def status(self, path=CHAT, headers=None, **changes):
+        async with await self.post(path, headers, **changes) as reply:
+            await reply.read()
+            return reply.status
+
+    async def get(self, path, **options):
+        return await self.http.get(self.url + path, **options)
+
+    async def connect(self, data=b""):
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.gateway.port)
+        self._writers.append(writer)
+        writer.write(data)
+        return reader, writer
+
+    async def raw_status(self, data):
+        reader, _ = await self.connect(data)
+        return int((await reader.readline()).split()[1])
+
+    async def metric(self, name, **labels):
+        page = await (await self.get("/metrics")).text()
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(page)
+            for sample in family.samples
+            if sample.name == f"ullage_gateway_{name}" and labels.items() <= sample.labels.items()
+        )
+
+    async def _run(self, settings):
+        async with Gateway.running(settings) as self.gateway:
+            await self._stop.wait()

@@ -1,0 +1,104 @@
+import asyncio
+import json
+
+import pytest
+
+from gateway.engines import STREAM, TOKEN, WHOLE
+from gateway.rig import chat, until
+from ullage.gateway.overflow import RateCap
+from ullage.gateway.settings import OverflowSettings
+
+
+@pytest.mark.parametrize(
+    ("bound", "reason"),
+    [
+        ({"max_requests": 0}, "queue_full"),
+        ({"max_bytes": 10}, "queue_bytes"),
+        ({"max_wait_seconds": 0.05}, "queue_timeout"),
+    ],
+)
+async def test_past_a_bound_of_the_queue_the_answer_is_429(rig, bound, reason):
+    await rig.serving(max_num_seqs=1, **bound)
+    async with await rig.post(stream=True, act="pause"):
+        reply = await rig.post()
+    assert (reply.status, (await reply.json())["error"]["code"]) == (429, reason)
+    assert int(reply.headers["Retry-After"]) >= 1
+    assert await rig.metric("refusals_total", reason=reason) == 1
+
+
+async def test_a_queued_request_runs_when_room_comes_free(rig):
+    engine = await rig.serving(max_num_seqs=1)
+    held = await rig.post(stream=True, act="pause")
+    waiting = asyncio.create_task(rig.status())
+    await until(lambda: rig.books.queued_requests)
+    assert [await rig.metric(f"{state}_requests") for state in ("active", "queued")] == [1, 1]
+    assert await rig.metric("replica_booked_tokens", replica=engine.name) > 0
+    engine.release.set()
+    assert (await held.read(), await waiting) == (STREAM, 200)
+
+
+async def test_with_no_replica_up_the_answer_is_503(rig):
+    await rig.start(max_wait_seconds=0.05)
+    reply = await rig.post()
+    assert (reply.status, (await reply.json())["error"]["code"]) == (503, "no_replica")
+    assert "Retry-After" in reply.headers
+
+
+@pytest.fixture
+async def endpoint(rig, tmp_path):
+    """The overflow of a gateway whose one seat is taken."""
+    endpoint = await rig.engine(key="secret-overflow")
+    (tmp_path / "key").write_text("secret-overflow\n")
+    overflow = OverflowSettings(f"{endpoint.url}/v1", "their-model", tmp_path / "key", 2)
+    await rig.serving(max_num_seqs=1, max_requests=0, overflow=overflow)
+    async with await rig.post(stream=True, act="pause") as held:
+        assert "X-Ullage-Overflow" not in held.headers
+        yield endpoint
+
+
+async def test_overflow_goes_under_its_own_key_and_model_up_to_its_rate(rig, endpoint):
+    own = {"Authorization": "Bearer secret-client", "x-api-key": "secret-client", "Cookie": "a=b"}
+    whole, streamed = await rig.post(headers=own), await rig.post(stream=True)
+    assert (await whole.read(), await streamed.read()) == (WHOLE, STREAM)
+    assert whole.headers["X-Ullage-Overflow"] == streamed.headers["X-Ullage-Overflow"] == "true"
+    assert "X-Engine" not in whole.headers
+    assert json.loads(endpoint.seen[0].body) == chat(model="their-model")
+    assert "secret-client" not in str(endpoint.seen[0].headers)
+    assert "Cookie" not in endpoint.seen[0].headers
+
+    assert await rig.status() == 429
+    assert await rig.metric("overflow_requests_total", outcome="served") == 2
+    assert await rig.metric("overflow_requests_total", outcome="rate_capped") == 1
+
+
+@pytest.mark.parametrize("act", ["fail", "refuse", "reset", "headers_then_close"])
+async def test_when_the_overflow_fails_the_client_gets_the_429(rig, endpoint, act):
+    reply = await rig.post(act=act, stream=True)
+    assert (reply.status, len(endpoint.seen)) == (429, 1)
+    assert "X-Ullage-Overflow" not in reply.headers
+
+
+async def test_a_wrong_overflow_key_is_reported(rig, endpoint):
+    endpoint.key = "another"
+    assert await rig.status() == 429
+    assert "overflow endpoint last answered 401" in rig.gateway.report().problem
+
+
+async def test_an_overflow_stream_that_breaks_ends_with_an_error(rig, endpoint):
+    body = await (await rig.post(act="die_inside_an_event", stream=True)).read()
+    assert body.startswith(TOKEN + b'data: {"error"')
+
+
+async def test_embeddings_never_overflow(rig, endpoint):
+    assert await rig.status("/v1/embeddings") == 429
+    assert endpoint.seen == []
+
+
+@pytest.mark.parametrize("rate", [0.25, 1, 2.5, 60])
+def test_the_rate_cap_holds_in_every_minute_and_is_reached_over_many(rate):
+    cap = RateCap(rate)
+    taken = [now / 2 for now in range(2 * 6000) if cap.take(now / 2)]
+    assert len(taken) == pytest.approx(100 * rate, rel=0.01)
+    assert (
+        max(sum(start <= at < start + 60 for at in taken[:200]) for start in taken[:100]) < rate + 1
+    )

@@ -1,0 +1,100 @@
+import shutil
+
+import pytest
+
+from gateway.rig import until
+from ullage.gateway import server
+from ullage.gateway.keys import ClientKeys, OwnKey
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+def mount(folder, version, **entries):
+    """As the kubelet writes a Secret: links through `..data`, which is swapped at once."""
+    (folder / version).mkdir(parents=True)
+    for name, content in entries.items():
+        (folder / version / name).write_text(content)
+        if not (folder / name).is_symlink():
+            (folder / name).symlink_to(f"..data/{name}")
+    (folder / "..new").symlink_to(version)
+    (folder / "..new").rename(folder / "..data")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"sk-1",
+        b"sk-1\n",
+        b"sk-1\r\n\r\n",
+        b"\xef\xbb\xbfsk-1\r\n",
+        b"  sk-1\t\r",
+        b"# the first\nsk-1\nsk-2\n",
+        "sk-1\r\n".encode("utf-16"),
+    ],
+)
+def test_a_key_is_read_however_its_file_was_saved(tmp_path, content):
+    (tmp_path / "ana").write_bytes(content)
+    assert ClientKeys(tmp_path).client_with("sk-1") == "ana"
+    assert ClientKeys(tmp_path / "ana").client_with("sk-1") == "key-1"
+    assert OwnKey(tmp_path / "ana", "--flag").authorization == "Bearer sk-1"
+    assert not any(map(ClientKeys(tmp_path).client_with, ["", "sk-", "sk-11", "# the first"]))
+
+
+async def test_only_a_known_key_gets_in_and_it_goes_no_further(rig, tmp_path):
+    (tmp_path / "ana").write_text("secret-1\n")
+    engine = await rig.serving(api_keys=tmp_path)
+    for headers, status in [
+        (bearer("secret-1"), 200),
+        ({"Authorization": "bearer  secret-1"}, 200),
+        ({"x-api-key": "secret-1"}, 200),
+        ({"x-api-key": "secret-1"} | bearer("unused"), 200),
+        ({}, 401),
+        (bearer("secret-2"), 401),
+        (bearer(""), 401),
+        (bearer("sécret"), 401),
+        ({"Authorization": "Basic secret-1"}, 401),
+    ]:
+        assert await rig.status(headers=headers) == status, headers
+    assert (await rig.get("/v1/models")).status == await rig.status("/tokenize") == 401
+    assert (await rig.get("/health")).status == 200
+    assert len(engine.seen) == 4
+    assert not [seen for seen in engine.seen if "secret" in str(seen.headers)]
+
+
+async def test_the_engine_gets_its_own_key_in_place_of_the_clients(rig, tmp_path):
+    (tmp_path / "clients").write_text("secret-1\n")
+    (tmp_path / "engine").write_text("secret-engine\n")
+    engine = await rig.engine(key="secret-engine")
+    await rig.start(engine, api_keys=tmp_path / "clients", upstream_key_file=tmp_path / "engine")
+    assert await rig.status(headers=bearer("secret-1")) == 200
+
+
+async def test_without_keys_the_engine_judges_the_clients_key_which_also_names_it(rig, monkeypatch):
+    await rig.start(await rig.engine(key="secret-engine"))
+    gate, clients = rig.gateway.books.turnstile.gate, []
+    offer = gate.offer
+    monkeypatch.setattr(gate, "offer", lambda t, now: (clients.append(t.client), offer(t, now)))
+    keys = ["secret-engine", "secret-other", "secret-engine"]
+    assert [await rig.status(headers=bearer(key)) for key in keys] == [200, 401, 200]
+    assert clients[0] == clients[2] != clients[1]
+    assert "secret" not in str(clients)
+
+
+async def test_changed_keys_count_and_lost_ones_let_nobody_in(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr(server, "_KEY_RELOAD_SECONDS", 0.01)
+    folder = tmp_path / "keys"
+    mount(folder, "..1", ana="secret-1", bo="secret-2")
+    await rig.serving(api_keys=folder)
+    assert await rig.status(headers=bearer("secret-2")) == 200
+
+    mount(folder, "..2", ana="secret-3")
+    while await rig.status(headers=bearer("secret-3")) != 200:
+        pass
+    assert [await rig.status(headers=bearer(f"secret-{n}")) for n in (1, 2)] == [401, 401]
+
+    shutil.rmtree(folder)
+    await until(lambda: rig.gateway.report().problem)
+    assert "Every request is refused" in rig.gateway.report().problem
+    assert await rig.status(headers=bearer("secret-3")) == await rig.status() == 401
