@@ -1,6 +1,8 @@
+import asyncio
+
 import pytest
 
-from gateway.engines import DONE, TOKEN
+from gateway.engines import DONE, TOKEN, USAGE
 from ullage.api.gateway_report import GatewayReport
 from ullage.gateway.contexts import Contexts
 
@@ -30,6 +32,21 @@ async def test_without_usage_the_events_are_counted(rig):
     engine.act = lambda request, _: engine.begin(request, TOKEN, TOKEN * 6, DONE)
     await rig.status(stream=True)
     assert await rig.metric("output_tokens_sum") == 7
+
+
+async def test_a_client_that_hangs_up_at_the_closing_event_was_served(rig):
+    engine = await rig.serving()
+
+    async def act(request, asked):
+        await engine.begin(request, TOKEN, TOKEN, TOKEN, USAGE, DONE)
+        await asyncio.Event().wait()
+
+    engine.act = act
+    async with await rig.post(stream=True) as reply:
+        await reply.content.readuntil(DONE)
+    await rig.settled()
+    assert await rig.metric("requests_total", outcome="served") == 1
+    assert await rig.metric("output_tokens_sum") == 10
 
 
 async def test_announcing_a_response_is_not_its_first_token(rig):

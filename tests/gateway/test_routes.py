@@ -1,12 +1,17 @@
+import asyncio
 import gzip
 import json
+from random import Random
 
 import pytest
 from aiohttp import web
 
-from gateway.engines import DONE, STREAM, TOKEN, WHOLE
+from gateway.engines import DONE, STREAM, TOKEN, USAGE, WHOLE
 from gateway.rig import CHAT, chat, raw_post
 
+STREAM_HEAD = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+)
 BODIES = {
     CHAT: chat(tools=[{"type": "function", "function": {"name": "f"}}]),
     "/v1/completions": {"prompt": "a"},
@@ -47,6 +52,41 @@ async def test_a_stream_passes_however_it_is_cut_into_chunks(rig, stream, part_b
     parts = [stream[start : start + part_bytes] for start in range(0, len(stream), part_bytes)]
     engine.act = lambda request, _: engine.begin(request, *parts)
     assert await (await rig.post(stream=True)).read() == stream
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_a_stream_passes_however_its_chunks_are_cut_into_packets(rig, seed):
+    engine, random = await rig.serving(), Random(seed)
+    events = [b"data: %d\n\n" % 7**number for number in range(30)] + [USAGE, DONE]
+    packets = [b"HTTP/1.1 103 Early Hints\r\n\r\n", STREAM_HEAD]
+    for event in [*events, b""]:
+        chunk = b"%x\r\n%b\r\n" % (len(event), event)
+        cut = random.choice([0, 0, 0, random.randrange(len(chunk)), len(chunk) - 2])
+        if random.random() < 0.2:
+            chunk, cut = packets.pop() + chunk, 0
+        packets += filter(None, [chunk[:cut], chunk[cut:]])
+
+    async def act(request, asked):
+        for packet in packets:
+            request.transport.write(packet)
+            await asyncio.sleep(0.001)
+        await engine.cut(request)
+
+    engine.act = act
+    assert await (await rig.post(stream=True)).read() == b"".join(events)
+    assert await rig.metric("input_tokens_sum") == 90
+
+
+async def test_requests_in_a_row_share_a_connection_to_the_engine(rig):
+    engine, peers = await rig.serving(), set()
+
+    def act(request, asked):
+        peers.add(request.transport.get_extra_info("peername"))
+        return engine.answer(request, asked)
+
+    engine.act = act
+    assert [await rig.status(stream=stream) for stream in (True, False, True)] == [200] * 3
+    assert len(peers) == 1
 
 
 async def test_a_token_is_passed_on_before_the_next_exists(rig):

@@ -111,6 +111,9 @@ class Call:
         if usage := read_usage(self.route, tail):
             books.intake.learn(examined, usage)
             prompt_tokens, ticket.output_tokens = usage.prompt_tokens, usage.output_tokens
+        elif ticket.output_tokens:
+            # The closing event is no token.
+            ticket.output_tokens -= 1
         now = monotonic()
         books.metrics.input_tokens.observe(prompt_tokens)
         books.metrics.output_tokens.observe(ticket.output_tokens)

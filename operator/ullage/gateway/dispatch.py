@@ -3,7 +3,6 @@
 import logging
 from http import HTTPStatus
 
-import aiohttp
 from aiohttp import web
 
 from ullage.admission.ticket import Shed
@@ -15,6 +14,7 @@ from ullage.gateway.metrics import Metrics
 from ullage.gateway.overflow import Overflow
 from ullage.gateway.relay import Attempt, Target, rejection_for
 from ullage.gateway.replica import Replica
+from ullage.gateway.upstream import Pool
 from ullage.gateway.watchdog import Cause, Failed, Watchdog
 
 _log = logging.getLogger(__name__)
@@ -41,13 +41,13 @@ class Dispatcher:
     def __init__(
         self,
         fleet: Fleet,
-        session: aiohttp.ClientSession,
+        pool: Pool,
         watchdog: Watchdog,
         metrics: Metrics,
         overflow: Overflow | None,
     ) -> None:
         self._fleet = fleet
-        self._session = session
+        self._pool = pool
         self._watchdog = watchdog
         self._metrics = metrics
         self._overflow = overflow
@@ -91,7 +91,7 @@ class Dispatcher:
             replica.url(call.path),
             headers,
             call.body,
-            _answer_headers,
+            for_client,
             _FAILING_STATUSES,
             replica=replica,
         )
@@ -100,7 +100,7 @@ class Dispatcher:
         attempt = Attempt(call, target, self._watchdog)
         replica.requests += 1
         try:
-            response = await attempt.run(self._session)
+            response = await attempt.run(self._pool)
         finally:
             replica.requests -= 1
         if attempt.broken_by:
@@ -132,7 +132,3 @@ class Dispatcher:
             raise Rejection(HTTPStatus.TOO_MANY_REQUESTS, shed.value, message)
         message = "No replica of the model is up. Try again later."
         raise Rejection(HTTPStatus.SERVICE_UNAVAILABLE, "no_replica", message)
-
-
-def _answer_headers(reply: aiohttp.ClientResponse) -> Headers:
-    return for_client(reply.headers)

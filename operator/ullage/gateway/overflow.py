@@ -6,19 +6,19 @@ from collections import deque
 from http import HTTPStatus
 from time import monotonic
 
-import aiohttp
 from aiohttp import hdrs, web
 from multidict import CIMultiDict
 from yarl import URL
 
 from ullage.gateway.call import Call, Outcome
-from ullage.gateway.headers import JSON, OVERFLOW, REQUEST_ID, Headers, for_browser
+from ullage.gateway.headers import JSON, OVERFLOW, REQUEST_ID, Headers, Received, for_browser
 from ullage.gateway.intake import for_overflow
 from ullage.gateway.intake.documents import work_on
 from ullage.gateway.keys import OwnKey
 from ullage.gateway.metrics import Metrics
 from ullage.gateway.relay import Attempt, Target
 from ullage.gateway.settings import OverflowSettings
+from ullage.gateway.upstream import Pool
 from ullage.gateway.watchdog import Failed, Watchdog
 
 _log = logging.getLogger(__name__)
@@ -47,13 +47,13 @@ class Overflow:
         self,
         settings: OverflowSettings,
         key: OwnKey | None,
-        session: aiohttp.ClientSession,
+        pool: Pool,
         watchdog: Watchdog,
         metrics: Metrics,
     ) -> None:
         self._settings = settings
         self._key = key
-        self._session = session
+        self._pool = pool
         self._watchdog = watchdog
         self._counter = metrics.overflow
         self._cap = RateCap(settings.requests_per_minute)
@@ -69,7 +69,7 @@ class Overflow:
         attempt = Attempt(call, await self._target(call), self._watchdog)
         outcome = "cancelled"
         try:
-            response = await attempt.run(self._session)
+            response = await attempt.run(self._pool)
         except Failed as failure:
             outcome = "failed"
             self._note(call, failure)
@@ -90,11 +90,12 @@ class Overflow:
         headers: Headers = CIMultiDict(
             {hdrs.CONTENT_TYPE: JSON, hdrs.ACCEPT_ENCODING: "identity", REQUEST_ID: call.id}
         )
+        headers[hdrs.USER_AGENT] = "ullage"
         if self._key and self._key.authorization:
             headers[hdrs.AUTHORIZATION] = self._key.authorization
 
-        def answer_headers(reply: aiohttp.ClientResponse) -> Headers:
-            kind = reply.headers.get(hdrs.CONTENT_TYPE, JSON)
+        def answer_headers(received: Received) -> Headers:
+            kind = received.get(hdrs.CONTENT_TYPE, JSON)
             added = {hdrs.CONTENT_TYPE: kind, hdrs.CACHE_CONTROL: "no-cache", OVERFLOW: "true"}
             return CIMultiDict(added | for_browser(call.request.headers))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -20,7 +21,7 @@ from ullage.api.gateway_report import REPORT_PATH, GatewayReport
 from ullage.api.units import parse_size_bytes
 from ullage.gateway.bodies import Bodies
 from ullage.gateway.call import Books
-from ullage.gateway.connections import READ_BUFFER_BYTES, Listener
+from ullage.gateway.connections import Listener
 from ullage.gateway.contexts import Contexts
 from ullage.gateway.dispatch import Dispatcher
 from ullage.gateway.fleet import Fleet
@@ -33,6 +34,7 @@ from ullage.gateway.overflow import Overflow
 from ullage.gateway.probes import Probes
 from ullage.gateway.settings import Settings
 from ullage.gateway.turnstile import Turnstile
+from ullage.gateway.upstream import KEEP_ALIVE_SECONDS, Pool
 from ullage.gateway.watchdog import Cause, Watchdog
 
 if TYPE_CHECKING:
@@ -41,9 +43,6 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 _HEALTH_PATH = "/health"
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_CONNECT_SECONDS = 5
-# vLLM closes an idle connection after 5 s, and a request sent at that moment would be lost.
-_UPSTREAM_KEEP_ALIVE_SECONDS = 4
 _KEY_RELOAD_SECONDS = 1.0
 _DRAIN_TICK_SECONDS = 0.02
 
@@ -70,11 +69,12 @@ class Gateway:
         contexts = Contexts()
         metrics = Metrics(turnstile.gate, bodies, contexts)
         self.books = Books(turnstile, bodies, intake, contexts, metrics)
+        self._pool = Pool()
         self._watchdog = Watchdog(patience.stall_seconds)
         self._overflow = (
-            Overflow(spill, overflow_key, session, self._watchdog, metrics) if spill else None
+            Overflow(spill, overflow_key, self._pool, self._watchdog, metrics) if spill else None
         )
-        dispatcher = Dispatcher(self.fleet, session, self._watchdog, metrics, self._overflow)
+        dispatcher = Dispatcher(self.fleet, self._pool, self._watchdog, metrics, self._overflow)
         self._front = Front(self.books, self.fleet, dispatcher, client_keys, upstream_key)
 
         self._main = Listener(self._handle_main, patience, self._count_refusal)
@@ -93,7 +93,7 @@ class Gateway:
     @asynccontextmanager
     async def running(cls, settings: Settings) -> AsyncIterator["Gateway"]:
         async with AsyncExitStack() as stack:
-            gateway = cls(settings, await stack.enter_async_context(_session()))
+            gateway = cls(settings, await stack.enter_async_context(_probing_session()))
             await gateway._find_replicas(stack)
             await gateway._listen(stack)
             # If one of these dies the process ends, and the kubelet restarts it.
@@ -139,6 +139,7 @@ class Gateway:
         self._discovery = Discovery(kube, self._settings.service, self.fleet.list_replicas)
 
     async def _listen(self, stack: AsyncExitStack) -> None:
+        stack.callback(self._pool.close_idle, since=math.inf)
         stack.push_async_callback(self._admin.close)
         stack.push_async_callback(self._main.close)
         if self.admin_port is not None:
@@ -156,6 +157,7 @@ class Gateway:
             self._watchdog.sweep(now)
             self._main.sweep(now)
             self._admin.sweep(now)
+            self._pool.close_idle(since=now - KEEP_ALIVE_SECONDS)
 
     async def _reload_keys(self) -> None:
         while self._keys:
@@ -195,13 +197,11 @@ def _own_key(path: Path | None, flag: str) -> OwnKey | None:
     return OwnKey(path, flag) if path else None
 
 
-def _session() -> aiohttp.ClientSession:
+def _probing_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_UPSTREAM_KEEP_ALIVE_SECONDS),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
-        read_bufsize=READ_BUFFER_BYTES,
     )
 
 
