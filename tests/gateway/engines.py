@@ -23,9 +23,9 @@ class Seen:
 
 
 class Engine:
-    def __init__(self, cache_tokens=1_000_000, act=None, key=None):
+    def __init__(self, cache_tokens=1_000_000, act=None, key=None, tls=None):
         self.cache_tokens, self.act, self.key = cache_tokens, act, key
-        self.metrics = None
+        self.metrics, self._tls = None, tls
         self.working = False
         self.release = asyncio.Event()
         self.seen, self.open, self.aborted, self.polls = [], 0, 0, 0
@@ -34,11 +34,11 @@ class Engine:
     async def start(self):
         self._server = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._sockets = await asyncio.get_running_loop().create_server(
-            self._server, "127.0.0.1", self.port, backlog=4096
+            self._server, "127.0.0.1", self.port, backlog=4096, ssl=self._tls
         )
         self.port = self._sockets.sockets[0].getsockname()[1]
         self.name = f"127.0.0.1:{self.port}"
-        self.url = f"http://{self.name}"
+        self.url = f"{'https' if self._tls else 'http'}://{self.name}"
         return self
 
     async def stop(self):

@@ -1,10 +1,14 @@
 import asyncio
 import json
+import shutil
+import ssl
+import subprocess
 
 import pytest
 
 from gateway.engines import STREAM, TOKEN, WHOLE
 from gateway.rig import chat, until
+from ullage.gateway import upstream
 from ullage.gateway.overflow import RateCap
 from ullage.gateway.settings import OverflowSettings
 
@@ -87,6 +91,35 @@ async def test_a_wrong_overflow_key_is_reported(rig, endpoint):
 async def test_an_overflow_stream_that_breaks_ends_with_an_error(rig, endpoint):
     body = await (await rig.post(act="die_inside_an_event", stream=True)).read()
     assert body.startswith(TOKEN + b'data: {"error"')
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    if not shutil.which("openssl"):
+        pytest.skip("making a certificate needs openssl")
+    path = tmp_path_factory.mktemp("tls") / "loopback.pem"
+    made = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=loopback"
+    named = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "-"]
+    path.write_bytes(subprocess.check_output(["openssl", *made.split(), *named]))
+    return path
+
+
+@pytest.mark.parametrize(("trusted", "status"), [(True, 200), (False, 429)])
+async def test_overflow_over_tls_needs_a_trusted_certificate(
+    rig, certificate, monkeypatch, trusted, status
+):
+    if trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    upstream._tls.cache_clear()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    endpoint = await rig.engine(tls=tls)
+    overflow = OverflowSettings(f"{endpoint.url}/v1", "their-model", None, 60)
+    await rig.serving(max_num_seqs=1, max_requests=0, overflow=overflow)
+    async with await rig.post(stream=True, act="pause"):
+        reply = await rig.post(stream=True)
+        assert (reply.status, await reply.read() == STREAM) == (status, trusted)
+    assert len(endpoint.seen) == trusted
 
 
 async def test_embeddings_never_overflow(rig, endpoint):

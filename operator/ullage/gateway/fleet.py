@@ -13,6 +13,8 @@ from ullage.vllm.metrics import EngineLoad, MetricsUnreadable
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.05
 _DOWN_POLL_SECONDS = 0.25
+# A poll takes about a millisecond, and a large fleet must leave the core to the requests.
+_MOST_POLLS_A_SECOND = 100
 _DESCRIBE_SECONDS = 60.0
 # One slow answer is common on a busy engine.
 _MISSED_POLLS_TO_CLOSE = 2
@@ -114,7 +116,7 @@ class Fleet:
         self.replicas = {
             name: each for name, each in self.replicas.items() if each.listed or each.requests
         }
-        pace_seconds = self._gate.poll_seconds()
+        pace_seconds = max(self._gate.poll_seconds(), len(self.replicas) / _MOST_POLLS_A_SECOND)
         return [
             replica
             for replica in self.replicas.values()
