@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 
 from ullage.admission.booking import Booking
 from ullage.admission.drain import Drain
@@ -22,6 +23,7 @@ __all__ = ["Gate", "GateSnapshot", "QueueBounds", "ReplicaSnapshot"]
 _TIMELY_SECONDS, _TIMELY_PREFILLS = 1.2, 1.5
 _POLL_SECONDS_QUEUED, _POLL_SECONDS_ACTIVE, _POLL_SECONDS_IDLE = 0.1, 0.25, 1.0
 _LONGEST_RETRY_AFTER_SECONDS = 120
+_LONG_QUEUE_REQUESTS, _SEARCH_SECONDS = 64, 0.02
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class Gate:
         self._running: dict[Ticket, tuple[Replica, Booking, float]] = {}
         """Each with the tokens that its turn was charged."""
         self._arrivals: list[Waiter] = []
-        self._learnt_at = self._admitted_at = -math.inf
+        self._learnt_at = self._admitted_at = self._searched_at = -math.inf
+        self._room_changed = False
 
     def report(
         self,
@@ -62,13 +65,11 @@ class Gate:
         max_model_len: int | None = None,
     ) -> None:
         """A reading that was requested at `asked_at`. Adds the replica, or opens it again."""
-        known = self._pool.opened(replica)
-        known.max_model_len = max_model_len or known.max_model_len
         self._learn_outputs(now)
         self._elapse(now)
-        known.read(
-            load, asked_at, now, bool(self._waiting.by_ticket) and self._pool.is_outnumbered()
-        )
+        self._searched_at = -math.inf
+        waiting = bool(self._waiting.by_ticket)
+        self._pool.report(replica, load, asked_at, now, max_model_len, waiting)
 
     def close(self, replica: str) -> None:
         """No new work. Its requests stay booked, and it is forgotten when they have finished."""
@@ -80,6 +81,7 @@ class Gate:
     def first_token(self, ticket: Ticket, now: float) -> None:
         if running := self._running.get(ticket):
             running[0].first_token(running[1], now)
+            self._room_changed = True
 
     def retry(self, ticket: Ticket, now: float) -> None:
         """Its replica failed before the first byte. It goes first, and elsewhere if it can."""
@@ -174,16 +176,30 @@ class Gate:
         )
         if self._waiting.by_ticket:
             self._drain.queued(waiter.tokens)
-        self._waiting.add(waiter, now)
+        self._waiting.add(waiter)
         self._arrivals.append(waiter)
 
     def _admit_next(self, now: float) -> Ticket | None:
+        if not self._room_changed and self._is_hurried(now):
+            return None
         overloaded = self._drain.overloaded
         drain_seconds = self._drain.seconds_for(self._waiting.tokens) or 0.0
         clearing = not overloaded and drain_seconds < self._bounds.max_wait_seconds / 3
         candidates = self._waiting.candidates(now, clearing)
+        if hurried := self._is_hurried(now):
+            candidates = islice(candidates, 1)
         placed = self._pool.place(candidates, now, overloaded=overloaded, clearing=clearing)
-        return self._admit(*placed, now) if placed else None
+        if placed:
+            return self._admit(*placed, now)
+        self._room_changed = False
+        if not hurried:
+            self._searched_at = now
+        return None
+
+    def _is_hurried(self, now: float) -> bool:
+        """A long queue that has just been searched in vain is not searched again at each event."""
+        long_queue = len(self._waiting.by_ticket) > _LONG_QUEUE_REQUESTS
+        return long_queue and now - self._searched_at < _SEARCH_SECONDS
 
     def _admit(self, waiter: Waiter, replica: Replica, booking: Booking, now: float) -> Ticket:
         ticket = waiter.ticket
@@ -198,6 +214,7 @@ class Gate:
 
     def _release(self, replica: Replica, booking: Booking, now: float) -> None:
         replica.release(booking, now)
+        self._room_changed = True
         if not self._running:
             self._drain.elapse(now, busy=True, pressed_share=1.0)
         if not replica.open:

@@ -22,6 +22,8 @@ class Ledger:
     def __init__(self, outputs: OutputLengths, prefixes: Prefixes) -> None:
         self.bookings: dict[Booking, None] = {}
         self.sequences = 0
+        self.held_tokens = 0.0
+        """What the bookings take of the cache now."""
         self.cache_tokens = float(_UNMEASURED_CACHE_TOKENS)
         self.foreign_sequences = 0.0
         """Those of another gateway, or of clients that go straight to the engine."""
@@ -35,11 +37,6 @@ class Ledger:
         self._reserved_tokens = 0.0
         self._forecast: Forecast | None = None
         self._departures: deque[tuple[float, int, float]] = deque(maxlen=_MOST_DEPARTURES)
-
-    @property
-    def held_tokens(self) -> float:
-        shared_tokens = self._prefixes.shared_tokens
-        return self._cost.of(self._tokens, self._window_tokens, self.sequences, shared_tokens)
 
     @property
     def booked_tokens(self) -> float:
@@ -64,17 +61,18 @@ class Ledger:
         return self._cost.of(tokens, window_tokens, sequences, booking.shared_tokens)
 
     def fits(self, booking: Booking, spare_tokens: float) -> bool:
-        room = self.free_tokens - spare_tokens - self.size_of(booking)
-        if room < 0:
+        room, size = self.free_tokens - spare_tokens, self.size_of(booking)
+        if size > room:
             return False
         foreign_growth = self.foreign_sequences * self._outputs.long_tokens
         growth = self._reserved_tokens + self._reserve(booking) + foreign_growth
-        if growth * self._cost.per_output_token(0) <= room:
+        if size + growth * self._cost.per_output_token(0) <= room:
             return True
-        return self._forecasted().rise_with(self._cohort(booking)) <= room
+        return self._forecasted().stays_within(room, self._cohort(booking))
 
     def steps_until_room(self, booking: Booking) -> int:
-        return self._forecasted().steps_to_free(self.size_of(booking) - self.free_tokens)
+        lacking_tokens = self.size_of(booking) - self.free_tokens
+        return self._forecasted().steps_to_free(min(lacking_tokens, 0.9 * self.held_tokens))
 
     def add(self, booking: Booking) -> None:
         self.bookings[booking] = None
@@ -105,6 +103,7 @@ class Ledger:
             self._window_tokens += min(tokens, sequences * WINDOW_TOKENS)
             booking.reserved_tokens = sequences * min(booking.most_steps, long_tokens + steps)
             self._reserved_tokens += booking.reserved_tokens
+        self._price()
 
     def correct(
         self, load: EngineLoad, asked_at: float, unsure: Collection[Booking], late_steps: float
@@ -145,6 +144,7 @@ class Ledger:
                 unsure_tokens,
                 move_tokens if self.foreign_sequences else 0.0,
             )
+            self._price()
         most = used_tokens - self._cost.of(*sure)
         if self.foreign_sequences or not (sure.sequences or unsure_sequences):
             self.unbooked_tokens = max(0.0, most - unsure_tokens / 2)
@@ -184,8 +184,13 @@ class Ledger:
         self._tokens += sign * tokens
         self._window_tokens += sign * min(tokens, sequences * WINDOW_TOKENS)
         self._reserved_tokens += sign * booking.reserved_tokens
+        self._price()
         if self._forecast:
             self._forecast.add(self._cohort(booking), sign)
+
+    def _price(self) -> None:
+        shared = min(self._tokens, self._prefixes.shared_tokens)
+        self.held_tokens = self._cost.of(self._tokens, self._window_tokens, self.sequences, shared)
 
     def _reserve(self, booking: Booking) -> float:
         return booking.ticket.sequences * min(booking.most_steps, self._outputs.long_tokens)

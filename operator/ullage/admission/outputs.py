@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterable
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 HORIZONS = tuple(1 << power for power in range(3, 16))
 """The numbers of engine steps ahead at which the cache is forecast."""
@@ -11,9 +11,10 @@ HORIZONS = tuple(1 << power for power in range(3, 16))
 _EDGES = (0, *(round(2 ** (half_power / 2)) for half_power in range(4, 43)))
 _WIDTHS = tuple(high - low for low, high in pairwise(_EDGES))
 _REMEMBERED_REQUESTS = 1000
-# Before any evidence, an answer is taken to reach this length, and one in four to double it.
+# One imagined answer stands in where there is no evidence. It surely reaches this length, and
+# passes each band beyond with even chances.
 _COLD_TOKENS = 512
-_COLD_REQUESTS = 1.0
+_RARE_SHARE = 0.05
 
 
 def length_band(tokens: float) -> int:
@@ -27,69 +28,87 @@ class OutputLengths:
     """
 
     def __init__(self) -> None:
-        self._stopped = [0.0] * len(_WIDTHS)
-        self._tokens_into_band = [0.0] * len(_WIDTHS)
-        self._ended = [0.0] * len(_WIDTHS)
+        # By band: how many answers got no further, and their tokens beyond its start.
+        self._ended, self._ended_tokens = [0.0] * len(_WIDTHS), [0.0] * len(_WIDTHS)
+        self._cut, self._cut_tokens = [0.0] * len(_WIDTHS), [0.0] * len(_WIDTHS)
         self.unlearnt_requests = 0
         self.learnt_requests = 0.0
+        self.long_tokens = 0
+        """A length that few answers pass."""
         self.learn(())
 
     def record(self, tokens: float, ended: bool) -> None:
         band = length_band(tokens)
-        self._stopped[band] += 1
-        self._tokens_into_band[band] += tokens - _EDGES[band]
-        self._ended[band] += ended
+        (self._ended if ended else self._cut)[band] += 1
+        (self._ended_tokens if ended else self._cut_tokens)[band] += tokens - _EDGES[band]
         self.unlearnt_requests += 1
 
     def learn(self, running_tokens: Iterable[float]) -> None:
         """Rebuilds the table from the records and from the answers that are under way."""
         self._forget()
-        stopped, into_band = self._stopped.copy(), self._tokens_into_band.copy()
+        cut, cut_tokens = self._cut.copy(), self._cut_tokens.copy()
         for tokens in running_tokens:
             band = length_band(tokens)
-            stopped[band] += 1
-            into_band[band] += tokens - _EDGES[band]
-        passed = sum(stopped)
-        self._hazards = []
+            cut[band] += 1
+            cut_tokens[band] += tokens - _EDGES[band]
+        passed = sum(cut) + sum(self._ended)
+        self._alive, self._mean_up_to = [1.0], [0.0]
+        self._onsets: list[float] = []
         for band, width in enumerate(_WIDTHS):
-            passed -= stopped[band]
-            cold = 2 * width / _EDGES[band] if _EDGES[band] >= _COLD_TOKENS else 0.0
-            at_risk_tokens = (max(0.0, passed) + _COLD_REQUESTS) * width + into_band[band]
-            self._hazards.append((self._ended[band] + _COLD_REQUESTS * cold) / at_risk_tokens)
-        in_band = [hazard * width for hazard, width in zip(self._hazards, _WIDTHS, strict=True)]
-        self._summed_hazards = [0.0, *accumulate(in_band)]
-        alive = [math.exp(-summed) for summed in self._summed_hazards]
-        self._alive = alive
-        areas = (w * (a + b) / 2 for w, (a, b) in zip(_WIDTHS, pairwise(alive), strict=True))
-        self._mean_up_to = [0.0, *accumulate(areas)]
-        self._survival: dict[int, tuple[float, ...]] = {}
-        self.long_tokens = next(
-            (edge for edge, share in zip(_EDGES, alive, strict=True) if share < 0.05), _EDGES[-1]
+            ended = self._ended[band]
+            passed = max(0.0, passed - ended - cut[band])
+            at_risk = 1 + passed + ended + cut_tokens[band] / width
+            ending = (ended + 0.5 * (_EDGES[band] >= _COLD_TOKENS)) / at_risk
+            # Ends are spread evenly from here, so answers of one fixed length are seen as such.
+            onset = 2 * self._ended_tokens[band] / ended - width if ended else 0.0
+            onset = min(max(0.0, onset), width - 0.5)
+            alive = self._alive[-1]
+            self._onsets.append(_EDGES[band] + onset)
+            self._alive.append(alive * (1 - ending))
+            self._mean_up_to.append(
+                self._mean_up_to[-1] + alive * (width - ending * (width - onset) / 2)
+            )
+        self._survival: dict[int, list[tuple[float, float]]] = {}
+        rare = (
+            edge for edge, alive in zip(_EDGES, self._alive, strict=True) if alive < _RARE_SHARE
         )
-        """A length that few answers pass."""
+        self.long_tokens = next(rare, _EDGES[-1])
 
     def expected_tokens(self, most_tokens: float) -> float:
         band = length_band(most_tokens)
         return self._mean_up_to[band] + self._alive[band] * (most_tokens - _EDGES[band])
 
-    def survival(self, band: int) -> tuple[float, ...]:
-        """For an answer whose length so far is in `band`: its chance to last to each horizon."""
+    def lasts(self, tokens: float, steps: float) -> float:
+        return self._alive_at(tokens + steps) / self._alive_at(tokens)
+
+    def survival(self, band: int) -> list[tuple[float, float]]:
+        """For an answer that has reached `band`: at each horizon, its chance to last, and steps.
+
+        Those are the horizon's, or fewer where its expected growth peaks just before it.
+        """
         if band not in self._survival:
-            self._survival[band] = tuple(self.lasts(_EDGES[band], steps) for steps in HORIZONS)
+            tokens, row = _EDGES[band], []
+            for horizon in HORIZONS:
+                first = bisect_right(self._onsets, tokens + horizon / 2)
+                last = bisect_right(self._onsets, tokens + horizon)
+                steps = [horizon, *(onset - tokens for onset in self._onsets[first:last])]
+                row.append(max(((self.lasts(tokens, s), s) for s in steps), key=math.prod))
+            self._survival[band] = row
         return self._survival[band]
 
-    def lasts(self, tokens: float, steps: float) -> float:
-        return math.exp(self._summed_hazard(tokens) - self._summed_hazard(tokens + steps))
-
-    def _summed_hazard(self, tokens: float) -> float:
+    def _alive_at(self, tokens: float) -> float:
         band = length_band(tokens)
-        return self._summed_hazards[band] + self._hazards[band] * (tokens - _EDGES[band])
+        onset, alive = self._onsets[band], self._alive[band]
+        if tokens <= onset:
+            return alive
+        through = min(1.0, (tokens - onset) / (_EDGES[band + 1] - onset))
+        return alive + through * (self._alive[band + 1] - alive)
 
     def _forget(self) -> None:
-        recorded = sum(self._stopped)
+        recorded = sum(self._ended) + sum(self._cut)
         if recorded > _REMEMBERED_REQUESTS:
             kept = _REMEMBERED_REQUESTS / recorded
-            for counts in (self._stopped, self._tokens_into_band, self._ended):
+            for counts in (self._ended, self._ended_tokens, self._cut, self._cut_tokens):
                 counts[:] = [count * kept for count in counts]
         self.learnt_requests = min(recorded, _REMEMBERED_REQUESTS)
         self.unlearnt_requests = 0

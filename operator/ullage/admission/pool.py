@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from random import Random
 
 from ullage.admission.booking import Booking
@@ -10,12 +11,14 @@ from ullage.admission.replica import Replica
 from ullage.admission.reservation import Reservation
 from ullage.admission.routing import able, best_first
 from ullage.admission.waiting import Waiter
+from ullage.vllm.metrics import EngineLoad
 
 # In overload, a late request leaves as much room again as it takes, up to this share of the
 # cache, for the next one to arrive, which could still be on time.
 _MOST_SPARE = 0.1
 # After one request has found no room, only clearly smaller ones are worth trying.
 _CLEARLY_SMALLER = 0.8
+_MOST_TRIED = 4
 _OUTNUMBERED_FACTOR = 4
 
 
@@ -25,17 +28,29 @@ class Pool:
         self.open: list[Replica] = []
         self.reservation: Reservation | None = None
         self._outputs = outputs
+        self._least_tokens = math.inf
+        """A prompt shorter than this fits the context and the cache of every replica."""
         self._max_num_seqs = max_num_seqs
         self._random = Random(seed)
 
-    def opened(self, name: str) -> Replica:
+    def report(
+        self,
+        name: str,
+        load: EngineLoad,
+        asked_at: float,
+        now: float,
+        max_model_len: int | None,
+        waiting: bool,
+    ) -> None:
         if (replica := self.by_name.get(name)) is None:
             replica = self.by_name[name] = Replica(name, self._outputs, self._max_num_seqs)
         if not replica.open:
             replica.open = True
             # Equal replicas are tried in this order, which should differ between gateways.
             self.open.insert(self._random.randint(0, len(self.open)), replica)
-        return replica
+        replica.max_model_len = max_model_len or replica.max_model_len
+        replica.read(load, asked_at, now, outnumbered=waiting and self._is_outnumbered())
+        self._least_tokens = min(min(r.max_model_len, r.ledger.cache_tokens) for r in self.open)
 
     def close(self, name: str) -> None:
         if replica := self.by_name.get(name):
@@ -53,11 +68,6 @@ class Pool:
         spared = sum(each.is_behind_pace() and not each.prefill.pending for each in self.open)
         return 1 - spared / max(1, len(self.open))
 
-    def is_outnumbered(self) -> bool:
-        ledgers = [replica.ledger for replica in self.open]
-        foreign = sum(ledger.unbooked_tokens for ledger in ledgers if ledger.foreign_sequences)
-        return foreign > _OUTNUMBERED_FACTOR * sum(ledger.held_tokens for ledger in ledgers)
-
     def place(
         self, candidates: Iterable[Waiter], now: float, *, overloaded: bool, clearing: bool
     ) -> tuple[Waiter, Replica, Booking] | None:
@@ -72,11 +82,14 @@ class Pool:
             return None
         held: Reservation | None = None
         worth_trying_tokens = math.inf
-        for waiter in candidates:
-            if waiter.tokens >= worth_trying_tokens:
-                continue
+        worth_trying = (waiter for waiter in candidates if waiter.tokens < worth_trying_tokens)
+        for waiter in islice(worth_trying, _MOST_TRIED):
             ticket = waiter.ticket
-            replicas = able(self.open, ticket, waiter.avoided)
+            replicas: Sequence[Replica] = self.open
+            if waiter.avoided is not None or self._least_tokens <= max(
+                ticket.prompt_tokens, ticket.needed_context_tokens
+            ):
+                replicas = able(replicas, ticket, waiter.avoided)
             spare_tokens = waiter.tokens if waiter.late and not clearing else 0.0
             for replica in best_first([each for each in replicas if each in ready], ticket, now):
                 booking = replica.quote(ticket, now)
@@ -90,9 +103,21 @@ class Pool:
             held = held or self._reserve(waiter, replicas, now)
         return None
 
+    def _is_outnumbered(self) -> bool:
+        ledgers = [replica.ledger for replica in self.open]
+        foreign = sum(ledger.unbooked_tokens for ledger in ledgers if ledger.foreign_sequences)
+        return foreign > _OUTNUMBERED_FACTOR * sum(ledger.held_tokens for ledger in ledgers)
+
     def _reserve(self, waiter: Waiter, replicas: Sequence[Replica], now: float) -> Reservation:
         kept = self.reservation
-        if not kept or kept.waiter is not waiter or kept.replica not in replicas:
-            roomiest = max(replicas, key=lambda replica: replica.ledger.free_tokens)
-            kept = self.reservation = Reservation(waiter, roomiest, now)
-        return kept
+        if kept and kept.replica in replicas and _alike(kept.waiter, waiter):
+            kept.waiter = waiter
+            return kept
+        roomiest = max(replicas, key=lambda replica: replica.ledger.free_tokens)
+        self.reservation = Reservation(waiter, roomiest, now)
+        return self.reservation
+
+
+def _alike(one: Waiter, other: Waiter) -> bool:
+    """The request that stands for a class changes as requests come and turn late."""
+    return one.ticket.client == other.ticket.client and one.size_class == other.size_class

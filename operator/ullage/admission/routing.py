@@ -13,8 +13,6 @@ _BACKLOG_WEIGHT = 0.5
 
 def able(replicas: Sequence[Replica], ticket: Ticket, avoided: str | None) -> Sequence[Replica]:
     """Where none is large enough, the largest: its engine gives the verdict."""
-    if len(replicas) < 2:
-        return replicas
     context = max(ticket.needed_context_tokens, ticket.prompt_tokens // ticket.sequences + 1)
     context = min(context, max(replica.max_model_len for replica in replicas))
     replicas = [replica for replica in replicas if replica.max_model_len >= context]

@@ -9,8 +9,8 @@ from itertools import islice
 from ullage.admission.ticket import Ticket
 from ullage.admission.turns import Turns
 
-# How many clients' requests are tried when the one whose turn it is cannot start.
-_CLIENTS_TRIED = 10
+# How many classes are looked at when the one whose turn it is cannot start.
+_CLASSES_TRIED = 10
 # Requests below this size are all of one class.
 _SMALLEST_CLASS_TOKENS = 256
 
@@ -65,6 +65,9 @@ class Waiting:
         self.by_ticket: OrderedDict[Ticket, Waiter] = OrderedDict()
         self.body_bytes = self.prompt_tokens = 0
         self.tokens = 0.0
+        self._max_wait_seconds = max_wait_seconds
+        # Most requests find the queue empty and leave at once, and need no place in any order.
+        self._alone: Waiter | None = None
         self._patience_seconds = max_wait_seconds / 3
         self._retries: dict[Waiter, None] = {}
         self._clients: dict[str, _Client] = {}
@@ -75,26 +78,16 @@ class Waiting:
     def oldest(self) -> Waiter:
         return next(iter(self.by_ticket.values()))
 
-    def add(self, waiter: Waiter, now: float) -> None:
-        ticket = waiter.ticket
-        self.by_ticket[ticket] = waiter
+    def add(self, waiter: Waiter) -> None:
+        self.by_ticket[waiter.ticket] = waiter
         self._count(waiter, 1)
-        if waiter.avoided is not None:
-            self._retries[waiter] = None
+        if len(self.by_ticket) == 1:
+            self._alone = waiter
             return
-        name = ticket.client
-        if (client := self._clients.get(name)) is None:
-            client = self._clients[name] = _Client()
-            self._requests_by_client[name] = self._bytes_by_client[name] = 0
-            self._turns.join(name)
-        waiter.size_class = (int(waiter.tokens) // _SMALLEST_CLASS_TOKENS).bit_length()
-        if (lane := client.lanes.get(waiter.size_class)) is None:
-            lane = client.lanes[waiter.size_class] = _Lane(now)
-            client.turns.join(waiter.size_class)
-        lane.timely[waiter] = None
-        lane.body_bytes += ticket.body_bytes
-        self._requests_by_client[name] += 1
-        self._bytes_by_client[name] += ticket.body_bytes
+        if self._alone:
+            self._file(self._alone)
+            self._alone = None
+        self._file(waiter)
 
     def serve(self, waiter: Waiter, now: float) -> None:
         if waiter.avoided is None and len(self.by_ticket) > 1:
@@ -112,6 +105,9 @@ class Waiting:
         ticket, name = waiter.ticket, waiter.ticket.client
         del self.by_ticket[ticket]
         self._count(waiter, -1)
+        if waiter is self._alone:
+            self._alone = None
+            return
         if waiter.avoided is not None:
             del self._retries[waiter]
             return
@@ -133,10 +129,17 @@ class Waiting:
 
         `clearing` says that all who wait can be served, so that none should be left to expire.
         """
-        for waiter in islice(self._retries, _CLIENTS_TRIED):
-            yield waiter
-        for _, _, name in self._turns.first(_CLIENTS_TRIED):
+        if alone := self._alone:
+            alone.late = alone.late_at < now
+            yield alone
+            return
+        yield from islice(self._retries, _CLASSES_TRIED)
+        classes = 0
+        for _, _, name in self._turns.first(_CLASSES_TRIED):
+            if classes >= _CLASSES_TRIED:
+                return
             client = self._clients[name]
+            classes += len(client.lanes)
             if len(client.lanes) == 1:
                 yield self._pick(next(iter(client.lanes.values())), 0.0, now, clearing)[0]
                 continue
@@ -147,16 +150,6 @@ class Waiting:
             for _, _, waiter in sorted(ranked):
                 yield waiter
 
-    def _pick(self, lane: _Lane, tag: float, now: float, clearing: bool) -> tuple[Waiter, float]:
-        lane.age(now)
-        timely, late = next(iter(lane.timely), None), next(iter(lane.late), None)
-        if late and clearing and late.expires_at - now < self._patience_seconds:
-            return late, tag
-        waiter = timely or (late if clearing else None) or next(reversed(lane.late))
-        if now - lane.served_at > self._patience_seconds:
-            return waiter, tag
-        return waiter, tag + waiter.tokens if timely else math.inf
-
     def crowder(self, by_bytes: bool, newest: Waiter, now: float, moving: bool) -> Waiter:
         """Who gives way in a full queue: a request of the client and class that fill it most.
 
@@ -166,7 +159,7 @@ class Waiting:
         total = self.body_bytes if by_bytes else len(self.by_ticket)
         name = newest.ticket.client
         if not amounts:
-            return next(reversed(self._retries))
+            return next(reversed(self.by_ticket.values()))
         if 2 * amounts.get(name, 0) <= total and amounts.get(name, -1) < max(amounts.values()):
             name = max(amounts, key=amounts.__getitem__)
         lanes = self._clients[name].lanes
@@ -179,6 +172,37 @@ class Waiting:
         if moving and lane.late:
             return next(iter(lane.late))
         return next(reversed(lane.timely or lane.late))
+
+    def _file(self, waiter: Waiter) -> None:
+        ticket = waiter.ticket
+        if waiter.avoided is not None:
+            self._retries[waiter] = None
+            return
+        name = ticket.client
+        if (client := self._clients.get(name)) is None:
+            client = self._clients[name] = _Client()
+            self._requests_by_client[name] = self._bytes_by_client[name] = 0
+            self._turns.join(name)
+        waiter.size_class = (int(waiter.tokens) // _SMALLEST_CLASS_TOKENS).bit_length()
+        if (lane := client.lanes.get(waiter.size_class)) is None:
+            lane = client.lanes[waiter.size_class] = _Lane(
+                waiter.expires_at - self._max_wait_seconds
+            )
+            client.turns.join(waiter.size_class)
+        (lane.late if waiter.late else lane.timely)[waiter] = None
+        lane.body_bytes += ticket.body_bytes
+        self._requests_by_client[name] += 1
+        self._bytes_by_client[name] += ticket.body_bytes
+
+    def _pick(self, lane: _Lane, tag: float, now: float, clearing: bool) -> tuple[Waiter, float]:
+        lane.age(now)
+        timely, late = next(iter(lane.timely), None), next(iter(lane.late), None)
+        if late and clearing and late.expires_at - now < self._patience_seconds:
+            return late, tag
+        waiter = timely or (late if clearing else None) or next(reversed(lane.late))
+        if now - lane.served_at > self._patience_seconds:
+            return waiter, tag
+        return waiter, tag + waiter.tokens if timely else math.inf
 
     def _count(self, waiter: Waiter, sign: int) -> None:
         self.body_bytes += sign * waiter.ticket.body_bytes
