@@ -205,7 +205,8 @@ class Gate:
         ticket = waiter.ticket
         if not self._running:
             self._elapse(now)
-        self._waiting.serve(waiter, now)
+        held = self._pool.reservation
+        self._waiting.serve(waiter, now, held_for=held.waiter if held else None)
         replica.admit(booking, now)
         self._running[ticket] = replica, booking, waiter.tokens
         self._admitted_at = now

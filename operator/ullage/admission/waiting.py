@@ -52,6 +52,7 @@ class _Lane:
 class _Client:
     lanes: dict[int, _Lane] = field(default_factory=dict)
     turns: Turns[int] = field(default_factory=Turns)
+    owed_tokens: float = 0.0
 
 
 class Waiting:
@@ -89,10 +90,18 @@ class Waiting:
             self._alone = None
         self._file(waiter)
 
-    def serve(self, waiter: Waiter, now: float) -> None:
+    def serve(self, waiter: Waiter, now: float, held_for: Waiter | None) -> None:
         if waiter.avoided is None and len(self.by_ticket) > 1:
             client = self._clients[waiter.ticket.client]
-            self._turns.serve(waiter.ticket.client, waiter.tokens)
+            client.owed_tokens += waiter.tokens
+            # If short requests spent a client's turns, its long one would never keep the room.
+            if (
+                not held_for
+                or held_for.ticket.client != waiter.ticket.client
+                or held_for.size_class <= waiter.size_class
+            ):
+                self._turns.serve(waiter.ticket.client, client.owed_tokens)
+                client.owed_tokens = 0.0
             client.turns.serve(waiter.size_class, waiter.tokens)
             client.lanes[waiter.size_class].served_at = now
         self.remove(waiter)
