@@ -1,5 +1,6 @@
 """One request on its way through, and the books that it is entered in."""
 
+import asyncio
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from time import monotonic
@@ -85,7 +86,9 @@ class Call:
             turnstile.gate.offer(ticket, since)
         await turnstile.wait(ticket)
         if not again:
-            self._books.metrics.queue_seconds.observe(monotonic() - since)
+            # Once the request is on its way.
+            observe = self._books.metrics.queue_seconds.observe
+            asyncio.get_running_loop().call_soon(observe, monotonic() - since)
 
     def drop_body(self) -> None:
         """Once the answer has begun there is no retry to keep it for."""
@@ -131,4 +134,4 @@ class Call:
     def close(self, route_name: str) -> None:
         self.leave_gate()
         self.drop_body()
-        self._books.metrics.requests.labels(route_name, self.outcome.value).inc()
+        self._books.metrics.requests(route_name, self.outcome).inc()

@@ -47,7 +47,7 @@ class Events:
         With `pass_on`, events that need no care go straight to the client meanwhile.
         """
         reply = self._reply
-        while not (events := self._split()):
+        while not (events := self.unfinished and self._split()):
             try:
                 more = reply.content.read_nowait()
                 if not more:
@@ -86,7 +86,7 @@ class Events:
     def _split(self) -> bytes:
         held = self.unfinished
         end = len(held)
-        if held and not held.endswith(b"\n\n"):
+        if not held.endswith(b"\n\n"):
             end = max(held.rfind(mark) + len(mark) if mark in held else 0 for mark in _EVENT_ENDS)
         if not end and len(held) < HELD_BACK_BYTES:
             return b""

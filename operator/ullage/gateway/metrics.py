@@ -1,6 +1,7 @@
 """The gateway's Prometheus metrics. No label takes a value from a client."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -20,7 +21,8 @@ class Metrics:
         self.registry = CollectorRegistry()
         self.registry.register(_Gauges(gate, bodies, contexts))
         ProcessCollector(registry=self.registry)
-        self.requests = self._counter("requests", "Requests that have ended.", "route", "outcome")
+        requests = self._counter("requests", "Requests that have ended.", "route", "outcome")
+        self.requests = cache(requests.labels)
         self.refusals = self._counter("refusals", "Errors that the gateway answered.", "reason")
         self.retries = self._counter("retries", "Attempts made again after a failure.", "cause")
         self.overflow = self._counter("overflow_requests", "Requests past the queue.", "outcome")

@@ -21,7 +21,7 @@ class Turnstile:
 
     async def wait(self, ticket: Ticket) -> None:
         """Returns once an offered ticket is admitted or shed."""
-        self.decide()
+        self._decide()
         if ticket.replica is None and ticket.shed is None:
             self._waiting[ticket] = self._loop.create_future()
             try:
@@ -30,6 +30,10 @@ class Turnstile:
                 del self._waiting[ticket]
 
     def decide(self) -> None:
+        if self._waiting:
+            self._decide()
+
+    def _decide(self) -> None:
         now = monotonic()
         for ticket in self.gate.decide(now):
             waiter = self._waiting.get(ticket)

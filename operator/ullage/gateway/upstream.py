@@ -51,6 +51,17 @@ class Link(ResponseHandler):
         self.shortcut: Callable[[bytes], bool] | None = None
         self.between_events = False
         self.idle_since = 0.0
+        self._held_up = False
+
+    def pause_reading(self) -> None:
+        self._held_up = True
+        super().pause_reading()
+
+    def resume_reading(self, *args: bool, **options: bool) -> None:
+        # Called for each chunk that is read, and would run the parser on nothing each time.
+        if self._held_up:
+            self._held_up = False
+            super().resume_reading(*args, **options)
 
     def data_received(self, data: bytes) -> None:
         if self.shortcut and self.shortcut(data):
