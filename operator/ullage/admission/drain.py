@@ -3,6 +3,11 @@
 import math
 
 _MEMORY_SECONDS = 20.0
+# In units of the longest wait. Quiet time counts against a later surge, which is then a burst
+# to be worked off as fast as possible, and not yet overload.
+_LEAST_EXCESS = -4.0
+_MOST_EXCESS = 2.0
+_SURGE_SECONDS = 2.0
 
 
 class Drain:
@@ -10,16 +15,17 @@ class Drain:
         self._max_wait_seconds = max_wait_seconds
         self._tokens = self._busy_seconds = self._pressed_seconds = 0.0
         self._excess_seconds = 0.0
-        self._counted_to = -math.inf
-        self.overloaded = False
+        self._counted_to = math.inf
+        self._overloaded = False
         """Whether requests would have to be refused even with every replica pressed its hardest."""
 
     def elapse(self, now: float, busy: bool, pressed_share: float) -> None:
         """`pressed_share` is the share of the replicas that were not held back for their pace."""
-        seconds, self._counted_to = now - self._counted_to, now
-        self._excess_seconds = max(0.0, self._excess_seconds - seconds)
-        share = 1 / 3 if self.overloaded else 2 / 3
-        self.overloaded = self._excess_seconds > share * self._max_wait_seconds
+        seconds, self._counted_to = max(0.0, now - self._counted_to), now
+        least_seconds = _LEAST_EXCESS * self._max_wait_seconds
+        self._excess_seconds = max(least_seconds, self._excess_seconds - seconds)
+        share = 1 / 3 if self._overloaded else 2 / 3
+        self._overloaded = self._excess_seconds > share * self._max_wait_seconds
         if busy:
             kept = math.exp(-seconds / _MEMORY_SECONDS)
             self._tokens *= kept
@@ -33,7 +39,19 @@ class Drain:
         """The excess is the wait that an unbounded queue would have by now."""
         if self._tokens >= 1:
             excess_seconds = self._excess_seconds + tokens * self._pressed_seconds / self._tokens
-            self._excess_seconds = min(excess_seconds, self._max_wait_seconds)
+            self._excess_seconds = min(excess_seconds, _MOST_EXCESS * self._max_wait_seconds)
+
+    def policy(self, queued_tokens: float, least_seconds_left: float) -> tuple[bool, bool]:
+        """Whether all that wait can be served, and whether prompts should yield to streams.
+
+        Yielding costs throughput. That is no loss when some must be refused in any case, nor in
+        a surge for as long as nobody is near their deadline.
+        """
+        if self._overloaded:
+            return False, True
+        seconds = self.seconds_for(queued_tokens) or 0.0
+        unhurried = least_seconds_left > self._max_wait_seconds / 2
+        return seconds < self._max_wait_seconds / 3, unhurried and seconds > _SURGE_SECONDS
 
     def seconds_for(self, tokens: float) -> float | None:
         return tokens * self._busy_seconds / self._tokens if self._tokens >= 1 else None

@@ -182,13 +182,11 @@ class Gate:
     def _admit_next(self, now: float) -> Ticket | None:
         if not self._room_changed and self._is_hurried(now):
             return None
-        overloaded = self._drain.overloaded
-        drain_seconds = self._drain.seconds_for(self._waiting.tokens) or 0.0
-        clearing = not overloaded and drain_seconds < self._bounds.max_wait_seconds / 3
+        clearing, pacing = self._drain.policy(self._waiting.tokens, self._seconds_left(now))
         candidates = self._waiting.candidates(now, clearing)
         if hurried := self._is_hurried(now):
             candidates = islice(candidates, 1)
-        placed = self._pool.place(candidates, now, overloaded=overloaded, clearing=clearing)
+        placed = self._pool.place(candidates, now, pacing=pacing, clearing=clearing)
         if placed:
             return self._admit(*placed, now)
         self._room_changed = False
@@ -248,8 +246,14 @@ class Gate:
         return waiter.ticket
 
     def _elapse(self, now: float) -> None:
-        pacing = self._drain.overloaded and self._waiting.by_ticket
-        self._drain.elapse(now, bool(self._running), self._pool.pressed_share() if pacing else 1.0)
+        pressed_share = 1.0
+        if self._waiting.by_ticket:
+            _, pacing = self._drain.policy(self._waiting.tokens, self._seconds_left(now))
+            pressed_share = self._pool.pressed_share() if pacing else 1.0
+        self._drain.elapse(now, bool(self._running), pressed_share)
+
+    def _seconds_left(self, now: float) -> float:
+        return self._waiting.oldest().expires_at - now
 
     def _learn_outputs(self, now: float) -> None:
         outputs = self._outputs

@@ -11,7 +11,7 @@ _LEAST_CREDIT_SECONDS = 0.2
 _MOST_SECONDS = 3.0
 # An engine that is slower than this at its best cannot reach the pace, so nothing is held for it.
 _REACHABLE_STEP_SECONDS = 0.07
-_WINDOW_STEPS = 4
+_WINDOW_STEPS, _WINDOW_SECONDS = 4, 0.5
 
 
 class Pace:
@@ -21,19 +21,24 @@ class Pace:
         self.steps_per_second = 0.0
         self._lag_seconds = 0.0
         self._typical_tokens = 100.0
-        self._reachable = False
+        self._seen_fast = self._seen_slow = self._window_stalled = False
         self._window_steps = self._window_seconds = 0.0
 
-    def advance(self, steps: float, seconds: float, streaming: bool) -> None:
+    def advance(self, steps: float, seconds: float, streaming: bool, stalled: bool) -> None:
+        """`stalled` says that the engine also computed prompts in that time."""
         self.step += steps
         if seconds > 0:
             weight = min(1.0, seconds)
             self.steps_per_second += weight * (steps / seconds - self.steps_per_second)
         self._window_steps += steps
         self._window_seconds += seconds
-        if self._window_steps >= _WINDOW_STEPS:
-            self._reachable |= self._window_seconds < _REACHABLE_STEP_SECONDS * self._window_steps
+        self._window_stalled |= stalled or not streaming
+        if self._window_steps >= _WINDOW_STEPS or self._window_seconds >= _WINDOW_SECONDS:
+            fast = self._window_seconds < _REACHABLE_STEP_SECONDS * self._window_steps
+            self._seen_fast |= fast
+            self._seen_slow |= not (fast or self._window_stalled)
             self._window_steps = self._window_seconds = 0.0
+            self._window_stalled = False
         typical = self._typical_tokens
         step_seconds = max(_LEAST_STEP_SECONDS, _STEP_SECONDS - _IN_HAND_SECONDS / typical)
         credit = min(_MOST_SECONDS, max(_LEAST_CREDIT_SECONDS, _CREDIT_SECONDS_A_TOKEN * typical))
@@ -45,4 +50,5 @@ class Pace:
         self._typical_tokens *= (tokens / self._typical_tokens) ** 0.03
 
     def is_behind(self, coming_stall_seconds: float) -> bool:
-        return self._reachable and self._lag_seconds + coming_stall_seconds > 0
+        reachable = self._seen_fast or not self._seen_slow
+        return reachable and self._lag_seconds + coming_stall_seconds > 0

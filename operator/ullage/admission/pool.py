@@ -69,14 +69,13 @@ class Pool:
         return 1 - spared / max(1, len(self.open))
 
     def place(
-        self, candidates: Iterable[Waiter], now: float, *, overloaded: bool, clearing: bool
+        self, candidates: Iterable[Waiter], now: float, *, pacing: bool, clearing: bool
     ) -> tuple[Waiter, Replica, Booking] | None:
         """The first candidate that can start. Room is held for the first that cannot."""
-        # In overload some are refused in any case, so those that run may as well run at speed.
         ready = [
             replica
             for replica in self.open
-            if not (replica.is_busy(now) or (overloaded and replica.is_behind_pace()))
+            if not (replica.is_busy(now) or (pacing and replica.is_behind_pace()))
         ]
         if not ready:
             return None

@@ -142,14 +142,19 @@ class Replica:
     def _follow_counters(
         self, before: EngineLoad, load: EngineLoad, seconds: float, outnumbered: bool
     ) -> None:
+        prompt_tokens = _rise(before.prompt_tokens_total, load.prompt_tokens_total)
         if outnumbered and not self._had_own_prefill:
-            self._passed_over_tokens += _rise(before.prompt_tokens_total, load.prompt_tokens_total)
+            self._passed_over_tokens += prompt_tokens
         else:
             self._passed_over_tokens = 0
         running = max(1, (before.running_requests + load.running_requests) / 2)
         steps = _rise(before.generated_tokens_total, load.generated_tokens_total) / running
         decoding = self._streams > len(self.prefill.pending) or self.ledger.foreign_sequences > 0
-        self._pace.advance(steps, seconds, decoding)
+        # Without the counter there is no pace to see, and none is kept.
+        decoding &= load.generated_tokens_total is not None
+        self._pace.advance(
+            steps, seconds, decoding, stalled=self._had_own_prefill or prompt_tokens > 0
+        )
 
 
 def _rise(before: int | None, after: int | None) -> int:
