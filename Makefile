@@ -7,7 +7,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-hea
 TOOL := PYTHONPATH=e2e $(BIN)/python -m testbed tool
 CRD := llmdeployments.ullage.dev.yaml
 
-.PHONY: help install demo down test check e2e e2e-gpu conformance bench-accuracy generate lock
+.PHONY: help install demo down test check e2e e2e-gpu conformance bench-accuracy bench-gateway generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -40,6 +40,11 @@ conformance: $(VENV) ## Ullage and the simulated engine against real vLLM on CPU
 
 bench-accuracy: $(VENV) ## Predicted against real KV cache, on the start-ups in ULLAGE_DATA
 	@PYTHONPATH=benchmarks $(BIN)/python -m accuracy
+
+bench-gateway: $(VENV) ## The gateway's cost, its admission in virtual time, and real vLLM; PARTS picks
+	@status=0; for part in $(or $(PARTS),proxy replay vllm); do \
+		PYTHONPATH=benchmarks:e2e $(BIN)/python -m gateway_$$part || status=1; \
+	done; exit $$status
 
 check: $(VENV) ## Lint, types, import layers, stale generated files, the chart and the workflow
 	$(BIN)/ruff check .
