@@ -59,6 +59,8 @@ class CacheCost:
     ) -> None:
         """`foreign_move_tokens` is how far others' use may have moved, and 0 when there is none."""
         covariance = self._covariance
+        # Others fill what this gate frees, which makes its tokens look cheaper than they are.
+        least_per_token = min(1.0, self._state[0]) if foreign_move_tokens else _LEAST[0]
         for index, spread in enumerate(_SPREAD):
             if covariance[index][index] < spread**2:
                 covariance[index][index] += _DRIFT * spread**2
@@ -79,14 +81,14 @@ class CacheCost:
             covariance[index] = [
                 cell - gain * other for cell, other in zip(covariance[index], leverage, strict=True)
             ]
-        self._keep_in_bounds()
+        self._keep_in_bounds((least_per_token, *_LEAST[1:]))
         self._adopt()
 
-    def _keep_in_bounds(self) -> None:
+    def _keep_in_bounds(self, floors: tuple[float, ...]) -> None:
         """What a weight cannot explain within its bounds passes to those that move with it."""
         state = self._state
         for share_out in (True, False):
-            for index, least in enumerate(_LEAST):
+            for index, least in enumerate(floors):
                 most = state[0] if index == _SHARED else _MOST[index]
                 bounded = min(most, max(least, state[index]))
                 row = self._covariance[index]

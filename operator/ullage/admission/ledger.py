@@ -14,6 +14,7 @@ from ullage.vllm.metrics import EngineLoad
 _MARGIN = 0.02
 # Kept free as well, by the gate that holds more than the others do, so that they can catch up.
 _COURTESY = 0.15
+_MOST_CONTESTED = 0.05
 _UNMEASURED_CACHE_TOKENS = 32_768
 _MOST_DEPARTURES = 4096
 
@@ -62,6 +63,9 @@ class Ledger:
 
     def fits(self, booking: Booking, spare_tokens: float) -> bool:
         room, size = self.free_tokens - spare_tokens, self.size_of(booking)
+        if self.foreign_sequences:
+            # Another gate may be taking the same room at this moment.
+            room -= min(size / 2, _MOST_CONTESTED * self.cache_tokens)
         if size > room:
             return False
         foreign_growth = self.foreign_sequences * self._outputs.long_tokens
