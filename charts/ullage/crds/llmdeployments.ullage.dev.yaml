@@ -436,9 +436,9 @@ spec:
               autoscaling:
                 properties:
                   minReplicas:
-                    description: Fewest replicas.
+                    description: Fewest replicas. With 0 an idle model sleeps.
                     maximum: 10000
-                    minimum: 1
+                    minimum: 0
                     type: integer
                     default: 1
                   maxReplicas:
@@ -464,13 +464,25 @@ spec:
                     pattern: ^([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,6}s)?$
                     type: string
                     default: 5m
+                  idleTimeout:
+                    description: 'With minReplicas 0: how long without a request before the model sleeps.'
+                    minLength: 2
+                    pattern: ^([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,6}s)?$
+                    type: string
+                    default: 15m
+                  wakeTimeout:
+                    description: 'With minReplicas 0: how long a request is held while the model wakes.'
+                    minLength: 2
+                    pattern: ^([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,6}s)?$
+                    type: string
+                    default: 30m
                 required:
                 - maxReplicas
                 type: object
                 x-kubernetes-validations:
                 - message: minReplicas must not exceed maxReplicas
                   rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
-                description: Scale on the engines' queue depth and KV occupancy.
+                description: Scale to the demand, by what a replica holds.
               rollout:
                 properties:
                   strategy:
@@ -1458,6 +1470,9 @@ spec:
             - context
             type: object
             x-kubernetes-validations:
+            - message: minReplicas 0 works only while the gateway is enabled, which holds the waking request
+              rule: self.?gateway.enabled.orValue(true) || self.?autoscaling.minReplicas.orValue(1) >
+                0
             - message: context.maxInputTokens and maxOutputTokens work only while the gateway is enabled
               rule: self.?gateway.enabled.orValue(true) || !(has(self.context.maxInputTokens) || has(self.context.maxOutputTokens))
             description: The model and the context to serve.
@@ -2163,6 +2178,21 @@ spec:
                 - poolInputs
                 type: object
                 description: What is kept until the spec or replan changes.
+              measured:
+                properties:
+                  template:
+                    description: Digest of the pod template that this was measured on.
+                    type: string
+                  kvCacheTokens:
+                    type: integer
+                    description: The cache of one replica as the engine reports it; the least of them.
+                  startUpSeconds:
+                    type: integer
+                    description: From asking for a pod until it served.
+                required:
+                - template
+                type: object
+                description: What a replica really holds.
               desiredReplicas:
                 type: integer
                 description: Replicas that should run.

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from ullage.api.base import Record
+from ullage.api.demand import GatewayDemand
 
 REPORT_PATH = "/report"
 
@@ -10,6 +11,7 @@ REPORT_PATH = "/report"
 class GatewayReport(Record):
     known_replicas: int = Field(0, ge=0, description="Replicas that may be given work.")
     problem: str | None = Field(None, description="What a person should mend, in words.")
+    demand: GatewayDemand = Field(GatewayDemand(), description="What the autoscaler reads.")
     context_counts: dict[int, int] = Field(
         {},
         description="Recent requests by prompt plus output tokens of one sequence. Each key is "

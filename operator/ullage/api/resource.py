@@ -29,10 +29,20 @@ _EXAMPLES_BY_FIELD = {
     "id": "a hub id such as Qwen/Qwen3-8B",
     "version": 'a quoted version such as "0.33.0"',
     **dict.fromkeys(
-        ("memory", "weightsSize", "kvCacheMemory", "cpuOffload"), "a size such as 24Gi or 26GB"
+        ("memory", "weightsSize", "kvCacheMemory", "cpuOffload", "maxSize", "maxBodySize"),
+        "a size such as 24Gi or 26GB",
     ),
     **dict.fromkeys(
-        ("scaleDownDelay", "drainTimeout", "surgeTimeout"), "a duration such as 90s or 5m"
+        (
+            "scaleDownDelay",
+            "idleTimeout",
+            "wakeTimeout",
+            "drainTimeout",
+            "surgeTimeout",
+            "maxWait",
+            "stallTimeout",
+        ),
+        "a duration such as 90s or 5m",
     ),
 }
 

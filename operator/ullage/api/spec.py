@@ -7,10 +7,10 @@ from pydantic import Field, WithJsonSchema
 from ullage.api.base import Declared, Rule, at_most, exactly_one_of, needs
 from ullage.api.gateway import GatewaySpec
 from ullage.api.pod_template import EnvVar, NameRef, ObjectName, PodTemplate
+from ullage.api.scaling import MOST_REPLICAS, AutoscalingSpec
 from ullage.api.units import Duration, Size
 
 MOST_TOKENS = 100_000_000
-MOST_REPLICAS = 10_000
 
 Dtype = Literal["auto", "bfloat16", "float16", "float32"]
 KvCacheDtype = Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2"]
@@ -234,26 +234,6 @@ class EngineSpec(Declared):
     )
 
 
-class AutoscalingSpec(Declared):
-    min_replicas: int = Field(1, ge=1, le=MOST_REPLICAS, description="Fewest replicas.")
-    max_replicas: int = Field(ge=1, le=MOST_REPLICAS, description="Most replicas.")
-    target_kv_occupancy: float = Field(
-        0.8,
-        alias="targetKVOccupancy",
-        ge=0.05,
-        le=0.99,
-        description="Mean share of the KV cache in use above which replicas are added.",
-    )
-    target_queue_depth: int = Field(
-        2, ge=0, le=100_000, description="Waiting requests a replica above which more are added."
-    )
-    scale_down_delay: Duration = Field(
-        "5m", description="How long demand must stay low before replicas go, such as 90s or 5m."
-    )
-
-    rules = (at_most("min_replicas", "max_replicas", "minReplicas must not exceed maxReplicas"),)
-
-
 class RolloutSpec(Declared):
     strategy: Literal["SurgeOrReplace", "SurgeOnly"] = Field(
         "SurgeOrReplace",
@@ -283,7 +263,7 @@ class LLMDeploymentSpec(Declared):
         1, ge=0, le=MOST_REPLICAS, description="Fixed replica count. Autoscaling wins when set."
     )
     autoscaling: AutoscalingSpec | None = Field(
-        None, description="Scale on the engines' queue depth and KV occupancy."
+        None, description="Scale to the demand, by what a replica holds."
     )
     rollout: RolloutSpec = Field(RolloutSpec(), description="How pods are replaced and stopped.")
     gateway: GatewaySpec = Field(GatewaySpec(), description="Admits requests by their tokens.")
@@ -291,6 +271,11 @@ class LLMDeploymentSpec(Declared):
     paused: bool = Field(False, description="Change nothing, and keep reporting status.")
 
     rules = (
+        Rule(
+            "minReplicas 0 works only while the gateway is enabled, which holds the waking request",
+            "self.?gateway.enabled.orValue(true) || self.?autoscaling.minReplicas.orValue(1) > 0",
+            lambda spec: spec.gateway.enabled or not spec.may_sleep,
+        ),
         Rule(
             "context.maxInputTokens and maxOutputTokens work only while the gateway is enabled",
             "self.?gateway.enabled.orValue(true) "
@@ -301,3 +286,7 @@ class LLMDeploymentSpec(Declared):
             ),
         ),
     )
+
+    @property
+    def may_sleep(self) -> bool:
+        return self.autoscaling is not None and self.autoscaling.min_replicas == 0

@@ -9,6 +9,7 @@ from ullage.api.base import Record
 from ullage.api.facts import ModelFacts
 from ullage.api.plan import Plan
 from ullage.api.pool import GpuPool
+from ullage.api.scaling import ScalingStatus
 
 ConditionStatus = Literal["True", "False", "Unknown"]
 
@@ -50,28 +51,12 @@ class Commitment(Record):
     pinned: Pins
 
 
-class ScalingDecision(Record):
-    time: datetime = Field(description="When it was made.")
-    from_replicas: int = Field(description="Replicas before.")
-    to_replicas: int = Field(description="Replicas after.")
-    signal: Literal["QueueDepth", "KVOccupancy", "LowDemand", "Bounds"] = Field(
-        description="What moved the count."
+class Measured(Record):
+    template: str = Field(description="Digest of the pod template that this was measured on.")
+    kv_cache_tokens: int | None = Field(
+        None, description="The cache of one replica as the engine reports it; the least of them."
     )
-    message: str = Field(description="The decision in words.")
-    reporting_replicas: int = Field(description="Replicas whose metrics were read.")
-    running_requests: int = Field(description="Requests running on those.")
-    waiting_requests: int = Field(description="Requests waiting on those.")
-    kv_occupancy: float = Field(description="Mean share of their KV cache in use.")
-
-
-class Lull(Record):
-    since: datetime = Field(description="When demand fell below the replica count.")
-    needed_replicas: int = Field(description="Most replicas that were needed since.")
-
-
-class ScalingStatus(Record):
-    last_decision: ScalingDecision | None = Field(None, description="The last change of count.")
-    lull: Lull | None = Field(None, description="A scale-down that waits for scaleDownDelay.")
+    start_up_seconds: int | None = Field(None, description="From asking for a pod until it served.")
 
 
 class ContextSeen(Record):
@@ -94,6 +79,7 @@ class LLMDeploymentStatus(Record):
     model: ResolvedModel | None = Field(None, description="The model's facts and their source.")
     plan: Plan | None = Field(None, description="The plan for the current spec, fitting or not.")
     pinned: Pins | None = Field(None, description="What is kept until the spec or replan changes.")
+    measured: Measured | None = Field(None, description="What a replica really holds.")
     desired_replicas: int | None = Field(None, description="Replicas that should run.")
     replicas: int = Field(0, description="Engine pods that exist and are not stopping.")
     ready_replicas: int = Field(0, description="Engine pods that serve.")

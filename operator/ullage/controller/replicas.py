@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from ullage.api.status import Commitment, ScalingStatus
+from ullage.api.scaling import ScalingStatus
+from ullage.api.status import Commitment
 from ullage.api.units import counted
 from ullage.controller.findings import AUTOSCALING, PAUSED, Finding
 from ullage.controller.observation import Observation

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
-from ullage.api.spec import AutoscalingSpec
-from ullage.api.status import Lull, ScalingDecision, ScalingStatus
+from ullage.api.scaling import AutoscalingSpec, Lull, ScalingDecision, ScalingStatus
 from ullage.api.units import counted, parse_duration_seconds
 from ullage.vllm.metrics import EngineLoad
 

@@ -1,0 +1,49 @@
+"""Everything that a scaling decision knows of the world."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from ullage.api.demand import GatewayDemand
+from ullage.vllm.metrics import EngineLoad
+
+
+class Phase(StrEnum):
+    UNSCHEDULABLE = "unschedulable"
+    """No node has room for it."""
+    LOADING = "loading"
+    FAILING = "failing"
+    """It holds a GPU, and crashes or cannot start."""
+    SERVING = "serving"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    cache_tokens: int
+    """Measured where that is known, and otherwise planned. 0 for a model that cannot be sized."""
+    max_num_seqs: int
+
+
+@dataclass(frozen=True)
+class ReplicaState:
+    name: str
+    phase: Phase
+    age_seconds: float
+    capacity: Capacity
+    load: EngineLoad | None = None
+    """None on a serving replica means that its load is unknown."""
+
+
+@dataclass(frozen=True)
+class Signals:
+    now: datetime
+    replicas: Sequence[ReplicaState]
+    """Without those that are stopping. In a rollout there is one more than was asked for."""
+    new_capacity: Capacity
+    """Of a replica that is started now."""
+    start_up_seconds: float | None = None
+    """From asking for a replica until it serves, once that has been measured."""
+    gateways: Mapping[str, GatewayDemand] = field(default_factory=dict)
+    silent_gateways: int = 0
+    """Gateway pods that serve but whose demand is unknown."""
