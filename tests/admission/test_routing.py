@@ -101,3 +101,15 @@ def test_a_retry_returns_to_the_only_replica():
     rig.gate.retry(failed, rig.now)
     rig.decide()
     assert (failed.replica, queued.replica) == ("r", None)
+
+
+def test_a_retry_avoids_every_replica_that_failed_it_and_then_starts_over():
+    rig = Rig(replicas="abcd")
+    (failing,) = rig.offer(ticket())
+    tried = []
+    for _ in range(8):
+        tried.append(failing.replica)
+        rig.gate.retry(failing, rig.now)
+        rig.decide()
+    assert sorted(tried[:4]) == list("abcd")
+    assert tried[4:] == tried[:4]

@@ -31,6 +31,8 @@ class QueueBounds:
     max_requests: int
     max_bytes: int
     max_wait_seconds: float
+    wake_seconds: float | None = None
+    """The longest wait while no replica is open. When one opens, `max_wait_seconds` starts anew."""
 
     @classmethod
     def declared(cls, queue: QueueSpec) -> "QueueBounds":
@@ -68,6 +70,8 @@ class Gate:
         self._learn_outputs(now)
         self._elapse(now)
         self._searched_at = -math.inf
+        if not self._pool.open and self._bounds.wake_seconds is not None:
+            self._waiting.restart(now, self._bounds.wake_seconds)
         waiting = bool(self._waiting.by_ticket)
         self._pool.report(replica, load, asked_at, now, max_model_len, waiting)
 
@@ -76,7 +80,7 @@ class Gate:
         self._pool.close(replica)
 
     def offer(self, ticket: Ticket, now: float) -> None:
-        self._enqueue(ticket, now, avoided=None)
+        self._enqueue(ticket, now)
 
     def first_token(self, ticket: Ticket, now: float) -> None:
         if running := self._running.get(ticket):
@@ -88,7 +92,8 @@ class Gate:
         if running := self._running.pop(ticket, None):
             self._release(running[0], running[1], now)
             ticket.replica = None
-            self._enqueue(ticket, now, avoided=running[0].name)
+            ticket.failed_on += (running[0].name,)
+            self._enqueue(ticket, now)
 
     def finish(self, ticket: Ticket, now: float, completed: bool) -> None:
         """Any outcome, in any state. `completed` says that `output_tokens` is its true length."""
@@ -114,8 +119,8 @@ class Gate:
             if ticket := self._admit_next(now):
                 decided.append(ticket)
                 continue
-            while waiting.by_ticket and (oldest := waiting.oldest()).expires_at <= now:
-                decided.append(self._shed(oldest, Shed.QUEUE_TIMEOUT))
+            while (deadline := self.next_deadline()) is not None and deadline <= now:
+                decided.append(self._shed(waiting.oldest(), Shed.QUEUE_TIMEOUT))
             decided += self._shed_excess(now)
             held = self._pool.reservation
             if not held or held.waiter.ticket in waiting.by_ticket:
@@ -128,7 +133,12 @@ class Gate:
         return decided
 
     def next_deadline(self) -> float | None:
-        return self._waiting.oldest().expires_at if self._waiting.by_ticket else None
+        if not self._waiting.by_ticket:
+            return None
+        oldest, wake_seconds = self._waiting.oldest(), self._bounds.wake_seconds
+        if self._pool.open or wake_seconds is None:
+            return oldest.expires_at
+        return oldest.queued_at + wake_seconds
 
     def poll_seconds(self) -> float:
         """How soon the next reading of each replica is wanted."""
@@ -163,18 +173,18 @@ class Gate:
             replicas=replicas,
         )
 
-    def _enqueue(self, ticket: Ticket, now: float, avoided: str | None) -> None:
+    def _enqueue(self, ticket: Ticket, now: float) -> None:
         limit = HORIZONS[-1] if ticket.max_output_tokens is None else ticket.max_output_tokens
         output_tokens = ticket.sequences * self._outputs.expected_tokens(min(limit, HORIZONS[-1]))
         prefill_seconds = self._pool.prefill_seconds(ticket.prompt_tokens)
         waiter = Waiter(
             ticket,
             tokens=max(1.0, ticket.prompt_tokens + output_tokens),
+            queued_at=now,
             late_at=now + _TIMELY_SECONDS + _TIMELY_PREFILLS * prefill_seconds,
             expires_at=now + self._bounds.max_wait_seconds,
-            avoided=avoided,
         )
-        if self._waiting.by_ticket:
+        if self._waiting.by_ticket and self._pool.open:
             self._drain.queued(waiter.tokens)
         self._waiting.add(waiter)
         self._arrivals.append(waiter)

@@ -85,10 +85,10 @@ class Pool:
         for waiter in islice(worth_trying, _MOST_TRIED):
             ticket = waiter.ticket
             replicas: Sequence[Replica] = self.open
-            if waiter.avoided is not None or self._least_tokens <= max(
+            if ticket.failed_on or self._least_tokens <= max(
                 ticket.prompt_tokens, ticket.needed_context_tokens
             ):
-                replicas = able(replicas, ticket, waiter.avoided)
+                replicas = able(replicas, ticket)
             spare_tokens = waiter.tokens if waiter.late and not clearing else 0.0
             for replica in best_first([each for each in replicas if each in ready], ticket, now):
                 booking = replica.quote(ticket, now)

@@ -11,14 +11,17 @@ _AFFINITY = 0.5
 _BACKLOG_WEIGHT = 0.5
 
 
-def able(replicas: Sequence[Replica], ticket: Ticket, avoided: str | None) -> Sequence[Replica]:
+def able(replicas: Sequence[Replica], ticket: Ticket) -> Sequence[Replica]:
     """Where none is large enough, the largest: its engine gives the verdict."""
     context = max(ticket.needed_context_tokens, ticket.prompt_tokens // ticket.sequences + 1)
     context = min(context, max(replica.max_model_len for replica in replicas))
     replicas = [replica for replica in replicas if replica.max_model_len >= context]
     cache = min(ticket.prompt_tokens, max(replica.ledger.cache_tokens for replica in replicas))
     replicas = [replica for replica in replicas if replica.ledger.cache_tokens >= cache]
-    return [replica for replica in replicas if replica.name != avoided] or replicas
+    # When all have failed it, the one that did so longest ago has had most time to recover.
+    for failed in reversed(ticket.failed_on):
+        replicas = [replica for replica in replicas if replica.name != failed] or replicas
+    return replicas
 
 
 def best_first(replicas: Sequence[Replica], ticket: Ticket, now: float) -> Sequence[Replica]:

@@ -31,6 +31,8 @@ class Ticket:
 
     replica: str | None = None
     """Set by the gate, on admission."""
+    failed_on: tuple[str, ...] = ()
+    """Set by the gate: the replicas that failed it, in order. Such a request goes first."""
     shed: Shed | None = None
     """Set by the gate, when it turns the request away."""
     output_tokens: int = 0

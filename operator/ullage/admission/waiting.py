@@ -20,11 +20,10 @@ class Waiter:
     ticket: Ticket
     tokens: float
     """Its prompt and the output expected, which is what its turn costs."""
+    queued_at: float
     late_at: float
     """Started after this, it misses the latency target."""
     expires_at: float
-    avoided: str | None = None
-    """The replica that failed it. Such a request goes before all others."""
     size_class: int = 0
     late: bool = False
 
@@ -90,8 +89,14 @@ class Waiting:
             self._alone = None
         self._file(waiter)
 
+    def restart(self, now: float, most_held_seconds: float) -> None:
+        """Time spent with no replica open does not count. The limit bounds a replica that flaps."""
+        for waiter in self.by_ticket.values():
+            held_until = min(now, waiter.queued_at + most_held_seconds)
+            waiter.expires_at = held_until + self._max_wait_seconds
+
     def serve(self, waiter: Waiter, now: float, held_for: Waiter | None) -> None:
-        if waiter.avoided is None and len(self.by_ticket) > 1:
+        if not waiter.ticket.failed_on and len(self.by_ticket) > 1:
             client = self._clients[waiter.ticket.client]
             client.owed_tokens += waiter.tokens
             # If short requests spent a client's turns, its long one would never keep the room.
@@ -117,7 +122,7 @@ class Waiting:
         if waiter is self._alone:
             self._alone = None
             return
-        if waiter.avoided is not None:
+        if ticket.failed_on:
             del self._retries[waiter]
             return
         client = self._clients[name]
@@ -184,7 +189,7 @@ class Waiting:
 
     def _file(self, waiter: Waiter) -> None:
         ticket = waiter.ticket
-        if waiter.avoided is not None:
+        if ticket.failed_on:
             self._retries[waiter] = None
             return
         name = ticket.client
@@ -194,9 +199,7 @@ class Waiting:
             self._turns.join(name)
         waiter.size_class = (int(waiter.tokens) // _SMALLEST_CLASS_TOKENS).bit_length()
         if (lane := client.lanes.get(waiter.size_class)) is None:
-            lane = client.lanes[waiter.size_class] = _Lane(
-                waiter.expires_at - self._max_wait_seconds
-            )
+            lane = client.lanes[waiter.size_class] = _Lane(waiter.queued_at)
             client.turns.join(waiter.size_class)
         (lane.late if waiter.late else lane.timely)[waiter] = None
         lane.body_bytes += ticket.body_bytes

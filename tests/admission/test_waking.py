@@ -1,0 +1,43 @@
+from admission.rig import Rig, ticket
+from ullage.admission.ticket import Shed
+
+
+def test_with_no_replica_open_a_request_is_kept_for_the_wake_time():
+    rig = Rig(replicas=(), wake_seconds=300)
+    (held,) = rig.offer(ticket())
+    assert rig.gate.next_deadline() == 300
+    rig.wait(299)
+    assert not held.shed
+    rig.wait(1)
+    assert held.shed is Shed.QUEUE_TIMEOUT
+
+
+def test_a_held_backlog_has_the_whole_of_its_wait_once_a_replica_opens():
+    rig = Rig(slots=1, replicas=(), wake_seconds=300)
+    backlog = rig.offer_many(200)
+    rig.wait(290)
+    rig.read()
+    assert rig.gate.next_deadline() == rig.now + 30
+    while rig.running:
+        rig.read()
+        rig.finish(rig.running[0])
+    assert rig.admitted == backlog
+
+
+def test_those_that_wait_when_the_last_replica_closes_are_held_too():
+    rig = Rig(slots=1, wake_seconds=300)
+    _, waiting = rig.offer_many(2)
+    rig.gate.close("r")
+    rig.wait(200)
+    rig.read("new")
+    assert waiting.replica == "new"
+
+
+def test_a_replica_that_comes_and_goes_does_not_prolong_the_wait_for_ever():
+    rig = Rig(slots=1, wake_seconds=300)
+    _, waiting = rig.offer_many(2)
+    for _ in range(17):
+        rig.gate.close("r")
+        rig.now += 20
+        rig.read()
+    assert waiting.shed is Shed.QUEUE_TIMEOUT
