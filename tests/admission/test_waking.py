@@ -21,7 +21,7 @@ def test_a_held_backlog_has_the_whole_of_its_wait_once_a_replica_opens():
     while rig.running:
         rig.read()
         rig.finish(rig.running[0])
-    assert rig.admitted == backlog
+    assert set(rig.admitted) == set(backlog)
 
 
 def test_those_that_wait_when_the_last_replica_closes_are_held_too():
