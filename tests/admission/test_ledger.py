@@ -177,3 +177,13 @@ def test_a_cache_of_unstated_size_is_measured_by_its_occupancy(cache):
     rig.read(cache_tokens=None)
     assert 0.9 < fill(rig, lambda: ticket(2000), cache_tokens=None) <= 1
     assert rig.gate.snapshot().replicas["r"].cache_tokens is None
+
+
+@pytest.mark.parametrize(("occupancy", "running"), [(0.6, 1), (0.01, 8)])
+def test_a_lightly_loaded_replica_is_corrected_at_once_when_others_fill_it(occupancy, running):
+    rig = Rig(slots=8)
+    rig.offer(ticket(100))
+    rig.read()
+    rig.read(kv_occupancy=occupancy, running_requests=running + 1)
+    (large,) = rig.offer(ticket(5000))
+    assert not large.replica

@@ -167,7 +167,7 @@ class Ledger:
             self.cache_tokens = load.cache_tokens
         elif sure.sequences and load.running_requests:
             # Whatever else is in the cache makes it look smaller than it is.
-            at_least = self._cost.of(*sure) / max(load.kv_occupancy, 1e-3)
+            at_least = max(1.0, self._cost.of(*sure)) / max(load.kv_occupancy, 1e-3)
             if at_least > self.cache_tokens or not doubtful:
                 self.cache_tokens = at_least
 

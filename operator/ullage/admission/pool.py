@@ -44,13 +44,16 @@ class Pool:
     ) -> None:
         if (replica := self.by_name.get(name)) is None:
             replica = self.by_name[name] = Replica(name, self._outputs, self._max_num_seqs)
+        limits = (replica.open, replica.max_model_len, replica.ledger.cache_tokens)
         if not replica.open:
             replica.open = True
             # Equal replicas are tried in this order, which should differ between gateways.
             self.open.insert(self._random.randint(0, len(self.open)), replica)
         replica.max_model_len = max_model_len or replica.max_model_len
-        replica.read(load, asked_at, now, outnumbered=waiting and self._is_outnumbered())
-        self._least_tokens = min(min(r.max_model_len, r.ledger.cache_tokens) for r in self.open)
+        if waiting or not replica.can_skip(load, asked_at):
+            replica.read(load, asked_at, now, outnumbered=waiting and self._is_outnumbered(replica))
+        if limits != (True, replica.max_model_len, replica.ledger.cache_tokens):
+            self._least_tokens = min(min(r.max_model_len, r.ledger.cache_tokens) for r in self.open)
 
     def close(self, name: str) -> None:
         if replica := self.by_name.get(name):
@@ -89,8 +92,9 @@ class Pool:
                 ticket.prompt_tokens, ticket.needed_context_tokens
             ):
                 replicas = able(replicas, ticket)
+            fit = ready if replicas is self.open else [each for each in replicas if each in ready]
             spare_tokens = waiter.tokens if waiter.late and not clearing else 0.0
-            for replica in best_first([each for each in replicas if each in ready], ticket, now):
+            for replica in best_first(fit, ticket, now):
                 booking = replica.quote(ticket, now)
                 spare = min(spare_tokens, _MOST_SPARE * replica.ledger.cache_tokens)
                 if replica.has_room(booking, now, spare) and (
@@ -102,7 +106,9 @@ class Pool:
             held = held or self._reserve(waiter, replicas, now)
         return None
 
-    def _is_outnumbered(self) -> bool:
+    def _is_outnumbered(self, replica: Replica) -> bool:
+        if not replica.ledger.foreign_sequences:
+            return False
         ledgers = [replica.ledger for replica in self.open]
         foreign = sum(ledger.unbooked_tokens for ledger in ledgers if ledger.foreign_sequences)
         return foreign > _OUTNUMBERED_FACTOR * sum(ledger.held_tokens for ledger in ledgers)

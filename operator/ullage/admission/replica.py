@@ -16,6 +16,8 @@ _LONGEST_CONTEXT_TOKENS = 2**20
 _EXTRAPOLATED_SECONDS = 2.0
 # Others may be let in ahead by this share of the cache before a request joins their queue.
 _PASSED_OVER_SHARE = 0.5
+# A replica this far from full, and about as full as the ledger says, is corrected only so often.
+_EASY_FULLNESS, _EASY_ERROR, _EASY_SECONDS = 0.7, 0.03, 0.9
 
 
 class Replica:
@@ -35,6 +37,17 @@ class Replica:
         self._just_started: dict[Booking, float] = {}
         self._passed_over_tokens = 0
         self._had_own_prefill = False
+
+    def can_skip(self, load: EngineLoad, asked_at: float) -> bool:
+        """Whether a reading tells too little to be worth the work of a correction."""
+        if asked_at - self._asked_at > _EASY_SECONDS or load.waiting_requests:
+            return False
+        seen = max(load.kv_occupancy, load.running_requests / self._slots)
+        return (
+            seen - _EASY_ERROR < self.fullness() < _EASY_FULLNESS
+            and load.cache_tokens == self.ledger.cache_tokens
+            and all(booking.ticket.streamed for booking in self.prefill.pending)
+        )
 
     def read(self, load: EngineLoad, asked_at: float, now: float, outnumbered: bool) -> None:
         """`outnumbered` says that requests wait in this gate while others fill the replicas."""

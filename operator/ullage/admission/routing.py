@@ -30,8 +30,10 @@ def best_first(replicas: Sequence[Replica], ticket: Ticket, now: float) -> Seque
         return replicas
 
     def burden(replica: Replica) -> float:
+        load = replica.fullness() + _BACKLOG_WEIGHT * replica.prefill.backlog_seconds(now)
+        if not ticket.prefix:
+            return load
         held_share = replica.prefixes.attracting_tokens(ticket) / max(1, ticket.prompt_tokens)
-        backlog_seconds = replica.prefill.backlog_seconds(now)
-        return replica.fullness() + _BACKLOG_WEIGHT * backlog_seconds - _AFFINITY * held_share
+        return load - _AFFINITY * held_share
 
     return sorted(replicas, key=burden)
