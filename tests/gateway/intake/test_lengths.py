@@ -50,13 +50,34 @@ async def test_the_input_limit_holds_to_the_token(desk, route, build):
     assert "has 101 tokens" in refusal.message
 
 
-@pytest.mark.parametrize(("case", "longest"), [("chat", 999), ("ids", 999), ("embeddings", 1000)])
-async def test_generation_needs_one_token_of_the_context(desk, case, longest):
+@pytest.mark.parametrize("case", ["chat", "ids"])
+async def test_generation_needs_one_token_of_the_context(desk, case):
     route, build = OF_LENGTH[case]
-    examined = await desk().examine(route, build(longest))
+    examined = await desk().examine(route, build(999))
     assert examined.ticket.needed_context_tokens == 1000
-    refusal = await desk().refusal(route, build(longest + 1))
+    refusal = await desk().refusal(route, build(1000))
     assert "maximum context length is 1000 tokens" in refusal.message
+
+
+@pytest.mark.parametrize("long_input", [text(5000), [7] * 5000])
+async def test_the_engine_alone_holds_an_embedding_to_the_context(desk, long_input):
+    desk = desk()
+    ticket = (await desk.examine("embeddings", {"input": long_input})).ticket
+    assert (ticket.prompt_tokens, ticket.needed_context_tokens, desk.asked) == (1000, 0, [])
+
+
+@pytest.mark.parametrize(("max_sequences", "most"), [(128, 2048), (3000, 3000)])
+async def test_an_embedding_batch_may_be_as_large_as_at_openai(desk, max_sequences, most):
+    desk = desk(max_sequences=max_sequences)
+    assert (await desk.examine("embeddings", {"input": ["a"] * most})).prompts == most
+    refusal = await desk.refusal("embeddings", {"input": ["a"] * (most + 1)})
+    assert (refusal.code, f"limit is {most}" in refusal.message) == ("too_many_sequences", True)
+
+
+async def test_a_count_of_nothing_is_no_count(desk):
+    desk = desk()
+    desk._count = lambda _: 0
+    assert (await desk.examine("chat", chat(text(400)))).ticket.prompt_tokens > 400
 
 
 async def test_token_ids_need_no_call(desk):
@@ -126,7 +147,7 @@ async def test_a_prompt_that_the_engine_cuts_to_size_passes(desk, max_input, fie
     assert examined.ticket.prompt_tokens == booked
 
 
-@pytest.mark.parametrize("kept", [101, -1])
+@pytest.mark.parametrize("kept", [101, -1, 0])
 async def test_truncation_to_more_than_the_limit_is_no_way_past_it(desk, kept):
     await desk(100).refusal("chat", chat(text(5000), truncate_prompt_tokens=kept))
 
@@ -149,7 +170,7 @@ async def test_a_prompt_passes_if_some_engine_renders_it_within_the_limit(desk, 
 
 
 async def test_tokenize_gets_the_fields_that_shape_the_prompt_and_no_others(desk):
-    desk = desk()
+    desk = desk(max_input=100)
     shaping = {"add_generation_prompt": False, "add_special_tokens": True, "chat_template": "t"}
     await desk.examine("chat", chat("hi", prompt="decoy", tools=[], seed=1, **shaping))
     await desk.examine("embeddings", chat("hi"))
@@ -203,7 +224,6 @@ async def test_a_prompt_that_cannot_be_seen_is_booked_at_half_the_context(desk, 
         ("chat", chat("hi", n=5.0, use_beam_search=True), "too_many_sequences"),
         ("completions", {"prompt": "hi", "best_of": 5}, "too_many_sequences"),
         ("completions", {"prompt": ["a", "b"], "n": 3}, "too_many_sequences"),
-        ("embeddings", {"input": ["a"] * 5}, "too_many_sequences"),
         ("chat", chat([IMAGE, {"audio_url": "u"}]), "too_many_media_items"),
         (
             "chat",

@@ -73,4 +73,5 @@ class Counter:
 async def _ask(call: Tokenize | None, body: bytes) -> int | None:
     answer = await call(body) if call else None
     found = _COUNT.search(answer) if answer else None
-    return int(found[1]) if found else None
+    # A server that counts only plain prompts finds none in a conversation.
+    return (int(found[1]) or None) if found else None

@@ -71,7 +71,10 @@ def _read_prompts(demand: Demand, route: Route, limits: Limits, document: Docume
     embedded_prompts = len(embedded) if isinstance(embedded, list) else int(bool(embedded))
     prompts = max(1, len(sources) + embedded_prompts)
     outputs_each = _outputs_each(document) if route in (CHAT, COMPLETIONS) else 1
-    limits.check_sequences(prompts, outputs_each, "n" if outputs_each > 1 else demand.param)
+    if route is EMBEDDINGS:
+        limits.check_embedding_inputs(prompts, demand.param)
+    else:
+        limits.check_sequences(prompts, outputs_each, "n" if outputs_each > 1 else demand.param)
     demand.sequences = prompts * outputs_each
 
     settings = template_settings(document)
@@ -103,7 +106,9 @@ def _outputs_each(document: Document) -> int:
 
 def _read_truncation(demand: Demand, route: Route, document: Document) -> None:
     if route in (CHAT, COMPLETIONS, EMBEDDINGS):
-        demand.truncate_to_tokens = read_whole(document, "truncate_prompt_tokens", TO_CONTEXT)
+        # A 0 leaves no prompt that could be served, unless the engine passes over it.
+        kept_tokens = read_whole(document, "truncate_prompt_tokens", TO_CONTEXT)
+        demand.truncate_to_tokens = kept_tokens or None
     elif route is RESPONSES and document.get("truncation", "disabled") != "disabled":
         demand.truncate_to_tokens = TO_CONTEXT
     if demand.truncate_to_tokens is not None:

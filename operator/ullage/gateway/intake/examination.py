@@ -7,10 +7,7 @@ from ullage.admission.ticket import Ticket
 from ullage.gateway.intake.answers import Usage
 from ullage.gateway.intake.caps import with_cap, with_cap_added
 from ullage.gateway.intake.counting import Count, Counter, Tokenize
-from ullage.gateway.intake.demand import (
-    Demand,
-    read_demand,
-)
+from ullage.gateway.intake.demand import Demand, read_demand
 from ullage.gateway.intake.documents import dump, parse, work_on
 from ullage.gateway.intake.estimates import Estimator
 from ullage.gateway.intake.lengths import (

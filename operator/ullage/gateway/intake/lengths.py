@@ -45,9 +45,8 @@ def ceiling_for(
     if kept_tokens is not None:
         ceilings = [ceiling for ceiling in ceilings if ceiling.tokens < kept_tokens]
     elif context_tokens and route.output_fields:
+        # Not for embeddings: only the engine knows whether it embeds a longer input in chunks.
         ceilings.append(Ceiling(context_tokens - 1, Cause.CONTEXT_LESS_OUTPUT))
-    elif context_tokens:
-        ceilings.append(Ceiling(context_tokens, Cause.CONTEXT))
     return min(ceilings, key=lambda ceiling: ceiling.tokens, default=None)
 
 
@@ -79,9 +78,9 @@ def shortest_tokens(demand: Demand, counts: dict[int, Count]) -> int:
 
 
 def needed_context_tokens(route: Route, demand: Demand, counts: dict[int, Count]) -> int:
-    if not counts or demand.truncate_to_tokens is not None:
+    if not counts or not route.output_fields or demand.truncate_to_tokens is not None:
         return 0
-    return max(count.least_tokens for count in counts.values()) + bool(route.output_fields)
+    return max(count.least_tokens for count in counts.values()) + 1
 
 
 def booked_output_tokens(

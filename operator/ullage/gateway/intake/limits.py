@@ -6,6 +6,9 @@ from enum import Enum, auto
 from ullage.api.gateway import RequestLimits
 from ullage.gateway.intake.rejection import Rejection
 
+# OpenAI's own limit, up to which its clients fill a batch.
+_USUAL_EMBEDDING_INPUTS = 2048
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -24,6 +27,17 @@ class Limits:
                 param,
             )
 
+    def check_embedding_inputs(self, inputs: int, param: str) -> None:
+        most = max(self.request.max_sequences, _USUAL_EMBEDDING_INPUTS)
+        if inputs > most:
+            raise Rejection(
+                400,
+                "too_many_sequences",
+                f"The request has {inputs} inputs, and the limit is {most}. "
+                "Split it into several requests.",
+                param,
+            )
+
     def check_media(self, items: int, param: str) -> None:
         if items > self.request.max_media_items:
             raise Rejection(
@@ -36,7 +50,6 @@ class Limits:
 
 
 class Cause(Enum):
-    CONTEXT = auto()
     CONTEXT_LESS_OUTPUT = auto()
     MAX_INPUT = auto()
     PROMPT_LOGPROBS = auto()
@@ -58,10 +71,8 @@ class Ceiling:
             return Rejection(400, "prompt_logprobs_too_long", message, "prompt_logprobs")
         if self.cause is Cause.CONTEXT_LESS_OUTPUT:
             limit = f"{self.tokens + 1} tokens, of which the output needs at least one"
-        elif self.cause is Cause.MAX_INPUT:
-            limit = f"{self.tokens} tokens of input"
         else:
-            limit = f"{self.tokens} tokens"
+            limit = f"{self.tokens} tokens of input"
         message = (
             f"This model's maximum context length is {limit}. However, {counted}. "
             "Please shorten it."
