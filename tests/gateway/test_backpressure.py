@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gateway.engines import STREAM, TOKEN, WHOLE
+from gateway.engines import DONE, STREAM, TOKEN, WHOLE
 from gateway.rig import chat, until
 from ullage.gateway import upstream
 from ullage.gateway.overflow import RateCap
@@ -91,6 +91,19 @@ async def test_a_wrong_overflow_key_is_reported(rig, endpoint):
 async def test_an_overflow_stream_that_breaks_ends_with_an_error(rig, endpoint):
     body = await (await rig.post(act="die_inside_an_event", stream=True)).read()
     assert body.startswith(TOKEN + b'data: {"error"')
+
+
+async def test_an_overflow_client_that_hangs_up_at_the_closing_event_was_served(rig, endpoint):
+    async def act(request, asked):
+        await endpoint.begin(request, TOKEN, DONE)
+        await asyncio.Event().wait()
+
+    endpoint.act = act
+    async with await rig.post(stream=True) as reply:
+        await reply.content.readuntil(DONE)
+    await until(lambda: endpoint.aborted)
+    assert await rig.metric("overflow_requests_total", outcome="served") == 1
+    assert await rig.metric("requests_total", outcome="overflowed") == 1
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from ullage.gateway.bodies import Bodies
 from ullage.gateway.connections import Connection
 from ullage.gateway.contexts import Contexts
 from ullage.gateway.headers import MAX_OUTPUT_TOKENS, REQUEST_ID, request_id
-from ullage.gateway.intake import Examined, Intake, Route, read_usage
+from ullage.gateway.intake import Examined, Intake, Route, read_usage, reports_error
 from ullage.gateway.metrics import Metrics
 from ullage.gateway.turnstile import Turnstile
 
@@ -106,6 +106,10 @@ class Call:
 
     def completed(self, tail: bytes) -> None:
         """The engine has finished, though the client may not have read it all yet."""
+        if reports_error(tail):
+            self.outcome = Outcome.FAILED
+            self.leave_gate()
+            return
         self.outcome = Outcome.SERVED
         ticket, examined, books = self._ticket, self.examined, self._books
         if not (ticket and examined and self.route):

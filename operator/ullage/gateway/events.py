@@ -19,6 +19,7 @@ HELD_BACK_BYTES = MIB
 _EVENT_ENDS = (b"\n\n", b"\r\n\r\n")
 # Usage and the closing event are among a stream's last few.
 _LAST_CHUNKS = 4
+_EVENT_HEAD_BYTES = 256
 
 
 class Events:
@@ -60,8 +61,8 @@ class Events:
                 return b""
             self._watch.chunks += 1
             self.unfinished += more
-        self._ticket.output_tokens += events.count(b"\n\n")
-        self._keep(events)
+        self._ticket.output_tokens += events.count(b"\n\n") or events.count(b"\r\n\r\n")
+        self._keep(events if len(events) <= TAIL_BYTES else _abridged(events))
         return events
 
     def _pass_on(self, data: bytes) -> bool:
@@ -85,9 +86,7 @@ class Events:
 
     def _split(self) -> bytes:
         held = self.unfinished
-        end = len(held)
-        if not held.endswith(b"\n\n"):
-            end = max(held.rfind(mark) + len(mark) if mark in held else 0 for mark in _EVENT_ENDS)
+        end = len(held) if held.endswith(b"\n\n") else _end_of_events(held)
         if not end and len(held) < HELD_BACK_BYTES:
             return b""
         self.inside_event = not end
@@ -97,4 +96,16 @@ class Events:
     def _keep(self, events: bytes) -> None:
         passed = [chunk.partition(b"\r\n")[2][:-2] for chunk in self._passed]
         self._passed.clear()
-        self._tail = b"".join([self._tail, *passed, events[-TAIL_BYTES:]])[-TAIL_BYTES:]
+        self._tail = b"".join([self._tail, *passed, events])[-TAIL_BYTES:]
+
+
+def _end_of_events(text: bytes) -> int:
+    return max(text.rfind(mark) + len(mark) if mark in text else 0 for mark in _EVENT_ENDS)
+
+
+def _abridged(events: bytes) -> bytes:
+    """Keeps both ends of a long last event, since servers put its type at either."""
+    start = _end_of_events(events.rstrip())
+    if len(events) - start <= TAIL_BYTES:
+        return events[-TAIL_BYTES:]
+    return events[start : start + _EVENT_HEAD_BYTES] + events[_EVENT_HEAD_BYTES - TAIL_BYTES :]

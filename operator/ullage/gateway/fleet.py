@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from time import monotonic
 
 from ullage.gateway.probes import NoAnswer, Probes
@@ -20,6 +21,8 @@ _DESCRIBE_SECONDS = 60.0
 _MISSED_POLLS_TO_CLOSE = 2
 _FAILURES_TO_REST = 3
 _TOKENIZE_CALLS_AT_ONCE = 16
+# The wait for a turn included, since no bound of the queue holds yet.
+_COUNT_SECONDS = 15.0
 
 
 class Fleet:
@@ -66,14 +69,17 @@ class Fleet:
 
     async def count(self, path: str, body: bytes) -> bytes | None:
         """Some replica's answer on a route that counts tokens, or None."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_COUNT_SECONDS), self._tokenize_turns:
+                return await self._count_on_any(path, body)
+        return None
+
+    async def _count_on_any(self, path: str, body: bytes) -> bytes | None:
         tried: list[Replica] = []
-        async with self._tokenize_turns:
-            while len(tried) < 2 and (replica := self.least_busy(tried)) and replica not in tried:
-                tried.append(replica)
-                try:
-                    return await self._probes.count(replica, path, body)
-                except NoAnswer:
-                    continue
+        while len(tried) < 2 and (replica := self.least_busy(tried)) and replica not in tried:
+            tried.append(replica)
+            with suppress(NoAnswer):
+                return await self._probes.count(replica, path, body)
         return None
 
     def unreachable(self, replica: Replica) -> None:

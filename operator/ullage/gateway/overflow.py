@@ -67,20 +67,24 @@ class Overflow:
             self._counter.labels("rate_capped").inc()
             return None
         attempt = Attempt(call, await self._target(call), self._watchdog)
-        outcome = "cancelled"
         try:
             response = await attempt.run(self._pool)
         except Failed as failure:
-            outcome = "failed"
+            self._counter.labels(Outcome.FAILED).inc()
             self._note(call, failure)
             return None
-        else:
-            outcome = "failed" if attempt.broken_by else "served"
-            call.outcome = Outcome.FAILED if attempt.broken_by else Outcome.OVERFLOWED
-            self.problem = None
-            return response
-        finally:
-            self._counter.labels(outcome).inc()
+        except BaseException:
+            # A client that hangs up at the closing event has been served all the same.
+            self._count(call)
+            raise
+        self._count(call)
+        self.problem = None
+        return response
+
+    def _count(self, call: Call) -> None:
+        self._counter.labels(call.outcome).inc()
+        if call.outcome is Outcome.SERVED:
+            call.outcome = Outcome.OVERFLOWED
 
     async def _target(self, call: Call) -> Target:
         """No header of the client's goes out, and of the endpoint's only the type comes back."""

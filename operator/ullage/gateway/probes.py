@@ -13,7 +13,7 @@ from ullage.gateway.replica import Replica
 from ullage.vllm.metrics import EngineLoad, MetricsUnreadable, parse_load
 
 _POLL_TIMEOUT = aiohttp.ClientTimeout(total=3)
-_TOKENIZE_TIMEOUT = aiohttp.ClientTimeout(total=15)
+_TOKENIZE_TIMEOUT = aiohttp.ClientTimeout(total=10)
 _LARGEST_PAGE_BYTES = 4 * MIB
 _LARGEST_TOKEN_LIST_BYTES = 32 * MIB
 

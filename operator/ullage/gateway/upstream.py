@@ -16,7 +16,7 @@ from time import monotonic
 
 from aiohttp import StreamReader, hdrs
 from aiohttp.client_proto import ResponseHandler
-from aiohttp.http import StreamWriter
+from aiohttp.http import HttpProcessingError, StreamWriter
 from yarl import URL
 
 from ullage.api.units import KIB
@@ -62,6 +62,12 @@ class Link(ResponseHandler):
         if self._held_up:
             self._held_up = False
             super().resume_reading(*args, **options)
+
+    def set_exception(self, exc: BaseException, *cause: BaseException) -> None:
+        # aiohttp tells of a malformed chunk only to one who waits for the next answer.
+        if isinstance(exc, HttpProcessingError) and self._payload and not self._payload.is_eof():
+            self._payload.set_exception(exc)
+        super().set_exception(exc, *cause)
 
     def data_received(self, data: bytes) -> None:
         if self.shortcut and self.shortcut(data):

@@ -1,6 +1,6 @@
 """Everything in the gateway that depends on the JSON shape of a request or its answer."""
 
-from ullage.gateway.intake.answers import TAIL_BYTES, Usage, ends_stream, read_usage
+from ullage.gateway.intake.answers import TAIL_BYTES, Usage, ends_stream, read_usage, reports_error
 from ullage.gateway.intake.counting import Tokenize
 from ullage.gateway.intake.examination import Examined, Intake, for_overflow
 from ullage.gateway.intake.limits import Limits
@@ -22,4 +22,5 @@ __all__ = [
     "error_event",
     "for_overflow",
     "read_usage",
+    "reports_error",
 ]

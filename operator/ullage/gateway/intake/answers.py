@@ -12,10 +12,12 @@ _DONE = re.compile(rb"data: ?\[DONE\]")
 _CLOSING_EVENT = {
     CHAT: None,
     COMPLETIONS: None,
-    # This event repeats the whole answer, so the tail may hold only its end, which has the type.
     RESPONSES: re.compile(rb'"type": ?"(response\.(completed|incomplete|failed)|error)"'),
     MESSAGES: re.compile(rb'"type": ?"(message_stop|error)"'),
 }
+_ERROR_EVENT = re.compile(
+    rb'^(data: ?\{"(error": ?\{|type": ?"error")|event: ?(error|response\.failed)\b)', re.MULTILINE
+)
 _USAGE = re.compile(rb'"usage": ?(?=\{)')
 # Anthropic's input_tokens leaves out what the cache held.
 _PROMPT_FIELDS = (
@@ -36,11 +38,19 @@ class Usage:
 
 def ends_stream(route: Route, tail: bytes) -> bool:
     """Whether the last event is one after which a client expects no more."""
-    last_line = tail.rstrip().rpartition(b"\n")[2]
+    before, _, last_line = tail.rstrip().rpartition(b"\n")
+    # A comment is no event. Servers and proxies send them to keep a connection open.
+    while before and last_line.startswith(b":"):
+        before, _, last_line = before.rstrip().rpartition(b"\n")
     if _DONE.fullmatch(last_line):
         return True
     closing = _CLOSING_EVENT.get(route)
     return bool(closing and tail.endswith((b"\n\n", b"\r\n\r\n")) and closing.search(last_line))
+
+
+def reports_error(tail: bytes) -> bool:
+    """An engine that fails in mid-stream says so in an event, and then closes as usual."""
+    return b"error" in tail and _ERROR_EVENT.search(tail) is not None
 
 
 def read_usage(route: Route, tail: bytes) -> Usage | None:
