@@ -1,0 +1,74 @@
+"""One panel: its axes and its series."""
+
+from collections.abc import Mapping
+
+from ullage.plots.marks import FAINT_INK, GRID, Pen, element, path_data, text, text_width
+from ullage.plots.panel import Panel, Point, Series
+from ullage.plots.paths import thinned, unbroken_runs, with_corners
+from ullage.plots.scale import fit_scale, tick_text
+
+_TOP, _RIGHT, _BOTTOM = 12, 24, 44
+_LABEL_PIXELS = 36
+_X_STEP_PIXELS, _Y_STEP_PIXELS = 64, 26
+# Beyond the axes, so that a marker on one is whole.
+_OVERHANG = 6
+
+
+class Drawing:
+    def __init__(self, panel: Panel, width: float, height: float) -> None:
+        self._panel = panel
+        self._right, self._bottom = width - _RIGHT, height - _BOTTOM
+        self._runs = [unbroken_runs(series, panel) for series in panel.series]
+        points = [point for runs in self._runs for run in runs for point in run]
+        x_steps = max(2, int(width / _X_STEP_PIXELS) - 1)
+        y_steps = max(2, int((self._bottom - _TOP) / _Y_STEP_PIXELS))
+        self._x = fit_scale(panel.x, [x for x, _ in points], x_steps)
+        self._y = fit_scale(panel.y, [y for _, y in points], y_steps)
+        self.left = _LABEL_PIXELS + max(map(text_width, map(tick_text, self._y.ticks)), default=0)
+        """Of the plotted area. A figure widens it, so that its panels line up."""
+
+    def markup(self, pens: Mapping[str, Pen]) -> str:
+        drawn = "".join(
+            self._series(series, runs, pens[series.label])
+            for series, runs in zip(self._panel.series, self._runs, strict=True)
+        )
+        x, y = round(self.left - _OVERHANG), _TOP - _OVERHANG
+        width, height = round(self._right + _OVERHANG - x), round(self._bottom + _OVERHANG - y)
+        # An inner svg cuts off what lies outside it, and needs no id as a clip path would.
+        view = f"{x} {y} {width} {height}"
+        window = element("svg", drawn, x=x, y=y, width=width, height=height, viewBox=view)
+        return self._axes() + window
+
+    def _series(self, series: Series, runs: list[list[Point]], pen: Pen) -> str:
+        if series.style == "steps":
+            runs = [with_corners(run) for run in runs]
+        placed = [[(self._across(x), self._down(y)) for x, y in run] for run in runs]
+        line = pen.line(series, [thinned(run) for run in placed if len(run) > 1])
+        if series.has_markers:
+            return line + pen.markers(point for run in placed for point in run)
+        return line + pen.dots(run[0] for run in placed if len(run) == 1)
+
+    def _axes(self) -> str:
+        left, right, bottom = self.left, self._right, self._bottom
+        xs = {self._across(tick): tick_text(tick) for tick in self._x.ticks}
+        ys = {self._down(tick): tick_text(tick) for tick in self._y.ticks}
+        grid = [[(x, _TOP), (x, bottom)] for x in xs] + [[(left, y), (right, y)] for y in ys]
+        frame = [(left, _TOP), (left, bottom), (right, bottom)]
+        y_label_at = -(_TOP + bottom) / 2
+        labels = [
+            *(text(words, x, bottom + 17) for x, words in xs.items()),
+            *(text(words, left - 7, y + 4, text_anchor="end") for y, words in ys.items()),
+            text(self._panel.x.label, (left + right) / 2, bottom + 34),
+            text(self._panel.y.label, y_label_at, 20, transform="rotate(-90)"),
+        ]
+        return (
+            element("path", d=path_data(grid), fill="none", stroke=GRID)
+            + element("path", d=path_data([frame]), fill="none", stroke=FAINT_INK)
+            + element("g", "".join(labels), fill=FAINT_INK, text_anchor="middle")
+        )
+
+    def _across(self, x: float) -> float:
+        return self.left + self._x.share(x) * (self._right - self.left)
+
+    def _down(self, y: float) -> float:
+        return self._bottom - self._y.share(y) * (self._bottom - _TOP)
