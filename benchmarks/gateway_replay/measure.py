@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gateway_replay.baselines import LeastRequests, RoundRobin, SaturationGate
+from gateway_replay.baselines import LeastRequests, SaturationGate
 from gateway_replay.cases import Case
 from gateway_replay.deployments import REPLICAS
 from gateway_replay.workloads import START_SECONDS
@@ -13,6 +13,7 @@ from ullage.simulation.engine_spec import EngineSpec
 from ullage.simulation.gateway import FrontEnd, Knowledge
 from ullage.simulation.replay import Outcome, Replay
 from ullage.simulation.request import Request
+from ullage.simulation.service import RoundRobin
 from ullage.simulation.target import meets_target
 
 NO_GATEWAY = "no gateway"

@@ -63,6 +63,10 @@ class Fleet:
         """Told when a replica enters or leaves `ready`."""
         self._clock = clock
 
+    @property
+    def gpu_seconds(self) -> float:
+        return sum(replica.gpu_seconds for replica in self.replicas.values())
+
     def start(self, spec: EngineSpec, cold_start_seconds: float = 0) -> Replica:
         replica = Replica(f"replica-{len(self.replicas)}", spec, self._clock)
         self.replicas[replica.name] = replica

@@ -44,6 +44,8 @@ class Knowledge:
     """Standard deviation of the logarithm of estimated over true prompt tokens."""
     max_output_tokens: int | None = None
     """The cap that clients send. A request that is longer in the trace sends its own length."""
+    least_poll_seconds: float = 0.0
+    """Readings take most of a replay's time. This spaces them wider than a front end asks."""
 
 
 class _Stream(Ticket):
@@ -77,7 +79,9 @@ class _Stream(Ticket):
 
     def on_decision(self) -> None:
         gateway = self._gateway
+        gateway.queued_requests -= 1
         if self.replica is None:
+            gateway.unprefilled_tokens -= self.prompt_tokens
             gateway.front.finish(self, gateway.clock.now, completed=False)
             gateway.record(Refused(self._job.request, str(self.shed)))
         else:
@@ -86,6 +90,7 @@ class _Stream(Ticket):
 
     def on_first_token(self) -> None:
         self._first_token_at = self._gateway.clock.now
+        self._gateway.unprefilled_tokens -= self.prompt_tokens
         self._gateway.front.first_token(self, self._first_token_at)
         self._gateway.decide()
 
@@ -111,12 +116,21 @@ class Gateway:
         self.clock = clock
         self.knowledge = knowledge
         self.record = record
+        self.queued_requests = 0
+        self.unprefilled_tokens = 0
+        """Of the prompts, queued or sent on, that have no first token yet."""
         self._polled_at = polled_at
+        self._resting_until = 0.0
+        self._least_pause_seconds = max(
+            knowledge.least_poll_seconds, knowledge.reading_delay_seconds
+        )
         self._deadline = Alarm(clock, self.decide)
         self._next_poll = Alarm(clock, self._poll)
         fleet.watchers.append(self._on_readiness)
 
     def receive(self, request: Request, estimated_tokens: int) -> None:
+        self.queued_requests += 1
+        self.unprefilled_tokens += estimated_tokens
         self.front.offer(_Stream(self, request, estimated_tokens), self.clock.now)
         self.decide()
 
@@ -127,8 +141,12 @@ class Gateway:
         deadline = self.front.next_deadline()
         # Time must move on, even where rounding leaves a deadline just unmet.
         self._deadline.set(math.inf if deadline is None else max(deadline, self.clock.now + 1e-6))
-        pause_seconds = max(self.front.poll_seconds(), self.knowledge.reading_delay_seconds)
-        self._next_poll.set(self._polled_at + pause_seconds)
+        pause_seconds = max(self.front.poll_seconds(), self._least_pause_seconds)
+        self._next_poll.set(max(self._polled_at + pause_seconds, self._resting_until))
+
+    def rest(self, until: float) -> None:
+        """Takes no readings until then, for a caller who knows that they would all be alike."""
+        self._resting_until = until
 
     def _poll(self) -> None:
         self._polled_at = self.clock.now

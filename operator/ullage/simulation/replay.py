@@ -44,7 +44,8 @@ class Replay:
         self._random = random.Random(seed)
         self._served: list[Served] = []
         self._refused: list[Refused] = []
-        self._gateways = [
+        self._arrived_requests = 0
+        self.gateways = [
             Gateway(
                 front, self.fleet, self.clock, self._knowledge, self._record, pod * _STAGGER_SECONDS
             )
@@ -53,21 +54,25 @@ class Replay:
         for _ in range(replicas):
             self.fleet.start(spec)
 
+    @property
+    def open_requests(self) -> int:
+        return self._arrived_requests - len(self._served) - len(self._refused)
+
     def run(self, requests: Sequence[Request]) -> Outcome:
         """Until every request, given in order of arrival, is served or refused."""
         for request in requests:
             self.clock.at(request.arrival_seconds, partial(self._arrive, request))
         while len(self._served) + len(self._refused) < len(requests):
             self.clock.run_next()
-        replicas = self.fleet.replicas.values()
         return Outcome(
             self._served,
             self._refused,
-            preemptions=sum(replica.engine.preemptions for replica in replicas),
-            gpu_seconds=sum(replica.gpu_seconds for replica in replicas),
+            preemptions=sum(replica.engine.preemptions for replica in self.fleet.replicas.values()),
+            gpu_seconds=self.fleet.gpu_seconds,
         )
 
     def _arrive(self, request: Request) -> None:
+        self._arrived_requests += 1
         # As vLLM does: a prompt must leave room for one token, and the output ends at the context.
         room_tokens = self._context_tokens - request.prompt_tokens
         if room_tokens < 1:
@@ -77,7 +82,7 @@ class Replay:
             request = replace(request, output_tokens=room_tokens)
         error = self._random.lognormvariate(0, self._knowledge.prompt_error)
         estimated_tokens = min(math.ceil(request.prompt_tokens * error), self._context_tokens - 1)
-        self._random.choice(self._gateways).receive(request, estimated_tokens)
+        self._random.choice(self.gateways).receive(request, estimated_tokens)
 
     def _record(self, result: Served | Refused) -> None:
         if isinstance(result, Served):

@@ -1,0 +1,191 @@
+"""A trace, sent to a fleet that an autoscaler resizes."""
+
+import math
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from ullage.admission.gate import Gate, QueueBounds
+from ullage.admission.metered import MeteredGate
+from ullage.api.gateway import QueueSpec
+from ullage.api.scaling import AutoscalingSpec, ScalingDecision, ScalingStatus
+from ullage.scaling.policy import TICK_SECONDS, History, decide_replicas, removal_order
+from ullage.scaling.signals import Signals
+from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.gateway import FrontEnd, Knowledge
+from ullage.simulation.pods import Pods
+from ullage.simulation.replay import Outcome, Replay
+from ullage.simulation.request import Request
+from ullage.simulation.service import RoundRobin
+
+EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
+"""Second 0 of a replay, in the times of its decisions."""
+
+# At rest, ticks thin out to this share of the time rested, so that a gap costs its logarithm.
+_RESTING_PAUSE_SHARE = 1 / 8
+# Ticks and readings are regular again this long before the next request.
+_ROUSING_SECONDS = 3
+
+
+class Traffic(NamedTuple):
+    """What a proxy can tell another autoscaler than Ullage's."""
+
+    seconds: float
+    open_requests: int
+    queued_requests: int
+    """In the gateways."""
+    unprefilled_tokens: int
+
+
+Scaler = Callable[[int, Signals, Traffic], int]
+"""From the replicas asked for so far to those wanted now. The replay applies the bounds."""
+
+
+class Sample(NamedTuple):
+    seconds: float
+    desired: int
+    ready: int
+    draining: int
+    queued_requests: int
+    """In the gateways and the engines."""
+    kv_occupancy: float
+    """The mean of the ready replicas."""
+
+
+@dataclass(frozen=True)
+class ScaledOutcome:
+    outcome: Outcome
+    timeline: list[Sample]
+    """One for each tick. Ticks are further apart while the fleet is idle at its minimum."""
+    decisions: list[ScalingDecision]
+
+
+def replay_scaled(
+    requests: Sequence[Request],
+    engine: EngineSpec,
+    autoscaling: AutoscalingSpec,
+    *,
+    start_up_seconds: float,
+    initial_replicas: int,
+    gateways: int = 2,
+    queue: QueueSpec | None = None,
+    wake_seconds: float | None = None,
+    seed: int = 0,
+    scaler: Scaler | None = None,
+    knowledge: Knowledge | None = None,
+    span_seconds: float | None = None,
+) -> ScaledOutcome:
+    """The initial replicas serve from second 0. With no gateways a Service deals the requests.
+
+    GPU time counts for `span_seconds`, which a comparison sets alike for all its policies, or
+    else until the last answer.
+    """
+    bounds = replace(QueueBounds.declared(queue or QueueSpec()), wake_seconds=wake_seconds)
+    kind = Gate if scaler else MeteredGate
+    fronts: list[FrontEnd] = [
+        kind(bounds, engine.max_num_seqs, seed + pod) for pod in range(gateways)
+    ]
+    replay = Replay(engine, initial_replicas, fronts or [RoundRobin()], knowledge, seed)
+    clock, fleet = replay.clock, replay.fleet
+    pods = Pods(fleet, clock, engine, start_up_seconds)
+    operator = _Operator(replay, pods, autoscaling, scaler, requests)
+    counted_gpu_seconds: list[float] = []
+    if span_seconds is not None:
+        clock.at(span_seconds, lambda: counted_gpu_seconds.append(fleet.gpu_seconds))
+    outcome = replay.run(requests)
+    if span_seconds is not None:
+        while not counted_gpu_seconds:
+            clock.run_next()
+        outcome = replace(outcome, gpu_seconds=counted_gpu_seconds[0])
+    return ScaledOutcome(outcome, operator.timeline, operator.decisions)
+
+
+class _Operator:
+    def __init__(
+        self,
+        replay: Replay,
+        pods: Pods,
+        spec: AutoscalingSpec,
+        scaler: Scaler | None,
+        requests: Sequence[Request],
+    ) -> None:
+        self.timeline: list[Sample] = []
+        self.decisions: list[ScalingDecision] = []
+        self._replay = replay
+        self._pods = pods
+        self._spec = spec
+        self._scaler = scaler or self._decide_as_in_production
+        self._arrivals = [request.arrival_seconds for request in requests]
+        self._status, self._history = ScalingStatus(), History()
+        self._active_at = 0.0
+        replay.clock.at(0, self._tick)
+
+    def _tick(self) -> None:
+        replay, pods, spec = self._replay, self._pods, self._spec
+        signals, traffic = self._observe()
+        wanted = self._scaler(pods.desired, signals, traffic)
+        wanted = max(spec.min_replicas, min(spec.max_replicas, wanted))
+        if wanted < pods.desired:
+            for name in removal_order(signals)[: pods.desired - wanted]:
+                pods.remove(name)
+        while pods.desired < wanted:
+            pods.add()
+
+        loads = [replica.load for replica in signals.replicas if replica.load]
+        sample = Sample(
+            seconds=traffic.seconds,
+            desired=pods.desired,
+            ready=len(replay.fleet.ready),
+            draining=pods.count_draining(),
+            queued_requests=traffic.queued_requests + sum(load.waiting_requests for load in loads),
+            kv_occupancy=sum(load.kv_occupancy for load in loads) / max(1, len(loads)),
+        )
+        self.timeline.append(sample)
+        replay.clock.after(self._pause_seconds(sample), self._tick)
+
+    def _observe(self) -> tuple[Signals, Traffic]:
+        now, gateways = self._replay.clock.now, self._replay.gateways
+        signals = Signals(
+            now=EPOCH + timedelta(seconds=now),
+            replicas=self._pods.states(),
+            new_capacity=self._pods.capacity,
+            start_up_seconds=self._pods.measured_start_up_seconds,
+            gateways={
+                f"gateway-{pod}": gateway.front.demand(now)
+                for pod, gateway in enumerate(gateways)
+                if isinstance(gateway.front, MeteredGate)
+            },
+        )
+        traffic = Traffic(
+            seconds=now,
+            open_requests=self._replay.open_requests,
+            queued_requests=sum(gateway.queued_requests for gateway in gateways),
+            unprefilled_tokens=sum(gateway.unprefilled_tokens for gateway in gateways),
+        )
+        return signals, traffic
+
+    def _decide_as_in_production(self, current: int, signals: Signals, _: Traffic) -> int:
+        scaling = decide_replicas(self._spec, current, signals, self._status, self._history)
+        decision = scaling.status.last_decision
+        if decision and decision != self._status.last_decision:
+            self.decisions.append(decision)
+        self._status, self._history = scaling.status, scaling.history
+        return scaling.replicas
+
+    def _pause_seconds(self, sample: Sample) -> float:
+        now = sample.seconds
+        arrived = bisect(self._arrivals, now)
+        if self._replay.open_requests or not (
+            sample.ready == sample.desired == self._spec.min_replicas
+        ):
+            self._active_at = now
+        rested_seconds = now - max(self._active_at, self._arrivals[arrived - 1] if arrived else 0)
+        next_at = self._arrivals[arrived] if arrived < len(self._arrivals) else math.inf
+        seconds = min(rested_seconds * _RESTING_PAUSE_SHARE, next_at - _ROUSING_SECONDS - now)
+        if seconds <= TICK_SECONDS:
+            return TICK_SECONDS
+        for gateway in self._replay.gateways:
+            gateway.rest(until=next_at - _ROUSING_SECONDS)
+        return seconds // TICK_SECONDS * TICK_SECONDS
