@@ -103,3 +103,31 @@ def test_prompts_wait_for_streams_that_have_fallen_behind(arrivals, best_steps, 
     for _ in range(10):
         tenth_of_a_second(best_steps)
     assert len(rig.running) == 4
+
+
+def test_an_engine_is_not_left_mostly_empty_for_the_pace_of_a_few_streams():
+    """Each prompt stalls the streams for a second, and answers are short."""
+    rig, generated, computing = Rig(cache=HUGE, slots=100), 0, []
+    rig.starts_at_once = False
+    for tenth in range(2000):
+        if tenth % 5 == 0:
+            rig.offer(ticket(7000, 10))
+        streams = [each for each in rig.running if each.output_tokens]
+        prompts = [each for each in rig.running if not each.output_tokens]
+        computing.append(bool(prompts))
+        steps = 0 if prompts else 2
+        if prompts and sum(computing) % 10 == 0:
+            rig.gate.first_token(prompts[0], rig.now)
+            streams.append(prompts.pop(0))
+            steps = 1
+        for each in streams:
+            each.output_tokens += steps
+            generated += steps
+        rig.finish(*(each for each in streams if each.output_tokens >= 10))
+        waiting = max(0, len(prompts) - 1)
+        rig.read(
+            running_requests=len(rig.running) - waiting,
+            waiting_requests=waiting,
+            generated_tokens_total=generated,
+        )
+    assert 0.9 < sum(computing[1000:]) / 1000 < 1

@@ -167,3 +167,12 @@ def test_readings_are_wanted_sooner_the_more_hangs_on_them():
         seconds.append(rig.gate.poll_seconds())
         rig.offer(ticket())
     assert seconds[0] > seconds[1] > seconds[2]
+
+
+def test_a_burst_that_can_be_worked_off_in_time_is_served_in_order():
+    rig = Rig(slots=1)
+    burst = rig.offer_many(280)
+    while rig.running:
+        rig.read()
+        rig.finish(rig.running[0])
+    assert rig.admitted == burst

@@ -23,6 +23,7 @@ __all__ = ["Gate", "GateSnapshot", "QueueBounds", "ReplicaSnapshot"]
 _TIMELY_SECONDS, _TIMELY_PREFILLS = 1.2, 1.5
 _POLL_SECONDS_QUEUED, _POLL_SECONDS_ACTIVE, _POLL_SECONDS_IDLE = 0.1, 0.25, 1.0
 _LONGEST_RETRY_AFTER_SECONDS = 120
+# A queue this long is searched in full no more often than this, unless room has been freed.
 _LONG_QUEUE_REQUESTS, _SEARCH_SECONDS = 64, 0.02
 
 
@@ -192,8 +193,9 @@ class Gate:
     def _admit_next(self, now: float) -> Ticket | None:
         if not self._room_changed and self._is_hurried(now):
             return None
-        clearing, pacing = self._drain.policy(self._waiting.tokens, self._seconds_left(now))
-        candidates = self._waiting.candidates(now, clearing)
+        seconds_left = self._waiting.oldest().expires_at - now
+        clearing, pacing = self._drain.policy(self._waiting.tokens, seconds_left)
+        candidates = self._waiting.candidates(now, clearing, self._drain.overloaded)
         if hurried := self._is_hurried(now):
             candidates = islice(candidates, 1)
         placed = self._pool.place(candidates, now, pacing=pacing, clearing=clearing)
@@ -225,7 +227,7 @@ class Gate:
         replica.release(booking, now)
         self._room_changed = True
         if not self._running:
-            self._drain.elapse(now, busy=True, pressed_share=1.0)
+            self._drain.elapse(now, busy=True)
         if not replica.open:
             self.close(replica.name)
 
@@ -256,14 +258,7 @@ class Gate:
         return waiter.ticket
 
     def _elapse(self, now: float) -> None:
-        pressed_share = 1.0
-        if self._waiting.by_ticket:
-            _, pacing = self._drain.policy(self._waiting.tokens, self._seconds_left(now))
-            pressed_share = self._pool.pressed_share() if pacing else 1.0
-        self._drain.elapse(now, bool(self._running), pressed_share)
-
-    def _seconds_left(self, now: float) -> float:
-        return self._waiting.oldest().expires_at - now
+        self._drain.elapse(now, busy=bool(self._running))
 
     def _learn_outputs(self, now: float) -> None:
         outputs = self._outputs

@@ -17,6 +17,8 @@ _COURTESY = 0.15
 _MOST_CONTESTED = 0.05
 _UNMEASURED_CACHE_TOKENS = 32_768
 _MOST_DEPARTURES = 4096
+# A forecast is dear, and holds until the answers have grown by about its nearest horizon.
+_FORECAST_STEPS = 12
 
 
 class Ledger:
@@ -37,6 +39,8 @@ class Ledger:
         self._tokens = self._window_tokens = 0
         self._reserved_tokens = 0.0
         self._forecast: Forecast | None = None
+        self._forecast_tokens = 0
+        """What the bookings would count had none grown since the forecast was made."""
         self._departures: deque[tuple[float, int, float]] = deque(maxlen=_MOST_DEPARTURES)
 
     @property
@@ -96,7 +100,6 @@ class Ledger:
 
     def recount(self) -> None:
         """After the bookings' steps have moved."""
-        self._forecast = None
         self._tokens = self._window_tokens = 0
         self._reserved_tokens = 0.0
         long_tokens = self._outputs.long_tokens
@@ -108,6 +111,8 @@ class Ledger:
             booking.reserved_tokens = sequences * min(booking.most_steps, long_tokens + steps)
             self._reserved_tokens += booking.reserved_tokens
         self._price()
+        if not 0 < self._tokens - self._forecast_tokens < _FORECAST_STEPS * self.sequences:
+            self._forecast = None
 
     def correct(
         self, load: EngineLoad, asked_at: float, unsure: Collection[Booking], late_steps: float
@@ -122,6 +127,8 @@ class Ledger:
 
         foreign_before = self.foreign_sequences
         self._count_foreign(load, sure.sequences + unsure_sequences)
+        if foreign_before or self.foreign_sequences:
+            self._forecast = None
         # Preempted requests, and all requests while the gauges are stale, are not in the reading.
         if load.running_requests < sure.sequences:
             sure = Holding(*(part * load.running_requests / sure.sequences for part in sure))
@@ -190,6 +197,7 @@ class Ledger:
         self._reserved_tokens += sign * booking.reserved_tokens
         self._price()
         if self._forecast:
+            self._forecast_tokens += sign * tokens
             self._forecast.add(self._cohort(booking), sign)
 
     def _price(self) -> None:
@@ -206,10 +214,11 @@ class Ledger:
         return Cohort(1, self.size_of(booking), per_step, booking.steps, steps_left)
 
     def _forecasted(self) -> Forecast:
-        """Built only when the cache is tight, and then once a reading."""
+        """Built only when the cache is tight, and then kept for a few steps."""
         if self._forecast:
             return self._forecast
         self._forecast = forecast = Forecast(self._outputs)
+        self._forecast_tokens = self._tokens
         if self.foreign_sequences:
             each_tokens = max(0.0, self.unbooked_tokens) / self.foreign_sequences
             per_step = self._cost.per_output_token(each_tokens)

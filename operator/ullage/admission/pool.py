@@ -32,6 +32,7 @@ class Pool:
         """A prompt shorter than this fits the context and the cache of every replica."""
         self._max_num_seqs = max_num_seqs
         self._random = Random(seed)
+        self._pacing = False
 
     def report(
         self,
@@ -51,7 +52,9 @@ class Pool:
             self.open.insert(self._random.randint(0, len(self.open)), replica)
         replica.max_model_len = max_model_len or replica.max_model_len
         if waiting or not replica.can_skip(load, asked_at):
-            replica.read(load, asked_at, now, outnumbered=waiting and self._is_outnumbered(replica))
+            outnumbered = waiting and self._is_outnumbered(replica)
+            pacing = waiting and self._pacing
+            replica.read(load, asked_at, now, outnumbered=outnumbered, pacing=pacing)
         if limits != (True, replica.max_model_len, replica.ledger.cache_tokens):
             self._least_tokens = min(min(r.max_model_len, r.ledger.cache_tokens) for r in self.open)
 
@@ -66,15 +69,11 @@ class Pool:
     def prefill_seconds(self, tokens: int) -> float:
         return self.open[0].prefill.seconds_for(tokens) if self.open else 0.0
 
-    def pressed_share(self) -> float:
-        """The share of the replicas that are not being spared prompts for their streams' sake."""
-        spared = sum(each.is_behind_pace() and not each.prefill.pending for each in self.open)
-        return 1 - spared / max(1, len(self.open))
-
     def place(
         self, candidates: Iterable[Waiter], now: float, *, pacing: bool, clearing: bool
     ) -> tuple[Waiter, Replica, Booking] | None:
         """The first candidate that can start. Room is held for the first that cannot."""
+        self._pacing = pacing
         ready = [
             replica
             for replica in self.open

@@ -18,6 +18,8 @@ _EXTRAPOLATED_SECONDS = 2.0
 _PASSED_OVER_SHARE = 0.5
 # A replica this far from full, and about as full as the ledger says, is corrected only so often.
 _EASY_FULLNESS, _EASY_ERROR, _EASY_SECONDS = 0.7, 0.03, 0.9
+# Prompts come whole and answers need room to grow, so this full counts as fully used.
+_WORKING_FULLNESS = 0.75
 
 
 class Replica:
@@ -49,11 +51,19 @@ class Replica:
             and all(booking.ticket.streamed for booking in self.prefill.pending)
         )
 
-    def read(self, load: EngineLoad, asked_at: float, now: float, outnumbered: bool) -> None:
-        """`outnumbered` says that requests wait in this gate while others fill the replicas."""
+    def read(
+        self, load: EngineLoad, asked_at: float, now: float, *, outnumbered: bool, pacing: bool
+    ) -> None:
+        """`outnumbered` says that requests wait in this gate while others fill the replicas.
+
+        `pacing` says that requests wait, and that they yield to streams that are behind.
+        """
         if asked_at < self._asked_at:
             return
         if self._load:
+            spared = pacing and not self.prefill.pending and self.is_behind_pace()
+            idle_share = max(0.0, 1 - self.fullness() / _WORKING_FULLNESS) if spared else 0.0
+            self._pace.pay(asked_at - self._asked_at, idle_share)
             self._follow_counters(self._load, load, asked_at - self._asked_at, outnumbered)
         self._load, self._asked_at, self._read_at = load, asked_at, now
         self.stated_cache_tokens = load.cache_tokens

@@ -138,10 +138,11 @@ class Waiting:
             del client.lanes[waiter.size_class]
             client.turns.leave(waiter.size_class)
 
-    def candidates(self, now: float, clearing: bool) -> Iterator[Waiter]:
+    def candidates(self, now: float, clearing: bool, overloaded: bool) -> Iterator[Waiter]:
         """One of each class, best first.
 
         `clearing` says that all who wait can be served, so that none should be left to expire.
+        `overloaded` says that some will expire in any order, so the late ones go newest first.
         """
         if alone := self._alone:
             alone.late = alone.late_at < now
@@ -155,11 +156,13 @@ class Waiting:
             client = self._clients[name]
             classes += len(client.lanes)
             if len(client.lanes) == 1:
-                yield self._pick(next(iter(client.lanes.values())), 0.0, now, clearing)[0]
+                yield self._pick(next(iter(client.lanes.values())), 0.0, now, clearing, overloaded)[
+                    0
+                ]
                 continue
             ranked = []
             for tag, order, size_class in client.turns.first(len(client.lanes)):
-                waiter, rank = self._pick(client.lanes[size_class], tag, now, clearing)
+                waiter, rank = self._pick(client.lanes[size_class], tag, now, clearing, overloaded)
                 ranked.append((rank, order, waiter))
             for _, _, waiter in sorted(ranked):
                 yield waiter
@@ -206,12 +209,14 @@ class Waiting:
         self._requests_by_client[name] += 1
         self._bytes_by_client[name] += ticket.body_bytes
 
-    def _pick(self, lane: _Lane, tag: float, now: float, clearing: bool) -> tuple[Waiter, float]:
+    def _pick(
+        self, lane: _Lane, tag: float, now: float, clearing: bool, overloaded: bool
+    ) -> tuple[Waiter, float]:
         lane.age(now)
         timely, late = next(iter(lane.timely), None), next(iter(lane.late), None)
         if late and clearing and late.expires_at - now < self._patience_seconds:
             return late, tag
-        waiter = timely or (late if clearing else None) or next(reversed(lane.late))
+        waiter = timely or (None if overloaded else late) or next(reversed(lane.late))
         if now - lane.served_at > self._patience_seconds:
             return waiter, tag
         return waiter, tag + waiter.tokens if timely else math.inf
