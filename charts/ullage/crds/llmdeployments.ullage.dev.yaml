@@ -459,11 +459,11 @@ spec:
                     type: integer
                     default: 2
                   scaleDownDelay:
-                    description: How long demand must stay low before replicas go, such as 90s or 5m.
                     minLength: 2
                     pattern: ^([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,6}s)?$
                     type: string
-                    default: 5m
+                    description: 'How long demand must stay low before replicas go, such as 90s or 5m.
+                      Default: it follows the measured start-up time, and is longer while bursts recur.'
                   idleTimeout:
                     description: 'With minReplicas 0: how long without a request before the model sleeps.'
                     minLength: 2
@@ -557,7 +557,8 @@ spec:
                         type: string
                         default: 64Mi
                       maxSequences:
-                        description: 'Most outputs of one request: n times its prompts.'
+                        description: 'Most outputs of one request: n times its prompts. Embeddings may
+                          have 2,048.'
                         maximum: 16384
                         minimum: 1
                         type: integer
@@ -2227,7 +2228,11 @@ spec:
                         enum:
                         - QueueDepth
                         - KVOccupancy
+                        - ArrivalRate
                         - LowDemand
+                        - Wake
+                        - Idle
+                        - NoGpus
                         - Bounds
                         type: string
                       message:
@@ -2240,11 +2245,38 @@ spec:
                         description: Requests running on those.
                         type: integer
                       waitingRequests:
-                        description: Requests waiting on those.
+                        description: Requests waiting on those and in the gateways.
                         type: integer
                       kvOccupancy:
                         description: Mean share of their KV cache in use.
                         type: number
+                      neededReplicas:
+                        type: integer
+                        description: What the load needed, before bounds.
+                      loadingReplicas:
+                        type: integer
+                        description: Replicas that were on their way.
+                      unservedRequests:
+                        type: integer
+                        description: Requests that the gateways refused, spilled or lost in the last 10
+                          s.
+                      arrivingTokensPerSecond:
+                        type: integer
+                        description: Prompts and output asked for, served or not.
+                      replicaTokensPerSecond:
+                        type: integer
+                        description: How much of that one replica sustains.
+                      limit:
+                        enum:
+                        - KVCache
+                        - Slots
+                        - Prefill
+                        - DecodePace
+                        type: string
+                        description: What a replica runs out of first.
+                      startUpSeconds:
+                        type: integer
+                        description: The start-up time allowed for.
                     required:
                     - time
                     - fromReplicas
@@ -2271,6 +2303,50 @@ spec:
                     - neededReplicas
                     type: object
                     description: A scale-down that waits for scaleDownDelay.
+                  idleSince:
+                    format: date-time
+                    type: string
+                    description: When idleTimeout began to run.
+                  throughput:
+                    properties:
+                      tokensPerSecond:
+                        description: Of prompts and output, as lately mixed.
+                        exclusiveMinimum: true
+                        type: number
+                        minimum: 0
+                      limit:
+                        description: What a replica runs out of first.
+                        enum:
+                        - KVCache
+                        - Slots
+                        - Prefill
+                        - DecodePace
+                        type: string
+                      stepSeconds:
+                        description: The time between two tokens on an idle replica.
+                        exclusiveMinimum: true
+                        type: number
+                        minimum: 0
+                    required:
+                    - tokensPerSecond
+                    - limit
+                    - stepSeconds
+                    type: object
+                    description: What one replica sustains. Written only when it has changed by much.
+                  bursts:
+                    properties:
+                      tokensPerSecond:
+                        description: The height that they have reached repeatedly.
+                        type: number
+                      until:
+                        description: When they are forgotten unless they come again.
+                        format: date-time
+                        type: string
+                    required:
+                    - tokensPerSecond
+                    - until
+                    type: object
+                    description: Recurring bursts that replicas are kept for.
                 type: object
                 description: The autoscaler's state.
               context:

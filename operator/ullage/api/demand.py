@@ -11,3 +11,12 @@ class GatewayDemand(Record):
         None, ge=0, description="Since it last held a request. Absent if it never has."
     )
     queued_requests: int = Field(0, ge=0, description="Requests that wait for room.")
+    open_requests: int = Field(0, ge=0, description="Requests that wait or are being answered.")
+    queued_tokens: int = Field(
+        0, ge=0, description="Prompts and expected output of the requests that wait."
+    )
+    offered_requests_total: int = Field(0, ge=0, description="Requests that asked for room.")
+    unserved_requests_total: int = Field(
+        0, ge=0, description="Requests that were refused or spilled, or gave up while they waited."
+    )
+    unserved_tokens_total: int = Field(0, ge=0, description="Their prompts and expected output.")

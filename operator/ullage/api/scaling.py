@@ -10,6 +10,11 @@ from ullage.api.units import Duration
 
 MOST_REPLICAS = 10_000
 
+Limit = Literal["KVCache", "Slots", "Prefill", "DecodePace"]
+Signal = Literal[
+    "QueueDepth", "KVOccupancy", "ArrivalRate", "LowDemand", "Wake", "Idle", "NoGpus", "Bounds"
+]
+
 
 class AutoscalingSpec(Declared):
     min_replicas: int = Field(
@@ -26,8 +31,10 @@ class AutoscalingSpec(Declared):
     target_queue_depth: int = Field(
         2, ge=0, le=100_000, description="Waiting requests a replica above which more are added."
     )
-    scale_down_delay: Duration = Field(
-        "5m", description="How long demand must stay low before replicas go, such as 90s or 5m."
+    scale_down_delay: Duration | None = Field(
+        None,
+        description="How long demand must stay low before replicas go, such as 90s or 5m. "
+        "Default: it follows the measured start-up time, and is longer while bursts recur.",
     )
     idle_timeout: Duration = Field(
         "15m", description="With minReplicas 0: how long without a request before the model sleeps."
@@ -43,14 +50,25 @@ class ScalingDecision(Record):
     time: datetime = Field(description="When it was made.")
     from_replicas: int = Field(description="Replicas before.")
     to_replicas: int = Field(description="Replicas after.")
-    signal: Literal["QueueDepth", "KVOccupancy", "LowDemand", "Bounds"] = Field(
-        description="What moved the count."
-    )
+    signal: Signal = Field(description="What moved the count.")
     message: str = Field(description="The decision in words.")
     reporting_replicas: int = Field(description="Replicas whose metrics were read.")
     running_requests: int = Field(description="Requests running on those.")
-    waiting_requests: int = Field(description="Requests waiting on those.")
+    waiting_requests: int = Field(description="Requests waiting on those and in the gateways.")
     kv_occupancy: float = Field(description="Mean share of their KV cache in use.")
+    needed_replicas: int | None = Field(None, description="What the load needed, before bounds.")
+    loading_replicas: int | None = Field(None, description="Replicas that were on their way.")
+    unserved_requests: int | None = Field(
+        None, description="Requests that the gateways refused, spilled or lost in the last 10 s."
+    )
+    arriving_tokens_per_second: int | None = Field(
+        None, description="Prompts and output asked for, served or not."
+    )
+    replica_tokens_per_second: int | None = Field(
+        None, description="How much of that one replica sustains."
+    )
+    limit: Limit | None = Field(None, description="What a replica runs out of first.")
+    start_up_seconds: int | None = Field(None, description="The start-up time allowed for.")
 
 
 class Lull(Record):
@@ -58,6 +76,22 @@ class Lull(Record):
     needed_replicas: int = Field(description="Most replicas that were needed since.")
 
 
+class Throughput(Record):
+    tokens_per_second: float = Field(gt=0, description="Of prompts and output, as lately mixed.")
+    limit: Limit = Field(description="What a replica runs out of first.")
+    step_seconds: float = Field(gt=0, description="The time between two tokens on an idle replica.")
+
+
+class Bursts(Record):
+    tokens_per_second: float = Field(description="The height that they have reached repeatedly.")
+    until: datetime = Field(description="When they are forgotten unless they come again.")
+
+
 class ScalingStatus(Record):
     last_decision: ScalingDecision | None = Field(None, description="The last change of count.")
     lull: Lull | None = Field(None, description="A scale-down that waits for scaleDownDelay.")
+    idle_since: datetime | None = Field(None, description="When idleTimeout began to run.")
+    throughput: Throughput | None = Field(
+        None, description="What one replica sustains. Written only when it has changed by much."
+    )
+    bursts: Bursts | None = Field(None, description="Recurring bursts that replicas are kept for.")

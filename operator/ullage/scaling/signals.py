@@ -47,3 +47,16 @@ class Signals:
     gateways: Mapping[str, GatewayDemand] = field(default_factory=dict)
     silent_gateways: int = 0
     """Gateway pods that serve but whose demand is unknown."""
+
+    def count(self, phase: Phase) -> int:
+        return sum(replica.phase is phase for replica in self.replicas)
+
+    @property
+    def loads(self) -> dict[str, EngineLoad]:
+        return {replica.name: replica.load for replica in self.replicas if replica.load}
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether everything that may hold work has been heard."""
+        silent = any(each.phase is Phase.SERVING and not each.load for each in self.replicas)
+        return not (silent or self.silent_gateways)

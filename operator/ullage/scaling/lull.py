@@ -1,0 +1,45 @@
+"""The most replicas that were needed lately, which is as far as the count may fall."""
+
+from datetime import UTC, datetime
+
+from ullage.api.scaling import AutoscalingSpec, Lull
+from ullage.api.units import parse_duration_seconds
+
+Peaks = tuple[tuple[float, int], ...]
+"""Each count that has not been needed again, and when it last was. The highest is first."""
+
+_START_UPS_WAITED = 1.0
+_SHORTEST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 60, 900
+# A shorter dip is not worth a write.
+_RECORDED_AFTER_SECONDS = 20.0
+
+
+def delay_seconds(spec: AutoscalingSpec, start_up_seconds: float) -> int:
+    """Giving a replica up too soon costs one start-up, so waiting about as long is a fair price."""
+    if spec.scale_down_delay is not None:
+        return parse_duration_seconds(spec.scale_down_delay)
+    seconds = round(_START_UPS_WAITED * start_up_seconds)
+    return min(_LONGEST_DELAY_SECONDS, max(_SHORTEST_DELAY_SECONDS, seconds))
+
+
+def recall(lull: Lull | None, current: int, now: float) -> Peaks:
+    """After a time that was not watched."""
+    if lull is None or lull.needed_replicas >= current:
+        return ((now, current),)
+    return (lull.since.timestamp(), current), (now, lull.needed_replicas)
+
+
+def note(peaks: Peaks, needed: int, now: float, delay: float) -> Peaks:
+    higher = ((min(at, now), count) for at, count in peaks if count > needed and now - at < delay)
+    return (*higher, (now, needed))
+
+
+def worth_keeping(peaks: Peaks, replicas: int, now: float) -> Lull | None:
+    """For status, where each change is a write."""
+    since = max((at for at, count in peaks if count >= replicas), default=now)
+    if now - since < _RECORDED_AFTER_SECONDS:
+        return None
+    return Lull(
+        since=datetime.fromtimestamp(int(since), UTC),
+        needed_replicas=max(count for _, count in peaks if count < replicas),
+    )

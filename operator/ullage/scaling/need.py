@@ -1,0 +1,181 @@
+"""How many replicas the load needs, and why. An absolute count, whatever runs or loads now."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from ullage.api.scaling import AutoscalingSpec, Limit, Signal, Throughput
+from ullage.api.units import counted
+from ullage.scaling.forecast import Forecast
+from ullage.scaling.samples import Recent
+from ullage.scaling.signals import Capacity, Phase, Signals
+
+_LASTING_SECONDS = 3.0
+_STANDING_SECONDS = 6.0
+# Where rates are known, the gauges only make up for what those miss.
+_SLOW_GAUGE_SECONDS = 20.0
+_DRAIN_SECONDS = 120.0
+_LIMITS: dict[Limit, str] = {
+    "KVCache": "KV cache",
+    "Slots": "sequence slots",
+    "Prefill": "prefill",
+    "DecodePace": "decode pace",
+}
+
+
+class Need(NamedTuple):
+    replicas: int
+    signal: Signal
+    cause: str
+    limit: Limit | None = None
+
+
+def assess(
+    spec: AutoscalingSpec,
+    signals: Signals,
+    recent: Recent,
+    forecast: Forecast | None,
+    throughput: Throughput | None,
+) -> Need:
+    """The largest of several needs. Of equal ones, the first."""
+    has_rates = bool(forecast and throughput and recent.samples[-1].arrived_tokens is not None)
+    needs = [
+        *_for_queue(spec, signals, recent, has_rates),
+        *_for_gauges(spec, signals, recent, _SLOW_GAUGE_SECONDS if has_rates else _LASTING_SECONDS),
+    ]
+    if forecast and throughput:
+        needs.append(_for_arrivals(spec, signals, recent, forecast, throughput))
+    return max(needs, key=lambda need: need.replicas)
+
+
+def count_for(signals: Signals, amount: float, limit: Limit | None) -> int:
+    """`amount` is in new replicas. Those of another plan count at their own capacity."""
+    new = _size(signals.new_capacity, limit)
+    sizes = [own / new for each in signals.replicas if (own := _size(each.capacity, limit)) and new]
+    count = 0
+    for size in sorted(sizes):
+        if round(amount, 6) > 0:
+            count, amount = count + 1, amount - size
+    # Rounded first, so that 2.4 / 0.8 needs three replicas and not four.
+    return count + max(0, math.ceil(round(amount, 6)))
+
+
+def rate_words(arriving: float, throughput: Throughput) -> str:
+    return (
+        f"{arriving:,.0f} tokens a second arrive, and a replica sustains "
+        f"{throughput.tokens_per_second:,.0f}, limited by {_LIMITS[throughput.limit]}"
+    )
+
+
+def _size(capacity: Capacity, limit: Limit | None) -> int:
+    if limit == "KVCache":
+        return capacity.cache_tokens
+    return capacity.max_num_seqs if limit == "Slots" else 1
+
+
+def _for_arrivals(
+    spec: AutoscalingSpec,
+    signals: Signals,
+    recent: Recent,
+    forecast: Forecast,
+    throughput: Throughput,
+) -> Need:
+    backlog = sum(gateway.queued_tokens for gateway in signals.gateways.values()) / _DRAIN_SECONDS
+    rate = forecast.arriving + forecast.growth + max(forecast.headroom, backlog)
+    replicas = count_for(signals, rate / throughput.tokens_per_second, throughput.limit)
+    # However hard few requests work a replica, more replicas than they can occupy are no help.
+    requests = max(sample.open_requests for sample in recent.samples)
+    requests += sum(sample.unserved_requests for sample in recent.samples)
+    replicas = min(replicas, math.ceil(requests / (1 + spec.target_queue_depth)))
+
+    cause = rate_words(forecast.arriving, throughput)
+    if forecast.growth >= 1:
+        cause += f"; {forecast.growth:,.0f} more are expected by the time that one has started"
+    if rate - forecast.arriving - forecast.growth >= 1:
+        purpose = "the backlog" if backlog > forecast.headroom else "swings"
+        cause += f"; {max(forecast.headroom, backlog):,.0f} are allowed for {purpose}"
+    if unserved := sum(sample.unserved_requests for sample in recent.last(_LASTING_SECONDS)):
+        cause += f"; {counted(unserved, 'request')} just went unserved"
+    now = recent.samples[-1]
+    if now.waiting > spec.target_queue_depth * now.reporting:
+        return Need(replicas, "QueueDepth", f"{_queue_words(spec, recent)}; {cause}")
+    return Need(replicas, "ArrivalRate", cause)
+
+
+def _for_gauges(
+    spec: AutoscalingSpec, signals: Signals, recent: Recent, seconds: float
+) -> Iterator[Need]:
+    samples, loads = recent.last(seconds), signals.loads.values()
+    reporting = counted(len(loads), "replica")
+    occupancy = sum(load.kv_occupancy for load in loads) / max(1, len(loads))
+    caches = min(sample.caches for sample in samples)
+    yield Need(
+        count_for(signals, caches / spec.target_kv_occupancy, "KVCache"),
+        "KVOccupancy",
+        f"KV occupancy is {occupancy:.0%} on {reporting} (target {spec.target_kv_occupancy:.0%})",
+        "KVCache",
+    )
+    # A queue reads zero as soon as capacity suffices, so the running requests keep their slots.
+    slots = signals.new_capacity.max_num_seqs + spec.target_queue_depth
+    replicas = count_for(signals, min(sample.running for sample in samples) / slots, "Slots")
+    yield Need(min(replicas, len(loads)), "QueueDepth", _queue_words(spec, recent), "Slots")
+
+
+def _for_queue(
+    spec: AutoscalingSpec, signals: Signals, recent: Recent, has_rates: bool
+) -> Iterator[Need]:
+    samples, serving = recent.last(_LASTING_SECONDS), signals.count(Phase.SERVING)
+    first, now = samples[0], samples[-1]
+    waiting = min(sample.waiting + sample.unserved_requests for sample in samples)
+    if len(samples) < 2 or waiting <= spec.target_queue_depth * serving:
+        return
+    words = _queue_words(spec, recent)
+    if not now.running:
+        if not (has_rates or serving):
+            yield Need(_for_unserved_queue(signals, recent), "QueueDepth", words, "KVCache")
+        return
+    slots = signals.new_capacity.max_num_seqs
+    seats = min(slots, max(1, int(now.running / now.caches))) if now.caches else slots
+    limit: Limit = "Slots" if seats == slots else "KVCache"
+    if not has_rates or _is_standing(recent):
+        # A queue that neither cache nor slots explain waits for prefill.
+        amount = (now.running + waiting) / (seats + spec.target_queue_depth)
+        replicas = count_for(signals, amount, limit)
+        yield Need(
+            max(replicas, serving + 1),
+            "QueueDepth",
+            f"{words}, and a replica seats {seats}",
+            limit if replicas > serving else "Prefill",
+        )
+    elif now.waiting >= first.waiting:
+        yield Need(serving + 1, "QueueDepth", words)
+
+
+def _for_unserved_queue(signals: Signals, recent: Recent) -> int:
+    """With no replica measured yet: caches for as much as arrived at about the same time."""
+    queued = sum(gateway.queued_tokens for gateway in signals.gateways.values())
+    arrived = sum(sample.arrived_tokens or 0.0 for sample in recent.last(_SLOW_GAUGE_SECONDS))
+    return math.ceil(min(queued, arrived) / (signals.new_capacity.cache_tokens or math.inf))
+
+
+def _is_standing(recent: Recent) -> bool:
+    """Users who wait for their answers ask only as fast as they are served, so rates hide them.
+
+    Their number stays far steadier than it could if requests came regardless.
+    """
+    samples = recent.last(_STANDING_SECONDS)
+    if recent.watched_seconds < _STANDING_SECONDS - 1:
+        return False
+    if any(sample.unserved_requests for sample in samples):
+        return False
+    changes = sum((b.open_requests - a.open_requests) ** 2 for a, b in pairwise(samples))
+    return changes <= sum(sample.arrived_requests for sample in samples[1:]) / 20
+
+
+def _queue_words(spec: AutoscalingSpec, recent: Recent) -> str:
+    now = recent.samples[-1]
+    return (
+        f"queue depth is {now.waiting} on {counted(now.reporting, 'replica')} (target "
+        f"{spec.target_queue_depth} each), with {now.running} running"
+    )

@@ -1,0 +1,55 @@
+"""When a model with minReplicas 0 sleeps and wakes."""
+
+from datetime import UTC, datetime
+
+from ullage.api.scaling import AutoscalingSpec
+from ullage.api.units import parse_duration_seconds
+from ullage.scaling.samples import Sample
+from ullage.scaling.signals import Phase, Signals
+
+# A request must still be news when the next reading is taken.
+_SHORTEST_TIMEOUT_SECONDS = 3
+# A shorter pause is not worth a write.
+_RECORDED_AFTER_SECONDS = 30.0
+
+
+def last_active(active_at: float | None, signals: Signals, sample: Sample) -> float:
+    """A replica that does not serve yet counts as activity, so each gets a whole timeout."""
+    now = signals.now.timestamp()
+    starting = signals.count(Phase.LOADING) or signals.count(Phase.FAILING)
+    working = sample.served_tokens or any(
+        load.running_requests or load.waiting_requests for load in signals.loads.values()
+    )
+    unheard = len(signals.loads) < max(1, signals.count(Phase.SERVING))
+    if active_at is None or starting or working or unheard:
+        return now
+    return max(min(active_at, now), now - _gateways_idle_seconds(signals))
+
+
+def may_sleep(spec: AutoscalingSpec, signals: Signals, active_at: float) -> bool:
+    """Only a gateway can wake it again."""
+    idle_seconds = signals.now.timestamp() - active_at
+    return bool(signals.gateways) and signals.is_complete and idle_seconds >= _timeout_seconds(spec)
+
+
+def must_wake(spec: AutoscalingSpec, signals: Signals) -> bool:
+    has_no_gateway = not (signals.gateways or signals.silent_gateways)
+    return has_no_gateway or _gateways_idle_seconds(signals) < _timeout_seconds(spec)
+
+
+def worth_keeping(active_at: float, kept: datetime | None, now: float) -> datetime | None:
+    """For status, where each change is a write."""
+    if now - active_at < _RECORDED_AFTER_SECONDS:
+        return None
+    if kept and abs(kept.timestamp() - active_at) < _RECORDED_AFTER_SECONDS:
+        return kept
+    return datetime.fromtimestamp(int(active_at) + 1, UTC)
+
+
+def _timeout_seconds(spec: AutoscalingSpec) -> int:
+    return max(_SHORTEST_TIMEOUT_SECONDS, parse_duration_seconds(spec.idle_timeout))
+
+
+def _gateways_idle_seconds(signals: Signals) -> float:
+    idle = [0.0 if g.queued_requests else g.idle_seconds for g in signals.gateways.values()]
+    return min((seconds for seconds in idle if seconds is not None), default=float("inf"))

@@ -1,0 +1,122 @@
+"""What one replica sustains, from what the replicas did at whatever load they had.
+
+An engine that spends the share u of its time on more than bare steps takes 1 / (1 - u) times as
+long for each, and so holds each request that much longer. Cache and slots therefore fill faster
+than the load grows, and a replica that is half full has far less than half to spare.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ullage.api.scaling import AutoscalingSpec, Limit, Throughput
+from ullage.scaling.samples import Work
+from ullage.scaling.signals import Capacity
+from ullage.scaling.steps import StepFit, fit_steps
+
+_MEMORY_SECONDS = 90.0
+_TELLING_SECONDS = 2.0
+# As in admission: streams should get ten tokens a second, unless the engine is too slow for that.
+_PACE_STEP_SECONDS, _REACHABLE_STEP_SECONDS = 0.09, 0.07
+_LEAST_WORKING_SHARE, _MOST_WORKING_SHARE = 0.4, 0.9
+_SLOTS_SHARE = 0.9
+_REWRITTEN_AT_RATIO = 1.3
+
+
+class Usage(NamedTuple):
+    """Sums over the replicas, which fade."""
+
+    busy_seconds: float = 0.0
+    working_seconds: float = 0.0
+    """Spent on more than bare steps."""
+    cache_seconds: float = 0.0
+    """What the requests would have held if every step were a bare one."""
+    slot_seconds: float = 0.0
+    prompt_tokens: float = 0.0
+    tokens: float = 0.0
+
+
+@dataclass(frozen=True)
+class Learnt:
+    fit: StepFit = field(default_factory=StepFit)
+    usage: Usage = field(default_factory=Usage)
+    step_seconds: float | None = None
+
+
+def learn(learnt: Learnt, works: Sequence[Work], kept: Throughput | None) -> Learnt:
+    fit = fit_steps(learnt.fit, works)
+    step_seconds = kept.step_seconds if kept and not fit.is_telling else fit.step_seconds
+    busy = sum(work.busy_share * work.seconds for work in works)
+    prompt = sum(work.prompt_tokens for work in works)
+    generated = sum(work.generated_tokens for work in works)
+    if step_seconds is None or not (busy or generated):
+        return Learnt(fit, learnt.usage, step_seconds)
+    running = sum(work.running * work.seconds for work in works)
+    caches = sum(work.caches * work.seconds for work in works)
+    bare_share = min(1.0, step_seconds * generated / running) if running else 1.0
+    added = Usage(
+        busy_seconds=busy,
+        working_seconds=max(busy * (1 - bare_share), 0.0),
+        cache_seconds=bare_share * caches,
+        slot_seconds=bare_share * running,
+        prompt_tokens=prompt,
+        tokens=prompt + generated,
+    )
+    share = math.exp(-works[0].seconds / _MEMORY_SECONDS)
+    usage = Usage(*(share * old + new for old, new in zip(learnt.usage, added, strict=True)))
+    return Learnt(fit, usage, step_seconds)
+
+
+def sustained(
+    learnt: Learnt, spec: AutoscalingSpec, capacity: Capacity, kept: Throughput | None
+) -> Throughput | None:
+    usage, step_seconds = learnt.usage, learnt.step_seconds
+    if kept and not learnt.fit.is_telling:
+        return kept
+    if step_seconds is None or usage.busy_seconds < _TELLING_SECONDS or usage.tokens < 1:
+        return None
+    prefill_seconds = learnt.fit.prompt_token_seconds * usage.prompt_tokens
+    working = max(usage.working_seconds, min(prefill_seconds, usage.busy_seconds))
+    compute: Limit = "Prefill" if prefill_seconds > working / 2 else "DecodePace"
+    slots = _SLOTS_SHARE * capacity.max_num_seqs
+    replica_seconds: dict[Limit, float] = {
+        "KVCache": working + usage.cache_seconds / spec.target_kv_occupancy,
+        "Slots": working + usage.slot_seconds / slots,
+        compute: working / _working_share(step_seconds),
+    }
+    limit = max(replica_seconds, key=replica_seconds.__getitem__)
+    if replica_seconds[limit] <= 0:
+        return kept
+    return Throughput(
+        tokens_per_second=usage.tokens / replica_seconds[limit],
+        limit=limit,
+        step_seconds=step_seconds,
+    )
+
+
+def worth_keeping(
+    learnt: Learnt, throughput: Throughput | None, kept: Throughput | None
+) -> Throughput | None:
+    """For status, where each change is a write."""
+    if not (throughput and learnt.fit.is_telling):
+        return kept
+    if kept:
+        ratios = (
+            throughput.tokens_per_second / kept.tokens_per_second,
+            throughput.step_seconds / kept.step_seconds,
+        )
+        if all(1 / _REWRITTEN_AT_RATIO < ratio < _REWRITTEN_AT_RATIO for ratio in ratios):
+            return kept
+    return Throughput(
+        tokens_per_second=float(f"{throughput.tokens_per_second:.3g}"),
+        limit=throughput.limit,
+        step_seconds=float(f"{throughput.step_seconds:.3g}"),
+    )
+
+
+def _working_share(step_seconds: float) -> float:
+    if step_seconds > _REACHABLE_STEP_SECONDS:
+        return _MOST_WORKING_SHARE
+    share = 1 - step_seconds / _PACE_STEP_SECONDS
+    return min(_MOST_WORKING_SHARE, max(_LEAST_WORKING_SHARE, share))
