@@ -6,7 +6,7 @@ from ullage.controller.workers import Workers
 async def test_a_hanging_or_failing_deployment_holds_up_no_other_and_is_tried_again():
     workers, calls, retried, served = Workers(), [], asyncio.Event(), asyncio.Event()
 
-    async def reconcile(key):
+    async def reconcile(key, woken):
         calls.append(key[1])
         if key[1] == "hanging":
             await asyncio.Event().wait()
@@ -20,3 +20,22 @@ async def test_a_hanging_or_failing_deployment_holds_up_no_other_and_is_tried_ag
     await asyncio.wait_for(asyncio.gather(served.wait(), retried.wait()), 30)
     running.cancel()
     assert sorted(calls) == ["failing", "failing", "hanging", "healthy"]
+
+
+async def test_a_reconcile_is_told_whether_something_changed_or_time_passed():
+    workers, causes, done = Workers(), [], asyncio.Event()
+
+    async def reconcile(key, woken):
+        causes.append(woken)
+        if len(causes) == 2:
+            workers.wake(key)
+        if len(causes) < 3:
+            return 0.01
+        done.set()
+        return None
+
+    running = asyncio.create_task(workers.run(reconcile))
+    workers.wake(("team", "chat"))
+    await asyncio.wait_for(done.wait(), 30)
+    running.cancel()
+    assert causes == [True, False, True]

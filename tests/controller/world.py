@@ -57,7 +57,8 @@ class World:
                 children[manifest["kind"], manifest["metadata"]["name"]] = manifest
         conditions = as_conditions(self.decision.findings, seen.status, 1, seen.now)
         status = self.decision.status.model_copy(update={"conditions": conditions})
-        self.seen = replace(seen, status=status, children=children, jobs=jobs)
+        history = self.decision.replicas.history if self.decision.replicas else seen.history
+        self.seen = replace(seen, status=status, children=children, jobs=jobs, history=history)
         return self
 
     def reason(self, type_):

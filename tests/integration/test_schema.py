@@ -14,6 +14,7 @@ from ullage.api.refusal import Refusal
 from ullage.api.resource import parse_resource
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
+SLEEPS = {"minReplicas": 0, "maxReplicas": 1}
 CLAIM = {"claimName": "weights"}
 
 BROKEN_RULES = [
@@ -28,6 +29,7 @@ BROKEN_RULES = [
     ({"context": {"maxOutputTokens": 90}, "gateway": {"enabled": False}}, "gateway is enabled"),
     ({"gateway": {"enabled": False, "apiKeySecretRef": {"name": "k"}}}, "gateway is enabled"),
     ({"gateway": {"enabled": False, "networkPolicy": {"enabled": True}}}, "gateway is enabled"),
+    ({"gateway": {"enabled": False}, "autoscaling": SLEEPS}, "holds the waking request"),
     ({"gateway": {"annotations": {"ullage.dev/template": "x"}}}, "are set by Ullage"),
     ({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "must not exceed maxReplicas"),
     ({"engine": {"overrides": {"maxNumSeqs": 9, "maxNumBatchedTokens": 8}}}, "at least maxNumSeqs"),

@@ -46,9 +46,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch, create, patch, delete]
+  # Patch marks the least busy engine as the one to go.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [configmaps, persistentvolumeclaims]
     verbs: [get]

@@ -18,7 +18,10 @@ class QueueSpec(Declared):
 class RequestLimits(Declared):
     max_body_size: Size = Field("64Mi", description="Largest request body.")
     max_sequences: int = Field(
-        128, ge=1, le=16_384, description="Most outputs of one request: n times its prompts."
+        128,
+        ge=1,
+        le=16_384,
+        description="Most outputs of one request: n times its prompts. Embeddings may have 2,048.",
     )
     max_media_items: int = Field(
         32, ge=0, le=10_000, description="Most images, videos and audio clips in one request."

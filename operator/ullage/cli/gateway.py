@@ -62,6 +62,14 @@ def gateway(
     queue_max_wait: Annotated[
         str, Option(metavar="DURATION", help="How long a request may wait.")
     ] = _SPEC.queue.max_wait,
+    wake_timeout: Annotated[
+        str | None,
+        Option(metavar="DURATION", help="How long it may wait instead while no replica is up."),
+    ] = None,
+    model_name: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Listed by /v1/models while no replica is up. Repeatable."),
+    ] = None,
     stall_timeout: Annotated[
         str, Option(metavar="DURATION", help="How long a replica or a reader may make no progress.")
     ] = _SPEC.stall_timeout,
@@ -114,7 +122,9 @@ def gateway(
                 queue_max_requests,
                 parse_size_bytes(_size("--queue-max-size", queue_max_size)),
                 _seconds("--queue-max-wait", queue_max_wait),
+                None if wake_timeout is None else _seconds("--wake-timeout", wake_timeout),
             ),
+            model_names=tuple(model_name or ()),
             patience=Patience(
                 stall_seconds=_seconds("--stall-timeout", stall_timeout, least=1),
                 drain_seconds=_seconds("--drain-timeout", drain_timeout),

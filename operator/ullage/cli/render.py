@@ -83,7 +83,7 @@ def _manifests(planned: Planned, installation: Installation) -> list[Json]:
     # Provisional, so that an operator that adopts these objects reads the model for itself.
     model = ResolvedModel(**dict(planned.facts))
     commitment = commit(spec, model, planned.engine, planned.placement, replan="")
-    replicas = spec.autoscaling.min_replicas if spec.autoscaling else spec.replicas
+    replicas = max(1, spec.autoscaling.min_replicas) if spec.autoscaling else spec.replicas
     template = choose_template(resource, commitment, installation.hub, deployment=None)
     nothing_yet = Observation(resource, LLMDeploymentStatus(), datetime.now(UTC))
     return [

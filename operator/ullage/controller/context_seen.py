@@ -37,7 +37,7 @@ def context_seen(seen: Observation) -> ContextSeen | None:
     mean = sum(length * count for length, count in counts.items()) // requests
     suggested = _ROUND_TO_TOKENS * divide_up(max(median, min(mean, p95)), _ROUND_TO_TOKENS)
     fresh = ContextSeen(
-        time=seen.now,
+        time=seen.now.replace(microsecond=0),
         requests=requests,
         median_tokens=median,
         p95_tokens=p95,

@@ -3,17 +3,18 @@
 from dataclasses import dataclass, field, replace
 
 from ullage.api.base import Json
-from ullage.api.status import LLMDeploymentStatus
+from ullage.api.status import Commitment, LLMDeploymentStatus
 from ullage.controller import health
 from ullage.controller.context_seen import context_seen
 from ullage.controller.findings import PAUSED, READY, RECONCILED, ROLLED_OUT, Finding
 from ullage.controller.front import arrange_front
+from ullage.controller.measurement import measure
 from ullage.controller.memory import recall
 from ullage.controller.observation import Observation
 from ullage.controller.planning import candidate_pools, choose_plan, plan_currency
-from ullage.controller.replicas import choose_replicas
+from ullage.controller.replicas import Replicas, choose_replicas, removal_marks
 from ullage.controller.resolution import resolve_model
-from ullage.controller.rollout import is_deployed, steer_rollout
+from ullage.controller.rollout import is_deployed, steer_rollout, template_digest
 from ullage.controller.storage import CLAIM_NOT_FOUND, storage_finding
 from ullage.controller.templates import choose_template
 from ullage.manifests.children import base_url, engine_deployment, engine_service_and_budget
@@ -35,6 +36,10 @@ class Decision:
     delete: list[Json] = field(default_factory=list)
     resize: Json | None = None
     """A patch for when the Deployment is not applied: its pods must still follow the load."""
+    marks: list[Json] = field(default_factory=list)
+    """Patches of pods, which go before everything else."""
+    replicas: Replicas | None = None
+    running: Commitment | None = None
 
 
 def decide(seen: Observation, installation: Installation) -> Decision:
@@ -65,7 +70,7 @@ def decide(seen: Observation, installation: Installation) -> Decision:
     hindrances = _present(progress, scheduled, storage)
     findings = _present(
         health.ready(seen, blocker, updated, replicas.count, hindrances, gateway),
-        health.available(seen, front.reachable),
+        health.available(seen, front.reachable and pod is not None),
         resolution.finding,
         planning.finding,
         plan_currency(spec, commitment, template, candidates) if commitment and template else None,
@@ -81,6 +86,7 @@ def decide(seen: Observation, installation: Installation) -> Decision:
         model=resolution.model,
         plan=planning.plan,
         pinned=commitment.pinned if commitment else None,
+        measured=measure(seen, updated, template_digest(pod)) if pod else None,
         desired_replicas=replicas.count,
         replicas=len(seen.engines),
         ready_replicas=sum(engine.ready for engine in seen.engines),
@@ -108,7 +114,8 @@ def decide(seen: Observation, installation: Installation) -> Decision:
                 rollout.keep_available,
             )
         )
-    return Decision(status, findings, apply, delete, _resize(live, replicas.count))
+    resize, marks = _resize(live, replicas.count), removal_marks(seen, running, replicas.count)
+    return Decision(status, findings, apply, delete, resize, marks, replicas, running)
 
 
 def failed(

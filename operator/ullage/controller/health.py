@@ -19,6 +19,11 @@ _MOUNT_AND_PULL = timedelta(minutes=20)
 
 def available(seen: Observation, reachable: bool) -> Finding:
     serving = sum(pod.ready for pod in seen.engines)
+    stuck = (
+        p.unschedulable is not None or p.cannot_start or p.crashing(seen.now) for p in seen.engines
+    )
+    if not serving and reachable and seen.resource.spec.may_sleep and not any(stuck):
+        return Finding(AVAILABLE, "True", "OnDemand", "Requests are held while the model wakes.")
     if not serving:
         return Finding(AVAILABLE, "False", "NoReplicaReady", "No replica serves requests.")
     if not reachable:
@@ -67,14 +72,16 @@ def ready(
         note = f" The earlier spec is still served by {counted(serving, 'replica')}."
         message = blocker.message + (note if serving else "")
         return Finding(READY, "False", blocker.reason, message, blocker.warning)
+    no_gateway = replace(gateway, type=READY) if gateway and gateway.status != "True" else None
+    if replicas == 0 and seen.resource.spec.may_sleep:
+        return no_gateway or Finding(READY, "True", "Asleep", "The next request wakes the model.")
     if replicas == 0:
         return Finding(READY, "False", "ScaledToZero", "spec.replicas is 0.")
     if failure := _pod_failure(seen, updated):
         return failure
     if any(pod.ready for pod in updated):
-        if gateway and gateway.status != "True":
-            return replace(gateway, type=READY)
-        return Finding(READY, "True", "Serving", f"{serving} of {replicas} replicas are serving.")
+        message = f"{serving} of {replicas} replicas are serving."
+        return no_gateway or Finding(READY, "True", "Serving", message)
     if stall := _stall(seen, updated):
         return stall
     if hindrance := next((finding for finding in hindrances if finding.warning), None):

@@ -10,6 +10,7 @@ from ullage.api.resource import LLMDeployment
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.pods import Pod
 from ullage.manifests.names import ENGINE, GATEWAY, belongs_to, child_name
+from ullage.scaling.policy import History
 from ullage.vllm.metrics import EngineLoad
 
 
@@ -28,6 +29,9 @@ class Observation:
     loads: Mapping[str, EngineLoad] = field(default_factory=dict)
     scrape_errors: Mapping[str, str] = field(default_factory=dict)
     gateway_reports: Mapping[str, GatewayReport] = field(default_factory=dict)
+    gateway_errors: Mapping[str, str] = field(default_factory=dict)
+    history: History = field(default_factory=History)
+    """The recent demand, which a restart of the operator may lose."""
     pod_specs_by_node: Mapping[str, Sequence[Json]] = field(default_factory=dict)
     """Everybody's pods on the engines' nodes. Read only while a rollout waits for room."""
 

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
-from datetime import datetime
+from dataclasses import replace
+from datetime import UTC, datetime
 
 from ullage.api.base import Json
 from ullage.api.gateway import GatewaySpec
@@ -18,7 +19,6 @@ from ullage.kube.mirror import Mirror
 from ullage.manifests.names import (
     DEPLOYMENT_LABEL,
     ENGINE,
-    GATEWAY,
     belongs_to,
     engine_name,
     gateway_name,
@@ -76,12 +76,6 @@ class Observer:
         namespace = str(resource.metadata.namespace)
         key = (namespace, name)
         pods = [Pod(raw) for raw in self._children[kinds.POD].group(key)]
-        measured = spec.autoscaling and not spec.paused
-        engines = [pod for pod in pods if measured and pod.component == ENGINE and pod.loaded]
-        gateways = [pod for pod in pods if pod.component == GATEWAY and pod.ready]
-        (loads, scrape_errors), (gateway_reports, _) = await asyncio.gather(
-            self._scraper.loads(engines), self._scraper.reports(gateways)
-        )
         reference = spec.model.config_map_ref
         return Observation(
             resource=resource,
@@ -97,12 +91,24 @@ class Observer:
                 else None
             ),
             claims={c: await self._kube.get(kinds.CLAIM, namespace, c) for c in claim_names(spec)},
-            loads=loads,
-            scrape_errors=scrape_errors,
-            gateway_reports=gateway_reports,
             pod_specs_by_node=await self._tenants(
                 [p for p in pods if p.component == ENGINE], status
             ),
+        )
+
+    async def with_readings(self, seen: Observation) -> Observation:
+        """What the pods say now. This asks nothing of the API server."""
+        (loads, scrape_errors), (reports, gateway_errors) = await asyncio.gather(
+            self._scraper.loads([pod for pod in seen.engines if pod.loaded]),
+            self._scraper.reports([pod for pod in seen.gateways if pod.ready]),
+        )
+        return replace(
+            seen,
+            now=datetime.now(UTC),
+            loads=loads,
+            scrape_errors=scrape_errors,
+            gateway_reports=reports,
+            gateway_errors=gateway_errors,
         )
 
     async def _tenants(self, pods: list[Pod], status: LLMDeploymentStatus) -> dict[str, list[Json]]:

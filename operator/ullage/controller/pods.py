@@ -49,6 +49,18 @@ class Pod:
         return self.active and self._condition("Ready").get("status") == "True"
 
     @property
+    def ready_since(self) -> datetime | None:
+        return _time(self._condition("Ready").get("lastTransitionTime")) if self.ready else None
+
+    @property
+    def scheduled_at(self) -> datetime | None:
+        return _time(self._condition("PodScheduled").get("lastTransitionTime"))
+
+    @property
+    def restarts(self) -> int:
+        return int(self._container.get("restartCount", 0))
+
+    @property
     def started(self) -> bool:
         """Whether its container has ever run."""
         return "running" in self._container.get("state", {}) or self.last_exit is not None
@@ -99,6 +111,15 @@ class Pod:
                 return dict(terminated)
         return None
 
+    def annotation(self, key: str) -> str | None:
+        return _text(self.raw["metadata"].get("annotations", {}).get(key))
+
+    def flag(self, name: str) -> str | None:
+        """The value that Ullage gave as --name=value."""
+        own = (each for each in self.raw["spec"]["containers"] if each["name"] == self.component)
+        arguments = (argument.partition("=") for each in own for argument in each.get("args", []))
+        return next((value for flag, _, value in arguments if flag == f"--{name}"), None)
+
     def is_draining(self, now: datetime) -> bool:
         """A pod that is long past its grace period is on a lost node, and may never go."""
         deadline = _time(self.raw["metadata"].get("deletionTimestamp"))
@@ -117,9 +138,8 @@ class Pod:
         if not self.loaded:
             return True
         ended = _time(last_exit.get("finishedAt")) or now
-        ready_since = _time(self._condition("Ready").get("lastTransitionTime")) or now
-        recovered = now - ended >= _RECENT_EXIT or (self.ready and now - ready_since >= _RECOVERY)
-        return self._container.get("restartCount", 0) > 1 and not recovered
+        recovered = now - ended >= _RECENT_EXIT or now - (self.ready_since or now) >= _RECOVERY
+        return self.restarts > 1 and not recovered
 
     @property
     def _status(self) -> Json:

@@ -55,11 +55,14 @@ def steer_rollout(
 
 
 def is_deployed(seen: Observation, template: Json) -> bool:
-    def digest_of(template: Json) -> object:
-        return template["metadata"].get("annotations", {}).get(TEMPLATE_ANNOTATION)
-
     live = seen.deployment
-    return live is not None and digest_of(live["spec"]["template"]) == digest_of(template)
+    return live is not None and template_digest(live["spec"]["template"]) == template_digest(
+        template
+    )
+
+
+def template_digest(template: Json) -> str:
+    return str(template["metadata"].get("annotations", {}).get(TEMPLATE_ANNOTATION, ""))
 
 
 def _has_come_up(new: list[Pod]) -> bool:

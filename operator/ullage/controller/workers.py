@@ -16,7 +16,8 @@ _SETTLE_SECONDS = 0.1
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 30.0
 
-Reconcile = Callable[[Key], Awaitable[float | None]]
+Reconcile = Callable[[Key, bool], Awaitable[float | None]]
+"""Told whether something changed, or only time has passed."""
 
 
 class Workers:
@@ -42,10 +43,11 @@ class Workers:
     async def _work(self, key: Key, reconcile: Reconcile) -> None:
         alarm, retry_seconds = self._alarms[key], _FIRST_RETRY_SECONDS
         while True:
-            await asyncio.sleep(_SETTLE_SECONDS)
-            alarm.clear()
+            if woken := alarm.is_set():
+                await asyncio.sleep(_SETTLE_SECONDS)
+                alarm.clear()
             try:
-                wait_seconds = await reconcile(key)
+                wait_seconds = await reconcile(key, woken)
                 retry_seconds = _FIRST_RETRY_SECONDS
             except Exception as error:
                 is_bug = not isinstance(error, KubeError | Refusal)

@@ -90,6 +90,11 @@ class Call:
             observe = self._books.metrics.queue_seconds.observe
             asyncio.get_running_loop().call_soon(observe, monotonic() - since)
 
+    async def wait_for_any_replica(self, client: str) -> None:
+        """For a request that takes no cache. In the queue it counts as demand, which wakes one."""
+        await self.wait_for_room(Ticket(client, 1, 0, body_bytes=self._held_bytes, streamed=False))
+        self.leave_gate()
+
     def drop_body(self) -> None:
         """Once the answer has begun there is no retry to keep it for."""
         if self.examined and self._held_bytes:

@@ -81,8 +81,7 @@ class Dispatcher:
             # It may have been closed between the decision and this task's turn.
             replica = self._fleet.replicas.get(ticket.replica)
             if replica and replica.open:
-                # The gate avoids only the last failure, and two broken replicas both look idle.
-                return self._fleet.least_busy(but=failed_on) if replica in failed_on else replica
+                return replica
 
     async def _attempt(
         self, call: Call, headers: Headers, replica: Replica, failed_on: list[Replica]

@@ -20,6 +20,7 @@ from ullage.gateway.headers import (
 )
 from ullage.gateway.intake import ROUTES, Rejection, error_body
 from ullage.gateway.keys import ClientKeys, OwnKey, fingerprint
+from ullage.gateway.settings import Settings
 
 _MODELS_PATH = "/v1/models"
 _METHODS = {**dict.fromkeys(ROUTES, hdrs.METH_POST), _MODELS_PATH: hdrs.METH_GET}
@@ -40,7 +41,10 @@ class Front:
         dispatcher: Dispatcher,
         client_keys: ClientKeys | None,
         upstream_key: OwnKey | None,
+        settings: Settings,
     ) -> None:
+        self._model_names = settings.model_names
+        self._wakes = settings.queue.wake_seconds is not None
         self._books = books
         self._fleet = fleet
         self._dispatcher = dispatcher
@@ -73,10 +77,24 @@ class Front:
             client = self._client_of(request.headers)
             if call.route:
                 await call.take_in(call.route, client, self._fleet.max_model_len)
+                if self._wakes and not call.takes_cache and not self._fleet.open_replicas():
+                    await call.wait_for_any_replica(client)
+            elif self._model_names and not self._fleet.open_replicas():
+                return self._list_models(call)
         elif not _is_preflight(request):
             message = f"{call.path} takes {method} only."
             raise Rejection(HTTPStatus.METHOD_NOT_ALLOWED, "wrong_method", message)
         return await self._dispatcher.serve(call, self._engine_headers(call))
+
+    def _list_models(self, call: Call) -> web.Response:
+        """Front ends ask for this all day, which must not keep a model awake."""
+        call.outcome = Outcome.SERVED
+        models = [
+            {"id": name, "object": "model", "created": 0, "owned_by": "vllm"}
+            for name in self._model_names
+        ]
+        headers: Headers = CIMultiDict(call.added_headers | for_browser(call.request.headers))
+        return web.json_response({"object": "list", "data": models}, headers=headers)
 
     def _client_of(self, headers: Received) -> str:
         if self._client_keys is None:

@@ -16,7 +16,7 @@ from aiohttp import hdrs, web
 from prometheus_client import generate_latest
 from yarl import URL
 
-from ullage.admission.gate import Gate
+from ullage.admission.metered import MeteredGate
 from ullage.api.gateway_report import REPORT_PATH, GatewayReport
 from ullage.api.units import parse_size_bytes
 from ullage.gateway.bodies import Bodies
@@ -57,7 +57,8 @@ class Gateway:
         overflow_key = _own_key(spill.key_file if spill else None, "--overflow-key-file")
         self._keys = [keys for keys in (client_keys, upstream_key, overflow_key) if keys]
 
-        turnstile = Turnstile(Gate(settings.queue, settings.max_num_seqs))
+        self._gate = MeteredGate(settings.queue, settings.max_num_seqs)
+        turnstile = Turnstile(self._gate)
         self.fleet = Fleet(turnstile, Probes(session, upstream_key))
         largest_bytes = parse_size_bytes(settings.limits.max_body_size)
         # With room for one more body, the queue chooses whom to turn away, and does so fairly.
@@ -75,7 +76,7 @@ class Gateway:
             Overflow(spill, overflow_key, self._pool, self._watchdog, metrics) if spill else None
         )
         dispatcher = Dispatcher(self.fleet, self._pool, self._watchdog, metrics, self._overflow)
-        self._front = Front(self.books, self.fleet, dispatcher, client_keys, upstream_key)
+        self._front = Front(self.books, self.fleet, dispatcher, client_keys, upstream_key, settings)
 
         self._main = Listener(self._handle_main, patience, self._count_refusal)
         self._admin = Listener(self._handle_admin, patience, self._count_refusal)
@@ -123,6 +124,7 @@ class Gateway:
         return GatewayReport(
             known_replicas=len(self.fleet.open_replicas()),
             problem=" ".join(filter(None, problems)) or None,
+            demand=self._gate.demand(monotonic()),
             context_counts=self.books.contexts.counts(),
         )
 

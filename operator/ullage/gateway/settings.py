@@ -42,6 +42,8 @@ class Settings:
     max_input_tokens: int | None = None
     max_output_tokens: int | None = None
     max_num_seqs: int | None = None
+    model_names: tuple[str, ...] = ()
+    """What /v1/models lists while no replica is up."""
     api_keys: Path | None = None
     upstream_key_file: Path | None = None
     overflow: OverflowSettings | None = None

@@ -114,12 +114,13 @@ class Kube:
         path = _path_of(manifest) + (f"/{subresource}" if subresource else "")
         return await self._call("PATCH", path, query, manifest, "application/apply-patch+yaml")
 
-    async def patch(self, manifest: Json) -> Json:
-        """A JSON merge patch of the object that `manifest` names."""
+    async def patch(self, manifest: Json) -> None:
+        """A JSON merge patch of the object that `manifest` names, unless that is gone."""
         query = {"fieldManager": FIELD_MANAGER}
-        return await self._call(
-            "PATCH", _path_of(manifest), query, manifest, "application/merge-patch+json"
-        )
+        with _ignoring_not_found():
+            await self._call(
+                "PATCH", _path_of(manifest), query, manifest, "application/merge-patch+json"
+            )
 
     async def create(self, manifest: Json) -> Json:
         path = WRITTEN_KINDS[manifest["kind"]].path(manifest["metadata"]["namespace"])

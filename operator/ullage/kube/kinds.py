@@ -44,4 +44,4 @@ APPLIED_KINDS = (
     SERVICE,
     SERVICE_ACCOUNT,
 )
-WRITTEN_KINDS = {kind.name: kind for kind in (LLM_DEPLOYMENT, EVENT, JOB, *APPLIED_KINDS)}
+WRITTEN_KINDS = {kind.name: kind for kind in (LLM_DEPLOYMENT, EVENT, JOB, POD, *APPLIED_KINDS)}

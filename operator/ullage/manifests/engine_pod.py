@@ -10,7 +10,7 @@ from ullage.api.status import Commitment
 from ullage.api.units import GIB, MIB, parse_duration_seconds
 from ullage.manifests import placement
 from ullage.manifests.hub_access import HubSettings, hub_access
-from ullage.manifests.names import ENGINE, PORT_NAME, TEMPLATE_ANNOTATION, selector
+from ullage.manifests.names import ENGINE, PORT_NAME, TEMPLATE_ANNOTATION, selector, served_names
 from ullage.manifests.pod import (
     EXIT_SECONDS,
     PRE_STOP_PAUSE_SECONDS,
@@ -124,14 +124,13 @@ def _arguments(
     resource: LLMDeployment, commitment: Commitment, version: EngineVersion
 ) -> list[str]:
     model = resource.spec.model
-    default_names = list(dict.fromkeys(filter(None, (model.id, resource.metadata.name))))
     location, *flags = serve_arguments(
         resource.spec,
         commitment.plan,
         version,
         model=model_path(model.pvc) if model.pvc else str(model.id),
         revision=commitment.model.revision or model.revision,
-        served_names=[model.served_name] if model.served_name else default_names,
+        served_names=served_names(resource),
     )
     return [location, "--host=0.0.0.0", f"--port={PORT}", *flags]
 
@@ -144,6 +143,9 @@ def _storage(spec: LLMDeploymentSpec, gpu_count: int) -> PodPart:
         "USER": "vllm",
         "HF_HOME": f"{cache}/huggingface",
         "VLLM_CACHE_ROOT": f"{cache}/vllm",
+        # Kernels that are compiled outside vLLM's own cache.
+        "TRITON_CACHE_DIR": f"{cache}/triton",
+        "FLASHINFER_WORKSPACE_BASE": f"{cache}/flashinfer",
         "VLLM_NO_USAGE_STATS": "1",
     }
     shared_gib = _SHARED_MEMORY_GIB_PER_GPU * gpu_count

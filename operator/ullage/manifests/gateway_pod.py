@@ -14,6 +14,7 @@ from ullage.manifests.names import (
     engine_name,
     gateway_name,
     selector,
+    served_names,
 )
 from ullage.manifests.pod import (
     EXIT_SECONDS,
@@ -48,12 +49,14 @@ def gateway_pod(
         file = "" if flag == "api-keys" else f"/{entry}"
         key_flags[flag] = f"{_SECRETS_FOLDER}/{flag}{file}"
     flags = _flags(spec) | key_flags | {"max-num-seqs": max_num_seqs}
+    listed_asleep = served_names(resource) if spec.may_sleep else []
     container = {
         "image": installation.image,
         "args": [
             "gateway",
             f"--service=$(POD_NAMESPACE)/{engine_name(name)}",
             *literal_arguments(f"--{k}={v}" for k, v in flags.items() if v is not None),
+            *literal_arguments(f"--model-name={each}" for each in listed_asleep),
         ],
         "ports": [
             {"name": PORT_NAME, "containerPort": PORT, "protocol": "TCP"},
@@ -119,6 +122,8 @@ def _flags(spec: LLMDeploymentSpec) -> dict[str, object]:
         "stall-timeout": gateway.stall_timeout,
         "drain-timeout": spec.rollout.drain_timeout,
     }
+    if spec.autoscaling and spec.may_sleep:
+        flags["wake-timeout"] = spec.autoscaling.wake_timeout
     if overflow := gateway.overflow:
         flags |= {
             "overflow-url": overflow.url,

@@ -2,7 +2,7 @@
 
 from ullage.api.base import Json
 from ullage.api.digest import digest
-from ullage.api.resource import API_VERSION, GROUP, KIND, Metadata
+from ullage.api.resource import API_VERSION, GROUP, KIND, LLMDeployment, Metadata
 
 DEPLOYMENT_LABEL = f"{GROUP}/deployment"
 COMPONENT_LABEL = "app.kubernetes.io/component"
@@ -35,6 +35,13 @@ def engine_name(name: str) -> str:
 
 def gateway_name(name: str) -> str:
     return child_name(name, GATEWAY)
+
+
+def served_names(resource: LLMDeployment) -> list[str]:
+    """What clients may send as `model`."""
+    model = resource.spec.model
+    default_names = dict.fromkeys(filter(None, (model.id, resource.metadata.name)))
+    return [model.served_name] if model.served_name else list(default_names)
 
 
 def selector(name: str, component: str) -> dict[str, str]:
