@@ -2,20 +2,17 @@
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 from gateway_replay.cases import CASES
 from gateway_replay.report import LOADS, describe, run_cases, summarize
-from gateway_replay.workloads import TEN_USERS, TRACE_FILES, ten_users
+from gateway_replay.workloads import TEN_USERS, public_trace_path, ten_users
 from ullage.api.refusal import Refusal
 from ullage.simulation.request import Request
 from ullage.simulation.trace import read_trace
 
-_DEFAULT_DATA = Path(__file__).parents[3] / "shared" / "data"
 _FEWEST_REQUESTS = 100
 
 
@@ -60,12 +57,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _read_workloads(names: Iterable[str], options: argparse.Namespace) -> dict[str, list[Request]]:
-    folder = Path(os.environ.get("ULLAGE_DATA") or _DEFAULT_DATA) / "traces"
     workloads = {}
     for name in sorted(names):
         if name == TEN_USERS:
             workloads[name] = ten_users(options.requests, options.seed)
-        elif (path := folder / TRACE_FILES[name]).exists():
+        elif (path := public_trace_path(name)).exists():
             workloads[name] = read_trace(path)[options.skip :][: options.requests]
             if len(workloads[name]) < _FEWEST_REQUESTS:
                 raise Refusal("InvalidOption", f"Too little of {path} is left. Lower --skip.")

@@ -73,16 +73,19 @@ class Deployment:
 
 
 _H100 = Gpu("H100", 3350e9, 989e12)
+_A100 = Gpu("A100-80GB", 2039e9, 312e12)
 _L40S = Gpu("L40S", 864e9, 362e12)
 
 _QWEN_8B = Model("Qwen/Qwen3-8B", 7.57e9, 36, 4, CacheCost(147_456))
 _QWEN_14B = Model("Qwen/Qwen3-14B", 13.99e9, 40, 5, CacheCost(163_840))
+_QWEN_32B = Model("Qwen/Qwen3-32B", 31.98e9, 64, 8, CacheCost(262_144))
 _LLAMA_8B = Model("meta-llama/Llama-3.1-8B-Instruct", 7.50e9, 32, 4, CacheCost(131_072))
 # 10 full layers, and 52 windowed ones that vLLM pads to 60.
 _GEMMA_27B = Model("google/gemma-3-27b-it", 27.0e9, 62, 2, CacheCost(81_920, 491_520, 1024))
 
 ROOMY = Deployment(_QWEN_8B, _H100, 16_384, 55_912_816_329, 379_168, 8192, 726, 23)
 TIGHT = Deployment(_QWEN_14B, _L40S, 16_384, 10_230_119_899, 62_432, 2048, 113, 3)
+HEAVY = Deployment(_QWEN_32B, _A100, 16_384, 8_010_202_846, 30_544, 2048, 53, 1)
 LONG_ROOMY = Deployment(_LLAMA_8B, _H100, 131_072, 56_369_713_680, 430_064, 8192, 825, 3)
 LONG_TIGHT = Deployment(_LLAMA_8B, _L40S, 131_072, 24_042_252_783, 183_424, 2048, 256, 1)
 MIXED_LAYERS = Deployment(_GEMMA_27B, _H100, 16_384, 18_632_562_976, 78_948, 2048, 57, 4)

@@ -10,7 +10,7 @@ from gateway_replay.cases import Case
 from gateway_replay.deployments import REPLICAS
 from gateway_replay.measure import BELOW_CAPACITY, OVERLOAD, Score, capacity_per_second, measure
 from gateway_replay.targets import Target, below_capacity_targets, overload_targets
-from gateway_replay.workloads import busiest_minute_per_second, paced
+from gateway_replay.workloads import busiest_per_second, paced
 from ullage.simulation.request import Request
 
 LOADS = {"over": (OVERLOAD, overload_targets), "below": (BELOW_CAPACITY, below_capacity_targets)}
@@ -58,7 +58,7 @@ def _run_case(run: tuple[Case, Sequence[Request], Sequence[str], int]) -> list[R
             tokens=tokens,
             capacity_per_second=capacity,
             load=load,
-            busiest_minute_load=busiest_minute_per_second(sent) / capacity,
+            busiest_minute_load=busiest_per_second(sent) / capacity,
             scores=scores,
             targets=judge(scores),
         )

@@ -1,10 +1,12 @@
 """The requests to replay, and the rate at which to send them."""
 
 import math
+import os
 import random
 from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from ullage.simulation.request import Request
 
@@ -17,10 +19,15 @@ TRACE_FILES = {
     "mooncake": "mooncake_conversation_trace.jsonl",
 }
 
+_DEFAULT_DATA = Path(__file__).parents[3] / "shared" / "data"
 _USERS_PROMPT_TOKENS = (500, 1200, 8000, 700, 12_000, 2000, 400, 9000, 1000, 6000)
 _MEDIAN_OUTPUT_TOKENS = 250
 _OUTPUT_SPREAD = 0.8
 _MOST_OUTPUT_TOKENS = 2000
+
+
+def public_trace_path(name: str) -> Path:
+    return Path(os.environ.get("ULLAGE_DATA") or _DEFAULT_DATA) / "traces" / TRACE_FILES[name]
 
 
 def ten_users(requests: int, seed: int) -> list[Request]:
@@ -48,7 +55,7 @@ def paced(requests: Sequence[Request], per_second: float) -> list[Request]:
     ]
 
 
-def busiest_minute_per_second(requests: Sequence[Request]) -> float:
+def busiest_per_second(requests: Sequence[Request], window_seconds: float = 60) -> float:
     times = [request.arrival_seconds for request in requests]
-    seconds = min(60, times[-1] - times[0])
+    seconds = min(window_seconds, times[-1] - times[0])
     return max(bisect(times, at + seconds) - index for index, at in enumerate(times)) / seconds

@@ -9,7 +9,7 @@ from gateway_replay.baselines import LeastRequests, RoundRobin, SaturationGate
 from gateway_replay.cases import CASES
 from gateway_replay.measure import FEW_SEQUENCES, NO_GATEWAY, ULLAGE, Score, capacity_per_second
 from gateway_replay.targets import below_capacity_targets, overload_targets
-from gateway_replay.workloads import busiest_minute_per_second, paced
+from gateway_replay.workloads import busiest_per_second, paced
 from simulation.small import small_engine
 from sizing.declarations import public_data
 from ullage.admission.gate import QueueBounds
@@ -76,7 +76,7 @@ def test_capacity_is_what_both_replicas_get_through():
 def test_pacing_sets_the_mean_rate_and_keeps_the_bursts():
     sent = paced([Request(at, 1, 1) for at in (5, 5, 5, 6)], per_second=0.01)
     assert [request.arrival_seconds for request in sent] == [1, 1, 1, 401]
-    assert busiest_minute_per_second(sent) == 3 / 60
+    assert busiest_per_second(sent) == 3 / 60
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""The autoscaler beside its baselines, on simulated engines in virtual time."""
