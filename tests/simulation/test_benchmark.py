@@ -5,8 +5,9 @@ import pytest
 from typer.testing import CliRunner
 
 from gateway_replay.__main__ import main
-from gateway_replay.baselines import LeastRequests, RoundRobin, SaturationGate
+from gateway_replay.baselines import LeastRequests, SaturationGate
 from gateway_replay.cases import CASES
+from gateway_replay.deployments import HEAVY
 from gateway_replay.measure import FEW_SEQUENCES, NO_GATEWAY, ULLAGE, Score, capacity_per_second
 from gateway_replay.targets import below_capacity_targets, overload_targets
 from gateway_replay.workloads import busiest_per_second, paced
@@ -16,6 +17,7 @@ from ullage.admission.gate import QueueBounds
 from ullage.admission.ticket import Shed, Ticket
 from ullage.cli.app import app
 from ullage.simulation.request import Request
+from ullage.simulation.service import RoundRobin
 from ullage.vllm.metrics import EngineLoad
 
 IDLE = EngineLoad(0, 0, 0.0)
@@ -114,7 +116,7 @@ def test_without_data_the_ten_users_run_and_the_traces_are_skipped(monkeypatch, 
     assert "Skipped mooncake" in errors
 
 
-@pytest.mark.parametrize("deployment", {c.deployment.name: c.deployment for c in CASES}.values())
+@pytest.mark.parametrize("deployment", [HEAVY, *dict.fromkeys(c.deployment for c in CASES)])
 def test_a_deployment_is_what_the_planner_gives(deployment):
     model = public_data(f"models/{deployment.model.id}")
     options = [f"--gpu={deployment.gpu.name}", f"--context={deployment.context_tokens}"]

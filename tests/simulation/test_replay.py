@@ -2,12 +2,12 @@ import statistics
 
 import pytest
 
-from gateway_replay.baselines import RoundRobin
 from simulation.small import small_engine
 from ullage.admission.gate import Gate, QueueBounds
 from ullage.simulation.gateway import Knowledge
 from ullage.simulation.replay import TOO_LONG, Replay
 from ullage.simulation.request import Request, Served
+from ullage.simulation.service import RoundRobin
 from ullage.simulation.target import meets_target
 
 SPEC = small_engine()
