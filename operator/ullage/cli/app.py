@@ -10,6 +10,7 @@ from ullage.cli.gateway import gateway
 from ullage.cli.operator import operator
 from ullage.cli.plan import plan
 from ullage.cli.render import render
+from ullage.cli.simulate import simulate
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,6 +22,7 @@ app = typer.Typer(
 app.command()(plan)
 app.command()(compare)
 app.command()(render)
+app.command()(simulate)
 app.command()(operator)
 app.command()(gateway)
 
@@ -42,5 +44,5 @@ def _ullage(
 ) -> None:
     """Size and run vLLM from one memory budget.
 
-    Exits with 0 on success, 1 when a plan does not fit, and 2 on bad input.
+    Exits with 0 on success, 1 when a plan does not fit or a target is missed, and 2 on bad input.
     """

@@ -1,0 +1,127 @@
+"""`ullage simulate`: its options. The simulation is imported only when it runs."""
+
+from typing import Annotated, Any
+
+import typer
+
+from ullage.cli import options
+from ullage.cli.inputs import Sources, bad_usage
+from ullage.cli.plan import Output
+from ullage.cli.settings import given_settings, in_option_terms
+from ullage.cli.terminal import refusals_as_bad_input
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+def simulate(
+    command: typer.Context,
+    trace_argument: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="TRACE",
+            help="CSV or JSON Lines with a time, input and output tokens a request.",
+        ),
+    ] = None,
+    model: options.Model = None,
+    trace: Annotated[str | None, _option("FILE", "In place of TRACE.")] = None,
+    file: options.ManifestFile = None,
+    rate: Annotated[
+        float, _option("FACTOR", "Send this many times the requests in the same time.")
+    ] = 1,
+    replicas: Annotated[int | None, _option("N", "A fixed count, with no autoscaling.")] = None,
+    min_replicas: Annotated[int | None, _option("N", "Fewest replicas. 0 lets it sleep.")] = None,
+    max_replicas: Annotated[int | None, _option("N", "Autoscale up to this count.")] = None,
+    initial_replicas: Annotated[
+        int | None, _option("N", "Ready at the start. Default: the fewest, and at least 1.")
+    ] = None,
+    scale_down_delay: Annotated[str | None, _option("DURATION", "Such as 90s or 5m.")] = None,
+    idle_timeout: Annotated[str | None, _option("DURATION", "Quiet time before sleep.")] = None,
+    target_kv_occupancy: Annotated[float | None, _option("SHARE", "As in the spec.")] = None,
+    target_queue_depth: Annotated[int | None, _option("N", "As in the spec.")] = None,
+    start_up_seconds: Annotated[
+        float, _option("SECONDS", "Measured: from a new pod to a ready one.")
+    ] = 120,
+    tokens_per_second: Annotated[
+        float | None, _option("N", "Measured: output of a user who has a replica alone.")
+    ] = None,
+    loaded_tokens_per_second: Annotated[
+        float | None, _option("N", "Measured: output of each user on a full replica.")
+    ] = None,
+    prefill_tokens_per_second: Annotated[
+        float | None, _option("N", "Measured: speed of reading a prompt of typical length.")
+    ] = None,
+    kv_cache_tokens: Annotated[
+        int | None, _option("N", "Measured: a replica's cache, as vLLM logs it.")
+    ] = None,
+    target_first_token_seconds: Annotated[
+        float | None, _option("SECONDS", "Default: 2, plus 3 times the prompt's prefill.")
+    ] = None,
+    target_tokens_per_second: Annotated[
+        float | None, _option("N", "Default: --min-tokens-per-second, or else 10.")
+    ] = None,
+    target_percent: Annotated[
+        float | None, _option("PERCENT", "Exit with 1 if fewer requests are within the target.")
+    ] = None,
+    plot: Annotated[str | None, _option("FILE.svg", "Draw replicas, load and latency.")] = None,
+    seed: Annotated[int, _option("N", "For --rate and the choice among gateway pods.")] = 0,
+    name: options.DeploymentName = None,
+    model_files: options.ModelFiles = None,
+    gpu: options.GpuNames = None,
+    nodes: options.NodesFile = None,
+    gpus: options.GpuCount = None,
+    gpu_memory: options.GpuMemory = None,
+    context: Annotated[
+        str | None, _option("TOKENS", "Longest request.", "--context", "--max-model-len")
+    ] = None,
+    typical: options.Typical = None,
+    concurrency: options.Concurrency = None,
+    min_tokens_per_second: options.MinTokensPerSecond = None,
+    reserve: options.Reserve = None,
+    engine_version: options.EngineVersion = None,
+    revision: options.Revision = None,
+    weights: options.Weights = None,
+    dtype: options.Dtype = None,
+    quantization: options.Quantization = None,
+    trust_remote_code: Annotated[bool, _option("", "As for plan.", "--trust-remote-code")] = False,
+    kv_cache_dtype: options.KvCacheDtype = None,
+    enforce_eager: options.EnforceEager = False,
+    cpu_offload: Annotated[str | None, _option("SIZE", "As for plan.")] = None,
+    no_gateway: Annotated[
+        bool, _option("", "A Service deals the requests to the replicas.", "--no-gateway")
+    ] = False,
+    gpu_memory_utilization: Annotated[float | None, _option("SHARE", "Pin this flag.")] = None,
+    max_num_seqs: Annotated[int | None, _option("N", "Pin this flag.")] = None,
+    max_num_batched_tokens: Annotated[str | None, _option("TOKENS", "Pin this flag.")] = None,
+    kv_cache_memory: Annotated[str | None, _option("SIZE", "Pin the cache on each GPU.")] = None,
+    allow_unverified_plan: Annotated[
+        bool, _option("", "As for plan.", "--allow-unverified-plan")
+    ] = False,
+    output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.TEXT,
+) -> None:
+    """Replay a trace against a deployment in virtual time: GPU-hours, latency and refusals.
+
+    For example: ullage simulate examples/traces/lunch-peak.csv Qwen/Qwen3-8B --gpu L40S
+    --max-replicas 8
+
+    The scaling and admission code is production's own. The engines are simulated, with speeds
+    estimated from the GPU unless you give measured ones. With -f, options replace the same
+    settings in the file.
+    """
+    from ullage.cli.simulate_run import Order, run
+    from ullage.cli.simulate_settings import check_ranges
+
+    reword = str if file else in_option_terms
+    with refusals_as_bad_input(reword):
+        given = [each for each in (trace, trace_argument, model) if each]
+        if len(given) != (1 if file else 2):
+            raise bad_usage(
+                "Give a trace, and either a model or -f FILE, as in "
+                "`ullage simulate trace.csv Qwen/Qwen3-8B --gpu L4 --max-replicas 4`."
+            )
+        check_ranges(command.params)
+        sources = Sources(nodes, model_files, name, given_settings(command.params))
+        order = Order(given[0], file, None if file else given[1], sources, command.params)
+        exit_code = run(order, reword)
+    raise typer.Exit(exit_code)

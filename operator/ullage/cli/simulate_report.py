@@ -1,0 +1,106 @@
+"""What `ullage simulate` found, and what it assumed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ullage.api.base import Json, Record
+from ullage.api.plan import Plan
+from ullage.api.scaling import AutoscalingSpec
+from ullage.api.spec import LLMDeploymentSpec
+from ullage.api.units import counted
+from ullage.simulation.deployment import allowed_output, replica_bounds
+from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.request import Request
+from ullage.simulation.speeds import MeasuredSpeeds
+from ullage.simulation.summary import Summary, Target
+
+
+class EngineFigures(Record):
+    """What the simulated replica does, whether it was estimated or stated."""
+
+    kv_cache_tokens: int
+    tokens_per_second: float
+    loaded_tokens_per_second: float
+    prefill_tokens_per_second: float
+    start_up_seconds: float
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    spec: LLMDeploymentSpec
+    plan: Plan
+    requests: Sequence[Request]
+    engine: EngineSpec
+    measured: MeasuredSpeeds
+    start_up_seconds: float
+    target: Target
+    target_percent: float | None
+    summary: Summary
+
+    @property
+    def bounds(self) -> AutoscalingSpec:
+        return replica_bounds(self.spec)
+
+    @property
+    def misses_target(self) -> bool:
+        requests = self.summary.service.requests
+        return 100 * requests.within_target < (self.target_percent or 0) * requests.total
+
+    @property
+    def mean_replicas(self) -> float:
+        """Those that load or drain included."""
+        replica_seconds = self.summary.service.gpu_hours * 3600 / self.engine.gpus
+        return replica_seconds / self.summary.seconds if self.summary.seconds else 0
+
+    @property
+    def engine_figures(self) -> EngineFigures:
+        engine, speed, tokens = self.engine, self.engine.speed, self.plan.typical_tokens
+        request_bytes = engine.cost.held_bytes(tokens)
+        request_seconds = speed.token_seconds + request_bytes * speed.read_byte_seconds
+        requests = min(engine.max_num_seqs, engine.cache_bytes // request_bytes)
+        attention_seconds = engine.cost.held_bytes(tokens // 2) * speed.attention_byte_seconds
+        return EngineFigures(
+            kv_cache_tokens=engine.cache_tokens,
+            tokens_per_second=round(1 / (speed.step_seconds + speed.token_seconds), 1),
+            loaded_tokens_per_second=round(
+                1 / (speed.step_seconds + requests * request_seconds), 1
+            ),
+            prefill_tokens_per_second=round(1 / (speed.token_seconds + attention_seconds)),
+            start_up_seconds=self.start_up_seconds,
+        )
+
+    def warnings(self) -> Iterator[str]:
+        allowed = [(request, allowed_output(request, self.spec)) for request in self.requests]
+        if too_long := [request.prompt_tokens for request, tokens in allowed if not tokens]:
+            limit = "maxInputTokens" if self.spec.context.max_input_tokens else "maxTokens"
+            yield (
+                f"The prompt of {counted(len(too_long), 'request')} is too long for "
+                f"context.{limit}. The longest has {max(too_long):,} tokens."
+            )
+        if cut := sum(0 < tokens < request.output_tokens for request, tokens in allowed):
+            yield f"The limits of the context cut {counted(cut, 'answer')} short."
+        if (alone := self.engine_figures.tokens_per_second) < self.target.tokens_per_second:
+            yield (
+                f"A user who has a replica alone gets {alone:g} tokens a second, so no replica "
+                "count meets the target. Use a faster GPU, or --target-tokens-per-second."
+            )
+        if self.spec.gateway.overflow:
+            yield "gateway.overflow is not simulated: what it would take counts as refused."
+        if self.plan.unverified:
+            yield self.plan.unverified
+
+    def to_json(self) -> Json:
+        summary = self.summary
+        return {
+            "simulated": True,
+            **summary.service.to_json(),
+            "seconds": round(summary.seconds, 3),
+            "replicas": {"mean": round(self.mean_replicas, 3), "peak": summary.peak_replicas},
+            "target": self.target.to_json(),
+            "warnings": list(self.warnings()),
+            "engine": self.engine_figures.to_json(),
+            "decisions": [decision.to_json() for decision in summary.decisions],
+            "timeline": [count.to_json() for count in summary.timeline],
+            "plan": self.plan.to_json(),
+        }
