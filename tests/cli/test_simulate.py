@@ -66,6 +66,7 @@ def test_overload_adds_replicas_which_serve_after_the_start_up_time(report):
     ready_at = next(count["seconds"] for count in found["timeline"] if count["ready"] > 1)
     assert ready_at - added_at == pytest.approx(15, abs=1)
     assert 1 < found["replicas"]["mean"] < found["replicas"]["peak"] == 3
+    assert "reached its maximum, 3" in found["warnings"][0]
     counts = found["requests"]
     assert sum(counts[key] for key in ("withinTarget", "late", "slow", "refused")) == len(HEAVY)
 

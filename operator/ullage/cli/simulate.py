@@ -120,6 +120,8 @@ def simulate(
                 "Give a trace, and either a model or -f FILE, as in "
                 "`ullage simulate trace.csv Qwen/Qwen3-8B --gpu L4 --max-replicas 4`."
             )
+        if given[-1].endswith((".yaml", ".yml")):
+            raise bad_usage(f"To simulate a manifest, write -f {given[-1]}.")
         check_ranges(command.params)
         sources = Sources(nodes, model_files, name, given_settings(command.params))
         order = Order(given[0], file, None if file else given[1], sources, command.params)

@@ -10,6 +10,7 @@ from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import counted
 from ullage.simulation.deployment import allowed_output, replica_bounds
 from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.replay import TOO_LONG
 from ullage.simulation.request import Request
 from ullage.simulation.speeds import MeasuredSpeeds
 from ullage.simulation.summary import Summary, Target
@@ -30,6 +31,7 @@ class Report:
     title: str
     spec: LLMDeploymentSpec
     plan: Plan
+    has_experts: bool
     requests: Sequence[Request]
     engine: EngineSpec
     measured: MeasuredSpeeds
@@ -75,20 +77,36 @@ class Report:
         if too_long := [request.prompt_tokens for request, tokens in allowed if not tokens]:
             limit = "maxInputTokens" if self.spec.context.max_input_tokens else "maxTokens"
             yield (
-                f"The prompt of {counted(len(too_long), 'request')} is too long for "
-                f"context.{limit}. The longest has {max(too_long):,} tokens."
+                f"context.{limit} is too short for {counted(len(too_long), 'prompt')}. "
+                f"The longest has {max(too_long):,} tokens."
             )
         if cut := sum(0 < tokens < request.output_tokens for request, tokens in allowed):
             yield f"The limits of the context cut {counted(cut, 'answer')} short."
-        if (alone := self.engine_figures.tokens_per_second) < self.target.tokens_per_second:
+        if self.has_experts:
+            yield (
+                "Every step reads as many of the model's experts as at full load, so a lightly "
+                "loaded replica is faster than shown."
+            )
+        elif (alone := self.engine_figures.tokens_per_second) < self.target.tokens_per_second:
             yield (
                 f"A user who has a replica alone gets {alone:g} tokens a second, so no replica "
                 "count meets the target. Use a faster GPU, or --target-tokens-per-second."
             )
+        yield from self._bound_warnings()
         if self.spec.gateway.overflow:
             yield "gateway.overflow is not simulated: what it would take counts as refused."
         if self.plan.unverified:
             yield self.plan.unverified
+
+    def _bound_warnings(self) -> Iterator[str]:
+        counts, most = self.summary.service.requests, self.bounds.max_replicas
+        shed = counts.refused - counts.refused_by_reason.get(TOO_LONG, 0)
+        if not (counts.late or shed) or self.summary.peak_replicas < most:
+            return
+        if self.spec.autoscaling:
+            yield f"The replica count reached its maximum, {most}."
+        else:
+            yield f"The replica count is fixed at {most}. Give --max-replicas to autoscale."
 
     def to_json(self) -> Json:
         summary = self.summary

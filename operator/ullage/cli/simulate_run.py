@@ -93,6 +93,7 @@ def _simulate(
         title=title,
         spec=spec,
         plan=placement.plan,
+        has_experts=bool(planned.facts.shape and planned.facts.shape.experts),
         requests=requests,
         engine=engine,
         measured=measured,

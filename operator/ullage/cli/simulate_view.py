@@ -43,12 +43,12 @@ def print_report(report: Report, reword: Callable[[str], str]) -> None:
 
 def headline(report: Report) -> str:
     gpu, bounds = report.plan.gpu, report.bounds
-    replicas = counted(bounds.max_replicas, "replica")
-    if bounds.min_replicas < bounds.max_replicas:
-        replicas = f"{bounds.min_replicas} to {replicas}"
+    replicas = f"{bounds.min_replicas} to {bounds.max_replicas} replicas"
+    if bounds.min_replicas == bounds.max_replicas:
+        replicas = counted(bounds.max_replicas, "replica")
     gpus = describe_gpus(gpu.product, gpu.count, gpu.shared)
     gateway = "" if report.spec.gateway.enabled else ", with no gateway"
-    return f"Simulated: {report.title} as {replicas} on {gpus}{gateway}"
+    return f"Simulated: {report.title} as {replicas} of {gpus}{gateway}"
 
 
 def describe_engine(report: Report) -> str:
