@@ -24,6 +24,8 @@ class Baseline:
     knobs: Sequence[Knob]
     """The first trades GPUs for attainment, and its values go from generous to frugal."""
     build: Callable[[Setting, EngineSpec], Scaler]
+    first_tried: Sequence[float]
+    """Where the search begins. The defaults are so far from the best that they waste replays."""
 
     @property
     def defaults(self) -> Setting:
@@ -51,6 +53,7 @@ AUTOSCALERS = (
         "HPA on the queue",
         [_ladder("target", 5, below=7, above=5, a_doubling=1), _DOWN],
         lambda setting, _: QueueHpa(setting["target"], setting["downSeconds"]),
+        first_tried=(1.25, 1800),
     ),
     Baseline(
         "llm-d KEDA",
@@ -60,6 +63,7 @@ AUTOSCALERS = (
             _DOWN,
         ],
         _llm_d,
+        first_tried=(0.595, 6, 120),
     ),
     Baseline(
         "KubeAI",
@@ -68,6 +72,7 @@ AUTOSCALERS = (
             Knob("meanSeconds", 600, (10, 30, 80, 200, 600, 1500, 3600)),
         ],
         lambda setting, _: KubeAi(setting["target"], setting["meanSeconds"]),
+        first_tried=(6.25, 80),
     ),
     Baseline(
         "AIBrix APA",
@@ -77,6 +82,7 @@ AUTOSCALERS = (
             _DOWN,
         ],
         lambda setting, _: Apa(setting["target"], setting["meanSeconds"], setting["downSeconds"]),
+        first_tried=(0.5, 15, 120),
     ),
 )
 
@@ -84,4 +90,5 @@ FIXED = Baseline(
     "fixed count",
     [Knob("replicas", MAX_REPLICAS, range(MAX_REPLICAS, MIN_REPLICAS - 1, -1))],
     lambda setting, _: lambda *_: int(setting["replicas"]),
+    first_tried=(10,),
 )

@@ -64,7 +64,7 @@ def test_the_search_finds_the_best_setting_in_few_replays(best_window):
         waste = 1 + abs(setting["window"] - best_window) / 5
         return Point("", setting, waste * 100 / setting["target"], 1 - setting["target"] / 100)
 
-    tried = Search(Baseline("", knobs, None), 0.895, measure).run()
+    tried = Search(Baseline("", knobs, None, (20, 3)), 0.895, measure).run()
     assert cost_at(tried, 0.895).nearest.setting == {"target": 10, "window": best_window}
     assert len(tried) < 15
 
