@@ -6,8 +6,11 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-hea
 
 TOOL := PYTHONPATH=e2e $(BIN)/python -m testbed tool
 CRD := llmdeployments.ullage.dev.yaml
+# Every part runs, even after one has missed a target.
+benchmarks = status=0; for part in $(or $(PARTS),$(2)); do \
+	PYTHONPATH=benchmarks:e2e $(BIN)/python -m $(1)_$$part || status=1; done; exit $$status
 
-.PHONY: help install demo down test check e2e e2e-gpu conformance bench-accuracy bench-gateway generate lock
+.PHONY: help install demo down test check e2e e2e-gpu conformance bench-accuracy bench-gateway bench-scaling generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -42,9 +45,10 @@ bench-accuracy: $(VENV) ## Predicted against real KV cache, on the start-ups in 
 	@PYTHONPATH=benchmarks $(BIN)/python -m accuracy
 
 bench-gateway: $(VENV) ## The gateway's cost, its admission in virtual time, and real vLLM; PARTS picks
-	@status=0; for part in $(or $(PARTS),proxy replay vllm); do \
-		PYTHONPATH=benchmarks:e2e $(BIN)/python -m gateway_$$part || status=1; \
-	done; exit $$status
+	@$(call benchmarks,gateway,proxy replay vllm)
+
+bench-scaling: $(VENV) ## Autoscalers on traces in virtual time, and the local cluster; PARTS picks
+	@$(call benchmarks,scaling,replay cluster)
 
 check: $(VENV) ## Lint, types, import layers, stale generated files, the chart and the workflow
 	$(BIN)/ruff check .

@@ -67,7 +67,7 @@ def show_scaling(cluster: Cluster, llm: Llm, url: str, engine: Engine, tell: Nar
         tell.check(signal in ("QueueDepth", "KVOccupancy"), f"{signal} added replicas.")
         tell.step("Removing the load")
 
-    tell.step("Opening one long stream on each replica, and cutting scaleDownDelay from 5m to 2s")
+    tell.step("Opening one long stream on each replica, and cutting scaleDownDelay to 2s")
     with ExitStack() as relays, ThreadPoolExecutor(max_workers=16) as threads:
         pod_urls = {
             pod: relays.enter_context(cluster.service_url(llm.namespace, _expose(llm, pod)))

@@ -89,6 +89,28 @@ def test_replicas_follow_the_load_and_hold_while_it_is_unknown(space):
     assert llm.get()["spec"]["replicas"] == 9
 
 
+def test_a_scale_down_that_was_waiting_goes_on_after_a_restart_and_rest_writes_nothing(
+    space, operator
+):
+    node = space.add_node("H100")
+    with engine_metrics(metrics_page(running=5, waiting=0, kv=0.95)) as engine:
+        llm = space.deploy(autoscaling={"maxReplicas": 8, "scaleDownDelay": "1h"})
+        space.run(*space.new_pods(llm), node, ENGINE_IP)
+        llm.wait_for_status(replicas=2)
+        engine.page = metrics_page(running=0, waiting=0, kv=0)
+        lull = wait_until("a lull", lambda: llm.status()["scaling"].get("lull"))
+
+        operator.stop()
+        operator.start()
+        scraped_again(engine)
+        resting = llm.get()
+        assert (resting["status"]["scaling"]["lull"], resting["status"]["replicas"]) == (lull, 2)
+        scraped_again(engine)
+        assert llm.get() == resting
+        llm.edit(autoscaling={"scaleDownDelay": "3s"})
+        llm.wait_for_status(replicas=1)
+
+
 def test_a_crash_loop_is_never_ready_even_between_crashes(space):
     llm = space.serving()
     (pod,) = llm.pods()

@@ -15,6 +15,7 @@ from ullage.api.resource import parse_resource
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
 SLEEPS = {"minReplicas": 0, "maxReplicas": 1}
+PLAIN_KEY = {"env": [{"name": "VLLM_API_KEY", "value": "key"}]}
 CLAIM = {"claimName": "weights"}
 
 BROKEN_RULES = [
@@ -30,6 +31,7 @@ BROKEN_RULES = [
     ({"gateway": {"enabled": False, "apiKeySecretRef": {"name": "k"}}}, "gateway is enabled"),
     ({"gateway": {"enabled": False, "networkPolicy": {"enabled": True}}}, "gateway is enabled"),
     ({"gateway": {"enabled": False}, "autoscaling": SLEEPS}, "holds the waking request"),
+    ({"gateway": {"apiKeySecretRef": {"name": "k"}}, "engine": PLAIN_KEY}, "from a secretKeyRef"),
     ({"gateway": {"annotations": {"ullage.dev/template": "x"}}}, "are set by Ullage"),
     ({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "must not exceed maxReplicas"),
     ({"engine": {"overrides": {"maxNumSeqs": 9, "maxNumBatchedTokens": 8}}}, "at least maxNumSeqs"),

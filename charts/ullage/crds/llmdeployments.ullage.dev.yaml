@@ -1474,6 +1474,10 @@ spec:
             - message: minReplicas 0 works only while the gateway is enabled, which holds the waking request
               rule: self.?gateway.enabled.orValue(true) || self.?autoscaling.minReplicas.orValue(1) >
                 0
+            - message: beside gateway.apiKeySecretRef, VLLM_API_KEY must come from a secretKeyRef, since
+                the gateway has to send it
+              rule: '!self.?gateway.apiKeySecretRef.hasValue() || !self.?engine.env.hasValue() || self.engine.env.all(entry,
+                entry.name != ''VLLM_API_KEY'' || entry.?valueFrom.secretKeyRef.hasValue())'
             - message: context.maxInputTokens and maxOutputTokens work only while the gateway is enabled
               rule: self.?gateway.enabled.orValue(true) || !(has(self.context.maxInputTokens) || has(self.context.maxOutputTokens))
             description: The model and the context to serve.

@@ -2,10 +2,11 @@
 
 from ullage.api.base import Json
 from ullage.api.digest import digest
+from ullage.api.gateway import GatewaySpec
 from ullage.api.pod_template import KeyRef, PodTemplate
 from ullage.api.resource import LLMDeployment
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.api.units import parse_duration_seconds
+from ullage.api.units import MIB, divide_up, parse_duration_seconds, parse_size_bytes
 from ullage.manifests.installation import Installation
 from ullage.manifests.names import (
     GATEWAY,
@@ -30,7 +31,8 @@ PORT = 8080
 ADMIN_PORT = 9090
 ADMIN_PORT_NAME = "metrics"
 
-_REQUESTS = {"cpu": "100m", "memory": "192Mi"}
+_CPU = "100m"
+_MEMORY_BEYOND_QUEUE_MIB = 128
 _SECRETS_FOLDER = "/etc/ullage"
 _NAMESPACE = {
     "name": "POD_NAMESPACE",
@@ -62,7 +64,7 @@ def gateway_pod(
             {"name": PORT_NAME, "containerPort": PORT, "protocol": "TCP"},
             {"name": ADMIN_PORT_NAME, "containerPort": ADMIN_PORT, "protocol": "TCP"},
         ],
-        "resources": with_declared_resources(_REQUESTS, spec.gateway.resources),
+        "resources": _resources(spec.gateway),
         "startupProbe": http_probe("/ready", ADMIN_PORT_NAME, 1, patience_seconds=180),
         "readinessProbe": http_probe("/ready", ADMIN_PORT_NAME, 5, patience_seconds=15),
         "livenessProbe": http_probe("/health", ADMIN_PORT_NAME, 10, patience_seconds=60),
@@ -131,6 +133,12 @@ def _flags(spec: LLMDeploymentSpec) -> dict[str, object]:
             "overflow-requests-per-minute": overflow.max_requests_per_minute / gateway.replicas,
         }
     return flags
+
+
+def _resources(gateway: GatewaySpec) -> Json:
+    """A pod above its request is the first to be evicted, and the queue fills when it matters."""
+    memory_mib = _MEMORY_BEYOND_QUEUE_MIB + divide_up(parse_size_bytes(gateway.queue.max_size), MIB)
+    return with_declared_resources({"cpu": _CPU, "memory": f"{memory_mib}Mi"}, gateway.resources)
 
 
 def _declared(resource: LLMDeployment) -> PodTemplate:
