@@ -11,20 +11,27 @@ class MeteredGate(Gate):
         super().__init__(bounds, max_num_seqs, seed)
         self._counting_since: float | None = None
         self._active_at: float | None = None
-        self._offered_requests = self._unserved_requests = 0
-        self._unserved_tokens = 0.0
+        self._offered_requests = self._unserved_requests = self._finished_tokens = 0
+        self._offered_tokens = 0.0
 
     def offer(self, ticket: Ticket, now: float) -> None:
         if self._counting_since is None:
             self._counting_since = now
         self._active_at = now
-        self._offered_requests += 1
+        queued_tokens = self._waiting.tokens
         super().offer(ticket, now)
+        self._offered_requests += 1
+        self._offered_tokens += self._waiting.tokens - queued_tokens
 
     def finish(self, ticket: Ticket, now: float, completed: bool) -> None:
         self._active_at = now
-        if waiter := self._waiting.by_ticket.get(ticket):
-            self._count_unserved(waiter)
+        if ticket in self._waiting.by_ticket:
+            self._unserved_requests += 1
+        elif running := self._running.get(ticket):
+            booking = running[1]
+            self._finished_tokens += max(
+                booking.tokens, booking.prompt_tokens + ticket.output_tokens
+            )
         super().finish(ticket, now, completed)
 
     def demand(self, now: float) -> GatewayDemand:
@@ -33,6 +40,7 @@ class MeteredGate(Gate):
         queued = len(self._waiting.by_ticket)
         if open_requests := queued + len(self._running):
             self._active_at = now
+        running_tokens = sum(running[1].tokens for running in self._running.values())
         return GatewayDemand(
             uptime_seconds=max(0.0, now - self._counting_since),
             idle_seconds=None if self._active_at is None else max(0.0, now - self._active_at),
@@ -41,15 +49,10 @@ class MeteredGate(Gate):
             queued_tokens=max(0, round(self._waiting.tokens)),
             offered_requests_total=self._offered_requests,
             unserved_requests_total=self._unserved_requests,
-            unserved_tokens_total=round(self._unserved_tokens),
+            offered_tokens_total=round(self._offered_tokens),
+            relayed_tokens_total=self._finished_tokens + running_tokens,
         )
 
     def _shed(self, waiter: Waiter, reason: Shed) -> Ticket:
-        # A body that is larger than the whole queue says nothing of the load.
-        if waiter.ticket.body_bytes <= self._bounds.max_bytes:
-            self._count_unserved(waiter)
-        return super()._shed(waiter, reason)
-
-    def _count_unserved(self, waiter: Waiter) -> None:
         self._unserved_requests += 1
-        self._unserved_tokens += waiter.tokens
+        return super()._shed(waiter, reason)

@@ -19,4 +19,9 @@ class GatewayDemand(Record):
     unserved_requests_total: int = Field(
         0, ge=0, description="Requests that were refused or spilled, or gave up while they waited."
     )
-    unserved_tokens_total: int = Field(0, ge=0, description="Their prompts and expected output.")
+    offered_tokens_total: int = Field(
+        0, ge=0, description="Prompts and expected output of all requests, served or not."
+    )
+    relayed_tokens_total: int = Field(
+        0, ge=0, description="Prompts sent to the engines, and the output that has come back."
+    )

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from ullage.api.scaling import Bursts
-from ullage.scaling.forecast import KEPT_SECONDS
+from ullage.scaling.arrivals import KEPT_SECONDS, Span
 
 # A burst has ended when the rate has fallen to this share of its peak.
-_ENDED_SHARE = 0.4
+_ENDED_SHARE = 0.15
+_COVERED_SHARE = 0.95
 _REWRITTEN_AT_RATIO = 1.2
 
 
-def recurring_rate(blocks: Sequence[float]) -> float:
-    """The second highest peak. One spike, a step or a slow wave has none."""
+def recurring_rate(blocks: Sequence[Span]) -> float:
+    """The second highest peak, unless it is rare. One spike, a step or a slow wave has none."""
+    rates = [block.tokens / block.seconds for block in blocks]
     peaks, peak, trough = [0.0, 0.0], 0.0, 0.0
-    for rate in blocks:
+    for rate in rates:
         if not peak:
             trough = min(trough, rate)
             peak = rate if _ENDED_SHARE * rate > trough else 0.0
@@ -23,11 +25,10 @@ def recurring_rate(blocks: Sequence[float]) -> float:
             peak, trough = 0.0, rate
         else:
             peak = max(peak, rate)
-    return sorted([*peaks, peak])[-2]
+    return min(sorted([*peaks, peak])[-2], sorted(rates)[int(_COVERED_SHARE * len(rates))])
 
 
 def worth_keeping(rate: float, kept: Bursts | None, now: datetime) -> Bursts | None:
-    """For status, where each change is a write."""
     if not rate:
         return None
     similar = kept and 1 / _REWRITTEN_AT_RATIO < kept.tokens_per_second / rate < _REWRITTEN_AT_RATIO

@@ -1,35 +1,26 @@
-"""The arrival rate to be ready for by the time that a new replica could serve."""
+"""The arrival rate to be ready for by the time that a new replica could serve.
+
+The rate is averaged over all the time since it last changed by more than chance explains: seconds
+in a surge, minutes in a steady load.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from statistics import fmean, median
 
-from ullage.scaling.samples import Recent, Sample
+from ullage.scaling.arrivals import BLOCK_SECONDS, Arrivals, Span
 
-BLOCK_SECONDS = 10.0
-"""About as long as caches and queues can absorb a swell."""
-KEPT_SECONDS = 1200.0
-
-_NOISE_BLOCKS = 30
-_SURGE_WINDOWS_SECONDS = (3.0, 6.0, 12.0, 25.0)
-_SURGE_DEVIATIONS = 3.0
-_HEADROOM_DEVIATIONS = 1.0
-_TREND_PARTS = 5
-_LEAST_TREND_SECONDS = 150.0
-_MOST_GROWTH = 1.0
-# The median of the squared difference of two normal values, over their variance.
-_MEDIAN_SQUARE = 0.91
-
-
-@dataclass(frozen=True)
-class Past:
-    """Tokens a second in blocks of ten seconds, the newest last."""
-
-    blocks: tuple[float, ...] = ()
-    open_tokens: float = 0.0
-    open_seconds: float = 0.0
+_SHORTEST_SECONDS = 2.5
+# What arrives within this many readings is a batch, and no rate.
+_BATCH_READINGS = 2
+# In standard deviations.
+_STEP_DEVIATIONS = 3.7
+_STEP_OVER_TREND_DEVIATIONS = 2.0
+_TREND_DEVIATIONS = 2.0
+_HEADROOM_DEVIATIONS = 1.3
+_SHORTEST_TREND_SECONDS = 90.0
+# Even a load without noise must change by a few percent for a while to have stepped.
+_LEAST_DISPERSION_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -40,73 +31,89 @@ class Forecast:
     growth: float
     """Expected within one start-up time."""
     headroom: float
+    doubt: float
+    """The standard error of `arriving`."""
 
 
-def extend(past: Past, sample: Sample) -> Past:
-    if sample.arrived_tokens is None:
-        return past
-    tokens, seconds = past.open_tokens + sample.arrived_tokens, past.open_seconds + sample.seconds
-    if round(seconds) < BLOCK_SECONDS:
-        return Past(past.blocks, tokens, seconds)
-    blocks = (*past.blocks, max(0.0, tokens / seconds))
-    return Past(blocks[-round(KEPT_SECONDS / BLOCK_SECONDS) :])
-
-
-def forecast(
-    recent: Recent, past: Past, start_up_seconds: float, window_seconds: float
-) -> Forecast | None:
-    counted = _counted(recent.last(window_seconds))
-    seconds = sum(sample.seconds for sample in counted)
-    if len(counted) < 2:
+def forecast(arrivals: Arrivals, start_up_seconds: float, window_seconds: float) -> Forecast | None:
+    spans = _window(arrivals, window_seconds)
+    seconds, tokens = _total(spans)
+    if seconds < _SHORTEST_SECONDS or len(arrivals.latest) <= _BATCH_READINGS:
         return None
-    level = _rate(counted, drop_highest=seconds < window_seconds / 2)
-    dispersion = _dispersion(recent, past)
-    arriving = level
-    for surge_seconds in _SURGE_WINDOWS_SECONDS:
-        surge = _counted(recent.last(surge_seconds))
-        if len(surge) > 1 and surge_seconds < seconds:
-            rate = _rate(surge, drop_highest=True)
-            deviation = math.sqrt(dispersion * level / surge_seconds)
-            if rate > level + _SURGE_DEVIATIONS * deviation:
-                arriving = max(arriving, rate - math.sqrt(dispersion * rate / surge_seconds))
-    growth = _slope(past, start_up_seconds) * (start_up_seconds + window_seconds / 2)
-    growth = max(0.0, level + min(growth, _MOST_GROWTH * level) - arriving)
-    headroom = _HEADROOM_DEVIATIONS * math.sqrt(dispersion * arriving / BLOCK_SECONDS)
-    return Forecast(arriving, growth, min(headroom, arriving))
+    dispersion = max(arrivals.dispersion, _LEAST_DISPERSION_SECONDS * tokens / seconds)
+    while start := _last_step(spans, dispersion):
+        spans = spans[start:]
+    seconds, tokens = _total(spans)
+    mean = max(0.0, tokens / seconds)
+    doubt = math.sqrt(dispersion * mean / seconds)
+    slope = _slope(spans) if seconds >= _SHORTEST_TREND_SECONDS else 0.0
+    chance_slope = _TREND_DEVIATIONS * doubt * math.sqrt(12) / seconds
+    slope = slope - chance_slope**2 / slope if abs(slope) > chance_slope else 0.0
+    arriving = max(0.0, mean + slope * seconds / 2)
+    growth = min(arriving, max(0.0, slope) * min(start_up_seconds, seconds))
+    headroom = _HEADROOM_DEVIATIONS * math.sqrt(dispersion * (arriving + growth) / BLOCK_SECONDS)
+    return Forecast(arriving, growth, headroom, doubt)
 
 
-def _counted(samples: Sequence[Sample]) -> list[Sample]:
-    return [sample for sample in samples if sample.arrived_tokens is not None]
+def _window(arrivals: Arrivals, seconds: float) -> list[Span]:
+    rates = sorted((span.tokens / span.seconds for span in arrivals.latest), reverse=True)
+    ceiling = max(0.0, rates[_BATCH_READINGS]) if len(rates) > _BATCH_READINGS else math.inf
+    latest = (Span(each, min(tokens, ceiling * each)) for each, tokens in arrivals.latest)
+    spans = []
+    for span in reversed((*arrivals.blocks, *latest)):
+        if seconds > 0:
+            spans.append(span)
+            seconds -= span.seconds
+    return spans[::-1]
 
 
-def _rate(samples: Sequence[Sample], drop_highest: bool) -> float:
-    """What arrives in one instant is a batch, and no rate."""
-    flows = [(sample.arrived_tokens or 0.0, sample.seconds) for sample in samples]
-    if drop_highest:
-        flows.remove(max(flows))
-    tokens, seconds = map(math.fsum, zip(*flows, strict=True))
-    return max(0.0, tokens / seconds)
+def _total(spans: Sequence[Span]) -> Span:
+    return Span(sum(span.seconds for span in spans), sum(span.tokens for span in spans))
 
 
-def _dispersion(recent: Recent, past: Past) -> float:
-    """The variance of the tokens that arrive in some time, over their mean.
+def _last_step(spans: Sequence[Span], dispersion: float) -> int:
+    """Where two levels explain the arrivals clearly better than one, and than a line. Else 0."""
+    seconds, tokens = _total(spans)
+    if tokens <= 0:
+        return 0
+    mean, best, start = tokens / seconds, 0.0, 0
+    early_seconds = early_tokens = 0.0
+    for index, span in enumerate(spans, start=1):
+        early_seconds, early_tokens = early_seconds + span.seconds, early_tokens + span.tokens
+        late_seconds, late_tokens = seconds - early_seconds, tokens - early_tokens
+        if late_seconds < _SHORTEST_SECONDS:
+            break
+        gain = _gain(early_tokens, early_tokens / early_seconds, mean)
+        gain += _gain(late_tokens, late_tokens / late_seconds, mean)
+        if gain > best:
+            best, start = gain, index
+    if best < _STEP_DEVIATIONS**2 * dispersion:
+        return 0
+    if seconds < _SHORTEST_TREND_SECONDS:
+        return start
+    slope = max(-2 * mean / seconds, min(2 * mean / seconds, _slope(spans)))
+    line = sum(
+        _gain(span.tokens, mean + slope * at, mean)
+        for span, at in zip(spans, _midpoints(spans), strict=True)
+    )
+    return start if best - line > _STEP_OVER_TREND_DEVIATIONS**2 * dispersion else 0
 
-    Neighbours are compared, so that neither a trend nor a step is taken for noise.
-    """
-    amounts = [rate * BLOCK_SECONDS for rate in past.blocks[-_NOISE_BLOCKS:]]
-    if len(amounts) <= 6:
-        amounts = [max(0.0, sample.arrived_tokens or 0.0) for sample in _counted(recent.samples)]
-    squares = [2 * (a - b) ** 2 / (a + b) for a, b in pairwise(amounts) if a + b]
-    return median(squares) / _MEDIAN_SQUARE if squares else 0.0
+
+def _gain(tokens: float, rate: float, mean: float) -> float:
+    """Twice the log of how much likelier Poisson arrivals are at that rate than at the mean."""
+    return 2 * tokens * math.log(rate / mean) if tokens > 0 and rate > 0 else 0.0
 
 
-def _slope(past: Past, start_up_seconds: float) -> float:
-    """The rise a second that most of the recent past agrees on. A step has none."""
-    size = round(max(_LEAST_TREND_SECONDS, start_up_seconds) / _TREND_PARTS / BLOCK_SECONDS)
-    size = min(size, len(past.blocks) // _TREND_PARTS)
-    if size < 3:
-        return 0.0
-    blocks = past.blocks[-size * _TREND_PARTS :]
-    means = [fmean(blocks[start : start + size]) for start in range(0, len(blocks), size)]
-    rises = sorted(after - before for before, after in pairwise(means))
-    return rises[1] / (size * BLOCK_SECONDS) if rises[0] > 0 else 0.0
+def _midpoints(spans: Sequence[Span]) -> list[float]:
+    """In seconds from the middle of them all."""
+    at, midpoints = -_total(spans).seconds / 2, []
+    for span in spans:
+        midpoints.append(at + span.seconds / 2)
+        at += span.seconds
+    return midpoints
+
+
+def _slope(spans: Sequence[Span]) -> float:
+    timed = list(zip(spans, _midpoints(spans), strict=True))
+    spread = sum(span.seconds * at * at for span, at in timed)
+    return sum(span.tokens * at for span, at in timed) / spread if spread else 0.0

@@ -8,14 +8,14 @@ from ullage.api.units import parse_duration_seconds
 Peaks = tuple[tuple[float, int], ...]
 """Each count that has not been needed again, and when it last was. The highest is first."""
 
-_START_UPS_WAITED = 1.0
-_SHORTEST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 60, 900
+_START_UPS_WAITED = 1 / 3
+_SHORTEST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 60, 300
 # A shorter dip is not worth a write.
 _RECORDED_AFTER_SECONDS = 20.0
 
 
 def delay_seconds(spec: AutoscalingSpec, start_up_seconds: float) -> int:
-    """Giving a replica up too soon costs one start-up, so waiting about as long is a fair price."""
+    """The longer a replica takes to get back, the longer it is worth keeping."""
     if spec.scale_down_delay is not None:
         return parse_duration_seconds(spec.scale_down_delay)
     seconds = round(_START_UPS_WAITED * start_up_seconds)
@@ -23,7 +23,6 @@ def delay_seconds(spec: AutoscalingSpec, start_up_seconds: float) -> int:
 
 
 def recall(lull: Lull | None, current: int, now: float) -> Peaks:
-    """After a time that was not watched."""
     if lull is None or lull.needed_replicas >= current:
         return ((now, current),)
     return (lull.since.timestamp(), current), (now, lull.needed_replicas)
@@ -34,8 +33,11 @@ def note(peaks: Peaks, needed: int, now: float, delay: float) -> Peaks:
     return (*higher, (now, needed))
 
 
+def highest(peaks: Peaks) -> int:
+    return peaks[0][1]
+
+
 def worth_keeping(peaks: Peaks, replicas: int, now: float) -> Lull | None:
-    """For status, where each change is a write."""
     since = max((at for at, count in peaks if count >= replicas), default=now)
     if now - since < _RECORDED_AFTER_SECONDS:
         return None

@@ -12,10 +12,11 @@ from ullage.scaling.samples import Recent
 from ullage.scaling.signals import Capacity, Phase, Signals
 
 _LASTING_SECONDS = 3.0
-_STANDING_SECONDS = 6.0
+_STANDING_SECONDS, _STANDING_VARIANCE_SHARE = 6.0, 0.05
 # Where rates are known, the gauges only make up for what those miss.
 _SLOW_GAUGE_SECONDS = 20.0
 _DRAIN_SECONDS = 120.0
+_DEEP_QUEUE_FACTOR = 3
 _LIMITS: dict[Limit, str] = {
     "KVCache": "KV cache",
     "Slots": "sequence slots",
@@ -29,6 +30,8 @@ class Need(NamedTuple):
     signal: Signal
     cause: str
     limit: Limit | None = None
+    in_doubt: int = 0
+    """As many may be needed: too unsure to add replicas for, and too likely to remove them."""
 
 
 def assess(
@@ -46,7 +49,8 @@ def assess(
     ]
     if forecast and throughput:
         needs.append(_for_arrivals(spec, signals, recent, forecast, throughput))
-    return max(needs, key=lambda need: need.replicas)
+    largest = max(needs, key=lambda need: need.replicas)
+    return largest._replace(in_doubt=max(need.in_doubt for need in needs))
 
 
 def count_for(signals: Signals, amount: float, limit: Limit | None) -> int:
@@ -82,25 +86,33 @@ def _for_arrivals(
     throughput: Throughput,
 ) -> Need:
     backlog = sum(gateway.queued_tokens for gateway in signals.gateways.values()) / _DRAIN_SECONDS
-    rate = forecast.arriving + forecast.growth + max(forecast.headroom, backlog)
-    replicas = count_for(signals, rate / throughput.tokens_per_second, throughput.limit)
+    spare = max(forecast.headroom - forecast.doubt, backlog)
+    rate = forecast.arriving + forecast.growth
     # However hard few requests work a replica, more replicas than they can occupy are no help.
     requests = max(sample.open_requests for sample in recent.samples)
     requests += sum(sample.unserved_requests for sample in recent.samples)
-    replicas = min(replicas, math.ceil(requests / (1 + spec.target_queue_depth)))
+    replicas, in_doubt = (
+        min(
+            count_for(signals, (rate + more) / throughput.tokens_per_second, throughput.limit),
+            math.ceil(requests / (1 + spec.target_queue_depth)),
+        )
+        for more in (spare, forecast.headroom + forecast.doubt)
+    )
 
     cause = rate_words(forecast.arriving, throughput)
     if forecast.growth >= 1:
         cause += f"; {forecast.growth:,.0f} more are expected by the time that one has started"
-    if rate - forecast.arriving - forecast.growth >= 1:
-        purpose = "the backlog" if backlog > forecast.headroom else "swings"
-        cause += f"; {max(forecast.headroom, backlog):,.0f} are allowed for {purpose}"
+    if spare >= 1:
+        purpose = "the backlog" if spare == backlog else "swings"
+        cause += f"; {spare:,.0f} are allowed for {purpose}"
     if unserved := sum(sample.unserved_requests for sample in recent.last(_LASTING_SECONDS)):
         cause += f"; {counted(unserved, 'request')} just went unserved"
     now = recent.samples[-1]
     if now.waiting > spec.target_queue_depth * now.reporting:
-        return Need(replicas, "QueueDepth", f"{_queue_words(spec, recent)}; {cause}")
-    return Need(replicas, "ArrivalRate", cause)
+        return Need(
+            replicas, "QueueDepth", f"{_queue_words(spec, recent)}; {cause}", None, in_doubt
+        )
+    return Need(replicas, "ArrivalRate", cause, None, in_doubt)
 
 
 def _for_gauges(
@@ -108,7 +120,7 @@ def _for_gauges(
 ) -> Iterator[Need]:
     samples, loads = recent.last(seconds), signals.loads.values()
     reporting = counted(len(loads), "replica")
-    occupancy = sum(load.kv_occupancy for load in loads) / max(1, len(loads))
+    occupancy = signals.kv_occupancy
     caches = min(sample.caches for sample in samples)
     yield Need(
         count_for(signals, caches / spec.target_kv_occupancy, "KVCache"),
@@ -148,7 +160,11 @@ def _for_queue(
             f"{words}, and a replica seats {seats}",
             limit if replicas > serving else "Prefill",
         )
-    elif now.waiting >= first.waiting:
+    elif now.waiting >= first.waiting and (
+        waiting > _DEEP_QUEUE_FACTOR * (1 + spec.target_queue_depth) * serving
+        or min(each.waiting for each in recent.last(_SLOW_GAUGE_SECONDS))
+        > spec.target_queue_depth * serving
+    ):
         yield Need(serving + 1, "QueueDepth", words)
 
 
@@ -170,7 +186,9 @@ def _is_standing(recent: Recent) -> bool:
     if any(sample.unserved_requests for sample in samples):
         return False
     changes = sum((b.open_requests - a.open_requests) ** 2 for a, b in pairwise(samples))
-    return changes <= sum(sample.arrived_requests for sample in samples[1:]) / 20
+    # Without a gateway nothing counts arrivals, and the queue stands in for them.
+    arrivals = sum(sample.arrived_requests for sample in samples[1:]) or 2 * samples[-1].waiting
+    return changes <= _STANDING_VARIANCE_SHARE * arrivals
 
 
 def _queue_words(spec: AutoscalingSpec, recent: Recent) -> str:

@@ -1,6 +1,6 @@
 """The last minute of load, from the differences between readings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ _KEPT_SECONDS = 60.0
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.5, 30.0
 # An engine whose counters have stood for this long has gauges that tell nothing of its speed.
 _STALE_SECONDS = 10.0
+# Gateways and engines count the same token at slightly different times.
+_RECONCILED_SECONDS = 30.0
 
 
 class Work(NamedTuple):
@@ -41,8 +43,10 @@ class Sample:
     open_requests: int
     seconds: float = 0.0
     served_tokens: float = 0.0
+    unrelayed_tokens: float = 0.0
+    """Served beyond what the gateways know of: direct traffic, and errors in their estimates."""
     arrived_tokens: float | None = None
-    """Those served, those turned away, and the growth of the queues. None without counters."""
+    """Served or not. None when nothing counts them."""
     arrived_requests: int = 0
     unserved_requests: int = 0
 
@@ -136,26 +140,33 @@ def _rise(before: int | None, after: int | None) -> int | None:
 
 
 def _with_flows(sample: Sample, recent: Recent, signals: Signals, works: list[Work]) -> Sample:
-    served = float(sum(work.prompt_tokens + work.generated_tokens for work in works))
-    # A replica that was not heard is taken to be as busy as the others. A new one did nothing.
+    served = sum(work.prompt_tokens + work.generated_tokens for work in works)
+    sample = replace(sample, served_tokens=served)
+    gateways = [
+        (before, after)
+        for name, after in signals.gateways.items()
+        if (before := recent.gateways.get(name))
+        and before.offered_requests_total <= after.offered_requests_total
+    ]
+    # A replica that was not heard is taken to be as busy as the others.
     silent = signals.count(Phase.SERVING) - sample.reporting
-    arrived = served * (1 + max(0, silent) / max(1, len(works)))
-    arrived += _engine_queue_growth_tokens(recent, signals)
-    requests = unserved = 0
-    for name, gateway in signals.gateways.items():
-        before = recent.gateways.get(name)
-        if before and gateway.offered_requests_total >= before.offered_requests_total:
-            requests += gateway.offered_requests_total - before.offered_requests_total
-            unserved += max(0, gateway.unserved_requests_total - before.unserved_requests_total)
-            arrived += max(0, gateway.unserved_tokens_total - before.unserved_tokens_total)
-            arrived += gateway.queued_tokens - before.queued_tokens
-    is_known = bool(works) or (not recent.engines and bool(signals.gateways))
+    fleet_tokens = served * (1 + max(0, silent) / max(1, len(works)))
+    if not gateways:
+        arrived = fleet_tokens + _engine_queue_growth_tokens(recent, signals)
+        return replace(sample, arrived_tokens=arrived if works else None)
+
+    def rise(total: Callable[[GatewayDemand], int]) -> int:
+        return sum(total(after) - total(before) for before, after in gateways)
+
+    unrelayed = fleet_tokens - rise(lambda each: each.relayed_tokens_total) if works else 0.0
+    earlier = sum(each.unrelayed_tokens for each in recent.last(_RECONCILED_SECONDS))
+    correction = (earlier + unrelayed) * sample.seconds / (_RECONCILED_SECONDS + sample.seconds)
     return replace(
         sample,
-        served_tokens=served,
-        arrived_tokens=arrived if is_known else None,
-        arrived_requests=requests,
-        unserved_requests=unserved,
+        unrelayed_tokens=unrelayed,
+        arrived_tokens=rise(lambda each: each.offered_tokens_total) + correction,
+        arrived_requests=rise(lambda each: each.offered_requests_total),
+        unserved_requests=max(0, rise(lambda each: each.unserved_requests_total)),
     )
 
 

@@ -56,6 +56,11 @@ class Signals:
         return {replica.name: replica.load for replica in self.replicas if replica.load}
 
     @property
+    def kv_occupancy(self) -> float:
+        loads = self.loads.values()
+        return sum(load.kv_occupancy for load in loads) / max(1, len(loads))
+
+    @property
     def is_complete(self) -> bool:
         """Whether everything that may hold work has been heard."""
         silent = any(each.phase is Phase.SERVING and not each.load for each in self.replicas)

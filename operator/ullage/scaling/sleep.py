@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from ullage.api.scaling import AutoscalingSpec
 from ullage.api.units import parse_duration_seconds
-from ullage.scaling.samples import Sample
+from ullage.scaling.samples import Recent, Sample
 from ullage.scaling.signals import Phase, Signals
 
 # A request must still be news when the next reading is taken.
@@ -26,10 +26,14 @@ def last_active(active_at: float | None, signals: Signals, sample: Sample) -> fl
     return max(min(active_at, now), now - _gateways_idle_seconds(signals))
 
 
-def may_sleep(spec: AutoscalingSpec, signals: Signals, active_at: float) -> bool:
-    """Only a gateway can wake it again."""
-    idle_seconds = signals.now.timestamp() - active_at
-    return bool(signals.gateways) and signals.is_complete and idle_seconds >= _timeout_seconds(spec)
+def may_sleep(
+    spec: AutoscalingSpec, signals: Signals, active_at: float | None, recent: Recent
+) -> bool:
+    """Only a gateway can wake it again, and only two readings show that the counters stand."""
+    if active_at is None or not (signals.gateways and signals.is_complete and recent.samples[1:]):
+        return False
+    ages = (each.age_seconds for each in signals.replicas if each.phase is Phase.SERVING)
+    return min((signals.now.timestamp() - active_at, *ages)) >= _timeout_seconds(spec)
 
 
 def must_wake(spec: AutoscalingSpec, signals: Signals) -> bool:
@@ -38,7 +42,6 @@ def must_wake(spec: AutoscalingSpec, signals: Signals) -> bool:
 
 
 def worth_keeping(active_at: float, kept: datetime | None, now: float) -> datetime | None:
-    """For status, where each change is a write."""
     if now - active_at < _RECORDED_AFTER_SECONDS:
         return None
     if kept and abs(kept.timestamp() - active_at) < _RECORDED_AFTER_SECONDS:

@@ -7,7 +7,7 @@ than the load grows, and a replica that is half full has far less than half to s
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ullage.api.scaling import AutoscalingSpec, Limit, Throughput
@@ -15,8 +15,11 @@ from ullage.scaling.samples import Work
 from ullage.scaling.signals import Capacity
 from ullage.scaling.steps import StepFit, fit_steps
 
-_MEMORY_SECONDS = 90.0
-_TELLING_SECONDS = 2.0
+_MEMORY_SECONDS, _SHORT_MEMORY_SECONDS = 300.0, 30.0
+# When the cost of a token has lately differed by this much, the requests are of another kind.
+_OTHER_MIX_RATIO = 1.6
+# In seconds of a busy replica.
+_TELLING_SECONDS, _SETTLED_SECONDS = 2.0, 60.0
 # As in admission: streams should get ten tokens a second, unless the engine is too slow for that.
 _PACE_STEP_SECONDS, _REACHABLE_STEP_SECONDS = 0.09, 0.07
 _LEAST_WORKING_SHARE, _MOST_WORKING_SHARE = 0.4, 0.9
@@ -36,12 +39,21 @@ class Usage(NamedTuple):
     prompt_tokens: float = 0.0
     tokens: float = 0.0
 
+    def with_more(self, added: "Usage", kept_share: float) -> "Usage":
+        return Usage(*(kept_share * old + new for old, new in zip(self, added, strict=True)))
+
+    @property
+    def token_seconds(self) -> float:
+        return (self.working_seconds + self.cache_seconds) / max(1.0, self.tokens)
+
 
 @dataclass(frozen=True)
 class Learnt:
     fit: StepFit = field(default_factory=StepFit)
     usage: Usage = field(default_factory=Usage)
+    lately: Usage = field(default_factory=Usage)
     step_seconds: float | None = None
+    busy_seconds: float = 0.0
 
 
 def learn(learnt: Learnt, works: Sequence[Work], kept: Throughput | None) -> Learnt:
@@ -51,30 +63,33 @@ def learn(learnt: Learnt, works: Sequence[Work], kept: Throughput | None) -> Lea
     prompt = sum(work.prompt_tokens for work in works)
     generated = sum(work.generated_tokens for work in works)
     if step_seconds is None or not (busy or generated):
-        return Learnt(fit, learnt.usage, step_seconds)
+        return replace(learnt, fit=fit, step_seconds=step_seconds)
     running = sum(work.running * work.seconds for work in works)
     caches = sum(work.caches * work.seconds for work in works)
     bare_share = min(1.0, step_seconds * generated / running) if running else 1.0
     added = Usage(
         busy_seconds=busy,
-        working_seconds=max(busy * (1 - bare_share), 0.0),
+        working_seconds=busy * (1 - bare_share),
         cache_seconds=bare_share * caches,
         slot_seconds=bare_share * running,
         prompt_tokens=prompt,
         tokens=prompt + generated,
     )
-    share = math.exp(-works[0].seconds / _MEMORY_SECONDS)
-    usage = Usage(*(share * old + new for old, new in zip(learnt.usage, added, strict=True)))
-    return Learnt(fit, usage, step_seconds)
+    seconds = works[0].seconds
+    lately = learnt.lately.with_more(added, math.exp(-seconds / _SHORT_MEMORY_SECONDS))
+    low, high = sorted((lately.token_seconds, learnt.usage.token_seconds))
+    memory_seconds = _SHORT_MEMORY_SECONDS if high > _OTHER_MIX_RATIO * low else _MEMORY_SECONDS
+    usage = learnt.usage.with_more(added, math.exp(-seconds / memory_seconds))
+    return Learnt(fit, usage, lately, step_seconds, learnt.busy_seconds + busy)
 
 
 def sustained(
     learnt: Learnt, spec: AutoscalingSpec, capacity: Capacity, kept: Throughput | None
 ) -> Throughput | None:
     usage, step_seconds = learnt.usage, learnt.step_seconds
-    if kept and not learnt.fit.is_telling:
+    if kept and learnt.busy_seconds < _SETTLED_SECONDS:
         return kept
-    if step_seconds is None or usage.busy_seconds < _TELLING_SECONDS or usage.tokens < 1:
+    if step_seconds is None or learnt.busy_seconds < _TELLING_SECONDS or usage.tokens < 1:
         return None
     prefill_seconds = learnt.fit.prompt_token_seconds * usage.prompt_tokens
     working = max(usage.working_seconds, min(prefill_seconds, usage.busy_seconds))
@@ -98,8 +113,7 @@ def sustained(
 def worth_keeping(
     learnt: Learnt, throughput: Throughput | None, kept: Throughput | None
 ) -> Throughput | None:
-    """For status, where each change is a write."""
-    if not (throughput and learnt.fit.is_telling):
+    if not throughput or learnt.busy_seconds < _SETTLED_SECONDS:
         return kept
     if kept:
         ratios = (

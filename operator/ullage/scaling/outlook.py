@@ -1,0 +1,57 @@
+"""All that one decision rests on."""
+
+from dataclasses import dataclass
+
+from ullage.api.scaling import AutoscalingSpec, ScalingStatus, Throughput
+from ullage.api.units import counted
+from ullage.scaling.forecast import Forecast, forecast
+from ullage.scaling.history import History
+from ullage.scaling.lull import delay_seconds
+from ullage.scaling.need import Need, assess, count_for
+from ullage.scaling.signals import Phase, Signals
+from ullage.scaling.throughput import sustained
+
+_UNMEASURED_START_UP_SECONDS = 120.0
+_SHORTEST_WINDOW_SECONDS, _WINDOW_SECONDS = 5.0, 600.0
+
+
+@dataclass(frozen=True)
+class Outlook:
+    start_up_seconds: float
+    delay_seconds: int
+    forecast: Forecast | None
+    throughput: Throughput | None
+    need: Need
+    burst_replicas: int
+    """Kept for recurring bursts, if they are there. None are added for them."""
+
+
+def look_out(
+    spec: AutoscalingSpec, current: int, signals: Signals, status: ScalingStatus, history: History
+) -> Outlook:
+    start_up = signals.start_up_seconds or _UNMEASURED_START_UP_SECONDS
+    delay = delay_seconds(spec, start_up)
+    window, burst_rate = _WINDOW_SECONDS, history.highest_burst_rate
+    if spec.scale_down_delay is not None:
+        # Nothing older than the user's delay may keep a replica.
+        window, burst_rate = min(window, max(_SHORTEST_WINDOW_SECONDS, delay)), 0.0
+    expected = None
+    if history.recent.samples[-1].arrived_tokens is not None:
+        expected = forecast(history.arrivals, start_up, window)
+    each = sustained(history.learnt, spec, signals.new_capacity, status.throughput)
+    need = _despite_failures(
+        assess(spec, signals, history.recent, expected, each), signals, current
+    )
+    bursts = count_for(signals, burst_rate / each.tokens_per_second, each.limit) if each else 0
+    return Outlook(start_up, delay, expected, each, need, bursts)
+
+
+def _despite_failures(need: Need, signals: Signals, current: int) -> Need:
+    """One more stands in for those that fail. While none works, more would only fail too."""
+    failing = signals.count(Phase.FAILING)
+    if failing and not signals.count(Phase.SERVING):
+        return need._replace(replicas=min(need.replicas, current))
+    if failing and need.replicas > len(signals.replicas) - failing:
+        cause = f"{need.cause}; one stands in for {counted(failing, 'failing replica')}"
+        return need._replace(replicas=need.replicas + 1, cause=cause)
+    return need
