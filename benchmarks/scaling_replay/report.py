@@ -79,6 +79,7 @@ def _panel(result: Result) -> Panel:
     for baseline in (*AUTOSCALERS, FIXED):
         best = list(map(_place, frontier(_points_of(baseline, result))))
         series.append(Series(baseline.name, best, "joined points", dashed=baseline is FIXED))
+    series.append(series[0])  # Again, so that no other mark covers it.
     # The part about Ullage's point, which is where the settings were searched.
     lowest_percent = max(0, 100 - max(10, 250 * (1 - ours.attainment))) // 5 * 5
     x = Axis("Requests in target (%)", low=lowest_percent, high=100)
