@@ -16,7 +16,8 @@ _STANDING_SECONDS, _STANDING_VARIANCE_SHARE = 6.0, 0.05
 # Where rates are known, the gauges only make up for what those miss.
 _SLOW_GAUGE_SECONDS = 20.0
 _DRAIN_SECONDS = 120.0
-_DEEP_QUEUE_FACTOR = 3
+# A queue this many times its target is not given time to pass, unless it is being worked off.
+_DEEP_QUEUE_FACTOR, _UNRELIEVED_SHARE = 3, 0.95
 _LIMITS: dict[Limit, str] = {
     "KVCache": "KV cache",
     "Slots": "sequence slots",
@@ -138,38 +139,41 @@ def _for_queue(
     spec: AutoscalingSpec, signals: Signals, recent: Recent, has_rates: bool
 ) -> Iterator[Need]:
     samples, serving = recent.last(_LASTING_SECONDS), signals.count(Phase.SERVING)
-    first, now = samples[0], samples[-1]
-    waiting = min(sample.waiting + sample.unserved_requests for sample in samples)
+    waiting = min(sample.shared_waiting + sample.unserved_requests for sample in samples)
     if len(samples) < 2 or waiting <= spec.target_queue_depth * serving:
         return
-    words = _queue_words(spec, recent)
-    if not now.running:
-        if not (has_rates or serving):
-            yield Need(_for_unserved_queue(signals, recent), "QueueDepth", words, "KVCache")
-        return
-    slots = signals.new_capacity.max_num_seqs
-    seats = min(slots, max(1, int(now.running / now.caches))) if now.caches else slots
+    if not all(sample.reporting for sample in samples):
+        if not has_rates:
+            replicas = _for_unmeasured(signals, recent)
+            yield Need(replicas, "QueueDepth", _queue_words(spec, recent), "KVCache")
+    # A queue that requests keep joining grows with time, not with the replicas that it lacks.
+    elif _is_standing(recent) or not (has_rates or any(each.served_tokens for each in samples)):
+        yield _for_seats(spec, signals, recent, waiting)
+    elif samples[-1].open_requests >= _UNRELIEVED_SHARE * samples[0].open_requests:
+        lasting = min(sample.shared_waiting for sample in recent.last(_SLOW_GAUGE_SECONDS))
+        deep = _DEEP_QUEUE_FACTOR * (1 + spec.target_queue_depth) * serving
+        if waiting > deep or lasting > spec.target_queue_depth * serving:
+            yield Need(serving + 1, "QueueDepth", _queue_words(spec, recent))
+
+
+def _for_seats(spec: AutoscalingSpec, signals: Signals, recent: Recent, waiting: int) -> Need:
+    """A seat for every request, like those that run."""
+    now, slots = recent.samples[-1], signals.new_capacity.max_num_seqs
+    seats = (
+        max(1, int(min(slots, now.running / now.caches))) if now.caches and now.running else slots
+    )
     limit: Limit = "Slots" if seats == slots else "KVCache"
-    if not has_rates or _is_standing(recent):
-        # A queue that neither cache nor slots explain waits for prefill.
-        amount = (now.running + waiting) / (seats + spec.target_queue_depth)
-        replicas = count_for(signals, amount, limit)
-        yield Need(
-            max(replicas, serving + 1),
-            "QueueDepth",
-            f"{words}, and a replica seats {seats}",
-            limit if replicas > serving else "Prefill",
-        )
-    elif now.waiting >= first.waiting and (
-        waiting > _DEEP_QUEUE_FACTOR * (1 + spec.target_queue_depth) * serving
-        or min(each.waiting for each in recent.last(_SLOW_GAUGE_SECONDS))
-        > spec.target_queue_depth * serving
-    ):
-        yield Need(serving + 1, "QueueDepth", words)
+    amount = (now.running + waiting) / (seats + spec.target_queue_depth)
+    replicas, words = count_for(signals, amount, limit), _queue_words(spec, recent)
+    if replicas > (serving := signals.count(Phase.SERVING)):
+        cause = f"{words}, and a replica seats {seats}, limited by {_LIMITS[limit]}"
+        return Need(replicas, "QueueDepth", cause, limit)
+    cause = f"{words}; cache and slots have room, so they wait for prefill"
+    return Need(serving + 1, "QueueDepth", cause, "Prefill")
 
 
-def _for_unserved_queue(signals: Signals, recent: Recent) -> int:
-    """With no replica measured yet: caches for as much as arrived at about the same time."""
+def _for_unmeasured(signals: Signals, recent: Recent) -> int:
+    """With nothing known of a replica but its cache: room for what arrived together."""
     queued = sum(gateway.queued_tokens for gateway in signals.gateways.values())
     arrived = sum(sample.arrived_tokens or 0.0 for sample in recent.last(_SLOW_GAUGE_SECONDS))
     return math.ceil(min(queued, arrived) / (signals.new_capacity.cache_tokens or math.inf))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import median_high
 from typing import NamedTuple
 
 from ullage.api.demand import GatewayDemand
@@ -38,6 +39,8 @@ class Sample:
     running: int
     waiting: int
     """In the engines and the gateways."""
+    shared_waiting: int
+    """Without a queue that is stuck in a few engines, which no new replica would shorten."""
     caches: float
     """In use, in caches of a new replica."""
     open_requests: int
@@ -94,13 +97,15 @@ def take_sample(recent: Recent, signals: Signals) -> tuple[Recent, list[Work]]:
 def _gauges(signals: Signals) -> Sample:
     loads, gateways = signals.loads.values(), signals.gateways.values()
     running = sum(load.running_requests for load in loads)
-    waiting = sum(load.waiting_requests for load in loads)
-    waiting += sum(gateway.queued_requests for gateway in gateways)
+    queues = [load.waiting_requests for load in loads]
+    queued = sum(gateway.queued_requests for gateway in gateways)
+    waiting = queued + sum(queues)
     return Sample(
         at=signals.now.timestamp(),
         reporting=len(loads),
         running=running,
         waiting=waiting,
+        shared_waiting=min(waiting, queued + len(queues) * median_high(queues or [0])),
         caches=sum(
             replica.load.kv_occupancy * _caches(replica.capacity, signals.new_capacity)
             for replica in signals.replicas

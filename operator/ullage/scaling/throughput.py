@@ -15,9 +15,7 @@ from ullage.scaling.samples import Work
 from ullage.scaling.signals import Capacity
 from ullage.scaling.steps import StepFit, fit_steps
 
-_MEMORY_SECONDS, _SHORT_MEMORY_SECONDS = 300.0, 30.0
-# When the cost of a token has lately differed by this much, the requests are of another kind.
-_OTHER_MIX_RATIO = 1.6
+_MEMORY_SECONDS, _SATURATED_MEMORY_SECONDS = 300.0, 30.0
 # In seconds of a busy replica.
 _TELLING_SECONDS, _SETTLED_SECONDS = 2.0, 60.0
 # As in admission: streams should get ten tokens a second, unless the engine is too slow for that.
@@ -39,24 +37,19 @@ class Usage(NamedTuple):
     prompt_tokens: float = 0.0
     tokens: float = 0.0
 
-    def with_more(self, added: "Usage", kept_share: float) -> "Usage":
-        return Usage(*(kept_share * old + new for old, new in zip(self, added, strict=True)))
-
-    @property
-    def token_seconds(self) -> float:
-        return (self.working_seconds + self.cache_seconds) / max(1.0, self.tokens)
-
 
 @dataclass(frozen=True)
 class Learnt:
     fit: StepFit = field(default_factory=StepFit)
     usage: Usage = field(default_factory=Usage)
-    lately: Usage = field(default_factory=Usage)
     step_seconds: float | None = None
     busy_seconds: float = 0.0
 
 
-def learn(learnt: Learnt, works: Sequence[Work], kept: Throughput | None) -> Learnt:
+def learn(
+    learnt: Learnt, works: Sequence[Work], kept: Throughput | None, saturated: bool
+) -> Learnt:
+    """Saturation may mean that requests have become dearer, so the past then counts for less."""
     fit = fit_steps(learnt.fit, works)
     step_seconds = kept.step_seconds if kept and not fit.is_telling else fit.step_seconds
     busy = sum(work.busy_share * work.seconds for work in works)
@@ -75,12 +68,10 @@ def learn(learnt: Learnt, works: Sequence[Work], kept: Throughput | None) -> Lea
         prompt_tokens=prompt,
         tokens=prompt + generated,
     )
-    seconds = works[0].seconds
-    lately = learnt.lately.with_more(added, math.exp(-seconds / _SHORT_MEMORY_SECONDS))
-    low, high = sorted((lately.token_seconds, learnt.usage.token_seconds))
-    memory_seconds = _SHORT_MEMORY_SECONDS if high > _OTHER_MIX_RATIO * low else _MEMORY_SECONDS
-    usage = learnt.usage.with_more(added, math.exp(-seconds / memory_seconds))
-    return Learnt(fit, usage, lately, step_seconds, learnt.busy_seconds + busy)
+    memory_seconds = _SATURATED_MEMORY_SECONDS if saturated else _MEMORY_SECONDS
+    share = math.exp(-works[0].seconds / memory_seconds)
+    usage = Usage(*(share * old + new for old, new in zip(learnt.usage, added, strict=True)))
+    return Learnt(fit, usage, step_seconds, learnt.busy_seconds + busy)
 
 
 def sustained(
