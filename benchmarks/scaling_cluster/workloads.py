@@ -37,6 +37,8 @@ def deployment(base: Manifest, name: str, loading_seconds: int, **autoscaling: o
         "model": {"id": "standin/sharded-8b"},
         "context": {"maxTokens": 4096, "typicalTokens": 1024},
         "autoscaling": {"maxReplicas": 6, **autoscaling},
+        # Shorter than a start-up, so that there are refusals to compare.
+        "gateway": {"queue": {"maxWait": "10s"}},
         "engine": {"env": env, "overrides": {"kvCacheMemory": "1.3Gi"}},
     }
     return merged(base, {"metadata": {"name": name}, "spec": spec})
