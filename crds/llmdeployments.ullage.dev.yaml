@@ -745,6 +745,39 @@ spec:
                     || self.?networkPolicy.enabled.orValue(false))
                 description: Admits requests by their tokens.
                 default: {}
+              remediation:
+                properties:
+                  enabled:
+                    description: When false, failures are only explained.
+                    type: boolean
+                    default: true
+                  levers:
+                    items:
+                      enum:
+                      - maxNumSeqs
+                      - maxNumBatchedTokens
+                      - gpuMemoryUtilization
+                      - enforceEager
+                      - expandableSegments
+                      - hostMemory
+                      - reserve
+                      - kvCacheDtype
+                      - context
+                      - concurrency
+                      type: string
+                    maxItems: 16
+                    type: array
+                    description: 'What may be changed. Default: all but reserve, kvCacheDtype, context
+                      and concurrency, which give up something that was declared.'
+                  maxAttempts:
+                    description: Most changes, until the plan's inputs change.
+                    maximum: 20
+                    minimum: 1
+                    type: integer
+                    default: 5
+                type: object
+                description: What may be changed after a memory failure.
+                default: {}
               podTemplate:
                 properties:
                   labels:
@@ -2174,6 +2207,45 @@ spec:
                   replan:
                     description: The last value of the ullage.dev/replan annotation.
                     type: string
+                  remedies:
+                    items:
+                      properties:
+                        time:
+                          description: When it was applied.
+                          format: date-time
+                          type: string
+                        phase:
+                          description: The phase of the failure that it answers.
+                          type: string
+                        lever:
+                          description: What was changed.
+                          enum:
+                          - maxNumSeqs
+                          - maxNumBatchedTokens
+                          - gpuMemoryUtilization
+                          - enforceEager
+                          - expandableSegments
+                          - hostMemory
+                          - reserve
+                          - kvCacheDtype
+                          - context
+                          - concurrency
+                          type: string
+                        value:
+                          description: Its new value.
+                          type: string
+                        message:
+                          description: The change in words.
+                          type: string
+                      required:
+                      - time
+                      - phase
+                      - lever
+                      - value
+                      - message
+                      type: object
+                    type: array
+                    description: Changes made after memory failures.
                 required:
                 - image
                 - engineVersion
@@ -2191,6 +2263,24 @@ spec:
                   kvCacheTokens:
                     type: integer
                     description: The cache of one replica as the engine reports it; the least of them.
+                  predictedKvCacheTokens:
+                    type: integer
+                    description: The same, as planned.
+                  pod:
+                    type: string
+                    description: The pod whose log gave the bytes below.
+                  kvCacheBytes:
+                    type: integer
+                    description: The cache on one GPU, as logged.
+                  predictedKvCacheBytes:
+                    type: integer
+                    description: The same, as planned.
+                  weightsBytes:
+                    type: integer
+                    description: The weights on one GPU, as logged.
+                  predictedWeightsBytes:
+                    type: integer
+                    description: The same, as planned.
                   startUpSeconds:
                     type: integer
                     description: From asking for a pod until it served.
@@ -2380,6 +2470,231 @@ spec:
                 - suggestedTypicalTokens
                 type: object
                 description: Request lengths that were really seen.
+              lastFailure:
+                properties:
+                  phase:
+                    description: Where it failed.
+                    enum:
+                    - preflight
+                    - weights
+                    - profile
+                    - kv_cache
+                    - graph_capture
+                    - warmup
+                    - runtime
+                    - host_memory
+                    - training
+                    - not_memory
+                    - unknown
+                    - none
+                    type: string
+                  stage:
+                    enum:
+                    - prefill
+                    - decode
+                    type: string
+                    description: For a failure while serving, where the log shows it.
+                  cause:
+                    description: In words. It quotes no prompt.
+                    type: string
+                  evidence:
+                    description: The lines that show it.
+                    items:
+                      type: string
+                    type: array
+                  figures:
+                    description: What the log gave in numbers.
+                    properties:
+                      totalBytes:
+                        type: integer
+                        description: The GPU's memory, as CUDA sees it.
+                      freeBytes:
+                        type: integer
+                        description: What was free at the failure.
+                      requestedBytes:
+                        type: integer
+                        description: What was asked for and not had.
+                      weightsBytes:
+                        type: integer
+                        description: The weights as loaded.
+                      kvCacheBytes:
+                        type: integer
+                        description: The cache that vLLM found room for.
+                      longestContextTokens:
+                        type: integer
+                        description: What that cache would hold.
+                    type: object
+                  memoryByStage:
+                    properties:
+                      beforeLaunchBytes:
+                        type: integer
+                        description: In use before the engine started.
+                      afterWeightsBytes:
+                        type: integer
+                        description: In use once the weights were in.
+                      atFailureBytes:
+                        type: integer
+                        description: In use at the failure.
+                    type: object
+                    description: Memory of one GPU.
+                  fragmentation:
+                    type: boolean
+                    description: Absent when the log cannot tell.
+                  otherProcess:
+                    type: boolean
+                    description: Absent when the log cannot tell.
+                  remedies:
+                    description: What to do, best first.
+                    items:
+                      type: string
+                    type: array
+                  levers:
+                    description: The settings among those, in that order.
+                    items:
+                      enum:
+                      - maxNumSeqs
+                      - maxNumBatchedTokens
+                      - gpuMemoryUtilization
+                      - enforceEager
+                      - expandableSegments
+                      - hostMemory
+                      - reserve
+                      - kvCacheDtype
+                      - context
+                      - concurrency
+                      type: string
+                    type: array
+                  time:
+                    description: When the container ended.
+                    format: date-time
+                    type: string
+                  pod:
+                    description: Its pod.
+                    type: string
+                  node:
+                    type: string
+                    description: The pod's node.
+                  exitCode:
+                    type: integer
+                    description: The container's.
+                  traffic:
+                    properties:
+                      activeRequests:
+                        description: Requests on the replica.
+                        type: integer
+                      activeTokens:
+                        description: Their prompts, and their output so far.
+                        type: integer
+                      queuedRequests:
+                        description: Requests that waited in the gateways.
+                        type: integer
+                      queuedTokens:
+                        description: Their prompts.
+                        type: integer
+                      kvOccupancy:
+                        type: number
+                        description: The replica's last reading.
+                      largest:
+                        description: The largest of the active requests.
+                        items:
+                          properties:
+                            id:
+                              description: Its X-Request-Id.
+                              maxLength: 128
+                              type: string
+                            promptTokens:
+                              description: Counted or estimated.
+                              type: integer
+                            outputTokens:
+                              description: Streamed so far.
+                              type: integer
+                            ageSeconds:
+                              description: Since it arrived.
+                              type: number
+                          required:
+                          - id
+                          - promptTokens
+                          - outputTokens
+                          - ageSeconds
+                          type: object
+                        type: array
+                      newest:
+                        description: The newest of them.
+                        items:
+                          properties:
+                            id:
+                              description: Its X-Request-Id.
+                              maxLength: 128
+                              type: string
+                            promptTokens:
+                              description: Counted or estimated.
+                              type: integer
+                            outputTokens:
+                              description: Streamed so far.
+                              type: integer
+                            ageSeconds:
+                              description: Since it arrived.
+                              type: number
+                          required:
+                          - id
+                          - promptTokens
+                          - outputTokens
+                          - ageSeconds
+                          type: object
+                        type: array
+                    required:
+                    - activeRequests
+                    - activeTokens
+                    - queuedRequests
+                    - queuedTokens
+                    type: object
+                    description: 'For a crash while serving: just before.'
+                  gpuUsedBytes:
+                    type: integer
+                    description: Memory in use on its fullest GPU just before, by the agent or the log.
+                required:
+                - phase
+                - cause
+                - time
+                - pod
+                type: object
+                description: Why an engine last died.
+              recentCrashes:
+                items:
+                  properties:
+                    time:
+                      description: When the container ended.
+                      format: date-time
+                      type: string
+                    pod:
+                      description: Its pod.
+                      type: string
+                    node:
+                      type: string
+                      description: The pod's node.
+                    phase:
+                      description: Where it failed.
+                      enum:
+                      - preflight
+                      - weights
+                      - profile
+                      - kv_cache
+                      - graph_capture
+                      - warmup
+                      - runtime
+                      - host_memory
+                      - training
+                      - not_memory
+                      - unknown
+                      - none
+                      type: string
+                  required:
+                  - time
+                  - pod
+                  - phase
+                  type: object
+                type: array
+                description: The last 20, oldest first.
               url:
                 type: string
                 description: Base URL for OpenAI clients in the cluster.

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from ullage.api.base import Record
 from ullage.api.demand import GatewayDemand
+from ullage.api.failure import Incident
 
 REPORT_PATH = "/report"
 
@@ -12,6 +13,7 @@ class GatewayReport(Record):
     known_replicas: int = Field(0, ge=0, description="Replicas that may be given work.")
     problem: str | None = Field(None, description="What a person should mend, in words.")
     demand: GatewayDemand = Field(GatewayDemand(), description="What the autoscaler reads.")
+    incidents: list[Incident] = Field([], description="The last few, for `lastFailure`.")
     context_counts: dict[int, int] = Field(
         {},
         description="Recent requests by prompt plus output tokens of one sequence. Each key is "

@@ -7,6 +7,7 @@ from pydantic import Field, WithJsonSchema
 from ullage.api.base import Declared, Rule, at_most, exactly_one_of, needs
 from ullage.api.gateway import GatewaySpec
 from ullage.api.pod_template import EnvVar, NameRef, ObjectName, PodTemplate
+from ullage.api.remediation import RemediationSpec
 from ullage.api.scaling import MOST_REPLICAS, AutoscalingSpec
 from ullage.api.units import Duration, Size
 
@@ -267,6 +268,9 @@ class LLMDeploymentSpec(Declared):
     )
     rollout: RolloutSpec = Field(RolloutSpec(), description="How pods are replaced and stopped.")
     gateway: GatewaySpec = Field(GatewaySpec(), description="Admits requests by their tokens.")
+    remediation: RemediationSpec = Field(
+        RemediationSpec(), description="What may be changed after a memory failure."
+    )
     pod_template: PodTemplate = Field(PodTemplate(), description="Settings of the engine pods.")
     paused: bool = Field(False, description="Change nothing, and keep reporting status.")
 

@@ -7,8 +7,10 @@ from pydantic import Field
 
 from ullage.api.base import Record
 from ullage.api.facts import ModelFacts
+from ullage.api.failure import Crash, Failure
 from ullage.api.plan import Plan
 from ullage.api.pool import GpuPool
+from ullage.api.remediation import Remedy
 from ullage.api.scaling import ScalingStatus
 
 ConditionStatus = Literal["True", "False", "Unknown"]
@@ -41,6 +43,7 @@ class Pins(Record):
     plan_inputs: str = Field(description="Digest of the fields that the plan was made from.")
     pool_inputs: str = Field(description="Digest of the fields that the pool was chosen by.")
     replan: str = Field("", description="The last value of the ullage.dev/replan annotation.")
+    remedies: list[Remedy] | None = Field(None, description="Changes made after memory failures.")
 
 
 class Commitment(Record):
@@ -56,6 +59,12 @@ class Measured(Record):
     kv_cache_tokens: int | None = Field(
         None, description="The cache of one replica as the engine reports it; the least of them."
     )
+    predicted_kv_cache_tokens: int | None = Field(None, description="The same, as planned.")
+    pod: str | None = Field(None, description="The pod whose log gave the bytes below.")
+    kv_cache_bytes: int | None = Field(None, description="The cache on one GPU, as logged.")
+    predicted_kv_cache_bytes: int | None = Field(None, description="The same, as planned.")
+    weights_bytes: int | None = Field(None, description="The weights on one GPU, as logged.")
+    predicted_weights_bytes: int | None = Field(None, description="The same, as planned.")
     start_up_seconds: int | None = Field(None, description="From asking for a pod until it served.")
 
 
@@ -87,6 +96,8 @@ class LLMDeploymentStatus(Record):
     selector: str | None = Field(None, description="Label selector of the engine pods.")
     scaling: ScalingStatus | None = Field(None, description="The autoscaler's state.")
     context: ContextSeen | None = Field(None, description="Request lengths that were really seen.")
+    last_failure: Failure | None = Field(None, description="Why an engine last died.")
+    recent_crashes: list[Crash] | None = Field(None, description="The last 20, oldest first.")
     url: str | None = Field(None, description="Base URL for OpenAI clients in the cluster.")
 
     def condition(self, type_: str) -> Condition | None:
