@@ -1,107 +1,178 @@
-from datetime import UTC, datetime, timedelta
+"""Decisions on gauges alone, the bounds, the order of removal, and what holds for any signals."""
+
+from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ullage.api.spec import AutoscalingSpec
-from ullage.api.status import ScalingStatus
-from ullage.scaling.policy import Demand, decide_replicas
+from scaling.plant import START
+from ullage.api.demand import GatewayDemand
+from ullage.api.scaling import AutoscalingSpec, ScalingStatus
+from ullage.scaling.policy import History, decide_replicas, removal_order
+from ullage.scaling.signals import Capacity, Phase, ReplicaState, Signals
 from ullage.vllm.metrics import EngineLoad
 
-START = datetime(2030, 1, 1, tzinfo=UTC)
-SPEC = AutoscalingSpec(min_replicas=1, max_replicas=10, scale_down_delay="60s")
-IDLE, BUSY, FULL = (0, 0, 0.0), (6, 0, 0.7), (8, 0, 1.0)
+NEW = Capacity(cache_tokens=10_000, max_num_seqs=16)
 
 
-def demand(*loads, silent=0, max_num_seqs=16):
-    return Demand([EngineLoad(*load) for load in loads], silent, max_num_seqs)
+def serving(running=0, waiting=0, kv=0.0, capacity=NEW, name="a"):
+    return ReplicaState(name, Phase.SERVING, 600, capacity, EngineLoad(running, waiting, kv))
 
 
-def replay(replicas, *steps):
-    """The replica count after each (seconds, demand). State passes through JSON, as in status."""
-    status, counts = ScalingStatus(), []
-    for seconds, seen in steps:
-        scaling = decide_replicas(SPEC, replicas, seen, status, START + timedelta(seconds=seconds))
-        replicas = scaling.replicas
+def other(phase, age=10, name="a"):
+    return ReplicaState(name, phase, age, NEW)
+
+
+def after(seconds, replicas, current=None, **spec):
+    """The gauges stand still for that long."""
+    spec = AutoscalingSpec(**{"max_replicas": 10} | spec)
+    replicas = [replace(replica, name=str(n)) for n, replica in enumerate(replicas)]
+    current, status, history = current or len(replicas), ScalingStatus(), History()
+    for second in range(seconds + 1):
+        signals = Signals(START + timedelta(seconds=second), replicas, NEW)
+        scaling = decide_replicas(spec, current, signals, status, history)
+        current, status, history = scaling.replicas, scaling.status, scaling.history
+    return scaling
+
+
+HALF, DOUBLE = Capacity(5_000, 8), Capacity(20_000, 32)
+GAUGES = {
+    "a cache at its target needs no more": ([serving(5, kv=0.8)] * 3, {}, 3),
+    "a cache over its target does": ([serving(5, kv=0.95)], {}, 2),
+    "a lower target asks for more": ([serving(5, kv=0.7)], {"target_kv_occupancy": 0.2}, 4),
+    "a queue at its target needs no more": ([serving(16, 2, 0.3)], {}, 1),
+    "a queue behind a full cache is seated": ([serving(5, 20, 0.95)], {}, 4),
+    "a queue behind full slots is seated": ([serving(16, 50, 0.3)], {}, 4),
+    "a higher target lets it wait": ([serving(16, 50, 0.3)], {"target_queue_depth": 50}, 1),
+    "a queue for prefill adds one": ([serving(2, 6, 0.1)], {}, 2),
+    "loading replicas count": ([serving(5, 20, 0.95), *[other(Phase.LOADING)] * 3], {}, 4),
+    "a queue stuck in one of many adds none": ([serving(9, 60, 0.6), *[serving(9)] * 3], {}, 4),
+    "small old replicas count as small": ([serving(5, kv=0.9, capacity=HALF)] * 4, {}, 5),
+    "large old replicas count as large": ([serving(5, kv=0.95, capacity=DOUBLE)] * 4, {}, 6),
+    "a large replica with room spares a new one": (
+        [serving(5, kv=0.95), serving(5, kv=0.7, capacity=DOUBLE)],
+        {},
+        2,
+    ),
+}
+
+
+@pytest.mark.parametrize(("replicas", "spec", "count"), GAUGES.values(), ids=GAUGES)
+def test_gauges_that_stand_still_set_the_count(replicas, spec, count):
+    assert [after(seconds, replicas, **spec).replicas for seconds in (2, 30)] == [count, count]
+
+
+def test_full_slots_keep_their_replicas_when_the_queue_is_gone():
+    assert after(5, [serving(16, kv=0.1)] * 3, scale_down_delay="1s").replicas == 3
+    assert after(5, [serving(2, kv=0.1)] * 3, scale_down_delay="1s").replicas == 1
+
+
+@pytest.mark.parametrize(
+    ("replica", "current", "bounds", "expected"),
+    [
+        (serving(), 1, (3, 5), (3, "Bounds", None)),
+        (serving(), 8, (1, 5), (5, "Bounds", None)),
+        (serving(5, 90, 0.95), 1, (1, 5), (5, "QueueDepth", "AtMaximum")),
+        (serving(5, 90, 0.95), 8, (1, 5), (5, "Bounds", "AtMaximum")),
+    ],
+)
+def test_the_bounds_hold_at_once(replica, current, bounds, expected):
+    scaling = after(2, [replica], current, min_replicas=bounds[0], max_replicas=bounds[1])
+    assert (scaling.replicas, scaling.status.last_decision.signal, scaling.held_back) == expected
+
+
+def test_those_that_serve_nobody_go_first_and_then_the_least_busy():
+    replicas = [
+        other(Phase.UNSCHEDULABLE, 5, "newly pending"),
+        other(Phase.UNSCHEDULABLE, 500, "long pending"),
+        other(Phase.FAILING, 50, "failing"),
+        other(Phase.LOADING, 5, "just started"),
+        other(Phase.LOADING, 50, "nearly loaded"),
+        serving(name="idle"),
+        serving(2, kv=0.1, name="light"),
+        serving(9, kv=0.7, name="busy"),
+        other(Phase.SERVING, 600, "unknown"),
+    ]
+    assert removal_order(Signals(START, replicas[::-1], NEW)) == [each.name for each in replicas]
+
+
+counts, totals = st.sampled_from([0, 1, 3, 40, 5000]), st.sampled_from([0, 1, 900, 70_000, 10**12])
+capacities = st.sampled_from([NEW, HALF, Capacity(0, 1)])
+loads = st.builds(
+    EngineLoad, counts, counts, st.floats(0, 1), st.none(), st.none() | totals, totals
+)
+states = st.builds(
+    lambda phase, age, capacity, load: ReplicaState(
+        "", phase, age, capacity, load if phase is Phase.SERVING else None
+    ),
+    st.sampled_from([Phase.SERVING, Phase.SERVING, *Phase]),
+    st.sampled_from([0, 60, 900]),
+    capacities,
+    loads | st.none(),
+)
+demands = st.builds(
+    GatewayDemand,
+    idle_seconds=st.sampled_from([None, 0, 9000]),
+    queued_requests=counts,
+    open_requests=counts,
+    queued_tokens=totals,
+    offered_requests_total=counts,
+    unserved_requests_total=counts,
+    offered_tokens_total=totals,
+    relayed_tokens_total=totals,
+)
+stretches = st.tuples(
+    st.sampled_from([1, 1, 1, 0, 0.2, 7, 29, 4000, -5]),
+    st.lists(states, max_size=3),
+    st.lists(demands, max_size=1),
+    st.integers(0, 1),
+    capacities,
+)
+specs = st.builds(
+    lambda **fields: AutoscalingSpec(**fields),
+    min_replicas=st.integers(0, 2),
+    max_replicas=st.integers(2, 9),
+    target_queue_depth=st.sampled_from([0, 2]),
+    scale_down_delay=st.sampled_from([None, "0s", "5s"]),
+    idle_timeout=st.sampled_from(["0s", "1m"]),
+)
+
+
+def times(load, factor):
+    """Its counters after so many readings."""
+    prompt = load.prompt_tokens_total and load.prompt_tokens_total * factor
+    generated = load.generated_tokens_total * factor
+    return replace(load, prompt_tokens_total=prompt, generated_tokens_total=generated)
+
+
+def ticks(script):
+    now = START
+    for seconds, replicas, gateways, silent, capacity in script:
+        for tick in range(1, 7):
+            now += timedelta(seconds=seconds)
+            named = [
+                replace(each, name=str(n), load=each.load and times(each.load, tick))
+                for n, each in enumerate(replicas)
+            ]
+            yield Signals(now, named, capacity, None, dict(enumerate(gateways)), silent)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(specs, st.integers(0, 12), st.lists(stretches, max_size=5))
+def test_any_signals_give_a_bounded_explained_and_repeatable_decision(spec, current, script):
+    status, history = ScalingStatus(), History()
+    for signals in ticks(script):
+        scaling = decide_replicas(spec, current, signals, status, history)
+        assert decide_replicas(spec, current, signals, status, history) == scaling
+        assert spec.min_replicas <= scaling.replicas <= spec.max_replicas
+        decision = scaling.status.last_decision
+        if scaling.replicas == current:
+            assert decision == status.last_decision
+        else:
+            assert (decision.from_replicas, decision.to_replicas) == (current, scaling.replicas)
+        if scaling.replicas < current and not (signals.is_complete and signals.loads):
+            assert decision.signal in ("Bounds", "NoGpus")
+        current, history = scaling.replicas, scaling.history
         status = ScalingStatus.model_validate(scaling.status.to_json())
-        counts.append(replicas)
-    return counts
-
-
-@pytest.mark.parametrize(
-    ("current", "seen", "replicas", "signal"),
-    [
-        pytest.param(1, demand((8, 0, 0.81)), 2, "KVOccupancy", id="a cache over its target"),
-        pytest.param(1, demand((8, 32, 0.95)), 4, "QueueDepth", id="a queue jumps to the count"),
-        pytest.param(2, demand((8, 22, 0.9), IDLE), 3, "QueueDepth", id="an uneven queue"),
-        pytest.param(1, demand((16, 40, 0.1)), 4, "QueueDepth", id="a queue for slots"),
-        pytest.param(
-            1, demand((2, 38, 0.02), max_num_seqs=128), 2, "QueueDepth", id="a burst in prefill"
-        ),
-        pytest.param(1, demand((0, 9, 0.0)), 2, "QueueDepth", id="a queue with nothing running"),
-        pytest.param(1, demand((8, 900, 1.0)), 10, "QueueDepth", id="never above the maximum"),
-        pytest.param(1, demand(FULL, silent=1), 2, "KVOccupancy", id="up on partial data"),
-        pytest.param(12, demand(silent=12), 10, "Bounds", id="a lowered maximum"),
-        pytest.param(0, demand(), 1, "Bounds", id="a raised minimum"),
-    ],
-)
-def test_the_count_moves_with_the_signal_that_asks_for_most(current, seen, replicas, signal):
-    scaling = decide_replicas(SPEC, current, seen, ScalingStatus(), START)
-    assert (scaling.replicas, scaling.status.last_decision.signal) == (replicas, signal)
-
-
-@pytest.mark.parametrize(
-    ("current", "seen"),
-    [
-        pytest.param(3, demand(*[(8, 0, 0.8)] * 3), id="exactly at the cache target"),
-        pytest.param(1, demand((16, 2, 0.3)), id="exactly at the queue target"),
-        pytest.param(4, demand((8, 32, 1.0)), id="loading pods already cover the shortfall"),
-        pytest.param(3, demand(*[(16, 0, 0.1)] * 3), id="full slots with an empty queue and cache"),
-        pytest.param(3, demand(IDLE, IDLE, silent=1), id="one replica's load is unknown"),
-        pytest.param(3, demand(), id="no replica is up yet"),
-    ],
-)
-def test_the_count_holds(current, seen):
-    assert replay(current, (0, seen), (61, seen), (600, seen)) == [current] * 3
-
-
-def test_a_loading_or_broken_pod_does_not_stop_a_scale_down():
-    assert replay(3, (0, demand(IDLE)), (60, demand(IDLE))) == [3, 1]
-
-
-def test_a_scale_down_goes_to_the_most_that_was_needed_during_the_delay():
-    quiet, brisk = demand(IDLE, IDLE, IDLE, IDLE), demand(BUSY, BUSY, IDLE, IDLE)
-    steps = [(0, quiet), (30, brisk), (59, quiet), (60, quiet), (62, quiet), (122, quiet)]
-    assert replay(4, *steps) == [4, 4, 4, 2, 2, 1]
-
-
-@pytest.mark.parametrize("interruption", [demand(BUSY, BUSY), demand(IDLE, silent=1)])
-def test_demand_or_a_gap_in_the_data_restarts_the_delay(interruption):
-    quiet = demand(IDLE, IDLE)
-    steps = [(0, quiet), (50, interruption), (52, quiet), (100, quiet), (112, quiet)]
-    assert replay(2, *steps) == [2, 2, 2, 2, 1]
-
-
-def test_a_lull_from_before_an_outage_of_the_operator_counts_for_nothing():
-    quiet = demand(IDLE, IDLE)
-    assert replay(2, (0, quiet), (7200, quiet), (7260, quiet)) == [2, 2, 1]
-
-
-def test_a_decision_keeps_its_inputs_and_says_them():
-    scaling = decide_replicas(SPEC, 1, demand((8, 900, 0.93)), ScalingStatus(), START)
-    decision = scaling.status.last_decision
-    assert (decision.running_requests, decision.waiting_requests) == (8, 900)
-    assert decision.kv_occupancy == 0.93
-    assert "from 1 to 10 replicas: queue depth is 900" in decision.message
-    assert scaling.capped
-
-
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(
-    st.lists(st.tuples(st.integers(0, 16), st.integers(0, 50), st.floats(0, 1)), max_size=6),
-    st.integers(1, 10),
-)
-def test_the_same_load_never_adds_replicas_twice(loads, current):
-    first, second = replay(current, (0, demand(*loads)), (2, demand(*loads)))
-    assert current <= first == second <= SPEC.max_replicas

@@ -1,8 +1,8 @@
 """The work that arrived in the last half hour, and how unevenly it comes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 BLOCK_SECONDS = 10.0
@@ -10,10 +10,9 @@ BLOCK_SECONDS = 10.0
 KEPT_SECONDS = 1800.0
 
 _FINE_SECONDS = 30.0
-_TELLING_BLOCKS = 9
+_TELLING_BLOCKS = 30
 _LAG = 3
-# The mean of the lowest nine tenths of squared normal values.
-_TRIMMED_MEAN_SQUARE = 0.62
+_OUTLIER_SHARE = 0.15
 
 
 class Span(NamedTuple):
@@ -27,35 +26,39 @@ class Arrivals:
 
     blocks: tuple[Span, ...] = ()
     latest: tuple[Span, ...] = ()
-    block_dispersion: float = 0.0
-
-    @property
-    def dispersion(self) -> float:
-        """The variance of the tokens that arrive in some time, over their mean."""
-        return self.block_dispersion or _dispersion(self.latest)
+    dispersion: float = 0.0
+    """The variance of the tokens that arrive in some time, over their mean."""
 
 
 def extend(arrivals: Arrivals, span: Span) -> Arrivals:
-    latest = (*arrivals.latest, span)
-    if sum(each.seconds for each in latest) < _FINE_SECONDS + BLOCK_SECONDS:
-        return replace(arrivals, latest=latest)
-    seconds = tokens = 0.0
-    while round(seconds) < BLOCK_SECONDS:
-        seconds, tokens = seconds + latest[0].seconds, tokens + latest[0].tokens
-        latest = latest[1:]
-    blocks = (*arrivals.blocks, Span(seconds, max(0.0, tokens)))
-    blocks = blocks[-round(KEPT_SECONDS / BLOCK_SECONDS) :]
+    blocks, latest = arrivals.blocks, (*arrivals.latest, span)
+    if sum(each.seconds for each in latest) >= _FINE_SECONDS + BLOCK_SECONDS:
+        seconds = tokens = 0.0
+        while round(seconds) < BLOCK_SECONDS:
+            seconds, tokens = seconds + latest[0].seconds, tokens + latest[0].tokens
+            latest = latest[1:]
+        blocks = (*blocks, Span(seconds, max(0.0, tokens)))[-round(KEPT_SECONDS / BLOCK_SECONDS) :]
     is_telling = sum(block.tokens > 0 for block in blocks) >= _TELLING_BLOCKS
-    return Arrivals(blocks, latest, _dispersion(blocks) if is_telling else 0.0)
+    if is_telling and blocks is arrivals.blocks:
+        return Arrivals(blocks, latest, arrivals.dispersion)
+    squares = [*_squares(blocks), *(() if is_telling else _squares(latest))]
+    return Arrivals(blocks, latest, _mean_without_outliers(squares))
 
 
-def _dispersion(spans: Sequence[Span]) -> float:
-    """From near neighbours and without the largest gaps, so that no trend or step is noise."""
-    squares = []
+def _squares(spans: Sequence[Span]) -> Iterator[float]:
+    """Of the differences between near neighbours, in which a trend hardly shows."""
     for one, other in zip(spans, spans[_LAG:], strict=False):
         rates = max(0.0, one.tokens / one.seconds), max(0.0, other.tokens / other.seconds)
         if any(rates):
             exposure = 1 / one.seconds + 1 / other.seconds
-            squares.append((rates[0] - rates[1]) ** 2 / (exposure * sum(rates) / 2))
-    kept = sorted(squares)[: -max(_LAG, len(squares) // 10)]
-    return fmean(kept) / _TRIMMED_MEAN_SQUARE if kept else 0.0
+            yield (rates[0] - rates[1]) ** 2 / (exposure * sum(rates) / 2)
+
+
+def _mean_without_outliers(squares: list[float]) -> float:
+    """The largest may be steps. They are left out, and replaced by what chance would give."""
+    kept = sorted(squares)[: -max(_LAG, int(_OUTLIER_SHARE * len(squares)))]
+    if not kept:
+        return 0.0
+    share = len(kept) / len(squares)
+    edge = NormalDist().inv_cdf((1 + share) / 2)
+    return fmean(kept) / (1 - 2 * edge * NormalDist().pdf(edge) / share)

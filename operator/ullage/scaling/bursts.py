@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from statistics import fmean
 
 from ullage.api.scaling import Bursts
 from ullage.scaling.arrivals import KEPT_SECONDS, Span
 
 # A burst has ended when the rate has fallen to this share of its peak.
-_ENDED_SHARE = 0.15
+_ENDED_SHARE = 0.35
+_SMOOTHED_BLOCKS = 3
 _COVERED_SHARE = 0.95
 _REWRITTEN_AT_RATIO = 1.2
 
@@ -16,7 +18,8 @@ def recurring_rate(blocks: Sequence[Span]) -> float:
     """The second highest peak, unless it is rare. One spike, a step or a slow wave has none."""
     rates = [block.tokens / block.seconds for block in blocks]
     peaks, peak, trough = [0.0, 0.0], 0.0, 0.0
-    for rate in rates:
+    for end in range(_SMOOTHED_BLOCKS, len(rates) + 1):
+        rate = fmean(rates[end - _SMOOTHED_BLOCKS : end])
         if not peak:
             trough = min(trough, rate)
             peak = rate if _ENDED_SHARE * rate > trough else 0.0

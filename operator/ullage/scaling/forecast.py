@@ -89,14 +89,24 @@ def _last_step(spans: Sequence[Span], dispersion: float) -> int:
             best, start = gain, index
     if best < _STEP_DEVIATIONS**2 * dispersion:
         return 0
-    if seconds < _SHORTEST_TREND_SECONDS:
-        return start
+    is_trend = seconds >= _SHORTEST_TREND_SECONDS and _is_on_a_line(spans, dispersion, best)
+    return 0 if is_trend else start
+
+
+def _is_on_a_line(spans: Sequence[Span], dispersion: float, step_gain: float) -> bool:
+    """Whether a line does about as well as the best step, and no recent stretch is far off it."""
+    seconds, tokens = _total(spans)
+    mean = tokens / seconds
     slope = max(-2 * mean / seconds, min(2 * mean / seconds, _slope(spans)))
-    line = sum(
-        _gain(span.tokens, mean + slope * at, mean)
-        for span, at in zip(spans, _midpoints(spans), strict=True)
-    )
-    return start if best - line > _STEP_OVER_TREND_DEVIATIONS**2 * dispersion else 0
+    gain = expected = excess = 0.0
+    for span, at in zip(reversed(spans), reversed(_midpoints(spans)), strict=True):
+        rate = mean + slope * at
+        gain += _gain(span.tokens, rate, mean)
+        expected += rate * span.seconds
+        excess += span.tokens - rate * span.seconds
+        if excess**2 > _STEP_DEVIATIONS**2 * dispersion * (expected + max(0.0, excess)):
+            return False
+    return step_gain - gain <= _STEP_OVER_TREND_DEVIATIONS**2 * dispersion
 
 
 def _gain(tokens: float, rate: float, mean: float) -> float:

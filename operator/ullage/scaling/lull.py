@@ -10,6 +10,7 @@ Peaks = tuple[tuple[float, int], ...]
 
 _START_UPS_WAITED = 1 / 3
 _SHORTEST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 60, 300
+_ONE_FALL_SECONDS = 5.0
 # A shorter dip is not worth a write.
 _RECORDED_AFTER_SECONDS = 20.0
 
@@ -29,7 +30,10 @@ def recall(lull: Lull | None, current: int, now: float) -> Peaks:
 
 
 def note(peaks: Peaks, needed: int, now: float, delay: float) -> Peaks:
-    higher = ((min(at, now), count) for at, count in peaks if count > needed and now - at < delay)
+    higher = [(min(at, now), count) for at, count in peaks if count > needed and now - at < delay]
+    # The counts that a quick fall passes through are no steps of their own.
+    if len(higher) > 1 and higher[-1][0] - higher[-2][0] < _ONE_FALL_SECONDS:
+        higher[-2:] = [(higher[-1][0], higher[-2][1])]
     return (*higher, (now, needed))
 
 

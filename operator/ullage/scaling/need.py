@@ -1,14 +1,14 @@
 """How many replicas the load needs, and why. An absolute count, whatever runs or loads now."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from ullage.api.scaling import AutoscalingSpec, Limit, Signal, Throughput
 from ullage.api.units import counted
 from ullage.scaling.forecast import Forecast
-from ullage.scaling.samples import Recent
+from ullage.scaling.samples import Recent, Sample
 from ullage.scaling.signals import Capacity, Phase, Signals
 
 _LASTING_SECONDS = 3.0
@@ -16,8 +16,8 @@ _STANDING_SECONDS, _STANDING_VARIANCE_SHARE = 6.0, 0.05
 # Where rates are known, the gauges only make up for what those miss.
 _SLOW_GAUGE_SECONDS = 20.0
 _DRAIN_SECONDS = 120.0
-# A queue this many times its target is not given time to pass, unless it is being worked off.
-_DEEP_QUEUE_FACTOR, _UNRELIEVED_SHARE = 3, 0.95
+_DEEP_QUEUE_FACTOR = 3
+_EASING_SHARE = 0.99
 _LIMITS: dict[Limit, str] = {
     "KVCache": "KV cache",
     "Slots": "sequence slots",
@@ -43,10 +43,10 @@ def assess(
     throughput: Throughput | None,
 ) -> Need:
     """The largest of several needs. Of equal ones, the first."""
-    has_rates = bool(forecast and throughput and recent.samples[-1].arrived_tokens is not None)
+    has_rates = bool(forecast and throughput)
     needs = [
         *_for_queue(spec, signals, recent, has_rates),
-        *_for_gauges(spec, signals, recent, _SLOW_GAUGE_SECONDS if has_rates else _LASTING_SECONDS),
+        *_for_gauges(spec, signals, recent, has_rates),
     ]
     if forecast and throughput:
         needs.append(_for_arrivals(spec, signals, recent, forecast, throughput))
@@ -117,14 +117,19 @@ def _for_arrivals(
 
 
 def _for_gauges(
-    spec: AutoscalingSpec, signals: Signals, recent: Recent, seconds: float
+    spec: AutoscalingSpec, signals: Signals, recent: Recent, has_rates: bool
 ) -> Iterator[Need]:
-    samples, loads = recent.last(seconds), signals.loads.values()
+    samples = recent.last(_SLOW_GAUGE_SECONDS if has_rates else _LASTING_SECONDS)
+    loads = signals.loads
     reporting = counted(len(loads), "replica")
     occupancy = signals.kv_occupancy
     caches = min(sample.caches for sample in samples)
+    replicas = count_for(signals, caches / spec.target_kv_occupancy, "KVCache")
+    if has_rates and _is_easing(samples):
+        # Caches are full while a backlog is worked off, and that is no call for more.
+        replicas = min(replicas, len(loads))
     yield Need(
-        count_for(signals, caches / spec.target_kv_occupancy, "KVCache"),
+        replicas,
         "KVOccupancy",
         f"KV occupancy is {occupancy:.0%} on {reporting} (target {spec.target_kv_occupancy:.0%})",
         "KVCache",
@@ -149,11 +154,26 @@ def _for_queue(
     # A queue that requests keep joining grows with time, not with the replicas that it lacks.
     elif _is_standing(recent) or not (has_rates or any(each.served_tokens for each in samples)):
         yield _for_seats(spec, signals, recent, waiting)
-    elif samples[-1].open_requests >= _UNRELIEVED_SHARE * samples[0].open_requests:
-        lasting = min(sample.shared_waiting for sample in recent.last(_SLOW_GAUGE_SECONDS))
+    elif _is_stuck(spec, recent, serving):
+        yield Need(serving + 1, "QueueDepth", _queue_words(spec, recent))
+
+
+def _is_stuck(spec: AutoscalingSpec, recent: Recent, serving: int) -> bool:
+    """Whether the queue is not being worked off. A deep one is given little time to show that."""
+    samples = recent.last(_SLOW_GAUGE_SECONDS)
+    if min(sample.shared_waiting for sample in samples) <= spec.target_queue_depth * serving:
+        samples = recent.last(_LASTING_SECONDS)
         deep = _DEEP_QUEUE_FACTOR * (1 + spec.target_queue_depth) * serving
-        if waiting > deep or lasting > spec.target_queue_depth * serving:
-            yield Need(serving + 1, "QueueDepth", _queue_words(spec, recent))
+        if min(sample.shared_waiting for sample in samples) <= deep:
+            return False
+    return not _is_easing(samples)
+
+
+def _is_easing(samples: Sequence[Sample]) -> bool:
+    """Replicas have joined, or the requests are getting fewer."""
+    first, last = samples[0], samples[-1]
+    fewer = last.open_requests < _EASING_SHARE * first.open_requests
+    return fewer or last.reporting > first.reporting
 
 
 def _for_seats(spec: AutoscalingSpec, signals: Signals, recent: Recent, waiting: int) -> Need:

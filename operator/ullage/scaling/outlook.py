@@ -29,7 +29,8 @@ class Outlook:
 def look_out(
     spec: AutoscalingSpec, current: int, signals: Signals, status: ScalingStatus, history: History
 ) -> Outlook:
-    start_up = signals.start_up_seconds or _UNMEASURED_START_UP_SECONDS
+    loading = (each.age_seconds for each in signals.replicas if each.phase is Phase.LOADING)
+    start_up = signals.start_up_seconds or max([_UNMEASURED_START_UP_SECONDS, *loading])
     delay = delay_seconds(spec, start_up)
     window, burst_rate = _WINDOW_SECONDS, history.highest_burst_rate
     if spec.scale_down_delay is not None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ullage.scaling.samples import Work
 
 _MEMORY_SECONDS = 900.0
-# Until the cache's use has varied, a full cache is taken to cost as much as the weights do.
+# Until the load has varied, a full cache is taken to cost as much as a step, and prompts nothing.
 _PRIOR_WEIGHT = 0.002
 _TELLING_SECONDS = 20.0
 
@@ -56,7 +56,7 @@ def _solve(sums: Sequence[Sequence[float]]) -> list[float]:
     prior = _PRIOR_WEIGHT * sums[0][0]
     for i, j, sign in ((0, 0, 1), (1, 1, 1), (0, 1, -1), (1, 0, -1)):
         rows[i][j] += sign * prior
-    rows[2][2] = 1 + 1.001 * rows[2][2]
+    rows[2][2] = 1 + (1 + _PRIOR_WEIGHT) * rows[2][2]
     for i, pivot in enumerate(rows):
         for row in rows:
             if row is not pivot:
