@@ -1,1 +1,1 @@
-"""Why an engine died, from its log, and what to change. No I/O."""
+"""What an engine's log says about its failure."""
