@@ -50,6 +50,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch]
+  # To explain why an engine died, and to measure what it got.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   - apiGroups: [""]
     resources: [configmaps, persistentvolumeclaims]
     verbs: [get]

@@ -5,13 +5,23 @@ from dataclasses import dataclass, field, replace
 from ullage.api.base import Json
 from ullage.api.status import Commitment, LLMDeploymentStatus
 from ullage.controller import health
+from ullage.controller.calibration import calibration
 from ullage.controller.context_seen import context_seen
+from ullage.controller.failures import record_failures
 from ullage.controller.findings import PAUSED, READY, RECONCILED, ROLLED_OUT, Finding
 from ullage.controller.front import arrange_front
 from ullage.controller.measurement import measure
 from ullage.controller.memory import recall
 from ullage.controller.observation import Observation
-from ullage.controller.planning import candidate_pools, choose_plan, plan_currency
+from ullage.controller.planning import (
+    Planning,
+    accepted,
+    candidate_pools,
+    choose_plan,
+    plan_currency,
+)
+from ullage.controller.pods import Pod
+from ullage.controller.remediation import mend
 from ullage.controller.replicas import Replicas, choose_replicas, removal_marks
 from ullage.controller.resolution import resolve_model
 from ullage.controller.rollout import is_deployed, steer_rollout, template_digest
@@ -53,6 +63,11 @@ def decide(seen: Observation, installation: Installation) -> Decision:
 
     blocker = _first_blocker(conflict, storage, planning.finding, resolution.finding)
     commitment = None if blocker else planning.commitment
+    failures, remediation = record_failures(seen), None
+    if commitment:
+        mending = mend(seen, commitment, failures, _running_it(seen, commitment, installation))
+        commitment, remediation = mending.commitment, mending.finding
+        planning = Planning(accepted(commitment.plan), commitment.plan, commitment)
     template = choose_template(resource, commitment, installation.hub, live) if commitment else None
     if spec.paused and template and not is_deployed(seen, template.pod):
         blocker, commitment, template = PAUSED, None, None
@@ -66,10 +81,12 @@ def decide(seen: Observation, installation: Installation) -> Decision:
     scheduled = health.scheduled(seen, running) if pod else None
     front = arrange_front(seen, running, installation)
     gateway = front.finding if pod else None
+    plan = running.plan if running else None
+    measured = measure(seen, updated, template_digest(pod), plan) if pod else None
 
     hindrances = _present(progress, scheduled, storage)
     findings = _present(
-        health.ready(seen, blocker, updated, replicas.count, hindrances, gateway),
+        health.ready(seen, blocker, updated, replicas.count, hindrances, gateway, failures.last),
         health.available(seen, front.reachable and pod is not None),
         resolution.finding,
         planning.finding,
@@ -78,6 +95,8 @@ def decide(seen: Observation, installation: Installation) -> Decision:
         scheduled,
         progress,
         gateway,
+        calibration(measured, plan) if plan else None,
+        remediation,
         replicas.finding,
         PAUSED if spec.paused else conflict or (_HELD if blocker else _IN_SYNC),
     )
@@ -86,7 +105,7 @@ def decide(seen: Observation, installation: Installation) -> Decision:
         model=resolution.model,
         plan=planning.plan,
         pinned=commitment.pinned if commitment else None,
-        measured=measure(seen, updated, template_digest(pod)) if pod else None,
+        measured=measured,
         desired_replicas=replicas.count,
         replicas=len(seen.engines),
         ready_replicas=sum(engine.ready for engine in seen.engines),
@@ -94,6 +113,8 @@ def decide(seen: Observation, installation: Installation) -> Decision:
         selector=",".join(f"{k}={v}" for k, v in selector(resource.metadata.name, ENGINE).items()),
         scaling=replicas.scaling,
         context=context_seen(seen),
+        last_failure=failures.last,
+        recent_crashes=failures.crashes or None,
         url=base_url(resource) if pod else None,
     )
     if spec.paused or conflict:
@@ -132,6 +153,14 @@ def failed(
     # A new plan has not reached the pods, so it must not be remembered as running.
     pinned = decision.status.pinned if decision.status.pinned == before.pinned else None
     return Decision(decision.status.model_copy(update={"pinned": pinned}), list(findings.values()))
+
+
+def _running_it(seen: Observation, commitment: Commitment, installation: Installation) -> list[Pod]:
+    """Failures of other pods say nothing of this plan."""
+    template = choose_template(seen.resource, commitment, installation.hub, seen.deployment)
+    if not is_deployed(seen, template.pod):
+        return []
+    return [pod for pod in seen.engines if pod.matches(template.pod)]
 
 
 def _job_changes(seen: Observation, job: Json | None) -> tuple[list[Json], list[Json]]:

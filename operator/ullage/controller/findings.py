@@ -17,6 +17,8 @@ STORAGE_READY = "StorageReady"
 SCHEDULED = "Scheduled"
 ROLLED_OUT = "RolledOut"
 GATEWAY_READY = "GatewayReady"
+CALIBRATED = "Calibrated"
+REMEDIATION = "Remediation"
 AUTOSCALING = "Autoscaling"
 RECONCILED = "Reconciled"
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from datetime import timedelta
 
 from ullage.api.base import Json
+from ullage.api.diagnosis import NOT_ABOUT_MEMORY
+from ullage.api.failure import Failure
 from ullage.api.status import Commitment
 from ullage.api.units import counted
 from ullage.controller.findings import AVAILABLE, READY, SCHEDULED, Finding
@@ -15,6 +17,9 @@ from ullage.controller.pods import Pod
 from ullage.gpus.nodes import node_in_pool
 
 _MOUNT_AND_PULL = timedelta(minutes=20)
+_REASON_BY_PHASE = {"host_memory": "HostOutOfMemory"} | dict.fromkeys(
+    NOT_ABOUT_MEMORY, "EngineCrashing"
+)
 
 
 def available(seen: Observation, reachable: bool) -> Finding:
@@ -65,6 +70,7 @@ def ready(
     replicas: int,
     hindrances: Sequence[Finding],
     gateway: Finding | None,
+    last_failure: Failure | None,
 ) -> Finding:
     """True when the current spec is served and none of its engines keeps failing."""
     serving = sum(pod.ready for pod in seen.engines)
@@ -77,7 +83,7 @@ def ready(
         return no_gateway or Finding(READY, "True", "Asleep", "The next request wakes the model.")
     if replicas == 0:
         return Finding(READY, "False", "ScaledToZero", "spec.replicas is 0.")
-    if failure := _pod_failure(seen, updated):
+    if failure := _pod_failure(seen, updated, last_failure):
         return failure
     if any(pod.ready for pod in updated):
         message = f"{serving} of {replicas} replicas are serving."
@@ -107,23 +113,29 @@ def _stall(seen: Observation, pods: Sequence[Pod]) -> Finding | None:
     return None
 
 
-def _pod_failure(seen: Observation, pods: Sequence[Pod]) -> Finding | None:
-    """The engine's log is not quoted: it may hold a prompt."""
-    namespace = seen.resource.metadata.namespace
-    for pod in pods:
-        if pod.crashing(seen.now) and (last_exit := pod.last_exit):
-            logs = f"`kubectl logs --previous -n {namespace} {pod.name}`"
-            if last_exit.get("reason") == "OOMKilled":
-                message = (
-                    f"The engine in pod {pod.name} was killed for lack of host memory. Raise the "
-                    f"memory in spec.podTemplate.resources. See {logs}."
-                )
-                return Finding.problem(READY, "HostOutOfMemory", message)
-            code = last_exit.get("exitCode")
-            message = f"The engine in pod {pod.name} exits with code {code}. See {logs}."
-            return Finding.problem(READY, "EngineCrashing", message)
+def _pod_failure(seen: Observation, pods: Sequence[Pod], last: Failure | None) -> Finding | None:
+    crashing = [pod for pod in pods if pod.crashing(seen.now)]
+    if last and any(pod.name == last.pod for pod in crashing):
+        reason = _REASON_BY_PHASE.get(last.phase, "GpuOutOfMemory")
+        message = (
+            f"The engine in pod {last.pod} exits with code {last.exit_code}. {last.cause} See "
+            f"status.lastFailure, and {_logs_command(seen, last.pod)}."
+        )
+        return Finding.problem(READY, reason, message)
+    for pod in crashing:
+        ended = pod.last_exit or {}
+        reason = "HostOutOfMemory" if ended.get("reason") == "OOMKilled" else "EngineCrashing"
+        message = (
+            f"The engine in pod {pod.name} exits with code {ended.get('exitCode')}. See "
+            f"{_logs_command(seen, pod.name)}."
+        )
+        return Finding.problem(READY, reason, message)
     stuck = next((pod for pod in pods if pod.cannot_start), None)
     if stuck and not any(pod.ready for pod in pods):
         message = f"Pod {stuck.name} cannot start: {stuck.waiting_cause}"
         return Finding.problem(READY, "PodCannotStart", message)
     return None
+
+
+def _logs_command(seen: Observation, pod: str) -> str:
+    return f"`kubectl logs --previous -n {seen.resource.metadata.namespace} {pod}`"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import median_high
 
+from ullage.api.plan import Plan
 from ullage.api.status import Measured
 from ullage.controller.observation import Observation
 from ullage.controller.pods import Pod
@@ -13,7 +14,9 @@ _LONGEST_START_UP_SECONDS = 2 * 3600
 _LONGEST_NODE_WAIT_SECONDS = 600
 
 
-def measure(seen: Observation, updated: Sequence[Pod], template_digest: str) -> Measured | None:
+def measure(
+    seen: Observation, updated: Sequence[Pod], template_digest: str, plan: Plan | None
+) -> Measured | None:
     """It outlives the pods, so that a model that wakes is planned for by its last run."""
     before = seen.status.measured
     kept = before if before and before.template == template_digest else None
@@ -22,11 +25,20 @@ def measure(seen: Observation, updated: Sequence[Pod], template_digest: str) -> 
     cache_tokens = min(filter(None, caches), default=kept.kv_cache_tokens if kept else None)
     start_ups = [seconds for pod in updated if (seconds := _start_up_seconds(pod)) is not None]
     start_up = median_high(start_ups) if start_ups else before and before.start_up_seconds
-    if cache_tokens is None and start_up is None:
+    if cache_tokens is None and start_up is None and not (kept or seen.start_ups):
         return None
-    return Measured(
-        template=template_digest, kv_cache_tokens=cache_tokens, start_up_seconds=start_up
-    )
+    fields: dict[str, object] = {"kv_cache_tokens": cache_tokens, "start_up_seconds": start_up}
+    for pod in updated:
+        if logged := seen.start_ups.get(pod.name):
+            sizes = {"weights_bytes": logged.weights_bytes, "kv_cache_bytes": logged.kv_cache_bytes}
+            fields |= {"pod": pod.name, **sizes}
+    if plan:
+        fields |= {
+            "predicted_kv_cache_tokens": plan.kv_cache_tokens or None,
+            "predicted_kv_cache_bytes": plan.budget.kv_cache_bytes or None,
+            "predicted_weights_bytes": plan.budget.weights_bytes or None,
+        }
+    return (kept or Measured(template=template_digest)).model_copy(update=fields)
 
 
 def _start_up_seconds(pod: Pod) -> int | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from ullage.api.base import Json
+from ullage.api.diagnosis import Diagnosis, Figures
 from ullage.api.gateway_report import GatewayReport
 from ullage.api.resource import LLMDeployment
 from ullage.api.status import LLMDeploymentStatus
@@ -30,6 +31,9 @@ class Observation:
     scrape_errors: Mapping[str, str] = field(default_factory=dict)
     gateway_reports: Mapping[str, GatewayReport] = field(default_factory=dict)
     gateway_errors: Mapping[str, str] = field(default_factory=dict)
+    diagnoses: Mapping[str, Diagnosis] = field(default_factory=dict)
+    """By pod, for exits that are not yet in status."""
+    start_ups: Mapping[str, Figures] = field(default_factory=dict)
     history: History = field(default_factory=History)
     """The recent demand, which a restart of the operator may lose."""
     pod_specs_by_node: Mapping[str, Sequence[Json]] = field(default_factory=dict)

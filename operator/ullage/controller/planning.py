@@ -60,7 +60,7 @@ def choose_plan(
 ) -> Planning:
     kept = memory.commitment
     if kept and model and kept.pinned.plan_inputs == _plan_inputs(spec, model):
-        return Planning(_accepted(kept.plan), kept.plan, kept.model_copy(update={"model": model}))
+        return Planning(accepted(kept.plan), kept.plan, kept.model_copy(update={"model": model}))
     if candidates.refusal:
         return Planning(Finding.refused(PLANNED, candidates.refusal))
     try:
@@ -74,7 +74,7 @@ def choose_plan(
     plan = placement.plan
     if not placement.runnable:
         return Planning(Finding.problem(PLANNED, "DoesNotFit", describe_refusal(plan)), plan)
-    return Planning(_accepted(plan), plan, commit(spec, model, engine, placement, memory.replan))
+    return Planning(accepted(plan), plan, commit(spec, model, engine, placement, memory.replan))
 
 
 def commit(
@@ -109,7 +109,8 @@ def plan_currency(
         fresh = plan_deployment(spec, running.model, candidates.pools, engine.version)
     except Refusal:
         return current
-    if not fresh.runnable or _settings(fresh.plan) == _settings(running.plan):
+    is_same = running.pinned.remedies or _settings(fresh.plan) == _settings(running.plan)
+    if not fresh.runnable or is_same:
         return current
     message = f"Planning again would give {_in_brief(fresh.plan)}. {take_it}"
     return Finding(PLAN_CURRENT, "False", "NewerPlan", message)
@@ -171,7 +172,7 @@ def _settings(plan: Plan) -> tuple[object, ...]:
     return (plan.gpu, flags, plan.kv_cache_memory_bytes)
 
 
-def _accepted(plan: Plan) -> Finding:
+def accepted(plan: Plan) -> Finding:
     if plan.unverified:
         message = f"{_in_brief(plan)}. The plan is unverified: {plan.unverified}"
         return Finding(PLANNED, "True", "Unverified", message, warning=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from ullage.api.base import Json
+from ullage.api.units import parse_quantity_millis
 from ullage.manifests.names import COMPONENT_LABEL
 
 _KILLING = timedelta(minutes=1)
@@ -111,13 +112,32 @@ class Pod:
                 return dict(terminated)
         return None
 
+    @property
+    def last_exit_at(self) -> datetime | None:
+        return _time((self.last_exit or {}).get("finishedAt"))
+
+    @property
+    def last_exit_started_at(self) -> datetime | None:
+        return _time((self.last_exit or {}).get("startedAt"))
+
+    @property
+    def is_terminated(self) -> bool:
+        """Whether the container that exited last is still the current one."""
+        return "terminated" in self._container.get("state", {})
+
+    @property
+    def memory_bytes(self) -> int | None:
+        """The container's limit, or else its request."""
+        resources = self._container_spec.get("resources", {})
+        amount = (resources.get("requests", {}) | resources.get("limits", {})).get("memory")
+        return parse_quantity_millis(amount) // 1000 if amount else None
+
     def annotation(self, key: str) -> str | None:
         return _text(self.raw["metadata"].get("annotations", {}).get(key))
 
     def flag(self, name: str) -> str | None:
         """The value that Ullage gave as --name=value."""
-        own = (each for each in self.raw["spec"]["containers"] if each["name"] == self.component)
-        arguments = (argument.partition("=") for each in own for argument in each.get("args", []))
+        arguments = (argument.partition("=") for argument in self._container_spec.get("args", []))
         return next((value for flag, _, value in arguments if flag == f"--{name}"), None)
 
     def is_draining(self, now: datetime) -> bool:
@@ -132,12 +152,11 @@ class Pod:
 
     def crashing(self, now: datetime) -> bool:
         """Not up since its last exit, or up only briefly after several."""
-        last_exit = self.last_exit
-        if last_exit is None or not self.active:
+        if self.last_exit is None or not self.active:
             return False
         if not self.loaded:
             return True
-        ended = _time(last_exit.get("finishedAt")) or now
+        ended = self.last_exit_at or now
         recovered = now - ended >= _RECENT_EXIT or now - (self.ready_since or now) >= _RECOVERY
         return self.restarts > 1 and not recovered
 
@@ -151,6 +170,10 @@ class Pod:
         """Ullage's own container, which an injected sidecar may precede."""
         statuses = self._status.get("containerStatuses", [])
         return next((status for status in statuses if status["name"] == self.component), {})
+
+    @property
+    def _container_spec(self) -> Json:
+        return next((c for c in self.raw["spec"]["containers"] if c["name"] == self.component), {})
 
     def _condition(self, type_: str) -> Json:
         return next((c for c in self._status.get("conditions", []) if c["type"] == type_), {})

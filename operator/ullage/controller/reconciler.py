@@ -11,7 +11,9 @@ from ullage.api.refusal import Refusal
 from ullage.api.resource import parse_resource
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.decision import Decision, decide, failed
+from ullage.controller.failures import unrecorded
 from ullage.controller.findings import READY, ROLLED_OUT, Finding
+from ullage.controller.logs import with_logs
 from ullage.controller.observation import Observation
 from ullage.controller.observer import Key, Observer
 from ullage.controller.replicas import choose_replicas
@@ -62,9 +64,8 @@ class Reconciler:
         before = _stored_status(live)
         decision = _unchanged(before)
         try:
-            seen = await self._read(
-                key, await self._observer.observe(parse_resource(live), before, now)
-            )
+            seen = await self._observer.observe(parse_resource(live), before, now)
+            seen = await self._read(key, await with_logs(self._kube, seen))
             decision = decide(seen, self._installation)
             self._histories[key] = decision.replicas.history if decision.replicas else History()
             await self._carry_out(key, decision, seen)
@@ -123,6 +124,8 @@ class Reconciler:
 def _seconds_until_full_look(seen: Observation, decision: Decision) -> float:
     if seen.resource.spec.paused:
         return _RESYNC_SECONDS
+    if unrecorded(seen.engines, decision.status):
+        return _UNSETTLED_SECONDS
     awaited = (finding for finding in decision.findings if finding.type in (READY, ROLLED_OUT))
     settled = all(finding.status == "True" for finding in awaited)
     return (

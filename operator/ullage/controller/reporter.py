@@ -1,6 +1,7 @@
 """Writes status when it changed, and an event for each piece of news."""
 
 import logging
+from collections.abc import Iterator
 from datetime import datetime
 
 from ullage.api.base import Json
@@ -33,16 +34,29 @@ async def report(
         raise
 
     news = [(f.reason, f.message, f.warning) for f in newsworthy(decision.findings, before)]
-    scaled = status.scaling.last_decision if status.scaling else None
-    if scaled and scaled != (before.scaling.last_decision if before.scaling else None):
-        reason = "ScaledUp" if scaled.to_replicas > scaled.from_replicas else "ScaledDown"
-        news.append((reason, scaled.message, False))
+    news += _happenings(status, before)
     for reason, message, warning in news:
         _log.info("%s/%s %s: %s", identity["namespace"], identity["name"], reason, message)
         try:
             await kube.create(_event(kind | identity, reason, message, warning, now))
         except KubeError as error:
             _log.warning("An event was not recorded: %s", error.message)
+
+
+def _happenings(
+    status: LLMDeploymentStatus, before: LLMDeploymentStatus
+) -> Iterator[tuple[str, str, bool]]:
+    """News that is no change of a condition."""
+    scaled = status.scaling.last_decision if status.scaling else None
+    if scaled and scaled != (before.scaling.last_decision if before.scaling else None):
+        reason = "ScaledUp" if scaled.to_replicas > scaled.from_replicas else "ScaledDown"
+        yield reason, scaled.message, False
+    if (failure := status.last_failure) and failure != before.last_failure:
+        yield "EngineFailed", f"Pod {failure.pod} ({failure.phase}): {failure.cause}", True
+    if status.pinned and before.pinned:
+        for remedy in status.pinned.remedies or []:
+            if remedy not in (before.pinned.remedies or []):
+                yield "Remedied", remedy.message, True
 
 
 def _with_outdated_crd(live: Json, before: LLMDeploymentStatus, now: datetime) -> Json:

@@ -10,6 +10,7 @@ from ullage.api.status import Commitment
 from ullage.manifests.engine_pod import engine_pod
 from ullage.manifests.hub_access import HubSettings
 from ullage.manifests.names import RENDERED_ANNOTATION
+from ullage.remedies.effects import with_remedies
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Template:
 def choose_template(
     resource: LLMDeployment, commitment: Commitment, hub: HubSettings, deployment: Json | None
 ) -> Template:
-    spec = resource.spec
+    spec, remedies = resource.spec, commitment.pinned.remedies or []
     inputs = digest(
         spec.model,
         spec.pod_template,
@@ -31,8 +32,10 @@ def choose_template(
         commitment.pinned.plan_inputs,
         commitment.pinned.image,
         {name: value for name, value in asdict(hub).items() if value and spec.model.id},
+        *((remedy.lever, remedy.value) for remedy in remedies),
     )
-    fresh = engine_pod(resource, commitment, hub)
+    mended = resource.model_copy(update={"spec": with_remedies(spec, remedies)})
+    fresh = engine_pod(mended, commitment, hub)
     pod = _kept(deployment, inputs) or fresh
     record = {"seal": digest(inputs, pod), "template": pod}
     return Template(pod, json.dumps(record, separators=(",", ":"), sort_keys=True), pod != fresh)

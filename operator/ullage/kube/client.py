@@ -13,12 +13,14 @@ from kubernetes.aio import client, config
 
 from ullage.api.base import Json
 from ullage.api.refusal import Refusal
-from ullage.kube.kinds import WRITTEN_KINDS, Kind
+from ullage.kube.kinds import POD, WRITTEN_KINDS, Kind
 
 FIELD_MANAGER = "ullage"
 
 _CALLS_AT_ONCE = 16
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=30)
+# A log comes from the kubelet, which may be gone, and a reconcile waits for it.
+_LOG_TIMEOUT = aiohttp.ClientTimeout(total=5)
 _PAGE_ITEMS = 250
 _WATCH_SECONDS = 300
 # The API server sends a bookmark every minute, so a longer silence is a dead connection.
@@ -107,6 +109,14 @@ class Kube:
                     if event["type"] == "ERROR":
                         raise KubeError.from_status(event["object"])
                     yield event
+
+    async def log(self, namespace: str, pod: str, query: Mapping[str, str]) -> bytes:
+        """`query` must bound its size."""
+        path = f"{POD.path(namespace, pod)}/log"
+        async with self._turns:
+            with _network_errors():
+                async with await self._open("GET", path, query, _LOG_TIMEOUT) as reply:
+                    return await reply.read()
 
     async def apply(self, manifest: Json, subresource: str = "") -> Json:
         """Server-side apply, taking back fields that someone else changed."""

@@ -1,0 +1,80 @@
+"""Reads the engines' logs: why one died, and what one got at its start."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from ullage.api.diagnosis import Diagnosis, Figures
+from ullage.api.units import MIB
+from ullage.controller.failures import unrecorded
+from ullage.controller.observation import Observation
+from ullage.controller.pods import Pod
+from ullage.diagnosis.reader import Exit, LogReader
+from ullage.kube.client import Kube, KubeError
+from ullage.manifests.names import ENGINE, TEMPLATE_ANNOTATION
+
+_log = logging.getLogger(__name__)
+
+_HEAD = {"limitBytes": str(2 * MIB)}
+_TAIL = {"tailLines": "10000", "limitBytes": str(16 * MIB)}
+_READS_A_RECONCILE = 4
+# The kubelet may be between two containers, or out of reach for a moment.
+_PATIENCE = timedelta(seconds=20)
+
+
+async def with_logs(kube: Kube, seen: Observation) -> Observation:
+    """Each log is read once: what it gave is then in status."""
+    diagnoses = {}
+    for pod in unrecorded(seen.engines, seen.status)[:_READS_A_RECONCILE]:
+        if diagnosis := await _diagnose(kube, pod):
+            diagnoses[pod.name] = diagnosis
+    start_ups = {}
+    if pod_to_measure := _unmeasured(seen):
+        start_ups[pod_to_measure[0].name] = await _start_up(kube, pod_to_measure[0])
+    return replace(seen, diagnoses=diagnoses, start_ups=start_ups)
+
+
+def _unmeasured(seen: Observation) -> Sequence[Pod]:
+    measured, live = seen.status.measured, seen.deployment
+    return [
+        pod
+        for pod in seen.engines
+        if live
+        and pod.ready
+        and pod.matches(live["spec"]["template"])
+        and not (
+            measured and measured.pod and measured.template == pod.annotation(TEMPLATE_ANNOTATION)
+        )
+    ]
+
+
+async def _diagnose(kube: Kube, pod: Pod) -> Diagnosis | None:
+    ended = pod.last_exit or {}
+    which = {} if pod.is_terminated else {"previous": "true"}
+    reader = LogReader()
+    try:
+        head = await _read(kube, pod, which | _HEAD)
+        reader.feed(head)
+        if len(head) >= int(_HEAD["limitBytes"]):
+            reader.feed(b"\n" + await _read(kube, pod, which | _TAIL))
+    except KubeError as error:
+        if pod.last_exit_at and datetime.now(UTC) - pod.last_exit_at < _PATIENCE:
+            return None
+        _log.warning("Only the last lines of pod %s are known: %s", pod.name, error.message)
+        reader.feed(str(ended.get("message", "")).encode())
+    return reader.diagnose(Exit(ended.get("exitCode"), ended.get("reason") == "OOMKilled"))
+
+
+async def _start_up(kube: Kube, pod: Pod) -> Figures:
+    reader = LogReader()
+    try:
+        reader.feed(await _read(kube, pod, _HEAD))
+    except KubeError as error:
+        _log.warning("The start of pod %s is not measured: %s", pod.name, error.message)
+    return reader.diagnose().figures
+
+
+async def _read(kube: Kube, pod: Pod, query: dict[str, str]) -> bytes:
+    namespace = pod.raw["metadata"]["namespace"]
+    return await kube.log(namespace, pod.name, {"container": ENGINE, **query})

@@ -1,0 +1,119 @@
+"""The first allowed lever that suits the failure and keeps the declaration."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from ullage.api.plan import Plan
+from ullage.api.refusal import Refusal
+from ullage.api.remediation import HARMLESS_LEVERS, RemedyLever
+from ullage.api.units import KIB
+from ullage.remedies.effects import with_change, with_remedies
+from ullage.remedies.steps import VALUES_BY_LEVER, Situation
+from ullage.sizing.planner import plan_deployment
+
+__all__ = ["Change", "Situation", "choose_remedy"]
+
+_TRIES_BEFORE_THE_NEXT_LEVER = 2
+# The planned flag that a lever moves, as a field of both the plan and engine.overrides.
+_FLAG_BY_LEVER: dict[RemedyLever, tuple[str, type[int] | type[float]]] = {
+    "maxNumSeqs": ("max_num_seqs", int),
+    "concurrency": ("max_num_seqs", int),
+    "maxNumBatchedTokens": ("max_num_batched_tokens", int),
+    "gpuMemoryUtilization": ("gpu_memory_utilization", float),
+    "reserve": ("gpu_memory_utilization", float),
+}
+_SEQUENCES = "max-num-seqs went from {plan.max_num_seqs} to {value}"
+_BATCH = "max-num-batched-tokens went from {plan.max_num_batched_tokens} to {value}"
+_UTILIZATION = "gpu-memory-utilization went from {plan.gpu_memory_utilization} to {value}"
+_WORDS_BY_LEVER: dict[RemedyLever, str] = {
+    "maxNumSeqs": _SEQUENCES,
+    "concurrency": f"{_SEQUENCES}, below the declaration",
+    "maxNumBatchedTokens": _BATCH,
+    "gpuMemoryUtilization": _UTILIZATION,
+    "reserve": f"{_UTILIZATION}, into the reserve",
+    "enforceEager": "CUDA graphs were turned off",
+    "expandableSegments": "{value} was set",
+    "hostMemory": "the pod's host memory went to {value}",
+    "kvCacheDtype": "the cache's precision went to {value}",
+    "context": "the context went from {plan.max_model_len} to {value} tokens",
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    lever: RemedyLever
+    value: str
+    words: str
+    plan: Plan
+
+
+def choose_remedy(case: Situation) -> Change | str:
+    """Where there is none, a sentence says why."""
+    earlier = case.running.pinned.remedies or []
+    case = replace(case, spec=with_remedies(case.spec, earlier))
+    declared = case.spec.remediation.levers
+    allowed = HARMLESS_LEVERS if declared is None else declared
+    uses = Counter(remedy.lever for remedy in earlier)
+    suitable = sorted(
+        dict.fromkeys(case.diagnosis.levers),
+        key=lambda lever: (
+            lever not in HARMLESS_LEVERS,
+            uses[lever] >= _TRIES_BEFORE_THE_NEXT_LEVER,
+        ),
+    )
+    changes = [change for lever in suitable if (change := _change(case, lever))]
+    if chosen := next((change for change in changes if change.lever in allowed), None):
+        return chosen
+    if changes:
+        names = " or ".join(change.lever for change in changes)
+        return f"No allowed setting is left; spec.remediation.levers could allow {names}."
+    return "No setting is left that keeps the declaration and your overrides."
+
+
+def _change(case: Situation, lever: RemedyLever) -> Change | None:
+    for value in VALUES_BY_LEVER[lever](case):
+        if plan := _planned_with(case, lever, value):
+            words = _WORDS_BY_LEVER[lever].format(plan=case.plan, value=value)
+            return Change(lever, value, words, plan)
+    return None
+
+
+def _planned_with(case: Situation, lever: RemedyLever, value: str) -> Plan | None:
+    """Every other flag is pinned where it is, so that one setting changes."""
+    before, spec = case.plan, with_change(case.spec, lever, value)
+    flags = {field: getattr(before, field) for field, _ in _FLAG_BY_LEVER.values()}
+    if lever in _FLAG_BY_LEVER:
+        field, parse = _FLAG_BY_LEVER[lever]
+        flags[field] = parse(value)
+    if before.gpu.shared and before.kv_cache_memory_bytes and lever != "gpuMemoryUtilization":
+        # The fixed cache would otherwise take the memory that is being freed.
+        flags["kv_cache_memory"] = f"{Decimal(before.kv_cache_memory_bytes) / KIB}Ki"
+    engine = spec.engine.model_copy(
+        update={"overrides": spec.engine.overrides.model_copy(update=flags)}
+    )
+    gpu = spec.gpu.model_copy(update={"count": before.gpu.count})
+    pinned = spec.model_copy(update={"engine": engine, "gpu": gpu})
+    try:
+        placement = plan_deployment(
+            pinned, case.running.model, [case.running.pinned.pool], case.version
+        )
+    except Refusal:
+        return None
+    after = placement.plan
+    if not (after.fits or (placement.runnable and not before.fits)) or _is_too_small(case, after):
+        return None
+    # The pins are Ullage's own, so the planner's advice on them would mislead.
+    return after.model_copy(update={"choice": before.choice, "warnings": before.warnings})
+
+
+def _is_too_small(case: Situation, after: Plan) -> bool:
+    """A cache that was measured below its prediction has less to give up than the plan thinks."""
+    lost_tokens = case.plan.kv_cache_tokens - after.kv_cache_tokens
+    if not case.measured_cache_tokens or lost_tokens <= 0:
+        return False
+    seats = case.spec.capacity.concurrent_requests or 1
+    planned_tokens = case.spec.context.typical_tokens or after.max_model_len
+    return case.measured_cache_tokens - lost_tokens < max(
+        after.max_model_len, seats * planned_tokens
+    )

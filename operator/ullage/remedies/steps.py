@@ -1,0 +1,123 @@
+"""For each lever, the values to try, boldest first."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ullage.api.diagnosis import Diagnosis
+from ullage.api.plan import Plan
+from ullage.api.remediation import RemedyLever
+from ullage.api.spec import LLMDeploymentSpec
+from ullage.api.status import Commitment
+from ullage.api.units import MIB
+from ullage.vllm.allocator import allocator_variable, sets_allocator
+from ullage.vllm.extra_args import check_extra_args
+from ullage.vllm.versions import EngineVersion
+
+_LEAST_BATCH_TOKENS = 256
+_UTILIZATION_STEP_HUNDREDTHS = 5
+_HIGHEST_UTILIZATION_HUNDREDTHS = 95
+_MOST_OF_A_NODE = 0.9
+_LEAST_CONTEXT_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Situation:
+    spec: LLMDeploymentSpec
+    running: Commitment
+    diagnosis: Diagnosis
+    host_memory_bytes: int | None = None
+    """The failed container's limit, or else its request."""
+    node_memory_bytes: int | None = None
+    measured_cache_tokens: int | None = None
+
+    @property
+    def plan(self) -> Plan:
+        return self.running.plan
+
+    @property
+    def version(self) -> EngineVersion:
+        return EngineVersion.parse(self.running.pinned.engine_version)
+
+
+def _fewer_sequences(case: Situation, least: int) -> Iterator[str]:
+    sequences = case.plan.max_num_seqs
+    if not case.spec.engine.overrides.max_num_seqs and sequences > least:
+        yield str(max(least, sequences // 2))
+
+
+def _declared_sequences(case: Situation) -> Iterator[str]:
+    return _fewer_sequences(case, case.spec.capacity.concurrent_requests or 1)
+
+
+def _smaller_batch(case: Situation) -> Iterator[str]:
+    plan, engine = case.plan, case.spec.engine
+    whole_prompt_tokens = 0 if check_extra_args(engine).chunked_prefill else plan.max_model_len
+    least = max(_LEAST_BATCH_TOKENS, plan.max_num_seqs, whole_prompt_tokens)
+    if not engine.overrides.max_num_batched_tokens and plan.max_num_batched_tokens > least:
+        yield str(max(least, plan.max_num_batched_tokens // 2))
+
+
+def _lower_utilization(case: Situation) -> Iterator[str]:
+    overrides, figures = case.spec.engine.overrides, case.diagnosis.figures
+    at_start = case.diagnosis.phase == "preflight"
+    # Beside a pinned cache, utilization only sets the check at the start.
+    if overrides.gpu_memory_utilization or (overrides.kv_cache_memory and not at_start):
+        return
+    now = round(100 * case.plan.gpu_memory_utilization)
+    highest = now - 1
+    if at_start and figures.free_bytes is not None and figures.total_bytes:
+        # Anything above what was free would fail the same way.
+        highest = min(highest, 100 * figures.free_bytes // figures.total_bytes)
+    lowest = max(1, highest + 1 - _UTILIZATION_STEP_HUNDREDTHS)
+    yield from (str(hundredths / 100) for hundredths in range(lowest, highest + 1))
+
+
+def _higher_utilization(case: Situation) -> Iterator[str]:
+    overrides, now = case.spec.engine.overrides, round(100 * case.plan.gpu_memory_utilization)
+    is_free = not (overrides.gpu_memory_utilization or overrides.kv_cache_memory)
+    if is_free and not case.plan.gpu.shared:
+        highest = min(_HIGHEST_UTILIZATION_HUNDREDTHS, now + _UTILIZATION_STEP_HUNDREDTHS)
+        yield from (str(hundredths / 100) for hundredths in range(highest, now, -1))
+
+
+def _eager(case: Situation) -> Iterator[str]:
+    if not case.spec.engine.enforce_eager:
+        yield "true"
+
+
+def _expandable_segments(case: Situation) -> Iterator[str]:
+    if not any(sets_allocator(entry.name) for entry in case.spec.engine.env or []):
+        yield f"{allocator_variable(case.version)}=expandable_segments:True"
+
+
+def _more_host_memory(case: Situation) -> Iterator[str]:
+    had_bytes = case.host_memory_bytes or 0
+    most_bytes = _MOST_OF_A_NODE * case.node_memory_bytes if case.node_memory_bytes else math.inf
+    if (wanted_mib := int(min(2 * had_bytes, most_bytes)) // MIB) * MIB > had_bytes:
+        yield f"{wanted_mib}Mi"
+
+
+def _narrower_cache(case: Situation) -> Iterator[str]:
+    if case.spec.engine.kv_cache_dtype == "auto":
+        yield "fp8"
+
+
+def _shorter_context(case: Situation) -> Iterator[str]:
+    tokens = case.diagnosis.figures.longest_context_tokens or case.plan.max_model_len // 2
+    if _LEAST_CONTEXT_TOKENS <= tokens < case.plan.max_model_len:
+        yield str(tokens)
+
+
+VALUES_BY_LEVER: dict[RemedyLever, Callable[[Situation], Iterator[str]]] = {
+    "maxNumSeqs": _declared_sequences,
+    "concurrency": lambda case: _fewer_sequences(case, least=1),
+    "maxNumBatchedTokens": _smaller_batch,
+    "gpuMemoryUtilization": _lower_utilization,
+    "reserve": _higher_utilization,
+    "enforceEager": _eager,
+    "expandableSegments": _expandable_segments,
+    "hostMemory": _more_host_memory,
+    "kvCacheDtype": _narrower_cache,
+    "context": _shorter_context,
+}
