@@ -9,13 +9,17 @@ from aiohttp import web
 from multidict import istr
 
 from ullage.admission.ticket import Ticket
+from ullage.api.failure import RequestSize
 from ullage.gateway.bodies import Bodies
 from ullage.gateway.connections import Connection
 from ullage.gateway.contexts import Contexts
 from ullage.gateway.headers import MAX_OUTPUT_TOKENS, REQUEST_ID, request_id
+from ullage.gateway.incidents import Incidents
 from ullage.gateway.intake import Examined, Intake, Route, read_usage, reports_error
 from ullage.gateway.metrics import Metrics
+from ullage.gateway.replica import Replica
 from ullage.gateway.turnstile import Turnstile
+from ullage.gateway.watchdog import Cause
 
 
 class Outcome(StrEnum):
@@ -34,6 +38,7 @@ class Books:
     intake: Intake
     contexts: Contexts
     metrics: Metrics
+    incidents: Incidents
 
 
 class Call:
@@ -44,6 +49,8 @@ class Call:
         self._arrived_at = monotonic()
         self._held_bytes = 0
         self._ticket: Ticket | None = None
+        self._has_output = False
+        self.replica: Replica | None = None
         self.request = request
         self.path = path
         self.route = route
@@ -68,6 +75,17 @@ class Call:
     def ends_connection(self) -> bool:
         connection = self.request.protocol
         return isinstance(connection, Connection) and connection.must_close_after(self.request)
+
+    def size(self, now: float) -> RequestSize | None:
+        if self._ticket is None:
+            return None
+        return RequestSize(
+            id=self.id,
+            prompt_tokens=self._ticket.prompt_tokens,
+            # The ticket counts events, and the first may have been an error.
+            output_tokens=self._ticket.output_tokens if self._has_output else 0,
+            age_seconds=round(now - self._arrived_at, 3),
+        )
 
     async def take_in(self, route: Route, client: str, max_model_len: int | None) -> None:
         body = await self._books.bodies.read(self.request)
@@ -103,17 +121,27 @@ class Call:
         self._held_bytes = 0
 
     def first_token(self) -> None:
+        self._has_output = True
         if self._ticket:
             now = monotonic()
             self._books.metrics.first_token_seconds.observe(now - self._arrived_at)
             self._books.turnstile.gate.first_token(self._ticket, now)
             self._books.turnstile.decide()
 
+    def note_failure(self, cause: Cause) -> None:
+        if self.replica and self._ticket and cause is not Cause.SHUTDOWN:
+            self._books.incidents.note_failure(self.replica, monotonic())
+
+    def broke_off(self, cause: Cause) -> None:
+        """Its answer had begun, so there is no other attempt."""
+        self.note_failure(cause)
+        self.outcome = Outcome.FAILED
+        self.leave_gate()
+
     def completed(self, tail: bytes) -> None:
         """The engine has finished, though the client may not have read it all yet."""
         if reports_error(tail):
-            self.outcome = Outcome.FAILED
-            self.leave_gate()
+            self.broke_off(Cause.ENGINE_ERROR)
             return
         self.outcome = Outcome.SERVED
         ticket, examined, books = self._ticket, self.examined, self._books

@@ -2,6 +2,7 @@
 
 import logging
 from http import HTTPStatus
+from time import monotonic
 
 from aiohttp import web
 
@@ -95,13 +96,19 @@ class Dispatcher:
             replica=replica,
         )
         if call.takes_cache:
-            target.on_success = lambda: self._fleet.served(replica, after=failed_on)
+            sent_at = monotonic()
+            target.on_success = lambda: self._fleet.served(replica, sent_at, after=failed_on)
         attempt = Attempt(call, target, self._watchdog)
-        replica.requests += 1
+        call.replica = replica
+        replica.requests.add(call)
         try:
             response = await attempt.run(self._pool)
+        except Failed as failure:
+            call.note_failure(failure.cause)
+            raise
         finally:
-            replica.requests -= 1
+            replica.requests.remove(call)
+            call.replica = None
         if attempt.broken_by:
             self._note(call, replica, attempt.broken_by)
         return response

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from time import monotonic
 
+from ullage.gateway.incidents import Incidents
 from ullage.gateway.probes import NoAnswer, Probes
 from ullage.gateway.replica import Replica
 from ullage.gateway.turnstile import Turnstile
@@ -26,7 +27,8 @@ _COUNT_SECONDS = 15.0
 
 
 class Fleet:
-    def __init__(self, turnstile: Turnstile, probes: Probes) -> None:
+    def __init__(self, turnstile: Turnstile, probes: Probes, incidents: Incidents) -> None:
+        self._incidents = incidents
         self._turnstile = turnstile
         self._gate = turnstile.gate
         self._probes = probes
@@ -55,7 +57,7 @@ class Fleet:
 
     def least_busy(self, but: Collection[Replica] = ()) -> Replica | None:
         choices = self.open_replicas(but) or self.open_replicas()
-        return min(choices, key=lambda replica: replica.requests, default=None)
+        return min(choices, key=lambda replica: len(replica.requests), default=None)
 
     def problem(self) -> str | None:
         blind = [each for each in self.replicas.values() if each.listed and each.problem]
@@ -83,6 +85,8 @@ class Fleet:
         return None
 
     def unreachable(self, replica: Replica) -> None:
+        if replica.up and (replica.listed or replica.requests):
+            self._incidents.note_failure(replica, monotonic())
         replica.up = False
         self._close(replica, "it does not answer")
 
@@ -99,9 +103,10 @@ class Fleet:
         if replica.failures_in_a_row >= _FAILURES_TO_REST and others > up / 2:
             self._rest(replica)
 
-    def served(self, replica: Replica, after: Collection[Replica]) -> None:
+    def served(self, replica: Replica, sent_at: float, after: Collection[Replica]) -> None:
         """A request that works here clears itself, and so blames those that failed it."""
         replica.failures_in_a_row = 0
+        replica.worked_at = max(replica.worked_at, sent_at)
         for other in after:
             if other is not replica:
                 self._rest(other)
@@ -143,7 +148,7 @@ class Fleet:
         else:
             replica.missed_polls = 0
             if not replica.up:
-                replica.come_up()
+                replica.come_up(asked_at)
             if replica.listed and asked_at - replica.described_at > _DESCRIBE_SECONDS:
                 await self._describe(replica)
             self._offer(replica, asked_at)
@@ -174,7 +179,7 @@ class Fleet:
             return
         if replica.resting(now) and self.open_replicas(but=[replica]):
             return
-        load = replica.load or EngineLoad(replica.requests, 0, 0.0)
+        load = replica.load or EngineLoad(len(replica.requests), 0, 0.0)
         self._gate.report(replica.name, load, asked_at, now, replica.max_model_len)
         if not replica.open:
             _log.info("Replica %s is open", replica.name)

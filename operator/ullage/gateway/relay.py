@@ -13,7 +13,14 @@ from ullage.admission.ticket import Ticket
 from ullage.gateway.call import Call, Outcome
 from ullage.gateway.events import BROKEN, HELD_BACK_BYTES, Events
 from ullage.gateway.headers import Headers, Received
-from ullage.gateway.intake import TAIL_BYTES, Rejection, Route, ends_stream, error_event
+from ullage.gateway.intake import (
+    TAIL_BYTES,
+    Rejection,
+    Route,
+    ends_stream,
+    error_event,
+    reports_error,
+)
 from ullage.gateway.replica import Replica
 from ullage.gateway.upstream import Pool, Reply, Unreachable
 from ullage.gateway.watchdog import Cause, Failed, Watch, Watchdog
@@ -134,8 +141,8 @@ class Attempt:
                     self._call.first_token()
                 part = await events.read(pass_on=same_framing and token_mark is None)
         except (asyncio.CancelledError, ConnectionError):
-            # The openai client hangs up at the closing event, ahead of the stream's own end.
-            if ends_stream(route, events.tail):
+            # The openai client hangs up at an error or the closing event, ahead of the end.
+            if ends_stream(route, events.tail) or reports_error(events.tail):
                 self._call.completed(events.tail)
             raise
         if not ends_stream(route, events.tail):
@@ -187,8 +194,7 @@ class Attempt:
 
     async def _break_off(self, response: web.StreamResponse, cause: Cause) -> web.StreamResponse:
         call = self._call
-        call.outcome = Outcome.FAILED
-        call.leave_gate()
+        call.broke_off(cause)
         if self._events and call.route and not call.request.protocol.writing_paused:
             event = error_event(call.route, rejection_for(cause))
             await response.write_eof(b"\n\n" + event if self._events.inside_event else event)

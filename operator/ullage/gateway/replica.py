@@ -2,13 +2,20 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from yarl import URL
 
+from ullage.api.failure import RequestSize
 from ullage.vllm.metrics import EngineLoad
 
 _FIRST_REST_SECONDS = 1.0
 _LONGEST_REST_SECONDS = 16.0
+
+
+class Request(Protocol):
+    def size(self, now: float) -> RequestSize | None:
+        """None for one that holds no cache."""
 
 
 @dataclass(eq=False)
@@ -21,7 +28,7 @@ class Replica:
     """Whether it answers."""
     open: bool = False
     """Whether it may be given work."""
-    requests: int = 0
+    requests: set[Request] = field(default_factory=set)
     load: EngineLoad | None = None
     """None while its metrics cannot be understood."""
     problem: str | None = None
@@ -34,6 +41,11 @@ class Replica:
     stalled_at: float = -math.inf
     failures_in_a_row: int = 0
     rest_until: float = -math.inf
+    failing_since: float = -math.inf
+    """The first failure of the latest burst."""
+    failed_at: float = -math.inf
+    worked_at: float = -math.inf
+    """When it came up, or was sent a request that it then answered."""
     _urls: dict[str, URL] = field(default_factory=dict)
 
     def url(self, path: str) -> URL:
@@ -46,10 +58,11 @@ class Replica:
         """Whether it could be working hard with no sign of it."""
         return self.up and (self.load is None or self.load.generated_tokens_total is None)
 
-    def come_up(self) -> None:
+    def come_up(self, now: float) -> None:
         """It may have been restarted, and with another context."""
         self.up, self.max_model_len, self.failures_in_a_row = True, None, 0
         self.described_at = self.rest_until = -math.inf
+        self.worked_at = now
 
     def record(self, load: EngineLoad | None, now: float) -> None:
         if load and self.load and _signs_of_work(load) != _signs_of_work(self.load):

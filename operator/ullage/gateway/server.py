@@ -26,6 +26,7 @@ from ullage.gateway.contexts import Contexts
 from ullage.gateway.dispatch import Dispatcher
 from ullage.gateway.fleet import Fleet
 from ullage.gateway.front import Front, shutting_down
+from ullage.gateway.incidents import Incidents
 from ullage.gateway.intake import Intake, Limits
 from ullage.gateway.intake.routes import COUNT_TOKENS, TOKENIZE
 from ullage.gateway.keys import ClientKeys, OwnKey
@@ -59,7 +60,8 @@ class Gateway:
 
         self._gate = MeteredGate(settings.queue, settings.max_num_seqs)
         turnstile = Turnstile(self._gate)
-        self.fleet = Fleet(turnstile, Probes(session, upstream_key))
+        incidents = Incidents(self._gate)
+        self.fleet = Fleet(turnstile, Probes(session, upstream_key), incidents)
         largest_bytes = parse_size_bytes(settings.limits.max_body_size)
         # With room for one more body, the queue chooses whom to turn away, and does so fairly.
         budget_bytes = settings.queue.max_bytes + largest_bytes
@@ -69,7 +71,7 @@ class Gateway:
         intake = Intake(limits, partial(count, TOKENIZE.path), partial(count, COUNT_TOKENS.path))
         contexts = Contexts()
         metrics = Metrics(turnstile.gate, bodies, contexts)
-        self.books = Books(turnstile, bodies, intake, contexts, metrics)
+        self.books = Books(turnstile, bodies, intake, contexts, metrics, incidents)
         self._pool = Pool()
         self._watchdog = Watchdog(patience.stall_seconds)
         self._overflow = (
@@ -125,6 +127,7 @@ class Gateway:
             known_replicas=len(self.fleet.open_replicas()),
             problem=" ".join(filter(None, problems)) or None,
             demand=self._gate.demand(monotonic()),
+            incidents=self.books.incidents.recent(monotonic()),
             context_counts=self.books.contexts.counts(),
         )
 
