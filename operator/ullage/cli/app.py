@@ -11,6 +11,7 @@ from ullage.cli.operator import operator
 from ullage.cli.plan import plan
 from ullage.cli.render import render
 from ullage.cli.simulate import simulate
+from ullage.cli.status import status
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -22,6 +23,7 @@ app = typer.Typer(
 app.command()(plan)
 app.command()(compare)
 app.command()(render)
+app.command()(status)
 app.command()(simulate)
 app.command()(operator)
 app.command()(gateway)

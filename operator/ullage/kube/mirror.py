@@ -13,6 +13,7 @@ from ullage.kube.kinds import Kind
 Group = tuple[str, str]
 
 _log = logging.getLogger(__name__)
+_FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 15.0
 
 
@@ -43,6 +44,7 @@ class Mirror:
         self._keep = keep
         self._by_uid: dict[str, Json] = {}
         self._groups: dict[Group, dict[str, Json]] = defaultdict(dict)
+        self._retry_seconds = _FIRST_RETRY_SECONDS
         self.synced = asyncio.Event()
 
     def group(self, key: Group) -> list[Json]:
@@ -50,18 +52,20 @@ class Mirror:
         return sorted(items, key=lambda item: item["metadata"]["name"])
 
     async def run(self) -> None:
-        retry_seconds = 0.5
         while True:
             try:
-                version = await self._list()
-                while True:
-                    version = await self._follow(version)
-                    retry_seconds = 0.5
+                await self.run_until_failure()
             except KubeError as error:
                 level = logging.DEBUG if error.status == HTTPStatus.GONE else logging.WARNING
                 _log.log(level, "Watching %s failed: %s", self._kind.plural, error.message)
-            await asyncio.sleep(retry_seconds)
-            retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
+            await asyncio.sleep(self._retry_seconds)
+            self._retry_seconds = min(2 * self._retry_seconds, _LONGEST_RETRY_SECONDS)
+
+    async def run_until_failure(self) -> None:
+        version = await self._list()
+        while True:
+            version = await self._follow(version)
+            self._retry_seconds = _FIRST_RETRY_SECONDS
 
     async def _list(self) -> str:
         seen = set()

@@ -1,0 +1,51 @@
+"""`ullage status`: live deployments, explained."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ullage.api.refusal import Refusal
+from ullage.cli.plan import Output
+from ullage.cli.terminal import refusals_as_bad_input
+
+
+def status(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="An LLMDeployment. Default: list them.")
+    ] = None,
+    namespace: Annotated[
+        str | None, Option("--namespace", "-n", metavar="NAME", help="Default: the context's.")
+    ] = None,
+    all_namespaces: Annotated[
+        bool, Option("--all-namespaces", "-A", help="List the deployments of every namespace.")
+    ] = False,
+    context: Annotated[
+        str | None, Option(metavar="NAME", help="The kubeconfig's context. Default: the current.")
+    ] = None,
+    kubeconfig: Annotated[
+        Path | None, Option(metavar="FILE", help="Default: KUBECONFIG, else ~/.kube/config.")
+    ] = None,
+    watch: Annotated[bool, Option("--watch", "-w", help="Follow changes until Ctrl-C.")] = False,
+    output: Annotated[Output, Option("--output", "-o", help="How to print it.")] = Output.TEXT,
+) -> None:
+    """Explain a live deployment: its budget, load, last scaling decision and last failure."""
+    with refusals_as_bad_input(), suppress(*([KeyboardInterrupt] if watch else [])):
+        if name and all_namespaces:
+            raise Refusal("InvalidOption", "a name needs one namespace; use -n in place of -A")
+        # The Kubernetes client is slow to import, which no other command should pay.
+        import asyncio
+
+        from ullage.cli.status_cluster import follow, read
+        from ullage.cli.status_output import Printer
+        from ullage.cli.status_snapshot import Selection
+        from ullage.kube.kubeconfig import find_cluster
+
+        cluster = find_cluster(kubeconfig, context)
+        selection = Selection(None if all_namespaces else namespace or cluster.namespace, name)
+        printer = Printer(selection, as_json=output is Output.JSON)
+        if watch:
+            asyncio.run(follow(cluster, selection, printer))
+        else:
+            printer.print(asyncio.run(read(cluster, selection)))

@@ -1,0 +1,87 @@
+"""The last failure and the remedies, as `ullage status` shows them."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from rich.text import Text
+
+from ullage.api.failure import Failure, Traffic
+from ullage.api.status import LLMDeploymentStatus
+from ullage.api.units import counted, format_size
+from ullage.cli.page import Page
+from ullage.cli.status_rows import heading, row
+from ullage.cli.status_snapshot import age, span
+
+
+def remedies(status: LLMDeploymentStatus, now: datetime, page: Page) -> Iterator[Text]:
+    if status.pinned and status.pinned.remedies:
+        yield heading(page, "Remedies applied")
+        for remedy in status.pinned.remedies:
+            yield from row(page, f"{age(remedy.time, now)} ago", remedy.message)
+
+
+def last_failure(status: LLMDeploymentStatus, now: datetime, page: Page) -> Iterator[Text]:
+    if (failure := status.last_failure) is None:
+        return
+    yield heading(
+        page,
+        "Last failure",
+        f"{age(failure.time, now)} ago",
+        f"phase {failure.phase}" + (f" ({failure.stage})" if failure.stage else ""),
+        failure.exit_code is not None and f"exit code {failure.exit_code}",
+    )
+    yield from row(page, "pod", failure.pod + (f" on {failure.node}" if failure.node else ""))
+    yield from row(page, "cause", failure.cause)
+    yield from _memory(failure, page)
+    if failure.traffic:
+        yield from _traffic(failure.traffic, page)
+    elif failure.phase == "runtime":
+        yield from row(page, "requests", "unknown: no gateway reported them")
+    for place, advice in enumerate(failure.remedies):
+        yield from row(page, "" if place else "advice", f"{place + 1}. {advice}")
+    if len(crashes := status.recent_crashes or []) > 1:
+        pods = counted(len({crash.pod for crash in crashes}), "pod")
+        history = f"{len(crashes)} on record in the last {age(crashes[0].time, now)}, in {pods}"
+        yield from row(page, "crashes", history)
+
+
+def _memory(failure: Failure, page: Page) -> Iterator[Text]:
+    def sizes(*known: tuple[str, int | None]) -> list[str]:
+        return [words.format(format_size(size)) for words, size in known if size is not None]
+
+    stages, figures = failure.memory_by_stage, failure.figures
+    by_stage = sizes(
+        ("{} before launch", stages.before_launch_bytes),
+        ("{} after the weights", stages.after_weights_bytes),
+        ("{} at the failure", stages.at_failure_bytes),
+    )
+    on_gpu = sizes(
+        ("{} in use", failure.gpu_used_bytes),
+        ("{} free", figures.free_bytes),
+        ("{} in all", figures.total_bytes),
+        ("{} asked for", figures.requested_bytes),
+    )
+    yield from row(page, "by stage", *by_stage)
+    yield from row(
+        page,
+        "GPU memory",
+        *on_gpu,
+        failure.fragmentation and "fragmented",
+        failure.other_process and "another process held some",
+    )
+
+
+def _traffic(traffic: Traffic, page: Page) -> Iterator[Text]:
+    yield from row(
+        page,
+        "requests",
+        f"{traffic.active_requests:,} active with {counted(traffic.active_tokens, 'token')}",
+        f"{traffic.queued_requests:,} queued with {counted(traffic.queued_tokens, 'token')}",
+    )
+    occupancy = traffic.kv_occupancy
+    yield from row(page, "KV cache", "unknown" if occupancy is None else f"{occupancy:.0%} full")
+    for label, requests in (("largest", traffic.largest), ("newest", traffic.newest)):
+        for place, request in enumerate(requests):
+            size = f"{request.prompt_tokens:,} in, {request.output_tokens:,} out"
+            line = f"{request.id}: {size}, {span(request.age_seconds)} old"
+            yield from row(page, "" if place else label, line)

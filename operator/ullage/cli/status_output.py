@@ -1,0 +1,80 @@
+"""Prints a status once, redraws it in a terminal, or appends its changes to a pipe."""
+
+import json
+import sys
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from rich.text import Text
+
+from ullage.api.base import Json
+from ullage.cli.page import Page
+from ullage.cli.status_list import tabulate
+from ullage.cli.status_snapshot import Selection, Snapshot
+from ullage.cli.status_view import describe
+from ullage.cli.terminal import printable
+
+
+class Printer:
+    def __init__(self, selection: Selection, as_json: bool) -> None:
+        self._selection = selection
+        self._as_json = as_json
+        self._deployments: Sequence[Snapshot] | None = None
+        self._trouble: str | None = None
+        self._drawn: list[Text] = []
+
+    def print(self, deployments: Sequence[Snapshot]) -> None:
+        if self._as_json:
+            print(json.dumps(self._json(deployments), indent=2))
+        else:
+            page = Page()
+            page.print(self._sections(deployments, page))
+
+    def update(self, deployments: Sequence[Snapshot], trouble: str | None = None) -> None:
+        """One moment of a watch. With `trouble`, the deployments are as they were last seen."""
+        page = Page()
+        if sys.stdout.isatty() and not (self._as_json or page.console.is_dumb_terminal):
+            self._redraw(deployments, trouble, page)
+            return
+        if trouble != self._trouble:
+            print(f"ullage: {printable(trouble or 'connected again')}", file=sys.stderr)
+        if deployments != self._deployments and self._as_json:
+            print(json.dumps(self._json(deployments)), flush=True)
+        elif deployments != self._deployments:
+            stamp = Text(f"--- {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
+            first, *rest = self._sections(deployments, page)
+            page.print([[stamp, *first], *rest])
+        self._deployments, self._trouble = deployments, trouble
+
+    def _redraw(self, deployments: Sequence[Snapshot], trouble: str | None, page: Page) -> None:
+        notice = [page.prose(f"Out of date: {trouble}")] if trouble else []
+        sections = [notice, *self._sections(deployments, page)]
+        text = Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
+        width, height = page.console.size
+        lines = list(text.wrap(page.console, width))
+        # The cursor takes the last row, and the top must not scroll away.
+        if len(lines) >= height:
+            kept = max(1, height - 2)
+            lines[kept:] = [Text(f"{len(lines) - kept} more lines without --watch", style="dim")]
+        if lines != self._drawn:
+            with page.console:
+                page.console.clear()
+                page.print([lines])
+            self._drawn = lines
+
+    def _sections(self, deployments: Sequence[Snapshot], page: Page) -> list[list[Text]]:
+        selection, now = self._selection, datetime.now(UTC)
+        if selection.name and deployments:
+            return describe(deployments[0], now, page)
+        if selection.name:
+            return [[page.prose(f"{selection.namespace}/{selection.name} was deleted.")]]
+        if deployments:
+            return [tabulate(deployments, now, namespaces=selection.namespace is None)]
+        return [[page.prose(f"There is no LLMDeployment in {selection.place}.")]]
+
+    def _json(self, deployments: Sequence[Snapshot]) -> Json:
+        name, namespace = self._selection.name, self._selection.namespace
+        if not name:
+            return {"items": [each.to_json() for each in deployments]}
+        gone = {"name": name, "namespace": namespace, "deleted": True}
+        return deployments[0].to_json() if deployments else gone

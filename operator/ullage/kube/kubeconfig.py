@@ -1,0 +1,130 @@
+"""Finds the cluster as kubectl does.
+
+The files are merged here because the client library lets the last current-context win, where
+kubectl takes the first, and fails on an empty file.
+"""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import yaml
+from kubernetes.aio import client, config
+
+from ullage.api.base import Json
+from ullage.api.refusal import Refusal
+from ullage.api.text import decode_text
+from ullage.kube.client import Kube
+
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_PARTS = ("context", "cluster", "user")
+_FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    files: Sequence[Path]
+    """Empty inside a pod that has no kubeconfig."""
+    context: str
+    namespace: str
+    """The context's default."""
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[Kube]:
+        """Logs in anew each time, since tokens expire and other tools rewrite the files."""
+        kube = await self._log_in() if self.files else await Kube.connect()
+        try:
+            yield kube
+        finally:
+            await kube.close()
+
+    async def _log_in(self) -> Kube:
+        parts = _parts_of(self.context, _merged(self.files))
+        named = {"context": self.context, **parts["context"]}
+        document = {f"{part}s": [{"name": named.get(part), part: parts[part]}] for part in _PARTS}
+        settings = client.Configuration()
+        try:
+            await config.load_kube_config_from_dict(  # type: ignore[no-untyped-call]
+                document, self.context, settings
+            )
+            # The library only logs a plugin's failure, and would go on as an anonymous user.
+            if parts["user"].get("exec") and not (settings.api_key or settings.cert_file):
+                raise ValueError("its credential plugin gave no credentials")
+            return Kube(client.ApiClient(settings))
+        except (config.ConfigException, aiohttp.ClientError, OSError, ValueError) as error:
+            raise Refusal(
+                "NoLogin",
+                f"cannot log in with context {self.context}: {error}; mend it, or log in again, "
+                "until `kubectl get namespaces` works",
+            ) from None
+
+
+def find_cluster(kubeconfig: Path | None, context: str | None) -> Cluster:
+    """From `kubeconfig`, else KUBECONFIG, else ~/.kube/config, else the pod's service account."""
+    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    paths = [kubeconfig] if kubeconfig else listed or [Path.home() / ".kube" / "config"]
+    files = [path.expanduser() for path in paths if path.expanduser().exists()]
+    if not files and not (kubeconfig or context) and "KUBERNETES_SERVICE_HOST" in os.environ:
+        own = _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
+        return Cluster((), "in-cluster", own)
+    if not files:
+        raise Refusal(
+            "NoCluster",
+            f"no cluster to connect to: there is no kubeconfig at {' or '.join(map(str, paths))}; "
+            "name one with --kubeconfig or KUBECONFIG",
+        )
+    merged = _merged(files)
+    context = context or merged["current-context"]
+    return Cluster(
+        files, context, str(_parts_of(context, merged)["context"].get("namespace") or "default")
+    )
+
+
+def _merged(files: Sequence[Path]) -> Json:
+    """Contexts, clusters and users by name. The first file to set anything wins."""
+    merged: Json = {"current-context": "", **{part: {} for part in _PARTS}}
+    for path in files:
+        try:
+            document = yaml.safe_load(decode_text(path.read_bytes())) or {}
+            current = str(document.get("current-context") or "")
+            merged["current-context"] = merged["current-context"] or current
+            for part in _PARTS:
+                for entry in document.get(f"{part}s") or []:
+                    fields = _anchored(entry.get(part) or {}, path.absolute().parent)
+                    merged[part].setdefault(str(entry["name"]), fields)
+        except OSError as error:
+            message = f"cannot read {path}: {error.strerror}; name a readable kubeconfig"
+            raise Refusal("NoCluster", message) from None
+        except (yaml.YAMLError, ValueError, AttributeError, KeyError, TypeError):
+            # The parser's message is left out: it quotes the file, which holds credentials.
+            message = f"{path} is not a kubeconfig; `kubectl config view` shows what is wrong"
+            raise Refusal("NoCluster", message) from None
+    return merged
+
+
+def _anchored(fields: Json, folder: Path) -> Json:
+    """A relative path starts at the folder of the file that holds it."""
+    fields = fields | {key: str(folder / fields[key]) for key in _FILE_KEYS if fields.get(key)}
+    if os.sep in (command := (fields.get("exec") or {}).get("command", "")):
+        fields["exec"] = fields["exec"] | {"command": str(folder / command)}
+    return fields
+
+
+def _parts_of(context: str, merged: Json) -> dict[str, Json]:
+    if (chosen := merged["context"].get(context)) is None:
+        cause = f"no context named {context}" if context else "no current context"
+        known = ", ".join(sorted(merged["context"]))
+        fix = f"pass --context with one of: {known}" if known else "add your cluster to it"
+        raise Refusal("NoContext", f"the kubeconfig has {cause}; {fix}")
+    cluster = merged["cluster"].get(str(chosen.get("cluster")), {})
+    if not cluster.get("server"):
+        raise Refusal(
+            "NoCluster",
+            f"context {context} names no cluster with a server; set one with "
+            "`kubectl config set-cluster`, or pass another --context",
+        )
+    user = merged["user"].get(str(chosen.get("user")), {})
+    return {"context": chosen, "cluster": cluster, "user": user}
