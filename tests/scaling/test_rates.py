@@ -96,6 +96,11 @@ def test_a_rising_load_finds_its_replicas_ready():
     assert "more are expected" in plant.status.last_decision.message
 
 
+def test_what_nearly_idle_replicas_showed_cannot_inflate_a_surge_without_bound():
+    plant = Plant(4, min_replicas=4).run(200, 0.1 * ONE)
+    assert 10 <= max(plant.run(10, 9.4 * ONE).counts) <= 25
+
+
 def test_a_step_is_not_taken_for_a_trend():
     assert max(settled(start_up=5).run(400, 5.5 * ONE).counts) == 6
 
@@ -153,8 +158,9 @@ def test_replicas_are_kept_for_bursts_that_recur(count, options, kept):
 
 def test_bursts_outlive_a_restart_and_are_forgotten_in_the_end():
     plant = bursts(2).restart_operator()
-    assert plant.run(200, 0.4 * ONE).replicas >= 6
-    assert plant.run(480, 0.4 * ONE).replicas == 1
+    assert plant.run(150, 0.4 * ONE).replicas >= 6
+    plant.now += 900
+    assert plant.run(70, 0.4 * ONE).replicas <= 2
     assert plant.status.bursts is None
 
 

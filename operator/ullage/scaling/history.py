@@ -10,8 +10,6 @@ from ullage.scaling.samples import Recent, take_sample
 from ullage.scaling.signals import Signals
 from ullage.scaling.throughput import Learnt, learn
 
-_SATURATED_SECONDS = 10.0
-
 
 @dataclass(frozen=True)
 class History:
@@ -44,11 +42,10 @@ def observe(history: History, current: int, signals: Signals, status: ScalingSta
         arrivals = extend(arrivals, Span(sample.seconds, sample.arrived_tokens))
     if arrivals.blocks is not history.arrivals.blocks:
         burst_rate = recurring_rate(arrivals.blocks)
-    saturated = all(each.shared_waiting for each in recent.last(_SATURATED_SECONDS))
     return History(
         recent=recent,
         arrivals=arrivals,
-        learnt=learn(history.learnt, works, status.throughput, saturated),
+        learnt=learn(history.learnt, works, status.throughput, recent.queue_seconds),
         peaks=history.peaks,
         active_at=sleep.last_active(history.active_at, signals, sample),
         burst_rate=burst_rate,

@@ -9,7 +9,7 @@ from ullage.scaling.history import History
 from ullage.scaling.lull import delay_seconds
 from ullage.scaling.need import Need, assess, count_for
 from ullage.scaling.signals import Phase, Signals
-from ullage.scaling.throughput import sustained
+from ullage.scaling.throughput import borne_out, sustained
 
 _UNMEASURED_START_UP_SECONDS = 120.0
 _SHORTEST_WINDOW_SECONDS, _WINDOW_SECONDS = 5.0, 600.0
@@ -40,6 +40,7 @@ def look_out(
     if history.recent.samples[-1].arrived_tokens is not None:
         expected = forecast(history.arrivals, start_up, window)
     each = sustained(history.learnt, spec, signals.new_capacity, status.throughput)
+    each = each and borne_out(each, spec, history.recent)
     need = _despite_failures(
         assess(spec, signals, history.recent, expected, each), signals, current
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from statistics import median_high
 from typing import NamedTuple
 
@@ -66,6 +67,11 @@ class Recent:
         """The fewest samples whose intervals cover about that time."""
         since = self.samples[-1].at - seconds + _SHORTEST_SECONDS
         return [sample for sample in self.samples if sample.at > since] or self.samples[-1:]
+
+    @property
+    def queue_seconds(self) -> float:
+        queued = takewhile(lambda sample: sample.shared_waiting, reversed(self.samples))
+        return sum(sample.seconds for sample in queued)
 
     @property
     def watched_seconds(self) -> float:
