@@ -1,12 +1,14 @@
 """The GPU suite on the simulated engine, with NVIDIA's binding over a stand-in for the driver."""
 
 import json
+import sys
+from pathlib import Path
 
 import pynvml
 import pytest
 
-from gpu_suite import nvml_stand_in
 from gpu_suite.measure import measure
+from gpu_suite.nvml_stand_in import ANSWERS, LIBRARY, Device, StandInDriver, environment_for
 from gpu_suite.settings import declared_spec
 from gpu_suite.verdicts import failed_checks, report
 from scenario.llm import merged
@@ -16,8 +18,13 @@ SETTINGS = {"ULLAGE_GPU_MODEL": "standin/sharded-8b", "ULLAGE_GPU_CONTEXT": "204
 
 
 @pytest.fixture
-def nvml_mount(cluster, namespace):
-    files = {"pynvml.py": pynvml.__file__, "sitecustomize.py": nvml_stand_in.__file__}
+def nvml_mount(cluster, namespace, tmp_path, free_gib):
+    if sys.platform != "linux":
+        pytest.skip("the stand-in for NVML is compiled here and loaded in a Linux pod")
+    driver = StandInDriver(tmp_path)
+    driver.install()
+    driver.show(Device(free_bytes=free_gib * GIB))
+    files = {"pynvml.py": pynvml.__file__, LIBRARY: tmp_path / LIBRARY, ANSWERS: tmp_path / ANSWERS}
     flags = [f"--from-file={name}={path}" for name, path in files.items()]
     cluster.kubectl("create", "configmap", "nvml", "-n", namespace, *flags)
     yield {
@@ -40,7 +47,7 @@ def test_the_gpu_suite_fails_exactly_what_the_engine_breaks(
     variables = {
         "SIMULATED_WEIGHTS_BYTES": f"{weights_gib}Gi",
         "SIMULATED_TOKENS_PER_SECOND": "100",
-        "STAND_IN_NVML_FREE_BYTES": str(free_gib * GIB),
+        **environment_for(Path("/nvml")),
         "PYTHONPATH": "/opt/engine:/nvml",
     }
     env = [{"name": name, "value": value} for name, value in variables.items()]

@@ -1,6 +1,5 @@
 """The sampler as a pod runs it: its source alone, in a process of its own."""
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +7,8 @@ from pathlib import Path
 import pynvml
 import pytest
 
-from gpu_suite import nvml_stand_in, sampler
+from gpu_suite import sampler
+from gpu_suite.nvml_stand_in import Device, StandInDriver
 from gpu_suite.samples import read_samples
 from gpu_suite.startup import read_cache_tokens
 
@@ -23,8 +23,10 @@ def take_samples(folder, page=RECORDED, flags=(), **variables):
 
 
 def test_each_sample_pairs_every_gpus_free_memory_with_the_engines_load(tmp_path):
-    shutil.copy(nvml_stand_in.__file__, tmp_path / "sitecustomize.py")
-    first, second = take_samples(tmp_path, STAND_IN_NVML_FREE_BYTES=f"{2**33},7")
+    driver = StandInDriver(tmp_path)
+    driver.install()
+    driver.show(Device(free_bytes=2**33), Device(free_bytes=7))
+    first, second = take_samples(tmp_path, **driver.environment)
     assert first.free_bytes == second.free_bytes == (2**33, 7)
     assert first.at_full_load
     assert read_cache_tokens(first.metrics) == 768

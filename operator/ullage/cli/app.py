@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ullage.cli.agent import agent
 from ullage.cli.compare import compare
 from ullage.cli.gateway import gateway
 from ullage.cli.operator import operator
@@ -27,6 +28,7 @@ app.command()(status)
 app.command()(simulate)
 app.command()(operator)
 app.command()(gateway)
+app.command()(agent)
 
 
 def _print_version(asked: bool) -> None:

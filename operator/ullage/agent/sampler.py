@@ -1,0 +1,69 @@
+"""Takes samples in a process of its own.
+
+A call into the driver can hang or crash, and a library that was missing or is replaced loads only
+in a new process. So the agent itself never loads it.
+"""
+
+import asyncio
+import sys
+from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
+from pathlib import Path
+
+from ullage.api.gpu_report import GpuReport
+from ullage.api.units import MIB
+
+_EXIT_SECONDS = 1
+# Whatever the library leaks in being opened and closed goes with the process.
+_SAMPLES_A_PROCESS = 1000
+
+
+class Sampler:
+    def __init__(self, proc: Path, timeout_seconds: float) -> None:
+        self._command = (sys.executable, "-P", "-m", "ullage.agent.probe", str(proc))
+        self._timeout_seconds = timeout_seconds
+        self._probe: Process | None = None
+        self._samples_left = 0
+        self._hung = GpuReport(
+            state="Hung",
+            message=f"The driver did not answer in {timeout_seconds:g} s. Look for Xid errors in "
+            "the node's dmesg.",
+        )
+
+    async def sample(self) -> GpuReport:
+        if not self._samples_left and not await self.close():
+            return self._hung
+        try:
+            async with asyncio.timeout(self._timeout_seconds):
+                report = await self._ask()
+        except TimeoutError:
+            report = self._hung
+        except (OSError, ValueError):
+            message = "The process that calls the driver died. The agent's log may say why."
+            report = GpuReport(state="Failed", message=message)
+        self._samples_left -= 1
+        if report.state != "Ok":
+            await self.close()
+        return report
+
+    async def close(self) -> bool:
+        """False while the process is stuck in the kernel, where others must not pile up."""
+        self._samples_left = 0
+        if self._probe:
+            with suppress(ProcessLookupError):
+                self._probe.kill()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._probe.wait(), _EXIT_SECONDS)
+                self._probe = None
+        return self._probe is None
+
+    async def _ask(self) -> GpuReport:
+        if self._probe is None:
+            self._samples_left = _SAMPLES_A_PROCESS
+            self._probe = await asyncio.create_subprocess_exec(
+                *self._command, stdin=PIPE, stdout=PIPE, limit=16 * MIB, start_new_session=True
+            )
+        assert self._probe.stdin
+        assert self._probe.stdout
+        self._probe.stdin.write(b"\n")
+        return GpuReport.model_validate_json(await self._probe.stdout.readline())

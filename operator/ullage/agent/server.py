@@ -1,0 +1,97 @@
+"""The agent as a service. A request reads the last sample and never waits for the driver."""
+
+import asyncio
+import logging
+import signal
+from datetime import UTC, datetime
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from ullage.agent.history import History
+from ullage.agent.metrics import ReportMetrics
+from ullage.agent.sampler import Sampler
+from ullage.api.gpu_report import HISTORY_PATH, REPORT_PATH, GpuReport
+from ullage.api.refusal import Refusal
+
+_log = logging.getLogger(__name__)
+# Each attempt starts a process, and a node without a GPU makes them for ever.
+_INTERVALS_AFTER_TROUBLE = 10
+
+
+class _Agent:
+    def __init__(self) -> None:
+        self._report = GpuReport(state="Starting", message="The first sample is being taken.")
+        self._history = History()
+
+    def application(self) -> web.Application:
+        application = web.Application()
+        application.router.add_get("/healthz", self._health)
+        application.router.add_get("/metrics", self._metrics)
+        application.router.add_get(REPORT_PATH, self._current)
+        application.router.add_get(HISTORY_PATH, self._past)
+        return application
+
+    async def watch(self, sampler: Sampler, interval_seconds: float) -> None:
+        while True:
+            report = await sampler.sample()
+            if _in_brief(report) != _in_brief(self._report):
+                _log.info("%s", _in_brief(report))
+            self._report = report
+            self._history.add(report, datetime.now(UTC))
+            intervals = 1 if report.state == "Ok" else _INTERVALS_AFTER_TROUBLE
+            await asyncio.sleep(intervals * interval_seconds)
+
+    async def _health(self, _: web.Request) -> web.Response:
+        """A restart mends no driver, so every state is healthy."""
+        return web.Response(text=f"{self._report.state}\n")
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        page = generate_latest(ReportMetrics(self._report))
+        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _current(self, _: web.Request) -> web.Response:
+        return web.json_response(self._report.to_json())
+
+    async def _past(self, _: web.Request) -> web.Response:
+        return web.json_response(self._history.record().to_json())
+
+
+async def serve(sampler: Sampler, host: str, port: int, interval_seconds: float) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    agent, stop = _Agent(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    runner = web.AppRunner(agent.application(), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await _listen(runner, host, port)
+        # If the sampling dies the process ends, so no stale report is ever served.
+        async with asyncio.TaskGroup() as tasks:
+            watching = tasks.create_task(agent.watch(sampler, interval_seconds))
+            await stop.wait()
+            watching.cancel()
+    finally:
+        await runner.cleanup()
+        await sampler.close()
+
+
+async def report_once(sampler: Sampler) -> GpuReport:
+    try:
+        return await sampler.sample()
+    finally:
+        await sampler.close()
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
+    try:
+        await web.TCPSite(runner, host, port).start()
+    except (OSError, UnicodeError) as error:
+        message = f"cannot listen on {host}:{port} ({error}); change --host or --port"
+        raise Refusal("BadFlag", message) from None
+    _log.info("Listening on %s:%d", host, runner.addresses[0][1])
+
+
+def _in_brief(report: GpuReport) -> str:
+    states = ", ".join(f"{gpu.label} {gpu.state}" for gpu in report.gpus)
+    return f"{report.state}: {report.message or states}"

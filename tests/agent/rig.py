@@ -1,0 +1,71 @@
+"""The real agent, in its own process, over the stand-in for the driver."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import urllib.request
+
+from gpu_suite.nvml_stand_in import StandInDriver
+from testbed.waiting import wait_until
+
+UID = "0a1b2c3d-0000-4000-8000-00000000e1e1"
+OTHER_UID = "0a1b2c3d-0000-4000-8000-000000000bad"
+
+
+class Machine:
+    """A driver's folder and a /proc, both of the test's own making."""
+
+    def __init__(self, folder):
+        self.driver = StandInDriver(folder / "driver")
+        self.proc, self._log = folder / "proc", folder / "agent.log"
+        self.proc.mkdir()
+        self._process = None
+
+    def add_process(self, pid, name, pod_uid=None):
+        folder = self.proc / str(pid)
+        folder.mkdir()
+        path = f"/../../pod{pod_uid}/{'c' * 64}" if pod_uid else "/../../../system.slice/x.service"
+        (folder / "cgroup").write_text(f"0::{path}\n")
+        (folder / "comm").write_text(f"{name}\n")
+
+    def start(self, *flags):
+        with self._log.open("w") as log:
+            command = self._command("--port=0", "--interval-seconds=0.02", *flags)
+            self._process = subprocess.Popen(**command, stderr=log)
+        listening = wait_until("the agent", lambda: re.search(r"on 127.0.0.1:(\d+)", self.log()))
+        self.port = int(listening[1])
+
+    def stop(self):
+        """Returns the exit status."""
+        process, self._process = self._process, None
+        if process is None:
+            return None
+        process.terminate()
+        try:
+            return process.wait(timeout=10)
+        finally:
+            process.kill()
+
+    def log(self):
+        return self._log.read_text()
+
+    def page(self, path):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://127.0.0.1:{self.port}{path}", timeout=5) as reply:
+            return reply.read().decode()
+
+    def wait_for(self, what, holds):
+        def probe():
+            report = json.loads(self.page("/report"))
+            return report if holds(report) else None
+
+        return wait_until(what, probe)
+
+    def wait_for_state(self, state):
+        return self.wait_for(state, lambda report: report["state"] == state)
+
+    def _command(self, *flags):
+        arguments = [sys.executable, "-m", "ullage", "agent", f"--proc={self.proc}", *flags]
+        return {"args": arguments, "env": os.environ | self.driver.environment}
