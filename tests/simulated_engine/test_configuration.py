@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from simulated_engine.crash import Crash
 from simulated_engine.flags import parse_flags
-from simulated_engine.memory import StartupError, size_cache
 from simulated_engine.settings import GIB, VARIABLES, Settings, SettingsError, read_settings
+from simulated_engine.worker import Worker
 
 ROOT = Path(__file__).parents[2]
 IMAGE = ROOT / "images" / "simulated-engine"
@@ -16,7 +17,7 @@ def flags(line, **settings):
 
 
 def cache(line, **settings):
-    return size_cache(flags(line, **settings), Settings(**settings))
+    return Worker(flags(line, **settings), Settings(**settings)).start()
 
 
 @pytest.mark.parametrize(
@@ -92,11 +93,10 @@ def test_an_automatic_length_is_the_longest_that_fits():
     [
         ("m --max-model-len 128K", {}, "To serve at least one request"),
         ("m", {"weights_bytes": 21 * GIB}, "No available memory for the cache blocks"),
-        ("m --max-num-batched-tokens 100", {}, r"\(100\) must be greater than or equal"),
     ],
 )
 def test_what_cannot_run_does_not_start(line, settings, complaint):
-    with pytest.raises(StartupError, match=complaint):
+    with pytest.raises(Crash, match=complaint):
         cache(line, **settings)
 
 

@@ -19,7 +19,7 @@ from testbed.waiting import wait_until
 
 def test_the_port_is_closed_while_loading_and_sigterm_ends_the_load():
     with simulate(startup_seconds=600, wait=False) as server:
-        wait_until("loading", lambda: "Starting to load model" in server.log(), 60, 0.02)
+        wait_until("loading", lambda: "Loading model" in server.log(), 60, 0.02)
         assert not server.is_healthy()
         server.process.terminate()
         assert server.process.wait(60) == 0
@@ -29,6 +29,12 @@ def test_a_start_up_error_is_the_last_line_and_the_status_is_one():
     with simulate(startup_error="CUDA out of memory.", wait=False) as server:
         assert server.process.wait(60) == 1
         assert server.log().endswith("\nCUDA out of memory.\n")
+
+
+def test_a_batch_smaller_than_the_sequences_does_not_start():
+    with simulate("--max-num-batched-tokens=100", wait=False) as server:
+        assert server.process.wait(60) == 1
+        assert "(100) must be greater than or equal" in server.log()
 
 
 def test_an_old_release_has_the_old_metric_and_refuses_an_overrun():

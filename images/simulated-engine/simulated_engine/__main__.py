@@ -6,8 +6,8 @@ import sys
 from dataclasses import replace
 
 from simulated_engine import lifecycle, log
+from simulated_engine.crash import Crash, log_failed_start
 from simulated_engine.flags import parse_flags
-from simulated_engine.memory import StartupError
 from simulated_engine.settings import SettingsError, read_settings
 
 
@@ -22,7 +22,10 @@ def main() -> int:
         flags = replace(flags, api_key=[key])
     try:
         asyncio.run(lifecycle.run(flags, settings))
-    except StartupError as error:
+    except Crash as crash:
+        log_failed_start(crash)
+        return 1
+    except lifecycle.StartupError as error:
         log.fatal(str(error))
         return 1
     return 0

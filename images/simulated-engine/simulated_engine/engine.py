@@ -9,8 +9,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from simulated_engine import scheduler
+from simulated_engine.crash import Crash, log_failed_step
+from simulated_engine.errors import engine_dead
 from simulated_engine.metrics import Metrics
 from simulated_engine.settings import Settings
+from simulated_engine.worker import Worker
 
 # Steps that fall behind the clock run back to back, but a long stall is not made up for.
 _MAX_LAG_SECONDS = 0.25
@@ -47,11 +50,38 @@ class Token(NamedTuple):
     cache_use: CacheUse
 
 
+class Tokens:
+    """What the engine has made for one request."""
+
+    def __init__(self) -> None:
+        self._made: list[Token] = []
+        self._changed = asyncio.Event()
+        self._failed = False
+
+    def put(self, token: Token) -> None:
+        self._made.append(token)
+        self._changed.set()
+
+    def fail(self) -> None:
+        self._failed = True
+        self._changed.set()
+
+    async def take(self) -> list[Token]:
+        """At least one. Raises ApiError when the engine has died and none is left."""
+        while not self._made:
+            if self._failed:
+                raise engine_dead()
+            self._changed.clear()
+            await self._changed.wait()
+        made, self._made = self._made, []
+        return made
+
+
 @dataclass
 class _Owner:
     choice_index: int
     choice: Choice
-    tokens: asyncio.Queue[Token]
+    tokens: Tokens
     arrived_at: float
     prefix_tokens: int
     cache_use: CacheUse = field(default_factory=CacheUse)
@@ -66,10 +96,13 @@ class Engine:
         limits: scheduler.Limits,
         settings: Settings,
         metrics: Metrics,
+        worker: Worker,
         *,
         caches_prefixes: bool,
     ) -> None:
         self.accepting = True
+        self.dead = False
+        self._worker = worker
         self._caches_prefixes = caches_prefixes
         self._limits = limits
         self._settings = settings
@@ -83,13 +116,15 @@ class Engine:
         metrics.watch_load(
             running=lambda: len(self._state.running),
             waiting=lambda: len(self._state.waiting),
-            cache_usage=lambda: scheduler.used_blocks(self._state, limits) / limits.usable_blocks,
+            cache_usage=self._cache_usage,
         )
 
     @contextmanager
-    def generate(self, choices: list[Choice]) -> Iterator[asyncio.Queue[Token]]:
+    def generate(self, choices: list[Choice]) -> Iterator[Tokens]:
         """Leaving the block early, as on a disconnect, frees what is unfinished."""
-        tokens: asyncio.Queue[Token] = asyncio.Queue()
+        if self.dead:
+            raise engine_dead()
+        tokens = Tokens()
         keys = set()
         prefixes = {prompt: self._prefix(prompt) for prompt in {each.prompt for each in choices}}
         for index, choice in enumerate(choices):
@@ -113,6 +148,7 @@ class Engine:
         await self._idle.wait()
 
     async def run(self) -> None:
+        """Returns only when a step has run out of memory."""
         while True:
             await self._has_work.wait()
             due_at = time.monotonic()
@@ -120,11 +156,26 @@ class Engine:
                 step = scheduler.step(self._state, self._limits)
                 self._state = step.state
                 self._record_scheduling(step)
+                try:
+                    self._worker.execute(step)
+                except Crash as crash:
+                    self._die(crash, step)
+                    return
                 due_at = max(due_at, time.monotonic() - _MAX_LAG_SECONDS) + self._seconds_for(step)
                 await asyncio.sleep(due_at - time.monotonic())
                 self._deliver(step.produced)
             self._has_work.clear()
             self._idle.set()
+
+    def _die(self, crash: Crash, step: scheduler.Step) -> None:
+        log_failed_step(crash, step, self._cache_usage())
+        self.dead = True
+        while self._owners:
+            self._owners.popitem()[1].tokens.fail()
+        self._idle.set()
+
+    def _cache_usage(self) -> float:
+        return scheduler.used_blocks(self._state, self._limits) / self._limits.usable_blocks
 
     def _prefix(self, prompt: Prompt) -> tuple[int, ...]:
         if not self._caches_prefixes:
@@ -173,7 +224,7 @@ class Engine:
                 reason = owner.choice.finish_reason
                 self._record_finish(self._owners.pop(sequence.key), now)
             position = sequence.output_tokens - 1
-            owner.tokens.put_nowait(Token(owner.choice_index, position, reason, owner.cache_use))
+            owner.tokens.put(Token(owner.choice_index, position, reason, owner.cache_use))
 
     def _record_finish(self, owner: _Owner, now: float) -> None:
         self._metrics.finished[owner.choice.finish_reason].inc()

@@ -29,6 +29,11 @@ def malformed(field: str | None, problem: str) -> ApiError:
     return ApiError(f"1 validation error:\n  {detail}", location, kind=SCHEMA_KIND)
 
 
+def engine_dead() -> ApiError:
+    message = "The server had an error while processing your request."
+    return ApiError(message, status=500, kind="InternalServerError")
+
+
 def refused(field: str, problem: str, value: int | None = None) -> ApiError:
     shown = "" if value is None else f", value={value}"
     return ApiError(f"{problem} (parameter={field}{shown})", field)

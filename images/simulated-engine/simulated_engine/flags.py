@@ -60,6 +60,10 @@ class Flags:
     disable_access_log_for_endpoints: str = ""
     shutdown_timeout: int = 0
 
+    @property
+    def gpus(self) -> int:
+        return self.tensor_parallel_size * self.pipeline_parallel_size
+
 
 class _Parser(argparse.ArgumentParser):
     """Leaves out the flags that the played release lacks."""

@@ -9,37 +9,51 @@ from aiohttp import web
 from simulated_engine import log
 from simulated_engine.engine import Engine
 from simulated_engine.flags import Flags
-from simulated_engine.memory import Cache, StartupError, size_cache
 from simulated_engine.metrics import Metrics
 from simulated_engine.scheduler import Limits
 from simulated_engine.server import Api
 from simulated_engine.settings import Settings
+from simulated_engine.worker import Worker
 
 _KEEP_ALIVE_SECONDS = 5
 _FOREVER_SECONDS = 86_400
+# vLLM's server looks for a dead core every five seconds.
+_NOTICE_DEATH_SECONDS = 1
+
+
+class StartupError(Exception):
+    """It is not about memory. The message is the last line of the engine's log."""
 
 
 async def run(flags: Flags, settings: Settings) -> None:
     terminated = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, terminated.set)
+    if flags.max_num_batched_tokens < flags.max_num_seqs:
+        raise StartupError(
+            f"ValueError: max_num_batched_tokens ({flags.max_num_batched_tokens}) must be "
+            f"greater than or equal to max_num_seqs ({flags.max_num_seqs})."
+        )
     log.loading(flags, settings)
+    worker = Worker(flags, settings)
+    worker.open_device()
     with suppress(TimeoutError):
         await asyncio.wait_for(terminated.wait(), settings.startup_seconds)
         return
     if settings.startup_error:
         raise StartupError(settings.startup_error)
-    cache = size_cache(flags, settings)
-    log.loaded(cache, settings)
-    await _serve(flags, settings, cache, terminated)
+    await _serve(flags, settings, worker, terminated)
 
 
-async def _serve(flags: Flags, settings: Settings, cache: Cache, terminated: asyncio.Event) -> None:
+async def _serve(
+    flags: Flags, settings: Settings, worker: Worker, terminated: asyncio.Event
+) -> None:
+    cache = worker.start()
     metrics = Metrics(flags, cache, settings.release)
     limits = Limits(
         cache.blocks - 1, cache.block_tokens, flags.max_num_seqs, flags.max_num_batched_tokens
     )
-    engine = Engine(limits, settings, metrics, caches_prefixes=flags.enable_prefix_caching)
+    engine = Engine(limits, settings, metrics, worker, caches_prefixes=flags.enable_prefix_caching)
     runner = web.AppRunner(
         Api(flags, settings, cache.max_model_len, engine, metrics).application(),
         access_log=None,
@@ -56,12 +70,21 @@ async def _serve(flags: Flags, settings: Settings, cache: Cache, terminated: asy
     log.info(f"Starting vLLM server on http://{host}:{flags.port}")
 
     async with asyncio.TaskGroup() as tasks:
-        stepping = tasks.create_task(engine.run())
+        stepping = tasks.create_task(_step(engine, settings, terminated))
         await terminated.wait()
         await _drain(engine, flags.shutdown_timeout)
         stepping.cancel()
     # Like vLLM, leave unfinished requests hanging, and exit only when their clients give up.
     await runner.cleanup()
+
+
+async def _step(engine: Engine, settings: Settings, terminated: asyncio.Event) -> None:
+    await engine.run()
+    if not settings.outlives_core:
+        await asyncio.sleep(_NOTICE_DEATH_SECONDS)
+        # An orderly end with status 0, as in vLLM: only the log tells of the crash.
+        log.bare(["INFO:     Shutting down"])
+        terminated.set()
 
 
 async def _drain(engine: Engine, timeout_seconds: int) -> None:

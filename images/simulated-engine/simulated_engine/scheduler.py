@@ -47,6 +47,8 @@ class Step(NamedTuple):
     produced: tuple[Sequence, ...]
     """The sequences that gained a token. Those at their limit have left the state."""
     prefill_tokens: int
+    scheduled: dict[int, int]
+    """For each key, the tokens that are computed."""
 
 
 def name_blocks(token_ids: tuple[int, ...], salt: str, block_tokens: int) -> tuple[int, ...]:
@@ -95,6 +97,7 @@ class _Batch:
         self.preempted: list[int] = []
         self.produced: list[Sequence] = []
         self.prefill_tokens = 0
+        self.scheduled: dict[int, int] = {}
 
     def continue_running(self) -> None:
         position = 0
@@ -145,6 +148,7 @@ class _Batch:
             tuple(self.preempted),
             tuple(self.produced),
             self.prefill_tokens,
+            self.scheduled,
         )
 
     def _count_blocks(self) -> None:
@@ -179,6 +183,7 @@ class _Batch:
         filled = sequence.prefix[cached_tokens // size : (cached_tokens + tokens) // size]
         self._hold(filled, new_blocks)
         self.budget_tokens -= tokens
+        self.scheduled[sequence.key] = tokens
         if pending_tokens > 1:
             self.prefill_tokens += tokens
         gained = int(tokens == pending_tokens)

@@ -1,6 +1,5 @@
 """The HTTP routes."""
 
-import asyncio
 import time
 import uuid
 from functools import partial
@@ -11,11 +10,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from simulated_engine import log, messages, responses
 from simulated_engine.completions import CompletionReply
-from simulated_engine.engine import Engine, Token
+from simulated_engine.engine import Engine, Tokens
 from simulated_engine.errors import ApiError, malformed
 from simulated_engine.flags import Flags
 from simulated_engine.metrics import Metrics
-from simulated_engine.replies import Origin, Reply, encode
+from simulated_engine.replies import Origin, Reply, encode, named_event
 from simulated_engine.requests import (
     Generation,
     Json,
@@ -75,7 +74,7 @@ class Api:
             log.access(request.remote, request.method, request.raw_path, response.status)
 
     async def _health(self, request: web.Request) -> web.Response:
-        return web.Response()
+        return web.Response(status=503 if self._engine.dead else 200)
 
     async def _version(self, request: web.Request) -> web.Response:
         return _json({"version": self._settings.engine_version})
@@ -164,9 +163,9 @@ class Api:
             if generation.stream:
                 return await _stream(request, reply, tokens, unfinished)
             while unfinished:
-                last = await tokens.get()
-                unfinished -= last.finish_reason is not None
-        return _json(reply.whole(last))
+                ready = await tokens.take()
+                unfinished -= sum(token.finish_reason is not None for token in ready)
+        return _json(reply.whole(ready[-1]))
 
     async def _read_body(self, request: web.Request) -> Json:
         if request.content_type != "application/json":
@@ -182,7 +181,7 @@ class Api:
 
 
 async def _stream(
-    request: web.Request, reply: Reply, tokens: asyncio.Queue[Token], unfinished: int
+    request: web.Request, reply: Reply, tokens: Tokens, unfinished: int
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
     try:
@@ -190,14 +189,23 @@ async def _stream(
         if opening := reply.opening():
             await response.write(opening.encode())
         while unfinished:
-            ready = [await tokens.get()]
-            ready += [tokens.get_nowait() for _ in range(tokens.qsize())]
+            try:
+                ready = await tokens.take()
+            except ApiError as error:
+                await response.write_eof(_error_events(reply, error).encode())
+                return response
             unfinished -= sum(token.finish_reason is not None for token in ready)
             await response.write("".join(map(reply.events, ready)).encode())
         await response.write_eof(reply.closing(ready[-1]).encode())
     except ConnectionError:
         pass  # the client left between two tokens
     return response
+
+
+def _error_events(reply: Reply, error: ApiError) -> str:
+    if isinstance(reply, CompletionReply):
+        return f"data: {encode(error.body)}\n\ndata: [DONE]\n\n"
+    return named_event("error", error=messages.error_body(error)["error"])
 
 
 def _json(payload: Json, status: int = 200) -> web.Response:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 GIB = 2**30
@@ -22,16 +22,32 @@ class Settings:
     gpu_memory_bytes: int = int(22.03 * GIB)
     weights_bytes: int = int(14.99 * GIB)
     kv_bytes_per_token: int = 128 * 1024
+    other_process_bytes: int = 0
+    activation_bytes_per_token: int = 96 * 1024
+    unprofiled_bytes_per_token: int = 0
+    sampler_bytes_per_sequence: int = 1200 * 1024
+    graph_bytes: int = GIB // 2
+    fragmentation_bytes: int = 0
+    host_bytes: int = 0
     startup_seconds: float = 1.0
     startup_error: str = ""
     tokens_per_second: float = 50.0
     prefill_tokens_per_second: float = 10_000.0
     answer_tokens: int = 128
+    # These two come from PyTorch's and vLLM's own variables.
+    expandable_segments: bool = False
+    outlives_core: bool = False
 
     @property
     def release(self) -> Release:
         major, minor = self.engine_version.split(".")[:2]
         return int(major), int(minor)
+
+    @property
+    def allocator_variables(self) -> tuple[str, ...]:
+        """Those that the release's PyTorch reads, the one that it advises first."""
+        older = "PYTORCH_CUDA_ALLOC_CONF"
+        return ("PYTORCH_ALLOC_CONF", older) if self.release >= (0, 17) else (older,)
 
 
 def parse_size(text: str) -> int:
@@ -69,6 +85,13 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "gpu_memory_bytes": _above_zero(parse_size),
     "weights_bytes": parse_size,
     "kv_bytes_per_token": _above_zero(parse_size),
+    "other_process_bytes": parse_size,
+    "activation_bytes_per_token": parse_size,
+    "unprofiled_bytes_per_token": parse_size,
+    "sampler_bytes_per_sequence": parse_size,
+    "graph_bytes": parse_size,
+    "fragmentation_bytes": parse_size,
+    "host_bytes": parse_size,
     "startup_seconds": _number,
     "startup_error": str,
     "tokens_per_second": _above_zero(_number),
@@ -89,4 +112,10 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
             values[VARIABLES[name]] = _PARSERS[VARIABLES[name]](text)
         except ValueError as error:
             raise SettingsError(f"{name} is {text!r}: {error}") from error
-    return Settings(**values)
+    settings = Settings(**values)
+    allocator = ",".join(environment.get(name, "") for name in settings.allocator_variables)
+    return replace(
+        settings,
+        expandable_segments="expandable_segments:True" in allocator,
+        outlives_core=environment.get("VLLM_KEEP_ALIVE_ON_ENGINE_DEATH") == "1",
+    )
