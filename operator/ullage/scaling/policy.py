@@ -94,8 +94,8 @@ def _follow_load(
     if outlook.burst_replicas > replicas:
         replicas = outlook.burst_replicas
         cause += f"; {replicas} are kept for bursts that recur"
-    is_watched = _is_watched(outlook, history)
-    return Move(min(current, replicas) if is_watched else current, "LowDemand", cause)
+    is_low = replicas < min(current, spec.max_replicas) and _is_watched(outlook, history)
+    return Move(replicas if is_low else current, "LowDemand", cause)
 
 
 def _is_watched(outlook: Outlook, history: History) -> bool:
