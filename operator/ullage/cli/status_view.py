@@ -76,6 +76,9 @@ def _summary(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
         seats.setdefault(plan.typical_tokens, plan.seats.typical)
         each = (f"{counted(count, 'request')} of {size:,} tokens" for size, count in seats.items())
         yield from row(page, "seats", f"{' or '.join(each)} a replica")
+    # A watch in a small window shows only the top.
+    if failure := status.last_failure:
+        yield from row(page, "last failed", f"{age(failure.time, now)} ago, phase {failure.phase}")
 
 
 def _replicas(seen: Snapshot) -> Iterator[str]:

@@ -57,8 +57,8 @@ class Cluster:
         except (config.ConfigException, aiohttp.ClientError, OSError, ValueError) as error:
             raise Refusal(
                 "NoLogin",
-                f"cannot log in with context {self.context}: {error}; mend it, or log in again, "
-                "until `kubectl get namespaces` works",
+                f"cannot log in with context {self.context}: {error}; log in again, or mend "
+                "the kubeconfig",
             ) from None
 
 
