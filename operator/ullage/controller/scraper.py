@@ -14,6 +14,9 @@ from ullage.manifests import engine_pod, gateway_pod
 from ullage.vllm.metrics import EngineLoad, MetricsUnreadable, parse_load
 
 _TIMEOUT_SECONDS = 3
+# A pod that hangs must not slow every tick of its deployment, so it seldom gets the whole time.
+_SHORT_TIMEOUT_SECONDS = 0.25
+_SHORT_TIMEOUT_FOR_SECONDS = 15
 _LARGEST_PAGE_BYTES = 4 * 1024 * 1024
 
 Reading = TypeVar("Reading")
@@ -28,10 +31,8 @@ class Scraper:
     """Each method gives the reading of each pod that answered, and the error of each other."""
 
     def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
-        )
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        self._hanging: set[URL] = set()
 
     async def close(self) -> None:
         await self._session.close()
@@ -64,9 +65,13 @@ class Scraper:
         if pod.ip is None:
             raise _NoPage("it has no address")
         url = URL.build(scheme="http", host=pod.ip, port=port, path=path)
+        seconds = _SHORT_TIMEOUT_SECONDS if url in self._hanging else _TIMEOUT_SECONDS
         try:
             # The pod runs the user's image, so it may neither redirect the operator nor fill it.
-            async with self._session.get(url, allow_redirects=False) as reply:
+            async with (
+                asyncio.timeout(seconds),
+                self._session.get(url, allow_redirects=False) as reply,
+            ):
                 if reply.status != 200:
                     raise _NoPage(f"{path} answered {reply.status}")
                 page = bytearray()
@@ -75,7 +80,11 @@ class Scraper:
                     if len(page) > _LARGEST_PAGE_BYTES:
                         raise _NoPage(f"{path} is larger than 4 MiB")
         except TimeoutError:
-            raise _NoPage(f"{path} did not answer in {_TIMEOUT_SECONDS} s") from None
+            if url not in self._hanging:
+                self._hanging.add(url)
+                loop = asyncio.get_running_loop()
+                loop.call_later(_SHORT_TIMEOUT_FOR_SECONDS, self._hanging.discard, url)
+            raise _NoPage(f"{path} did not answer in time") from None
         except aiohttp.ClientError:
             raise _NoPage("the connection failed") from None
         return page.decode(errors="replace")
