@@ -7,6 +7,7 @@ import typer
 
 from ullage.cli.agent import agent
 from ullage.cli.compare import compare
+from ullage.cli.diagnose import diagnose
 from ullage.cli.gateway import gateway
 from ullage.cli.operator import operator
 from ullage.cli.plan import plan
@@ -24,6 +25,7 @@ app = typer.Typer(
 app.command()(plan)
 app.command()(compare)
 app.command()(render)
+app.command()(diagnose)
 app.command()(status)
 app.command()(simulate)
 app.command()(operator)

@@ -1,0 +1,95 @@
+"""What the frames of a traceback say about the work that was under way."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+
+
+class Work(Enum):
+    OPENING_DEVICE = auto()
+    LOADING = auto()
+    PROFILING = auto()
+    ESTIMATING_GRAPHS = auto()
+    ALLOCATING_CACHE = auto()
+    ALLOCATING_SWAP = auto()
+    CAPTURING = auto()
+    WARMING_UP = auto()
+    WARMING_UP_OR_CAPTURING = auto()
+    DUMMY_SAMPLING = auto()
+    STARTING = auto()
+    RUNNING_MODEL = auto()
+    """Start-up runs the model too."""
+    AWAITING_CALLS = auto()
+    SERVING = auto()
+    PREFILL = auto()
+    DECODE = auto()
+    PROMPT_LOGPROBS = auto()
+    ENCODING_MEDIA = auto()
+    TRAINING = auto()
+    OPTIMIZING = auto()
+
+
+Marks = dict[Work, str]
+"""Each kind of work that was seen, with the innermost frame that shows it."""
+
+_FUNCTIONS = {
+    Work.OPENING_DEVICE: "init_device init_worker_distributed_environment",
+    Work.LOADING: "load_model load_weights create_weights process_weights_after_loading "
+    "initialize_model from_pretrained _load_pretrained_model",
+    Work.PROFILING: "profile_run determine_available_memory determine_num_available_blocks "
+    "profile_num_available_blocks",
+    Work.ESTIMATING_GRAPHS: "profile_cudagraph_memory init_minimal_kv_cache_for_profiling",
+    Work.ALLOCATING_CACHE: "initialize_kv_cache initialize_kv_cache_tensors allocate_kv_cache "
+    "allocate_kv_cache_tensors init_cache_engine init_kv_cache allocate_gpu_cache extend_kv_cache",
+    Work.ALLOCATING_SWAP: "allocate_cpu_cache cpu_cache",
+    Work.CAPTURING: "capture_model capture_cudagraphs capture_begin capture_end warmup_and_capture",
+    Work.WARMING_UP: "kernel_warmup warmup_kernels deep_gemm_warmup flashinfer_autotune "
+    "run_kv_cache_sizing_warmup run_mixed_prefill_decode_warmup run_context_prefill_warmup",
+    Work.WARMING_UP_OR_CAPTURING: "compile_or_warm_up_model warm_up_model",
+    Work.DUMMY_SAMPLING: "dummy_sampler_run dummy_pooler_run dummy_pooler_run_task",
+    Work.STARTING: "initialize_kv_caches initialize_from_config initialize_cache dummy_run "
+    "from_engine_args from_vllm_config create_engine_config wait_for_engine_startup",
+    Work.RUNNING_MODEL: "execute_model sample_tokens execute_model_async",
+    Work.AWAITING_CALLS: "worker_busy_loop",
+    Work.SERVING: "run_busy_loop process_engine_step step_with_batch_queue engine_step step_async "
+    "run_engine_loop run_engine execute_dummy_batch start_worker_execution_loop wake_up "
+    "execute_model_with_error_logging execute_model_ray create_chat_completion create_completion",
+    Work.PREFILL: "forward_prefill compute_prefill_context chunk_gated_delta_rule "
+    "mamba_chunk_scan_combined context_attention_fwd",
+    Work.DECODE: "forward_decode",
+    Work.PROMPT_LOGPROBS: "get_prompt_logprobs_dict compute_prompt_logprobs "
+    "compute_prompt_logprobs_with_chunking",
+    Work.ENCODING_MEDIA: "execute_mm_encoder embed_multimodal get_multimodal_embeddings",
+    Work.TRAINING: "backward engine_run_backward run_backward training_step inner_training_loop "
+    "compute_loss train_step train_one_epoch train_epoch train_batch update_policy update_actor "
+    "train",
+    Work.OPTIMIZING: "optimizer_step multi_tensor_adam multi_tensor_adamw single_tensor_adam "
+    "single_tensor_adamw init_group",
+}
+_WORK_BY_FUNCTION = {name: work for work, names in _FUNCTIONS.items() for name in names.split()}
+
+FRAME_NEEDLES = (", in ", "self.", ".backward(", "optimizer.step(", "│")
+# As Python, IPython and Rich print a frame.
+_FRAME = re.compile(r'\.py(?:", line |:)[0-9]{1,6},? in (?:[A-Za-z]{1,40}\.)?(\w{1,60})')
+_FILE_NAME = re.compile(r"[a-z_0-9]{0,32}$")
+# A line of source names the next frame, which a shortened report may have lost.
+_CALL = re.compile(r"\.(\w{1,60})(?:\(| = )")
+
+
+def is_frame(line: str) -> bool:
+    return bool(_FRAME.search(line))
+
+
+def read_frames(line: str) -> Iterator[tuple[Work, str]]:
+    for frame in _FRAME.finditer(line):
+        if work := _WORK_BY_FUNCTION.get(frame[1].lstrip("_")):
+            name = _FILE_NAME.search(line, max(0, frame.start() - 32), frame.start())
+            yield work, (name[0] if name else "") + frame[0]
+    if "optimizer.step(" in line:
+        yield Work.OPTIMIZING, "optimizer.step("
+
+
+def read_calls(line: str) -> Iterator[tuple[Work, str]]:
+    for call in _CALL.finditer(line):
+        if work := _WORK_BY_FUNCTION.get(call[1].lstrip("_")):
+            yield work, call[1]

@@ -1,0 +1,136 @@
+"""From bytes cut anywhere to the few lines worth reading, in linear time and bounded memory."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+_BLOCK_BYTES = 256 * 1024
+_LINE_END_BYTES = 32 * 1024
+"""Of a longer line, this much is read at each end."""
+_SNIFFED_BYTES = 64
+_RUNTIME_PIECE_BYTES = 8000
+"""Container runtimes store a long line in pieces of 8 or 16 KiB."""
+
+_ESCAPE = re.compile(rb"(?:\x1b|\\u001[bB]|#033)\[[0-9;?]{0,32}[A-Za-z]")
+_CRI_PIECE = re.compile(rb"\S{1,40} std(?:out|err) P ")
+_TEXT_KEYS = ("log", "message", "msg", "MESSAGE", "textPayload", "line", "exc_info", "exception")
+_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+
+
+class LineFinder:
+    """Passes on each line that holds a needle, in lower case.
+
+    Of the lines that hold a frequent needle, only the last before the next needle is passed on.
+    """
+
+    def __init__(
+        self, needles: Sequence[str], frequent: Sequence[str], read: Callable[[str], None]
+    ) -> None:
+        self._needles = [needle.encode() for needle in needles]
+        self._frequent = [needle.encode() for needle in frequent]
+        self._read = read
+        self._unsniffed: bytes | None = b""
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._open_line = b""
+        self._after_piece = False
+
+    def feed(self, chunk: bytes) -> None:
+        for start in range(0, len(chunk), _BLOCK_BYTES):
+            block = chunk[start : start + _BLOCK_BYTES]
+            if self._unsniffed is None:
+                self._split(block)
+            else:
+                self._unsniffed += block
+                if len(self._unsniffed) >= _SNIFFED_BYTES:
+                    self._sniff()
+
+    def finish(self) -> None:
+        self._sniff()
+        self._scan(self._open_line + b"\n")
+        self._open_line = b""
+
+    def _sniff(self) -> None:
+        if head := self._unsniffed:
+            if encoding := _wide_encoding(head[:_SNIFFED_BYTES]):
+                self._decoder = codecs.getincrementaldecoder(encoding)("replace")
+            self._unsniffed = None
+            self._split(head)
+
+    def _split(self, block: bytes) -> None:
+        if self._decoder:
+            block = self._decoder.decode(block).encode(errors="replace")
+        # Without its NULs, UTF-16 that was appended to another encoding reads as well.
+        block = block.replace(b"\0", b"").replace(b"\r", b"\n")
+        whole, newline, rest = block.rpartition(b"\n")
+        if newline:
+            self._scan(self._open_line + whole + newline)
+            self._open_line = b""
+        self._open_line = _both_ends(self._open_line + rest)
+
+    def _scan(self, block: bytes) -> None:
+        if b"\x1b" in block or b"\\u001" in block or b"#033" in block:
+            block = _ESCAPE.sub(b"", block)
+        for start in self._line_starts(block.lower()):
+            if not self._follows_piece(block, start):
+                line = _both_ends(block[start : block.index(b"\n", start)])
+                self._read(_unwrap(line.decode(errors="replace")))
+        self._after_piece = self._follows_piece(block, len(block))
+
+    def _line_starts(self, block: bytes) -> list[int]:
+        starts = {start for needle in self._needles for start in _lines_with(needle, block)}
+        gaps = list(pairwise([0, *sorted(starts), len(block)]))
+        for needle in self._frequent:
+            if needle in block:
+                last = (block.rfind(needle, begin, end) for begin, end in gaps)
+                starts.update(block.rfind(b"\n", 0, at) + 1 for at in last if at >= 0)
+        return sorted(starts)
+
+    def _follows_piece(self, block: bytes, start: int) -> bool:
+        """The rest of a cut line may be the middle of a prompt, with nothing to mark it as one."""
+        if start == 0:
+            return self._after_piece
+        begin = block.rfind(b"\n", 0, start - 1) + 1
+        if start - begin < _RUNTIME_PIECE_BYTES:
+            return False
+        is_dockers = block.startswith(b'{"log":', begin)
+        if is_dockers:
+            return block.find(b'\\n","stream"', begin, start) < 0
+        return bool(_CRI_PIECE.match(block, begin))
+
+
+def _lines_with(needle: bytes, block: bytes) -> Iterator[int]:
+    at = block.find(needle)
+    while at >= 0:
+        yield block.rfind(b"\n", 0, at) + 1
+        at = block.find(needle, block.index(b"\n", at))
+
+
+def _both_ends(line: bytes) -> bytes:
+    if len(line) <= 2 * _LINE_END_BYTES:
+        return line
+    return line[:_LINE_END_BYTES] + line[-_LINE_END_BYTES:]
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    """By the byte order mark, or else by the NULs between the letters."""
+    for encoding in _WIDE_ENCODINGS:
+        text = head.decode(encoding, "replace")
+        letters = sum(char.isascii() and char != "\0" for char in text)
+        if text.startswith("\ufeff") or 2 * letters > len(text):
+            return encoding
+    return None
+
+
+def _unwrap(line: str) -> str:
+    """The text of a JSON record, which may be several lines. Any other line is kept."""
+    start = line.find('{"', 0, 200)
+    if start < 0 or not line.rstrip().endswith("}"):
+        return line
+    try:
+        record = json.loads(line[start:])
+    except (ValueError, RecursionError):
+        return line
+    texts = [text for key in _TEXT_KEYS if isinstance(text := record.get(key), str)]
+    return line[:start] + "\n".join(texts) if texts else line

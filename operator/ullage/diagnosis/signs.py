@@ -1,0 +1,31 @@
+"""A wording to look for. What it matches is quoted as evidence, so none matches free text."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Meaning = TypeVar("Meaning")
+
+NUMBER = r"-?[0-9]{1,12}(?:\.[0-9]{1,20})?"
+
+
+@dataclass(frozen=True)
+class Sign(Generic[Meaning]):
+    meaning: Meaning
+    needle: str
+    """In lower case. Only lines that hold it are read, so signs share needles where they can."""
+    pattern: re.Pattern[str]
+
+
+def signs(meaning: Meaning, needle: str, *wordings: str) -> list[Sign[Meaning]]:
+    """In a wording, `<n>` stands for a number."""
+    return [Sign(meaning, needle, re.compile(text.replace("<n>", NUMBER))) for text in wordings]
+
+
+def first_sign(table: Iterable[Sign[Meaning]], line: str) -> tuple[Meaning, re.Match[str]] | None:
+    lowered = line.lower()
+    for sign in table:
+        if sign.needle in lowered and (match := sign.pattern.search(line)):
+            return sign.meaning, match
+    return None
