@@ -18,7 +18,8 @@ from ullage.simulation.deployment import planned_engine, replay_deployment
 from ullage.simulation.replay import Outcome
 from ullage.simulation.request import Refused, Request, Served
 from ullage.simulation.speeds import MeasuredSpeeds
-from ullage.simulation.summary import Service, Target, score, summarize
+from ullage.simulation.summary import Service, score, summarize
+from ullage.simulation.target import Target
 from ullage.sizing.planner import Placement
 
 AUTOSCALING = {"minReplicas": 1, "scaleDownDelay": "30s"}

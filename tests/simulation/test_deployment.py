@@ -9,11 +9,10 @@ from ullage.gpus.table import CARD_BY_NAME
 from ullage.simulation.deployment import planned_engine
 from ullage.simulation.rate import at_rate
 from ullage.simulation.replay import Replay
-from ullage.simulation.request import Request, Served
+from ullage.simulation.request import Request
 from ullage.simulation.service import RoundRobin
 from ullage.simulation.speeds import MeasuredSpeeds
-from ullage.simulation.summary import Percentiles, Target
-from ullage.simulation.target import meets_target
+from ullage.simulation.summary import Percentiles
 
 DENSE, EXPERTS, WINDOWS = "Qwen/Qwen3-8B", "Qwen/Qwen3-30B-A3B", "google/gemma-3-27b-it"
 
@@ -83,15 +82,6 @@ def test_an_unknown_gpu_needs_measured_speeds():
     measured = MeasuredSpeeds(alone=40, prefill=5000)
     _, engine = planned(DENSE, "Novel-9000", measured, gpu_memory="48Gi")
     assert tokens_per_second(engine, 1, 10) == pytest.approx(40, rel=0.01)
-
-
-@pytest.mark.parametrize("first_token_at", [0.1, 2.05, 2.2])
-@pytest.mark.parametrize("rest_seconds", [0, 0.99, 1.01])
-def test_the_default_target_is_that_of_the_benchmarks(first_token_at, rest_seconds):
-    _, engine = planned(DENSE)
-    served = Served(Request(0, 1000, 11), first_token_at, first_token_at + rest_seconds)
-    is_missed = Target().is_late(served, engine) or Target().is_slow(served)
-    assert is_missed != meets_target(served, engine)
 
 
 def test_percentiles_are_by_nearest_rank():

@@ -19,7 +19,7 @@ from ullage.vllm.flags import planned_flags, serve_arguments
 _BAR_CELLS = 60
 _PARTS = (("weights", "blue"), ("KV cache", "green"), ("runtime", "yellow"), ("reserve", "dim"))
 # The parts differ in shape too, so that the bar reads without colour.
-_BLOCKS, _ASCII_BLOCKS = "█▓▒░", "#=+."
+BLOCKS, ASCII_BLOCKS = "█▓▒░", "#=+."
 _PLACE_BY_SOURCE = {
     "catalog": "Ullage's catalog",
     "hub": "the hub",
@@ -32,7 +32,7 @@ _PLACE_BY_SOURCE = {
 
 def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> None:
     page, plan = Page(), planned.placement.plan
-    blocks = _BLOCKS if page.console.encoding.startswith("utf") else _ASCII_BLOCKS
+    blocks = BLOCKS if page.console.encoding.startswith("utf") else ASCII_BLOCKS
 
     def prose(text: str, first_indent: str = "", later_indent: str = "") -> Text:
         return page.prose(reword(text), first_indent, later_indent)
@@ -41,7 +41,7 @@ def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> No
     warnings = [prose(warning, "  - ", "    ") for warning in plan.warnings]
     sections = [
         [_headline(planned, title), *verdict],
-        list(_budget(plan, blocks)),
+        list(budget_lines(plan, blocks)),
         list(_seats(plan)),
         list(_speed(plan)),
         list(_flags(plan, planned.resource.spec)) if planned.placement.runnable else [],
@@ -69,7 +69,7 @@ def _headline(planned: Planned, title: str) -> Text:
     )
 
 
-def _budget(plan: Plan, blocks: str) -> Iterator[Text]:
+def budget_lines(plan: Plan, blocks: str) -> Iterator[Text]:
     budget, memory_bytes = plan.budget, plan.gpu.memory_bytes
     sizes = [budget.weights_bytes, budget.kv_cache_bytes, budget.runtime_bytes]
     ends = [min(_BAR_CELLS, round(_BAR_CELLS * end / memory_bytes)) for end in accumulate(sizes)]

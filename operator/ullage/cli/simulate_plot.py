@@ -7,7 +7,8 @@ from ullage.cli.simulate_report import Report
 from ullage.cli.simulate_view import describe_engine, headline
 from ullage.plots import Axis, Panel, Series, render_svg
 from ullage.simulation.scaled import ScaledOutcome
-from ullage.simulation.summary import first_token_seconds, percentile
+from ullage.simulation.summary import percentile
+from ullage.simulation.target import first_token_seconds
 
 _INTERVALS = 120
 _UNITS = (("seconds", 1), ("minutes", 60), ("hours", 3600), ("days", 86_400))

@@ -13,7 +13,8 @@ from ullage.simulation.engine_spec import EngineSpec
 from ullage.simulation.replay import TOO_LONG
 from ullage.simulation.request import Request
 from ullage.simulation.speeds import MeasuredSpeeds
-from ullage.simulation.summary import Summary, Target
+from ullage.simulation.summary import Summary
+from ullage.simulation.target import Target
 
 
 class EngineFigures(Record):

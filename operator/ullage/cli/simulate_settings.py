@@ -11,7 +11,7 @@ from ullage.api.resource import explain
 from ullage.api.scaling import MOST_REPLICAS, AutoscalingSpec
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.cli.inputs import bad_usage
-from ullage.simulation.summary import Target
+from ullage.simulation.target import Target
 
 Parameters = Mapping[str, Any]
 

@@ -10,7 +10,7 @@ from ullage.api.scaling import ScalingDecision
 from ullage.api.status import Measured
 from ullage.api.units import counted, format_size
 from ullage.cli.page import Page
-from ullage.cli.plan_view import _ASCII_BLOCKS, _BLOCKS, _budget
+from ullage.cli.plan_view import ASCII_BLOCKS, BLOCKS, budget_lines
 from ullage.cli.status_failure import last_failure, remedies
 from ullage.cli.status_rows import heading, row
 from ullage.cli.status_snapshot import Snapshot, age, span
@@ -110,8 +110,8 @@ def _concerns(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
 def _memory(plan: Plan | None, page: Page) -> Iterator[Text]:
     """A model that could not be sized has a plan, and zeros in place of a budget."""
     if plan and plan.kv_bytes_per_token and plan.gpu.memory_bytes:
-        blocks = _BLOCKS if page.console.encoding.startswith("utf") else _ASCII_BLOCKS
-        title, *parts = _budget(plan, blocks)
+        blocks = BLOCKS if page.console.encoding.startswith("utf") else ASCII_BLOCKS
+        title, *parts = budget_lines(plan, blocks)
         note = ", as planned" if plan.fits else ", in a plan that does not fit"
         yield title.append(note, style="not bold")
         yield from parts

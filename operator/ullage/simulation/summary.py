@@ -10,25 +10,8 @@ from typing import Self
 from ullage.api.base import Record
 from ullage.simulation.engine_spec import EngineSpec
 from ullage.simulation.replay import Outcome
-from ullage.simulation.request import Served
 from ullage.simulation.scaled import EPOCH, ScaledOutcome
-from ullage.simulation.target import FIRST_TOKEN_SECONDS, PREFILL_TIMES, TOKENS_PER_SECOND
-
-
-class Target(Record):
-    first_token_seconds: float = FIRST_TOKEN_SECONDS
-    prefill_times: int = PREFILL_TIMES
-    """The first token may take this many times its prompt's unloaded prefill on top."""
-    tokens_per_second: float = TOKENS_PER_SECOND
-
-    def is_late(self, served: Served, engine: EngineSpec) -> bool:
-        prefill_seconds = engine.unloaded_prefill_seconds(served.request.prompt_tokens)
-        allowed_seconds = self.first_token_seconds + self.prefill_times * prefill_seconds
-        return first_token_seconds(served) > allowed_seconds
-
-    def is_slow(self, served: Served) -> bool:
-        seconds = served.finished_at - served.first_token_at
-        return seconds * self.tokens_per_second > served.request.output_tokens - 1
+from ullage.simulation.target import Target, first_token_seconds
 
 
 class Percentiles(Record):
@@ -155,10 +138,6 @@ def score(outcome: Outcome, engine: EngineSpec, target: Target) -> Service:
         latency=latency,
         preemptions=outcome.preemptions,
     )
-
-
-def first_token_seconds(served: Served) -> float:
-    return served.first_token_at - served.request.arrival_seconds
 
 
 def percentile(ordered: Sequence[float], percent: int) -> float:
