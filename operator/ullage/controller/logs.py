@@ -18,6 +18,7 @@ _log = logging.getLogger(__name__)
 
 _HEAD = {"limitBytes": str(2 * MIB)}
 _TAIL = {"tailLines": "10000", "limitBytes": str(16 * MIB)}
+_FIRST_TIME = {"limitBytes": "64", "timestamps": "true"}
 _READS_A_RECONCILE = 4
 # The kubelet may be between two containers, or out of reach for a moment.
 _PATIENCE = timedelta(seconds=20)
@@ -27,7 +28,7 @@ async def with_logs(kube: Kube, seen: Observation) -> Observation:
     """Each log is read once: what it gave is then in status."""
     diagnoses = {}
     for pod in unrecorded(seen.engines, seen.status)[:_READS_A_RECONCILE]:
-        if diagnosis := await _diagnose(kube, pod):
+        if diagnosis := await diagnose_exit(kube, pod):
             diagnoses[pod.name] = diagnosis
     start_ups = {}
     if pod_to_measure := _unmeasured(seen):
@@ -49,8 +50,10 @@ def _unmeasured(seen: Observation) -> Sequence[Pod]:
     ]
 
 
-async def _diagnose(kube: Kube, pod: Pod) -> Diagnosis | None:
+async def diagnose_exit(kube: Kube, pod: Pod) -> Diagnosis | None:
+    """None while its log may yet turn up."""
     ended = pod.last_exit or {}
+    ending = Exit(ended.get("exitCode"), ended.get("reason") == "OOMKilled")
     which = {} if pod.is_terminated else {"previous": "true"}
     reader = LogReader()
     try:
@@ -58,12 +61,27 @@ async def _diagnose(kube: Kube, pod: Pod) -> Diagnosis | None:
         reader.feed(head)
         if len(head) >= int(_HEAD["limitBytes"]):
             reader.feed(b"\n" + await _read(kube, pod, which | _TAIL))
+        diagnosis = reader.diagnose(ending)
+        if diagnosis.phase not in ("unknown", "none") or await _began_before_exit(kube, pod, which):
+            return diagnosis
+        why = "its log is empty or gone"
     except KubeError as error:
-        if pod.last_exit_at and datetime.now(UTC) - pod.last_exit_at < _PATIENCE:
-            return None
-        _log.warning("Only the last lines of pod %s are known: %s", pod.name, error.message)
-        reader.feed(str(ended.get("message", "")).encode())
-    return reader.diagnose(Exit(ended.get("exitCode"), ended.get("reason") == "OOMKilled"))
+        why = error.message
+    if pod.last_exit_at and datetime.now(UTC) - pod.last_exit_at < _PATIENCE:
+        return None
+    _log.warning("Only the last lines of pod %s are known: %s", pod.name, why)
+    reader.feed(b"\n" + str(ended.get("message", "")).encode())
+    return reader.diagnose(ending)
+
+
+async def _began_before_exit(kube: Kube, pod: Pod, which: dict[str, str]) -> bool:
+    """The kubelet is ahead of the pod's status, so it may have sent the next container's log."""
+    stamp, _, _ = (await _read(kube, pod, which | _FIRST_TIME)).partition(b" ")
+    try:
+        began = datetime.fromisoformat(stamp.decode())
+    except ValueError:
+        return False
+    return pod.last_exit_at is None or began.replace(microsecond=0) <= pod.last_exit_at
 
 
 async def _start_up(kube: Kube, pod: Pod) -> Figures:

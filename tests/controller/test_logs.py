@@ -1,0 +1,43 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from ullage.controller.logs import diagnose_exit
+from ullage.controller.pods import Pod
+
+CAUSE = "ValueError: No available memory for the cache blocks."
+
+
+class Kubelet:
+    def __init__(self, text, began):
+        self._text, self._began = text, began
+
+    async def log(self, namespace, pod, query):
+        stamped = self._began and "timestamps" in query
+        stamp = f"{self._began:%Y-%m-%dT%H:%M:%S}.123456789Z " if stamped else ""
+        return (stamp + self._text).encode()[: int(query["limitBytes"])]
+
+
+@pytest.mark.parametrize(
+    ("text", "began_after_seconds", "age_seconds", "phase"),
+    [
+        pytest.param(CAUSE, -5, 0, "kv_cache", id="its own log"),
+        pytest.param("Starting", 0, 0, "unknown", id="its own log, without a cause"),
+        pytest.param("Starting", 2, 2, None, id="the next container's"),
+        pytest.param("", None, 2, None, id="the next container's, still empty"),
+        pytest.param("unable to retrieve container logs", None, 2, None, id="an excuse"),
+        pytest.param("", None, 600, "kv_cache", id="gone, so the termination message"),
+    ],
+)
+async def test_an_exit_is_not_explained_by_another_containers_log(
+    text, began_after_seconds, age_seconds, phase
+):
+    ended = datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=age_seconds)
+    began = None if began_after_seconds is None else ended + timedelta(seconds=began_after_seconds)
+    exit_ = {"exitCode": 1, "finishedAt": ended.isoformat(), "message": CAUSE}
+    status = {"containerStatuses": [{"name": "engine", "state": {"terminated": exit_}}]}
+    labels = {"app.kubernetes.io/component": "engine"}
+    metadata = {"name": "chat-0", "namespace": "default", "labels": labels}
+    pod = Pod({"metadata": metadata, "status": status})
+    diagnosis = await diagnose_exit(Kubelet(text, began), pod)
+    assert (diagnosis and diagnosis.phase) == phase
