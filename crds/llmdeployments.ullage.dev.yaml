@@ -453,7 +453,8 @@ spec:
                     type: number
                     default: 0.8
                   targetQueueDepth:
-                    description: Waiting requests a replica above which more are added.
+                    description: Requests that may wait for each replica. Higher keeps fewer replicas,
+                      since swings and backlogs up to that depth are left to the queue.
                     maximum: 100000
                     minimum: 0
                     type: integer
@@ -2417,14 +2418,13 @@ spec:
                         - DecodePace
                         type: string
                       stepSeconds:
-                        description: The time between two tokens on an idle replica.
                         exclusiveMinimum: true
                         type: number
+                        description: The time between two tokens on an idle replica, if that is known.
                         minimum: 0
                     required:
                     - tokensPerSecond
                     - limit
-                    - stepSeconds
                     type: object
                     description: What one replica sustains. Written only when it has changed by much.
                   bursts:
@@ -2441,6 +2441,9 @@ spec:
                     - until
                     type: object
                     description: Recurring bursts that replicas are kept for.
+                  template:
+                    type: string
+                    description: The pod template that throughput and bursts were learnt on.
                 type: object
                 description: The autoscaler's state.
               context:
@@ -2539,10 +2542,10 @@ spec:
                     description: Memory of one GPU.
                   fragmentation:
                     type: boolean
-                    description: Absent when the log cannot tell.
+                    description: Whether the log shows it. Absent when its figures are borderline.
                   otherProcess:
                     type: boolean
-                    description: Absent when the log cannot tell.
+                    description: Whether the log shows one. Absent when its figures are borderline.
                   remedies:
                     description: What to do, best first.
                     items:

@@ -50,7 +50,11 @@ class Diagnosis(Record):
     evidence: list[str] = Field([], description="The lines that show it.")
     figures: Figures = Field(Figures(), description="What the log gave in numbers.")
     memory_by_stage: MemoryByStage = Field(MemoryByStage(), description="Memory of one GPU.")
-    fragmentation: bool | None = Field(None, description="Absent when the log cannot tell.")
-    other_process: bool | None = Field(None, description="Absent when the log cannot tell.")
+    fragmentation: bool | None = Field(
+        None, description="Whether the log shows it. Absent when its figures are borderline."
+    )
+    other_process: bool | None = Field(
+        None, description="Whether the log shows one. Absent when its figures are borderline."
+    )
     remedies: list[str] = Field([], description="What to do, best first.")
     levers: list[RemedyLever] = Field([], description="The settings among those, in that order.")

@@ -9,7 +9,7 @@ _SIZE = r"[0-9]{1,12}(?:\.[0-9]{1,4})? (?:[KMG]iB|bytes)"
 _BYTES_BY_UNIT = {"bytes": 1, "KiB": KIB, "MiB": MIB, "GiB": GIB}
 _CLAUSES = {
     "requested": "Tried to allocate (#)",
-    "total": "total capac[it]{2,3}y of (#)|total capacty of (#)|(#) total capacity",
+    "total": "total capaci?ty of (#)|(#) total capacity",
     "free": "(#) (?:is )?free",
     "own": "this process has (#)",
     "allocated": "(#) (?:is allocated by PyTorch|already allocated)",
@@ -28,6 +28,8 @@ _QUOTABLE = re.compile(
     rf"(?:(?:{'|'.join(map(re.escape, sorted(_WORDS.split(), key=len, reverse=True)))}"
     r"|[0-9]{1,12}(?:\.[0-9]{1,4})?)(?![\w-])[ .,;()]{0,3}){1,110}+"
 )
+MOST_BYTES = 2**60
+"""A status holds 64-bit numbers, whatever a log says."""
 _LONGEST_MESSAGE = 4000
 _MOST_QUOTED = 600
 
@@ -38,6 +40,7 @@ _ABOUT = 0.9
 _TENANT_BYTES = GIB
 """More than the CUDA context that a sibling rank leaves on a GPU."""
 _OWN_OVERHEAD_BYTES = 4 * GIB
+_OWN_OVERHEAD_SHARE = 0.15
 """The most that an engine's context, NCCL and graphs commonly hold outside PyTorch."""
 
 
@@ -90,7 +93,8 @@ class Allocation:
     def other_process(self) -> bool | None:
         listed = self._listed_others()
         unlisted = self.others_bytes - sum(listed)
-        doubt = _TENANT_BYTES if self._own_bytes() else _OWN_OVERHEAD_BYTES
+        overhead = max(_OWN_OVERHEAD_BYTES, _OWN_OVERHEAD_SHARE * (self.size_bytes("total") or 0))
+        doubt = _TENANT_BYTES if self._own_bytes() else overhead
         if max(listed, default=0) >= _TENANT_BYTES or unlisted >= doubt + _TENANT_BYTES:
             return True
         return None if listed or unlisted >= doubt else False
@@ -109,7 +113,9 @@ class Allocation:
         """In a container PyTorch does not know its own process id, and lists itself by number."""
         own, reserved = self.size_bytes("own"), self._reserved_bytes()
         if own is not None:
-            return own if own <= (self.size_bytes("total") or own) else None
+            # Some drivers report nothing, or nonsense.
+            is_sound = _ABOUT * (reserved or 0) <= own <= (self.size_bytes("total") or own)
+            return own if is_sound else None
         if reserved is None:
             return max(self._listed(), default=None)
         return min((size for size in self._listed() if size >= _ABOUT * reserved), default=None)
@@ -129,4 +135,4 @@ def quote_allocation(line: str, start: int) -> str:
 
 def _parse_bytes(size: str) -> int:
     number, unit = size.split()
-    return round(float(number) * _BYTES_BY_UNIT[unit])
+    return min(MOST_BYTES, round(float(number) * _BYTES_BY_UNIT[unit]))

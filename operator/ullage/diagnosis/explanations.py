@@ -142,8 +142,10 @@ def _too_little_free(figures: dict[str, float]) -> Explanation:
         f"{free:g} GiB.",
         "gpuMemoryUtilization",
     )
-    if used <= _OWN_CONTEXT_GIB:
-        return Explanation("preflight", f"{cause} CUDA's own context takes the rest.", [lower])
+    is_one_of_several = figures.get("device", 0) > 0
+    if used <= (_OWN_CONTEXT_AND_NCCL_GIB if is_one_of_several else _OWN_CONTEXT_GIB):
+        cause += " The engine's own CUDA context and NCCL buffers can account for the rest."
+        return Explanation("preflight", cause, [lower])
     if used <= min(_OWN_CONTEXT_AND_NCCL_GIB, _MUCH_OF_A_GPU * total):
         return Explanation("preflight", cause, [lower], None)
     cause += f" Another process holds most of the other {used:.2f} GiB."

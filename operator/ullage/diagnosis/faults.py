@@ -39,7 +39,8 @@ _GPU_MEMORY = [
     *signs(
         Fault.TOO_LITTLE_FREE,
         "memory",
-        r"(?:Free memory on device|Available memory on node) (?:[a-z]{0,5}:?[0-9]{1,3} )?"
+        r"(?:Free memory on device|Available memory on node) "
+        r"(?:[a-z]{0,5}:?(?P<device>[0-9]{1,3}) )?"
         r"\((?P<free><n>)/(?P<total><n>) GiB\) on startup is less than"
         r"(?: desired [GC]PU memory utilization(?: \(<n>, (?P<requested><n>) GiB\))?)?",
         r"is less than desired GPU memory utilization",
@@ -73,8 +74,7 @@ _GPU_MEMORY = [
     *signs(
         Fault.PROFILE_DISTURBED,
         "memory",
-        r"Error in memory profiling(?:\. Initial free memory (?P<before><n>)(?: GiB)?, "
-        r"current free memory (?P<after><n>)(?: GiB)?)?",
+        "Error in memory profiling",
     ),
     *signs(
         Fault.GPU_OOM,
@@ -87,6 +87,7 @@ _GPU_MEMORY = [
         r"(?:cuda|hip)Error(?:MemoryAllocation|OutOfMemory)|CUDA_ERROR_OUT_OF_MEMORY",
         r"OUT_OF_DEVICE_MEMORY|(?:torch|cuda)\.OutOfMemoryError",
         r"Failed to load model - not enough GPU memory",
+        r"may be caused by insufficient memory to allocate",
         r"'out of memory'|(?<=Error: )out of memory",
     ),
     *signs(
@@ -108,6 +109,7 @@ _HOST_MEMORY = [
         Fault.HOST_OOM,
         "memory",
         r"node (?:was )?running low on memory|killed due to memory pressure",
+        r"exceeds the memory usage threshold",
         r"low on resource: memory|ray\.exceptions\.OutOfMemoryError|OUT_OF_HOST_MEMORY",
         r"DefaultCPUAllocator: (?:can't allocate|not enough) memory|Cannot allocate memory",
         r"(?<![A-Za-z])(?:_Array)?MemoryError\b",
@@ -214,24 +216,41 @@ _OTHER = [
 
 FAULTS = [*_GPU_MEMORY, *_HOST_MEMORY, *_OTHER]
 
-# Figures of a cache that is too small, which a report often wraps onto the next lines.
-CACHE_DETAILS = [
-    *signs(None, "is needed", r"(?<![0-9.])(?P<requested><n>) GiB KV cache is needed"),
-    *signs(None, "memory", r"available KV cache memory \((?P<cache><n>) GiB\)"),
-    *signs(None, "model length is", r"estimated maximum model length is (?P<longest>[0-9]{1,12})"),
+# Figures that a report often wraps onto the lines after a message's first.
+DETAILS = [
+    *signs(
+        Fault.PROFILE_DISTURBED,
+        "memory",
+        "Initial free memory (?P<before><n>)",
+        "current free memory (?P<after><n>)",
+    ),
+    *signs(
+        Fault.CONTEXT_TOO_LONG, "is needed", r"(?<![0-9.])(?P<requested><n>) GiB KV cache is needed"
+    ),
+    *signs(Fault.CONTEXT_TOO_LONG, "memory", r"available KV cache memory \((?P<cache><n>) GiB\)"),
+    *signs(
+        Fault.CONTEXT_TOO_LONG,
+        "model length is",
+        r"estimated maximum model length is (?P<longest>[0-9]{1,12})",
+    ),
 ]
 
 EXCEPTION = re.compile(r"(?<![A-Za-z0-9_])([A-Z][A-Za-z]{0,40}(?:Error|Exception))(?::|$)")
 _NEVER_FROM_MEMORY = re.compile(
     "(?:Value|Validation|Type|Key|Index|Name|Attribute|Import|ModuleNotFound|NotImplemented|Syntax"
-    "|FileNotFound|Permission|ZeroDivision|JSONDecode|UnicodeDecode|UnboundLocal|Recursion|OS)Error"
+    "|FileNotFound|Permission|ZeroDivision|JSONDecode|UnicodeDecode|UnboundLocal|Recursion|OS"
+    "|Assertion)Error"
 )
 _NEVER_FROM_MEMORY_SAYS = re.compile(
     r"not supported|[Uu]nsupported|size mismatch|must match the size|shapes cannot be multiplied"
     r"|is invalid for input of size|Expected all tensors|Cannot re-initialize CUDA|C compiler"
     r"|bootstrapping phase|undefined symbol|exceeds dimension size|Could not find nvcc"
 )
-_MAY_BE_MEMORY = re.compile(r"memory|alloc|\bOOM\b|KV cache|closed file", re.IGNORECASE)
+_MAY_BE_MEMORY = re.compile(r"memory|alloc|\bOOM\b|KV cache|blocks|closed file", re.IGNORECASE)
+RAISED_BY_THE_ENGINE = re.compile(
+    r"(?:Runtime|Accelerator|Internal|OS|ChildFailed|(?:Dist|Ray)\w*|\w*(?:Memory|Dead))Error"
+)
+"""A server's other exceptions come from bad requests, and may repeat their text."""
 
 
 def exception_fault(name: str, message: str) -> Fault:

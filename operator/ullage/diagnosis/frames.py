@@ -35,7 +35,7 @@ Marks = dict[Work, str]
 _FUNCTIONS = {
     Work.OPENING_DEVICE: "init_device init_worker_distributed_environment",
     Work.LOADING: "load_model load_weights create_weights process_weights_after_loading "
-    "initialize_model from_pretrained _load_pretrained_model",
+    "initialize_model make_layers weight_loader from_pretrained load_pretrained_model",
     Work.PROFILING: "profile_run determine_available_memory determine_num_available_blocks "
     "profile_num_available_blocks",
     Work.ESTIMATING_GRAPHS: "profile_cudagraph_memory init_minimal_kv_cache_for_profiling",
@@ -68,12 +68,20 @@ _FUNCTIONS = {
 }
 _WORK_BY_FUNCTION = {name: work for work, names in _FUNCTIONS.items() for name in names.split()}
 
-FRAME_NEEDLES = (", in ", "self.", ".backward(", "optimizer.step(", "│")
+FRAME_NEEDLES = (", in ", "self.", ".backward(", "optimizer.step(", "dummy_", "cuda.graph(", "│")
 # As Python, IPython and Rich print a frame.
 _FRAME = re.compile(r'\.py(?:", line |:)[0-9]{1,6},? in (?:[A-Za-z]{1,40}\.)?(\w{1,60})')
-_FILE_NAME = re.compile(r"[a-z_0-9]{0,32}$")
+_PATH = re.compile(r'(?:File "[\w./+-]{1,150}|[a-z_0-9]{0,32})$', re.ASCII)
+_LONGEST_PATH = 156
 # A line of source names the next frame, which a shortened report may have lost.
 _CALL = re.compile(r"\.(\w{1,60})(?:\(| = )")
+_WORK_BY_SOURCE = {
+    "optimizer.step(": Work.OPTIMIZING,
+    "dummy_metadata": Work.DUMMY_SAMPLING,
+    "torch.cuda.graph(": Work.CAPTURING,
+}
+# IPython and Rich number the lines around the one that failed, and point at that one.
+_NEARBY_SOURCE = re.compile(r"[ >│]{2,12}[0-9]{1,6} ")
 
 
 def is_frame(line: str) -> bool:
@@ -83,13 +91,14 @@ def is_frame(line: str) -> bool:
 def read_frames(line: str) -> Iterator[tuple[Work, str]]:
     for frame in _FRAME.finditer(line):
         if work := _WORK_BY_FUNCTION.get(frame[1].lstrip("_")):
-            name = _FILE_NAME.search(line, max(0, frame.start() - 32), frame.start())
+            name = _PATH.search(line, max(0, frame.start() - _LONGEST_PATH), frame.start())
             yield work, (name[0] if name else "") + frame[0]
-    if "optimizer.step(" in line:
-        yield Work.OPTIMIZING, "optimizer.step("
 
 
 def read_calls(line: str) -> Iterator[tuple[Work, str]]:
+    if _NEARBY_SOURCE.match(line):
+        return
+    yield from ((work, source) for source, work in _WORK_BY_SOURCE.items() if source in line)
     for call in _CALL.finditer(line):
         if work := _WORK_BY_FUNCTION.get(call[1].lstrip("_")):
             yield work, call[1]

@@ -1,11 +1,19 @@
 """Follows a log line by line: its launches, their progress, tracebacks and failures."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from ullage.diagnosis.allocation import ALLOCATION_NEEDLES, quote_allocation
 from ullage.diagnosis.batch import DUMP, stage_of_dump
-from ullage.diagnosis.faults import CACHE_DETAILS, EXCEPTION, FAULTS, Fault, exception_fault
+from ullage.diagnosis.faults import (
+    DETAILS,
+    EXCEPTION,
+    FAULTS,
+    RAISED_BY_THE_ENGINE,
+    Fault,
+    exception_fault,
+)
 from ullage.diagnosis.frames import FRAME_NEEDLES, Work, is_frame, read_calls, read_frames
 from ullage.diagnosis.privacy import engines_own, plain_opening
 from ullage.diagnosis.progress import ENDINGS, STEPS, TRAFFIC, Event, Step
@@ -13,13 +21,19 @@ from ullage.diagnosis.run import Finding, Run, Traceback, figures_in
 from ullage.diagnosis.signs import Sign, first_sign
 
 _TRACEBACK = "Traceback (most recent call last)"
+_UNCAUGHT = "in <module>"
 _CHAINED = re.compile("During handling of the above exception|above exception was the direct cause")
 _PROCESS = re.compile(r"pid=[0-9]{1,10}|\[rank[0-9]{1,5}\]")
 _LEVEL = re.compile(r"\b(DEBUG|INFO|WARNING|ERROR|CRITICAL)\b|[a-z](Warning): |\[(W)[0-9 ]")
+_RAYS_LATE_SUMMARY = "x across cluster]"
 _PREFIX_CHARS = 200
-_WORK_BY_MESSAGE = {"Failed to load model": Work.LOADING, "when warming up": Work.DUMMY_SAMPLING}
+_WORK_BY_MESSAGE = {
+    "Failed to load model": Work.LOADING,
+    "may be caused by insufficient memory": Work.LOADING,
+    "when warming up": Work.DUMMY_SAMPLING,
+}
 
-_SIGNS: list[Sign[Any]] = [*STEPS, *ENDINGS, *FAULTS, *CACHE_DETAILS]
+_SIGNS: list[Sign[Any]] = [*STEPS, *ENDINGS, *FAULTS, *DETAILS]
 NEEDLES = sorted(
     {sign.needle for sign in _SIGNS}
     | {*FRAME_NEEDLES, *ALLOCATION_NEEDLES, DUMP.lower(), "traceback", "exception"}
@@ -40,16 +54,22 @@ class History:
             return
         for line in own.replace("\r", "\n").split("\n"):
             self._read_line(line.rstrip())
-        # An access line's status comes after the path, which is the user's.
-        if traffic := first_sign(TRAFFIC, text if own.endswith(" /") else own):
-            self._serve(traffic[0], traffic[1][0])
 
     def _read_line(self, line: str) -> None:
+        if traffic := first_sign(TRAFFIC, line):
+            self._serve(traffic[0], traffic[1][0])
+            if traffic[1][0].startswith("HTTP"):
+                # The rest is a path, which the client chose.
+                return
         processes = _PROCESS.findall(line, 0, _PREFIX_CHARS)
         process = processes[-1] if processes else ""
         self._follow_traceback(line, process)
-        if is_frame(line) and not EXCEPTION.search(line):
+        exception = EXCEPTION.search(line)
+        if is_frame(line) and not exception:
             return
+        is_serving = self.run.step is Step.READY and not self.run.deaths
+        if exception and is_serving and not RAISED_BY_THE_ENGINE.fullmatch(exception[1]):
+            line = line[: exception.end()]
         if ending := first_sign(ENDINGS, line):
             self._end(ending[0], ending[1][0])
         elif progress := first_sign(STEPS, line):
@@ -58,19 +78,19 @@ class History:
 
     def _advance(self, step: Step, match: re.Match[str]) -> None:
         run = self.run
-        is_over = run.step is Step.READY or run.failed
         relaunched = step is Step.LAUNCHED and "total" not in match.groupdict()
         reloaded = step is Step.LOADING and "shards" not in match[0] and run.step > Step.LOADED
-        if (relaunched and (is_over or run.step > step)) or reloaded:
+        is_late = _RAYS_LATE_SUMMARY in match.string
+        if ((relaunched and (run.failed or run.step > step)) or reloaded) and not is_late:
             self.last_failed = run if run.failed else self.last_failed
             run = self.run = Run()
-        if step is Step.READY and run.deaths and "init engine" not in match[0]:
+        if step is Step.READY and run.deaths:
             # A launch whose first lines are missing.
             self.last_failed = run
             run = self.run = Run(figures=dict(run.figures))
         run.measure(match)
         run.advance(step, match[0])
-        if step is Step.READY:
+        if step >= Step.WARMED_UP:
             run.live_on()
 
     def _serve(self, event: Event | None, line: str) -> None:
@@ -84,7 +104,8 @@ class History:
     def _end(self, event: Event, line: str) -> None:
         run = self.run
         if event is Event.ASKED_TO_STOP:
-            run.asked_to_stop = not run.failed
+            # A start that fails shuts its engine down before it prints why.
+            run.asked_to_stop = not run.failed and run.step in (Step.UNSEEN, Step.READY)
         elif not run.asked_to_stop:
             run.deaths.setdefault(event, line)
 
@@ -94,6 +115,8 @@ class History:
             run.traceback(process).ended = False
         elif _TRACEBACK in line and run.traceback(process).ended:
             run.tracebacks[process] = Traceback()
+        if line.endswith(_UNCAUGHT) and run.step is Step.READY and not _LEVEL.search(line):
+            self._end(Event.DIED, _UNCAUGHT)
         frames = dict(read_frames(line))
         calls = {} if is_frame(line) else dict(read_calls(line))
         if frames or calls:
@@ -111,7 +134,7 @@ class History:
         if found and not _is_remark(line, found[1].start()):
             self._note_fault(*found, line, process)
         elif found and found[0] is Fault.GPU_OOM:
-            run.survived = self._finding(*found, process)
+            run.survived = replace(self._finding(*found, process), marks={})
         elif exception and not is_wrapper and not _is_remark(line, exception.start()):
             self._note_exception(exception, line, process)
         if exception:
@@ -147,18 +170,18 @@ class History:
         finding = run.findings.setdefault(fault, self._finding(fault, match, process))
         if finding.lines == [match[0]]:
             # Once requests have arrived, any message may repeat one.
-            is_starting = Step.UNSEEN < run.step < Step.READY or Event.FAILED_TO_START in run.deaths
-            opening = plain_opening(message) if is_starting and run.step < Step.READY else ""
+            is_starting = run.step > Step.UNSEEN or Event.FAILED_TO_START in run.deaths
+            opening = plain_opening(message) if is_starting and run.step < Step.WARMED_UP else ""
             finding.lines = [match[0] + opening if opening else match[1]]
 
     def _add_details(self, line: str, process: str, is_new_message: bool) -> None:
         findings = self.run.findings
-        if cache := findings.get(Fault.CONTEXT_TOO_LONG):
-            for sign in CACHE_DETAILS:
-                match = sign.pattern.search(line)
-                if match and not figures_in(match).keys() & cache.figures.keys():
-                    cache.figures |= figures_in(match)
-                    cache.lines.append(match[0])
+        for sign in DETAILS:
+            finding = findings.get(sign.meaning)
+            match = sign.pattern.search(line) if finding else None
+            if finding and match and not figures_in(match).keys() & finding.figures.keys():
+                finding.figures |= figures_in(match)
+                finding.lines.append(match[0])
         oom = findings.get(Fault.GPU_OOM)
         if oom and oom.process == process and not is_new_message:
             lowered = line.lower()
@@ -170,6 +193,6 @@ class History:
 def _is_remark(line: str, end: int) -> bool:
     """Logged below the level of errors. NCCL's own level, WARN, does mark its failures."""
     levels = _LEVEL.findall(line, 0, end)
-    if not levels or "NCCL WARN" in line or "worker died" in line or "(raylet)" in line:
+    if not levels or "NCCL WARN" in line or "(raylet)" in line:
         return False
     return not any(level in ("ERROR", "CRITICAL") for level, _, _ in levels)

@@ -26,8 +26,10 @@ _PHASE_BY_STEP: dict[Step, Phase] = {
     Step.ESTIMATING_GRAPHS: "profile",
     Step.CAPTURING: "graph_capture",
     Step.CAPTURED: "warmup",
+    Step.WARMED_UP: "runtime",
     Step.READY: "runtime",
 }
+_STEPS_WITH_A_BAR = (Step.LOADING, Step.CAPTURING)
 _IN_A_STEP = (Work.PROMPT_LOGPROBS, Work.RUNNING_MODEL)
 
 
@@ -42,6 +44,9 @@ def locate(oom: Finding, run: Run) -> tuple[Phase, list[str]]:
             return "training", [marks[work]]
     if (death := run.deaths.get(Event.DIED_SERVING)) and not _is_starting(marks, run):
         return "runtime", [death]
+    if oom.step is Step.UNSEEN and run.step_line and run.step in _STEPS_WITH_A_BAR:
+        # A progress bar prints itself once more as the exception closes it.
+        return _PHASE_BY_STEP[run.step], [run.step_line]
     phase = _PHASE_BY_STEP.get(oom.step)
     # The model runs here, but nothing says whether start-up had ended.
     is_open = oom.step in (Step.LOADING, Step.CAPTURED) and Work.RUNNING_MODEL in marks
@@ -58,7 +63,9 @@ def _by_frames(marks: Marks, oom: Finding, run: Run) -> tuple[Phase, list[str]] 
         return "graph_capture" if oom.step is Step.CAPTURING else "warmup", [frame]
     frames = [marks[work] for work in _IN_A_STEP if work in marks]
     # A worker's whole stack shows that no start-up code called it.
-    is_serving = oom.step in (Step.UNSEEN, Step.READY) or Work.AWAITING_CALLS in marks
+    is_serving = (
+        oom.step in (Step.UNSEEN, Step.WARMED_UP, Step.READY) or Work.AWAITING_CALLS in marks
+    )
     if frames and is_serving and not _is_starting(marks, run):
         return "runtime", frames[:1]
     return None

@@ -5,7 +5,6 @@ import re
 _USERS_TEXT = re.compile(
     r"Received request|Generated response|Generated text|input_value=|non-default args"
     r"""|\b(?:[Pp]rompts?|content|messages|inputs?|output|text|body)\\?["']?(?::\s?|=)\\?["'\[{b]"""
-    r"""|"(?:GET|POST|PUT|HEAD|DELETE|OPTIONS|PATCH) /"""
 )
 _PLAIN_WORDS = re.compile(
     r"(?: (?:[A-Za-z][a-z]{0,15}(?:[_-][a-z]{1,15}){0,3}|[A-Z]{2,6}|\(?[0-9]{1,6}\)?)[.,]?(?!\S))"

@@ -14,6 +14,7 @@ class Step(IntEnum):
     CACHE_SIZED = auto()
     CAPTURING = auto()
     CAPTURED = auto()
+    WARMED_UP = auto()
     READY = auto()
 
 
@@ -85,7 +86,9 @@ STEPS = [
     *signs(
         Step.CAPTURED, "blocks", r"Extended KV cache to <n> blocks \((?P<final_cache><n>) GiB\)"
     ),
-    *signs(Step.READY, "init engine", r"init engine \(profile, create kv cache, warmup model\)"),
+    *signs(
+        Step.WARMED_UP, "init engine", r"init engine \(profile, create kv cache, warmup model\)"
+    ),
     *signs(Step.READY, "starting vllm", r"Starting vLLM (?:API )?server"),
     *signs(Step.READY, "startup complete", "Application startup complete"),
 ]
@@ -94,7 +97,7 @@ STEPS = [
 TRAFFIC: list[Sign[Event | None]] = [
     *signs(Event.ANSWERED, 'completions http/1.1" 200', r'(?<=completions )HTTP/1\.1" 200'),
     *signs(Event.ANSWERED, "avg prompt throughput", r"Avg prompt throughput: <n> tokens/s"),
-    *signs(None, 'http/1.1" ', r'HTTP/1\.1" [0-9]{3}'),
+    *signs(None, 'http/1.1" ', r'HTTP/1\.1" [0-9]{3}(?= [A-Z])'),
     *signs(None, "processed prompts", "Processed prompts"),
     *signs(None, "d request ", "(?:Received|Added) request"),
 ]
@@ -108,8 +111,25 @@ ENDINGS = [
     ),
     *signs(Event.DIED_SERVING, "error", "EngineCore encountered a fatal error"),
     *signs(Event.DIED_SERVING, "error", r"(?:Async|MQ)?EngineDeadError"),
-    *signs(Event.DIED_SERVING, "failed", "Engine background task failed"),
-    *signs(Event.DIED, "died", "died unexpectedly", r"[Aa]ctor died", r"died, exit code"),
+    *signs(Event.DIED_SERVING, "failed", "Engine background task failed", "output_handler failed"),
+    *signs(
+        Event.DIED_SERVING,
+        "exception",
+        "_log_task_completion|_raise_exception_on_finish",
+    ),
+    *signs(
+        Event.DIED,
+        "exit",
+        r"(?:[Ww]orker|[Cc]ontainer) exited with (?:exit )?code (?!0|143)[0-9]{1,3}",
+    ),
+    *signs(
+        Event.DIED,
+        "died",
+        "died unexpectedly",
+        r"[Aa]ctor died",
+        "died, exit code",
+        "A worker died",
+    ),
     *signs(Event.DIED, "exception", "WorkerProc hit an exception"),
     *signs(Event.DIED, "error", "ChildFailedError", "Fatal Python error"),
     *signs(Event.DIED, "dumped", "core dumped"),

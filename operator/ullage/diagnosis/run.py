@@ -79,10 +79,10 @@ class Run:
         estimating = self.step is Step.ESTIMATING_GRAPHS and step is Step.CAPTURING
         if step <= self.step or estimating:
             return
-        self.step, self.step_line = step, line
-        if not self.deaths:
-            # Other ranks go on for a while after one has run out of memory.
+        if self.step is not Step.UNSEEN and not self.deaths:
+            # An error that start-up got past was caught. But ranks outlast another's OOM a while.
             self.findings = {f: seen for f, seen in self.findings.items() if f in _MEMORY_FAULTS}
+        self.step, self.step_line = step, line
 
     def live_on(self) -> None:
         """What was logged so far has not ended the engine."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ullage.api.diagnosis import NOT_ABOUT_MEMORY, Diagnosis, Figures, MemoryByStage
 from ullage.api.units import GIB
 from ullage.diagnosis.advice import Advice, advise_on_oom, describe_oom
-from ullage.diagnosis.allocation import Allocation
+from ullage.diagnosis.allocation import MOST_BYTES, Allocation
 from ullage.diagnosis.batch import DUMP, Stage
 from ullage.diagnosis.explanations import HOST_OOM, Explanation, explain
 from ullage.diagnosis.faults import Fault
@@ -39,12 +39,12 @@ class Exit:
 def conclude(run: Run, last_failed: Run | None, ending: Exit | None) -> Diagnosis:
     if ending and ending.oom_killed:
         return _diagnosis(HOST_OOM, ["The container's status is OOMKilled."], run)
-    if last_failed and not run.failed and run.step is not Step.READY and not ending:
+    if last_failed and not run.failed and run.step is not Step.READY:
         # The log ends within a new launch.
         run = last_failed
     finding = run.root_cause
     survived = run.survived
-    if not finding and not ending and survived and Work.RUNNING_MODEL in survived.marks:
+    if not finding and not ending and survived and _failed_a_step(survived):
         # No engine outlives a failed step: the lines after it were of answers under way.
         finding = survived
     if not finding:
@@ -52,6 +52,10 @@ def conclude(run: Run, last_failed: Run | None, ending: Exit | None) -> Diagnosi
     if finding.fault is Fault.GPU_OOM:
         return _gpu_oom(finding, run)
     return _diagnosis(explain(finding, run), finding.lines, run, finding)
+
+
+def _failed_a_step(oom: Finding) -> bool:
+    return Work.SERVING in oom.marks or (Work.RUNNING_MODEL in oom.marks and oom.step is Step.READY)
 
 
 def _gpu_oom(oom: Finding, run: Run) -> Diagnosis:
@@ -102,7 +106,7 @@ def _diagnosis(
 ) -> Diagnosis:
     allocation = finding.allocation if finding else Allocation()
     logged = run.figures | (finding.figures if finding else {})
-    size = {name: max(0, round(gib * GIB)) for name, gib in logged.items()}
+    size = {name: min(MOST_BYTES, max(0, round(gib * GIB))) for name, gib in logged.items()}
     free, total = allocation.size_bytes("free"), allocation.size_bytes("total")
     if finding and finding.fault is Fault.TOO_LITTLE_FREE:
         free, total = size.get("free"), size.get("total")
