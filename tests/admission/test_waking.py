@@ -41,3 +41,15 @@ def test_a_replica_that_comes_and_goes_does_not_prolong_the_wait_for_ever():
         rig.now += 20
         rig.read()
     assert waiting.shed is Shed.QUEUE_TIMEOUT
+
+
+def test_held_requests_keep_the_wake_time_and_later_ones_get_the_usual_wait():
+    rig = Rig(slots=1, replicas=(), wake_seconds=300)
+    held = rig.offer_many(3)
+    rig.wait(100)
+    rig.read()
+    (later,) = rig.offer(ticket())
+    assert rig.gate.next_deadline() == rig.now + 30
+    rig.wait(31)
+    assert (later.shed, [each.shed for each in held]) == (Shed.QUEUE_TIMEOUT, [None] * 3)
+    assert rig.gate.next_deadline() == 300

@@ -33,7 +33,7 @@ class QueueBounds:
     max_bytes: int
     max_wait_seconds: float
     wake_seconds: float | None = None
-    """The longest wait while no replica is open. When one opens, `max_wait_seconds` starts anew."""
+    """The longest wait of a request that is there while no replica is open."""
 
     @classmethod
     def declared(cls, queue: QueueSpec) -> "QueueBounds":
@@ -121,7 +121,7 @@ class Gate:
                 decided.append(ticket)
                 continue
             while (deadline := self.next_deadline()) is not None and deadline <= now:
-                decided.append(self._shed(waiting.oldest(), Shed.QUEUE_TIMEOUT))
+                decided.append(self._shed(self._first_to_expire()[0], Shed.QUEUE_TIMEOUT))
             decided += self._shed_excess(now)
             held = self._pool.reservation
             if not held or held.waiter.ticket in waiting.by_ticket:
@@ -134,12 +134,7 @@ class Gate:
         return decided
 
     def next_deadline(self) -> float | None:
-        if not self._waiting.by_ticket:
-            return None
-        oldest, wake_seconds = self._waiting.oldest(), self._bounds.wake_seconds
-        if self._pool.open or wake_seconds is None:
-            return oldest.expires_at
-        return oldest.queued_at + wake_seconds
+        return self._first_to_expire()[1] if self._waiting.by_ticket else None
 
     def poll_seconds(self) -> float:
         """How soon the next reading of each replica is wanted."""
@@ -174,6 +169,13 @@ class Gate:
             replicas=replicas,
         )
 
+    def _first_to_expire(self) -> tuple[Waiter, float]:
+        if self._pool.open or self._bounds.wake_seconds is None:
+            waiter = self._waiting.first_to_expire()
+            return waiter, waiter.expires_at
+        waiter = self._waiting.oldest()
+        return waiter, waiter.queued_at + self._bounds.wake_seconds
+
     def _enqueue(self, ticket: Ticket, now: float) -> None:
         limit = HORIZONS[-1] if ticket.max_output_tokens is None else ticket.max_output_tokens
         output_tokens = ticket.sequences * self._outputs.expected_tokens(min(limit, HORIZONS[-1]))
@@ -193,7 +195,7 @@ class Gate:
     def _admit_next(self, now: float) -> Ticket | None:
         if not self._room_changed and self._is_hurried(now):
             return None
-        seconds_left = self._waiting.oldest().expires_at - now
+        seconds_left = self._waiting.first_to_expire().expires_at - now
         clearing, pacing = self._drain.policy(self._waiting.tokens, seconds_left)
         candidates = self._waiting.candidates(now, clearing, self._drain.overloaded)
         if hurried := self._is_hurried(now):

@@ -26,6 +26,8 @@ class Waiter:
     expires_at: float
     size_class: int = 0
     late: bool = False
+    held: bool = False
+    """It has waited for the model to wake."""
 
 
 @dataclass(slots=True)
@@ -70,6 +72,7 @@ class Waiting:
         self._alone: Waiter | None = None
         self._patience_seconds = max_wait_seconds / 3
         self._retries: dict[Waiter, None] = {}
+        self._behind_held: OrderedDict[Waiter, None] = OrderedDict()
         self._clients: dict[str, _Client] = {}
         self._turns: Turns[str] = Turns()
         self._requests_by_client: dict[str, int] = {}
@@ -78,7 +81,16 @@ class Waiting:
     def oldest(self) -> Waiter:
         return next(iter(self.by_ticket.values()))
 
+    def first_to_expire(self) -> Waiter:
+        """The oldest, unless that was held and so outlasts those that came after the wake."""
+        oldest = self.oldest()
+        if not self._behind_held:
+            return oldest
+        return min(oldest, next(iter(self._behind_held)), key=lambda waiter: waiter.expires_at)
+
     def add(self, waiter: Waiter) -> None:
+        if self.by_ticket and self.oldest().held:
+            self._behind_held[waiter] = None
         self.by_ticket[waiter.ticket] = waiter
         self._count(waiter, 1)
         if len(self.by_ticket) == 1:
@@ -90,10 +102,12 @@ class Waiting:
         self._file(waiter)
 
     def restart(self, now: float, most_held_seconds: float) -> None:
-        """Time spent with no replica open does not count. The limit bounds a replica that flaps."""
+        """A replica opens. Those held keep their deadline, and have at least the usual wait."""
+        self._behind_held.clear()
         for waiter in self.by_ticket.values():
-            held_until = min(now, waiter.queued_at + most_held_seconds)
-            waiter.expires_at = held_until + self._max_wait_seconds
+            deadline = waiter.queued_at + most_held_seconds
+            waiter.expires_at = max(deadline, min(now, deadline) + self._max_wait_seconds)
+            waiter.held = True
 
     def serve(self, waiter: Waiter, now: float, held_for: Waiter | None) -> None:
         if not waiter.ticket.failed_on and len(self.by_ticket) > 1:
@@ -118,6 +132,7 @@ class Waiting:
     def remove(self, waiter: Waiter) -> None:
         ticket, name = waiter.ticket, waiter.ticket.client
         del self.by_ticket[ticket]
+        self._behind_held.pop(waiter, None)
         self._count(waiter, -1)
         if waiter is self._alone:
             self._alone = None
