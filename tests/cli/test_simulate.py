@@ -166,3 +166,15 @@ def test_other_commands_do_not_import_the_simulation():
     assert "ullage.cli.simulate " in loaded + " "
     assert "ullage.simulation" not in loaded
     assert "ullage.plots" not in loaded
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (("--max-replicas", 2, "--idle-timeout", "1m"), ["Add --min-replicas 0."]),
+        (("--max-replicas", 2, "--idle-timeout", "1m", "--min-replicas", 0), []),
+        (("--target-percent", 0.95), ["For 95%, write 95."]),
+    ],
+)
+def test_an_option_that_is_likely_a_slip_gets_a_warning(report, arguments, advice):
+    assert [text.split(". ")[-1] for text in report(LIGHT, *arguments)["warnings"]] == advice

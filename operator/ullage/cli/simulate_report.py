@@ -39,6 +39,8 @@ class Report:
     start_up_seconds: float
     target: Target
     target_percent: float | None
+    has_idle_timeout: bool
+    """As an option."""
     summary: Summary
 
     @property
@@ -94,6 +96,13 @@ class Report:
                 "count meets the target. Use a faster GPU, or --target-tokens-per-second."
             )
         yield from self._bound_warnings()
+        if self.has_idle_timeout and not self.spec.may_sleep:
+            yield "--idle-timeout has no effect: the model never sleeps. Add --min-replicas 0."
+        if (percent := self.target_percent) and percent < 1:
+            yield (
+                f"--target-percent {percent:g} asks for less than one request in a hundred. "
+                f"For {percent * 100:g}%, write {percent * 100:g}."
+            )
         if self.spec.gateway.overflow:
             yield "gateway.overflow is not simulated: what it would take counts as refused."
         if self.plan.unverified:

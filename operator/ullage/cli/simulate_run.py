@@ -100,6 +100,7 @@ def _simulate(
         start_up_seconds=given["start_up_seconds"],
         target=target,
         target_percent=given["target_percent"],
+        has_idle_timeout=given["idle_timeout"] is not None,
         summary=summarize(result, engine, target),
     )
     return report, result
