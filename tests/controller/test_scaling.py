@@ -110,3 +110,36 @@ def test_with_no_gpus_left_a_condition_says_so_and_one_pod_stays_pending():
     assert 2 < max(counts) < 50
     assert set(counts[-50:]) == {2}
     assert world.reason("Autoscaling") == "NoGpusLeft"
+
+
+def test_missing_token_counters_are_named():
+    world = World(autoscaling={"maxReplicas": 4}).reconcile()
+    pods = [world.engine("a", ready_at=0)]
+    world.reconcile(pods=pods, loads={"a": EngineLoad(0, 0, 0.0, prompt_tokens_total=0)})
+    condition = world.seen.status.condition("Autoscaling")
+    assert (condition.status, condition.reason) == ("True", "CountersMissing")
+    assert "lack vllm:generation_tokens_total, so" in condition.message
+    world.reconcile(loads={"a": EngineLoad(0, 0, 0.0, None, 0, 0)})
+    assert world.reason("Autoscaling") == "Active"
+
+
+def test_a_new_template_counts_for_the_autoscaler_once_one_of_its_pods_serves():
+    def signals(*pods):
+        return scaling_signals(world.reconcile(pods=list(pods)).seen, world.decision.running)
+
+    world = World().reconcile()
+    old = world.engine("old", ready_at=0)
+    first = signals(old).template
+    world.declare(engine={"kvCacheDtype": "fp8"})
+    assert signals(old, world.engine("new")).template is None
+    mixed = signals(old, world.engine("new", ready_at=0))
+    assert (len({None, first, mixed.template}), mixed.outdated) == (3, {"old"})
+
+
+def test_a_pause_forgets_the_idle_time():
+    world = World(autoscaling=SLEEPS).reconcile()
+    pods = [world.engine("a", ready_at=0)]
+    for seconds in range(0, 50, 5):
+        world.reconcile(seconds, pods=pods, loads={"a": load()}, gateway_reports=demand())
+    assert world.seen.status.scaling.idle_since
+    assert world.declare(paused=True).seen.status.scaling is None

@@ -58,6 +58,7 @@ class Pod:
     prompt: float = 0.0
     generated: float = 0.0
     load: EngineLoad | None = None
+    template: str = "first"
 
 
 class Plant:
@@ -66,6 +67,7 @@ class Plant:
         self.engine, self.start_up, self.noise = engine or Engine(), start_up, noise
         self.gateway = "gateway-0" if gateway else None
         self.gpus, self.new_pods_fail, self.counters = math.inf, False, True
+        self.template, self.tick_seconds = "first", 1
         self.silent, self.silent_gateways = set(), 0
         self.now, self.status, self.history = 0, ScalingStatus(), History()
         self.pods = [Pod(f"pod-0-{n}", -1e4, Phase.SERVING) for n in range(replicas)]
@@ -86,7 +88,8 @@ class Plant:
             self.now += 1
             self._start_pods()
             self._serve(rate(second) if callable(rate) else rate, users)
-            self._decide()
+            if self.now % self.tick_seconds == 0:
+                self._decide()
             self.counts.append(self.replicas)
         return self
 
@@ -98,6 +101,12 @@ class Plant:
     def replace_gateway(self):
         self.gateway, self._active_at = f"gateway-{self.now}", None
         self._queue = self._offered = self._relayed = self._refused = 0.0
+        return self
+
+    def change_engine(self, engine):
+        """For the pods that start from now on."""
+        self.engine, self.template = engine, f"template-{self.now}"
+        self._most_rate = engine.rate_at(0.98)
         return self
 
     def knock(self):
@@ -163,9 +172,11 @@ class Plant:
                 self.now - pod.created,
                 capacity,
                 pod.load if pod.phase is Phase.SERVING and pod.name not in self.silent else None,
+                pod.template,
             )
             for pod in self.pods
         ]
+        serving = {pod.template for pod in self.pods if pod.phase is Phase.SERVING}
         return Signals(
             now=START + timedelta(seconds=self.now),
             replicas=states,
@@ -173,6 +184,7 @@ class Plant:
             start_up_seconds=self.start_up,
             gateways={self.gateway: demand} if self.gateway else {},
             silent_gateways=self.silent_gateways,
+            template=self.template if self.template in serving else None,
         )
 
     def _decide(self):
@@ -186,6 +198,6 @@ class Plant:
         leaving = removal_order(signals)[: max(0, self.replicas - scaling.replicas)]
         self.pods = [pod for pod in self.pods if pod.name not in leaving]
         self.pods += [
-            Pod(f"pod-{self.now}-{n}", self.now, Phase.UNSCHEDULABLE)
+            Pod(f"pod-{self.now}-{n}", self.now, Phase.UNSCHEDULABLE, template=self.template)
             for n in range(scaling.replicas - self.replicas)
         ]

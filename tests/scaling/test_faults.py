@@ -160,3 +160,45 @@ def test_a_lack_of_gpus_never_takes_the_count_under_the_minimum():
 def test_the_pending_pod_goes_when_the_load_does():
     plant = out_of_gpus().run(30, 9 * ONE).run(150, 2.2 * ONE)
     assert (plant.replicas, plant.held_back) == (3, None)
+
+
+def test_slow_nodes_do_not_make_the_count_saw():
+    plant = out_of_gpus()
+    for _ in range(3):
+        plant.run(200, 9 * ONE).gpus += 1
+    assert [decision.signal for decision in plant.decisions].count("NoGpus") == 1
+    plant.run(1, 9 * ONE).now += 600
+    assert plant.run(1, 9 * ONE).held_back == "NoGpus"
+
+
+def test_it_does_not_sleep_while_one_replica_idles_and_another_loads():
+    plant = sleepy(replicas=2, start_up=300, scale_down_delay="1h")
+    plant.pods[1].phase = Phase.LOADING
+    assert set(plant.run(250).counts) == {2}
+
+
+def test_a_woken_model_that_finds_no_gpu_sleeps_again():
+    plant = sleepy().run(110)
+    plant.gpus = 0
+    assert plant.knock().run(110).counts[::109] == [1, 0]
+
+
+def test_sparse_requests_do_not_each_write_the_status():
+    plant = sleepy(idle_timeout="15m").run(60)
+    plant.writes = 0
+    for _ in range(4):
+        plant.knock().run(60)
+    assert plant.writes == 0
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_what_was_learnt_is_dropped_once_a_replica_of_another_template_serves(restarts):
+    fast, slow = Engine(step_seconds=0.01), Engine(step_seconds=0.05)
+    plant = sleepy(replicas=3, engine=fast).run(100, 2.5 * fast.rate_at(0.8)).run(110)
+    learnt = plant.status.throughput
+    if restarts:
+        plant.restart_operator()
+    rate = 3.5 * slow.rate_at(0.8)
+    assert plant.change_engine(slow).run(55, rate).status.throughput == learnt
+    assert plant.run(10, rate).status.throughput is None
+    assert plant.run(10, rate).replicas >= 4

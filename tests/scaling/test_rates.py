@@ -1,6 +1,7 @@
 """The count follows the work that arrives, against what a replica was seen to sustain."""
 
 import math
+import re
 from itertools import pairwise
 
 import pytest
@@ -133,13 +134,6 @@ def test_replicas_go_after_the_users_delay_or_one_that_follows_the_start_up(opti
     assert plant.status.last_decision.signal == "LowDemand"
 
 
-def test_a_loading_replica_outlasts_a_pause_in_the_load_that_asked_for_it():
-    plant = settled(start_up=300).run(20, 3.5 * ONE)
-    asked = plant.replicas
-    assert asked > 2
-    assert set(plant.run(90, 1.5 * ONE).counts) == {asked}
-
-
 def bursts(count, **options):
     plant = settled(0.4, start_up=30, **options)
     for _ in range(count):
@@ -199,3 +193,60 @@ def test_a_decision_carries_its_inputs_as_fields_and_in_words():
     for figure in (decision.arriving_tokens_per_second, decision.replica_tokens_per_second):
         assert f"{figure:,}" in decision.message
     assert f"queue depth is {decision.waiting_requests} on 2 replicas" in decision.message
+
+
+def test_without_a_gateway_a_queue_that_grows_while_replicas_load_gets_no_seats():
+    plant = settled(gateway=False, start_up=300).run(400, 7.2 * ONE)
+    assert 8 <= max(plant.counts) <= 11
+
+
+def test_slow_ticks_still_seat_users_who_wait():
+    plant = Plant(3, Engine(slots=32)).run(40, 3.0)
+    plant.tick_seconds = 4
+    assert plant.run(16, users=400).replicas >= 12
+
+
+@pytest.mark.parametrize("gateway", [True, False])
+def test_without_counters_a_growing_queue_is_not_taken_for_the_need(gateway):
+    plant = Plant(2, gateway=gateway)
+    plant.counters = False
+    plant.run(30, 1.5 * ONE).run(500, 7.5 * ONE)
+    assert 7 <= min(plant.counts[330:]) <= max(plant.counts) <= 14
+
+
+def test_a_loading_replica_is_given_a_whole_start_up():
+    plant = settled(start_up=300).run(5, 3.5 * ONE)
+    asked = plant.replicas
+    assert asked > 2
+    assert set(plant.run(290, 1.5 * ONE).counts) == {asked}
+    assert plant.run(20, 1.5 * ONE).replicas == 2
+
+
+def test_replicas_stay_for_as_long_as_an_answer_takes():
+    engine = Engine(prompt=100, output=5000)
+    rate = engine.rate_at(0.8)
+    plant = Plant(4, engine).run(300, 3.5 * rate)
+    kept = plant.replicas
+    assert set(plant.run(110, 0.5 * rate).counts) == {kept}
+    assert plant.run(120, 0.5 * rate).replicas < kept
+
+
+def test_a_deeper_queue_target_keeps_fewer_replicas_for_swings():
+    def count(depth):
+        return Plant(16, noise=0.6, target_queue_depth=depth).run(150, 12 * ONE).replicas
+
+    assert count(40) < count(2)
+
+
+def test_a_deeper_queue_target_adds_fewer_replicas_for_a_backlog():
+    def count(depth):
+        return settled(7.5, start_up=300, target_queue_depth=depth).run(60, 20 * ONE).replicas
+
+    assert count(400) < count(2)
+
+
+def test_a_decision_states_the_total_that_it_divides_and_the_replicas_that_load():
+    decision = settled(start_up=300).run(40, 7.2 * ONE).status.last_decision
+    total = int(re.search(r"makes ([\d,]+) in all", decision.message)[1].replace(",", ""))
+    assert math.ceil(total / decision.replica_tokens_per_second) == decision.to_replicas
+    assert f"included {decision.loading_replicas} still loading" in decision.message

@@ -29,7 +29,11 @@ class AutoscalingSpec(Declared):
         description="Mean share of the KV cache in use above which replicas are added.",
     )
     target_queue_depth: int = Field(
-        2, ge=0, le=100_000, description="Waiting requests a replica above which more are added."
+        2,
+        ge=0,
+        le=100_000,
+        description="Requests that may wait for each replica. Higher keeps fewer replicas, "
+        "since swings and backlogs up to that depth are left to the queue.",
     )
     scale_down_delay: Duration | None = Field(
         None,
@@ -79,7 +83,9 @@ class Lull(Record):
 class Throughput(Record):
     tokens_per_second: float = Field(gt=0, description="Of prompts and output, as lately mixed.")
     limit: Limit = Field(description="What a replica runs out of first.")
-    step_seconds: float = Field(gt=0, description="The time between two tokens on an idle replica.")
+    step_seconds: float | None = Field(
+        None, gt=0, description="The time between two tokens on an idle replica, if that is known."
+    )
 
 
 class Bursts(Record):
@@ -95,3 +101,6 @@ class ScalingStatus(Record):
         None, description="What one replica sustains. Written only when it has changed by much."
     )
     bursts: Bursts | None = Field(None, description="Recurring bursts that replicas are kept for.")
+    template: str | None = Field(
+        None, description="The pod template that throughput and bursts were learnt on."
+    )

@@ -11,6 +11,7 @@ from ullage.controller.observation import Observation
 from ullage.controller.signals import scaling_signals
 from ullage.manifests.gateway_pod import ADMIN_PORT
 from ullage.scaling.policy import History, Scaling, decide_replicas, removal_order
+from ullage.vllm.metrics import EngineLoad
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _IGNORED = "spec.replicas and `kubectl scale` are ignored while spec.autoscaling is set."
@@ -96,7 +97,22 @@ def _finding(seen: Observation, spec: AutoscalingSpec, scaling: Scaling) -> Find
     if scaling.held_back == "AtMaximum":
         message = f"The load needs more than maxReplicas, {spec.max_replicas}. {_IGNORED}"
         return Finding(AUTOSCALING, "True", "AtMaximum", message, warning=True)
+    if missing := sorted({name for load in seen.loads.values() for name in _lacking(load)}):
+        message = (
+            f"The engines' metrics lack {' and '.join(missing)}, so scaling is coarser: it goes "
+            "by their gauges and by what they served while a queue stood. Use an engine version "
+            "that exports the token counters."
+        )
+        return Finding(AUTOSCALING, "True", "CountersMissing", message, warning=True)
     return _active(seen, spec)
+
+
+def _lacking(load: EngineLoad) -> list[str]:
+    totals = {
+        "vllm:prompt_tokens_total": load.prompt_tokens_total,
+        "vllm:generation_tokens_total": load.generated_tokens_total,
+    }
+    return [name for name, total in totals.items() if total is None]
 
 
 def _active(seen: Observation, spec: AutoscalingSpec) -> Finding:
@@ -110,6 +126,7 @@ def _frozen(seen: Observation) -> Replicas:
     count = seen.deployment["spec"]["replicas"] if seen.deployment else 0
     if seen.resource.spec.autoscaling is None:
         return Replicas(count)
-    # A lull cannot be vouched for across a pause.
-    scaling = seen.status.scaling and seen.status.scaling.model_copy(update={"lull": None})
+    # Neither a lull nor idleness can be vouched for across a pause.
+    unwatched = {"lull": None, "idle_since": None}
+    scaling = seen.status.scaling and seen.status.scaling.model_copy(update=unwatched)
     return Replicas(count, scaling, replace(PAUSED, type=AUTOSCALING))

@@ -3,6 +3,7 @@
 from ullage.api.status import Commitment
 from ullage.controller.observation import Observation
 from ullage.controller.pods import Pod
+from ullage.manifests.names import TEMPLATE_ANNOTATION
 from ullage.scaling.signals import Capacity, Phase, ReplicaState, Signals
 
 
@@ -20,6 +21,7 @@ def scaling_signals(seen: Observation, running: Commitment | None) -> Signals:
         start_up_seconds=measured.start_up_seconds if measured else None,
         gateways={name: report.demand for name, report in seen.gateway_reports.items()},
         silent_gateways=silent_gateways(seen),
+        template=_serving_template(seen),
     )
 
 
@@ -27,6 +29,14 @@ def silent_gateways(seen: Observation) -> int:
     """With no gateway pod up, engines that look idle say nothing of the demand."""
     is_cut_off = seen.resource.spec.gateway.enabled and not seen.gateway_reports
     return max(len(seen.gateway_errors), is_cut_off)
+
+
+def _serving_template(seen: Observation) -> str | None:
+    """The Deployment's, once a pod of it serves."""
+    metadata = seen.deployment["spec"]["template"]["metadata"] if seen.deployment else {}
+    wanted: str | None = metadata.get("annotations", {}).get(TEMPLATE_ANNOTATION)
+    serving = {pod.annotation(TEMPLATE_ANNOTATION) for pod in seen.engines if pod.loaded}
+    return wanted if wanted in serving else None
 
 
 def _state(seen: Observation, pod: Pod, new: Capacity) -> ReplicaState:
@@ -37,7 +47,8 @@ def _state(seen: Observation, pod: Pod, new: Capacity) -> ReplicaState:
         max_num_seqs=int(sequences) if sequences.isdecimal() else new.max_num_seqs,
     )
     age_seconds = max(0.0, (seen.now - pod.created).total_seconds())
-    return ReplicaState(pod.name, _phase(seen, pod), age_seconds, capacity, load)
+    template = pod.annotation(TEMPLATE_ANNOTATION)
+    return ReplicaState(pod.name, _phase(seen, pod), age_seconds, capacity, load, template)
 
 
 def _phase(seen: Observation, pod: Pod) -> Phase:

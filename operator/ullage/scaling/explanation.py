@@ -33,18 +33,21 @@ def explain(
 ) -> ScalingDecision:
     sample, expected, each = recent.samples[-1], outlook.forecast, outlook.throughput
     limit = outlook.need.limit if move.replicas > current else None
+    cause, loading = move.cause, signals.count(Phase.LOADING)
+    if loading:
+        cause += f"; the {current} included {loading} still loading"
     return ScalingDecision(
         time=signals.now,
         from_replicas=current,
         to_replicas=move.replicas,
         signal=move.signal,
-        message=f"Scaled from {current} to {counted(move.replicas, 'replica')}: {move.cause}.",
+        message=f"Scaled from {current} to {counted(move.replicas, 'replica')}: {cause}.",
         reporting_replicas=sample.reporting,
         running_requests=sample.running,
         waiting_requests=sample.waiting,
         kv_occupancy=round(signals.kv_occupancy, 3),
         needed_replicas=outlook.need.replicas,
-        loading_replicas=signals.count(Phase.LOADING),
+        loading_replicas=loading,
         unserved_requests=sum(past.unserved_requests for past in recent.last(_UNSERVED_SECONDS)),
         arriving_tokens_per_second=round(expected.arriving) if expected else None,
         replica_tokens_per_second=round(each.tokens_per_second) if each else None,

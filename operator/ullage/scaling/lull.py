@@ -1,26 +1,52 @@
 """The most replicas that were needed lately, which is as far as the count may fall."""
 
+import math
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from ullage.api.scaling import AutoscalingSpec, Lull
 from ullage.api.units import parse_duration_seconds
+from ullage.scaling.samples import Sample
+from ullage.scaling.signals import Phase, Signals
 
 Peaks = tuple[tuple[float, int], ...]
 """Each count that has not been needed again, and when it last was. The highest is first."""
 
 _START_UPS_WAITED = 1 / 3
 _SHORTEST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 60, 300
+_LONGEST_ANSWER_SECONDS, _DURATIONS_MEMORY_SECONDS = 900, 1800.0
 _ONE_FALL_SECONDS = 5.0
 # A shorter dip is not worth a write.
 _RECORDED_AFTER_SECONDS = 20.0
 
 
-def delay_seconds(spec: AutoscalingSpec, start_up_seconds: float) -> int:
+class Durations(NamedTuple):
+    """Sums over the gateways, which fade."""
+
+    answering_seconds: float = 0.0
+    requests: float = 0.0
+
+
+def note_durations(before: Durations, signals: Signals, sample: Sample) -> Durations:
+    kept = math.exp(-sample.seconds / _DURATIONS_MEMORY_SECONDS)
+    answering = sum(each.open_requests - each.queued_requests for each in signals.gateways.values())
+    return Durations(
+        kept * before.answering_seconds + answering * sample.seconds,
+        kept * before.requests + sample.arrived_requests - sample.unserved_requests,
+    )
+
+
+def delay_seconds(
+    spec: AutoscalingSpec, signals: Signals, start_up_seconds: float, durations: Durations
+) -> int:
     """The longer a replica takes to get back, the longer it is worth keeping."""
     if spec.scale_down_delay is not None:
         return parse_duration_seconds(spec.scale_down_delay)
-    seconds = round(_START_UPS_WAITED * start_up_seconds)
-    return min(_LONGEST_DELAY_SECONDS, max(_SHORTEST_DELAY_SECONDS, seconds))
+    usual = min(_LONGEST_DELAY_SECONDS, _START_UPS_WAITED * start_up_seconds)
+    # Within the time of one answer, a dip is only chance.
+    answer = min(_LONGEST_ANSWER_SECONDS, durations.answering_seconds / max(1, durations.requests))
+    loading = start_up_seconds if signals.count(Phase.LOADING) else 0
+    return round(max(_SHORTEST_DELAY_SECONDS, usual, answer, loading))
 
 
 def recall(lull: Lull | None, current: int, now: float) -> Peaks:

@@ -7,16 +7,19 @@ from typing import NamedTuple
 
 from ullage.api.scaling import AutoscalingSpec, Limit, Signal, Throughput
 from ullage.api.units import counted
+from ullage.scaling.arrivals import BLOCK_SECONDS
 from ullage.scaling.forecast import Forecast
 from ullage.scaling.samples import Recent, Sample
 from ullage.scaling.signals import Capacity, Phase, Signals
 
 _LASTING_SECONDS = 3.0
-_STANDING_SECONDS, _STANDING_VARIANCE_SHARE = 6.0, 0.05
+_STANDING_SECONDS, _STANDING_VARIANCE_SHARE, _STILL_SHARE = 6.0, 0.05, 0.01
 # Where rates are known, the gauges only make up for what those miss.
 _SLOW_GAUGE_SECONDS = 20.0
 _DRAIN_SECONDS = 120.0
 _DEEP_QUEUE_FACTOR = 3
+# The forecast's headroom leaves swings of about this many requests a replica to the queue.
+_DEPTH_WITHIN_HEADROOM = 2
 _EASING_SHARE = 0.99
 _LIMITS: dict[Limit, str] = {
     "KVCache": "KV cache",
@@ -86,8 +89,13 @@ def _for_arrivals(
     forecast: Forecast,
     throughput: Throughput,
 ) -> Need:
-    backlog = sum(gateway.queued_tokens for gateway in signals.gateways.values()) / _DRAIN_SECONDS
-    spare = max(forecast.headroom - forecast.doubt, backlog)
+    # What one more waiting request on each replica comes to.
+    place_tokens = signals.count(Phase.SERVING) * recent.request_tokens
+    queued = sum(gateway.queued_tokens for gateway in signals.gateways.values())
+    backlog = max(0.0, queued - spec.target_queue_depth * place_tokens) / _DRAIN_SECONDS
+    deeper_tokens = (spec.target_queue_depth - _DEPTH_WITHIN_HEADROOM) * place_tokens
+    headroom = max(0.0, forecast.headroom - deeper_tokens / BLOCK_SECONDS)
+    spare = max(headroom - forecast.doubt, backlog)
     rate = forecast.arriving + forecast.growth
     # However hard few requests work a replica, more replicas than they can occupy are no help.
     requests = max(sample.open_requests for sample in recent.samples)
@@ -97,7 +105,7 @@ def _for_arrivals(
             count_for(signals, (rate + more) / throughput.tokens_per_second, throughput.limit),
             math.ceil(requests / (1 + spec.target_queue_depth)),
         )
-        for more in (spare, forecast.headroom + forecast.doubt)
+        for more in (spare, headroom + forecast.doubt)
     )
 
     cause = rate_words(forecast.arriving, throughput)
@@ -106,6 +114,8 @@ def _for_arrivals(
     if spare >= 1:
         purpose = "the backlog" if spare == backlog else "swings"
         cause += f"; {spare:,.0f} are allowed for {purpose}"
+    if rate + spare - forecast.arriving >= 1:
+        cause += f"; that makes {rate + spare:,.0f} in all"
     if unserved := sum(sample.unserved_requests for sample in recent.last(_LASTING_SECONDS)):
         cause += f"; {counted(unserved, 'request')} just went unserved"
     now = recent.samples[-1]
@@ -152,10 +162,17 @@ def _for_queue(
             replicas = _for_unmeasured(signals, recent)
             yield Need(replicas, "QueueDepth", _queue_words(spec, recent), "KVCache")
     # A queue that requests keep joining grows with time, not with the replicas that it lacks.
-    elif _is_standing(recent) or not (has_rates or any(each.served_tokens for each in samples)):
+    elif _is_standing(recent) or not (has_rates or _may_have_grown(signals, recent)):
         yield _for_seats(spec, signals, recent, waiting)
     elif _is_stuck(spec, recent, serving):
         yield Need(serving + 1, "QueueDepth", _queue_words(spec, recent))
+
+
+def _may_have_grown(signals: Signals, recent: Recent) -> bool:
+    """Whether the queue may be more than what arrived together. Without counters, time tells."""
+    if signals.has_counters:
+        return any(sample.served_tokens for sample in recent.last(_LASTING_SECONDS))
+    return recent.queue_seconds > _LASTING_SECONDS
 
 
 def _is_stuck(spec: AutoscalingSpec, recent: Recent, serving: int) -> bool:
@@ -210,9 +227,13 @@ def _is_standing(recent: Recent) -> bool:
     if any(sample.unserved_requests for sample in samples):
         return False
     changes = sum((b.open_requests - a.open_requests) ** 2 for a, b in pairwise(samples))
-    # Without a gateway nothing counts arrivals, and the queue stands in for them.
-    arrivals = sum(sample.arrived_requests for sample in samples[1:]) or 2 * samples[-1].waiting
-    return changes <= _STANDING_VARIANCE_SHARE * arrivals
+    if arrivals := sum(sample.arrived_requests for sample in samples[1:]):
+        return changes <= _STANDING_VARIANCE_SHARE * arrivals
+    # Nothing counts arrivals. The queue is no measure of them, since it may have grown for long.
+    # An open load that the replicas just keep up with is still for seconds, but not all along.
+    stood = recent.last(max(_STANDING_SECONDS, recent.queue_seconds - _STANDING_SECONDS))
+    counts = [sample.open_requests for sample in stood]
+    return max(counts) - min(counts) <= 1 + _STILL_SHARE * samples[-1].running
 
 
 def _queue_words(spec: AutoscalingSpec, recent: Recent) -> str:

@@ -31,7 +31,7 @@ def look_out(
 ) -> Outlook:
     loading = (each.age_seconds for each in signals.replicas if each.phase is Phase.LOADING)
     start_up = signals.start_up_seconds or max([_UNMEASURED_START_UP_SECONDS, *loading])
-    delay = delay_seconds(spec, start_up)
+    delay = delay_seconds(spec, signals, start_up, history.durations)
     window, burst_rate = _WINDOW_SECONDS, history.highest_burst_rate
     if spec.scale_down_delay is not None:
         # Nothing older than the user's delay may keep a replica.

@@ -6,17 +6,16 @@ from typing import Literal
 from ullage.api.scaling import AutoscalingSpec, ScalingStatus
 from ullage.scaling import bursts, lull, sleep, throughput
 from ullage.scaling.explanation import Move, explain, lull_words
-from ullage.scaling.history import History, observe
+from ullage.scaling.history import History, observe, without_outdated
 from ullage.scaling.outlook import Outlook, look_out
+from ullage.scaling.pending import placed_if_out_of_gpus
 from ullage.scaling.removal import removal_order
-from ullage.scaling.signals import Phase, Signals
+from ullage.scaling.signals import Signals
 
 __all__ = ["TICK_SECONDS", "History", "Scaling", "decide_replicas", "removal_order"]
 
 TICK_SECONDS = 1.0
 
-# Long enough for a node autoscaler to have seen the whole shortfall.
-_PENDING_SECONDS = 120.0
 # After a restart, what status says of a lull is checked for this long before it is acted on.
 _WATCHED_SECONDS = 10.0
 
@@ -37,6 +36,7 @@ def decide_replicas(
     spec: AutoscalingSpec, current: int, signals: Signals, before: ScalingStatus, history: History
 ) -> Scaling:
     """`current` includes the pods that are still loading, so one shortfall adds replicas once."""
+    history, before = without_outdated(history, before, signals)
     history = observe(history, min(current, spec.max_replicas), signals, before)
     outlook = look_out(spec, current, signals, before, history)
     kept, now = _worth_having(spec, current, signals, outlook), signals.now.timestamp()
@@ -47,7 +47,7 @@ def decide_replicas(
     held_back: HeldBack | None = None
     if move.replicas and lull.highest(history.peaks) > spec.max_replicas:
         held_back = "AtMaximum"
-    placed = _placed_if_out_of_gpus(signals)
+    placed = placed_if_out_of_gpus(history.pending, signals)
     if placed is not None and _bounded(spec, move.replicas) > placed:
         held_back, move = "NoGpus", _with_one_pending(move, current, placed)
     move = _within_bounds(spec, move, current)
@@ -102,11 +102,6 @@ def _is_watched(outlook: Outlook, history: History) -> bool:
     return history.recent.watched_seconds >= min(_WATCHED_SECONDS, outlook.delay_seconds)
 
 
-def _placed_if_out_of_gpus(signals: Signals) -> int | None:
-    ages = [each.age_seconds for each in signals.replicas if each.phase is Phase.UNSCHEDULABLE]
-    return len(signals.replicas) - len(ages) if max(ages, default=0) >= _PENDING_SECONDS else None
-
-
 def _with_one_pending(move: Move, current: int, placed: int) -> Move:
     if move.replicas <= placed + 1:
         return move
@@ -142,13 +137,17 @@ def _remembered(
     if _is_watched(outlook, history):
         waiting_lull = lull.worth_keeping(history.peaks, replicas, now.timestamp())
     if spec.min_replicas == 0 and replicas and history.active_at is not None:
-        idle_since = sleep.worth_keeping(history.active_at, before.idle_since, now.timestamp())
+        idle_since = sleep.worth_keeping(
+            spec, history.active_at, before.idle_since, now.timestamp()
+        )
     if not kept_bursts and outlook.burst_replicas > max(1, spec.min_replicas):
         kept_bursts = bursts.worth_keeping(history.burst_rate, before.bursts, now)
+    each = throughput.worth_keeping(history.learnt, outlook.throughput, before.throughput)
     return ScalingStatus(
         last_decision=before.last_decision,
         lull=waiting_lull if outlook.burst_replicas < replicas else None,
         idle_since=idle_since,
-        throughput=throughput.worth_keeping(history.learnt, outlook.throughput, before.throughput),
+        throughput=each,
         bursts=kept_bursts,
+        template=history.template if each or kept_bursts else None,
     )

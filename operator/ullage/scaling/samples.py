@@ -47,6 +47,7 @@ class Sample:
     open_requests: int
     seconds: float = 0.0
     served_tokens: float = 0.0
+    relayed_tokens: float = 0.0
     unrelayed_tokens: float = 0.0
     """Served beyond what the gateways know of: direct traffic, and errors in their estimates."""
     arrived_tokens: float | None = None
@@ -64,14 +65,21 @@ class Recent:
     """When each engine's counters last rose."""
 
     def last(self, seconds: float) -> Sequence[Sample]:
-        """The fewest samples whose intervals cover about that time."""
+        """The fewest samples whose intervals cover about that time, and two if ticks are slow."""
         since = self.samples[-1].at - seconds + _SHORTEST_SECONDS
-        return [sample for sample in self.samples if sample.at > since] or self.samples[-1:]
+        return self.samples[-max(2, sum(sample.at > since for sample in self.samples)) :]
 
     @property
     def queue_seconds(self) -> float:
         queued = takewhile(lambda sample: sample.shared_waiting, reversed(self.samples))
         return sum(sample.seconds for sample in queued)
+
+    @property
+    def request_tokens(self) -> float:
+        """The mean size of those that arrived, or 0 when nothing counts them."""
+        requests = sum(sample.arrived_requests for sample in self.samples)
+        tokens = sum(sample.arrived_tokens or 0.0 for sample in self.samples)
+        return max(0.0, tokens / requests) if requests else 0.0
 
     @property
     def watched_seconds(self) -> float:
@@ -86,7 +94,7 @@ def take_sample(recent: Recent, signals: Signals) -> tuple[Recent, list[Work]]:
     if seconds < _SHORTEST_SECONDS:
         return recent, []
 
-    works: list[Work] = []
+    works: dict[str, Work] = {}
     moved_at: dict[str, float] = {}
     for replica in signals.replicas:
         name, scale = replica.name, _caches(replica.capacity, signals.new_capacity)
@@ -94,10 +102,12 @@ def take_sample(recent: Recent, signals: Signals) -> tuple[Recent, list[Work]]:
             moved = work.prompt_tokens or work.generated_tokens or not work.busy_share
             moved_at[name] = sample.at if moved else recent.moved_at.get(name, 0.0)
             if sample.at - moved_at[name] < _STALE_SECONDS:
-                works.append(work)
-    sample = _with_flows(replace(sample, seconds=seconds), recent, signals, works)
+                works[name] = work
+    sample = _with_flows(replace(sample, seconds=seconds), recent, signals, [*works.values()])
     kept = (each for each in recent.samples if each.at >= sample.at - _KEPT_SECONDS)
-    return Recent((*kept, sample), loads, signals.gateways, moved_at), works
+    outdated = signals.outdated
+    telling = [work for name, work in works.items() if name not in outdated]
+    return Recent((*kept, sample), loads, signals.gateways, moved_at), telling
 
 
 def _gauges(signals: Signals) -> Sample:
@@ -169,11 +179,13 @@ def _with_flows(sample: Sample, recent: Recent, signals: Signals, works: list[Wo
     def rise(total: Callable[[GatewayDemand], int]) -> int:
         return sum(total(after) - total(before) for before, after in gateways)
 
-    unrelayed = fleet_tokens - rise(lambda each: each.relayed_tokens_total) if works else 0.0
+    relayed = rise(lambda each: each.relayed_tokens_total)
+    unrelayed = fleet_tokens - relayed if works else 0.0
     earlier = sum(each.unrelayed_tokens for each in recent.last(_RECONCILED_SECONDS))
     correction = (earlier + unrelayed) * sample.seconds / (_RECONCILED_SECONDS + sample.seconds)
     return replace(
         sample,
+        relayed_tokens=relayed,
         unrelayed_tokens=unrelayed,
         arrived_tokens=rise(lambda each: each.offered_tokens_total) + correction,
         arrived_requests=rise(lambda each: each.offered_requests_total),

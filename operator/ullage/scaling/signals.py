@@ -33,6 +33,7 @@ class ReplicaState:
     capacity: Capacity
     load: EngineLoad | None = None
     """None on a serving replica means that its load is unknown."""
+    template: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Signals:
     gateways: Mapping[str, GatewayDemand] = field(default_factory=dict)
     silent_gateways: int = 0
     """Gateway pods that serve but whose demand is unknown."""
+    template: str | None = None
+    """Names the model, GPU and plan of new replicas, once one of them serves."""
 
     def count(self, phase: Phase) -> int:
         return sum(replica.phase is phase for replica in self.replicas)
@@ -54,6 +57,18 @@ class Signals:
     @property
     def loads(self) -> dict[str, EngineLoad]:
         return {replica.name: replica.load for replica in self.replicas if replica.load}
+
+    @property
+    def outdated(self) -> set[str]:
+        """Those that a rollout is replacing, whose speed says nothing of the new ones."""
+        return {each.name for each in self.replicas if self.template not in (None, each.template)}
+
+    @property
+    def has_counters(self) -> bool:
+        return all(
+            None not in (load.prompt_tokens_total, load.generated_tokens_total)
+            for load in self.loads.values()
+        )
 
     @property
     def kv_occupancy(self) -> float:

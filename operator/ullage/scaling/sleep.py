@@ -9,8 +9,8 @@ from ullage.scaling.signals import Phase, Signals
 
 # A request must still be news when the next reading is taken.
 _SHORTEST_TIMEOUT_SECONDS = 3
-# A shorter pause is not worth a write.
-_RECORDED_AFTER_SECONDS = 30.0
+# A pause is worth a write when it is this long, and this share of the timeout.
+_RECORDED_AFTER_SECONDS, _RECORDED_AFTER_SHARE = 30.0, 1 / 3
 
 
 def last_active(active_at: float | None, signals: Signals, sample: Sample) -> float:
@@ -20,7 +20,7 @@ def last_active(active_at: float | None, signals: Signals, sample: Sample) -> fl
     working = sample.served_tokens or any(
         load.running_requests or load.waiting_requests for load in signals.loads.values()
     )
-    unheard = len(signals.loads) < max(1, signals.count(Phase.SERVING))
+    unheard = len(signals.loads) < signals.count(Phase.SERVING)
     if active_at is None or starting or working or unheard:
         return now
     return max(min(active_at, now), now - _gateways_idle_seconds(signals))
@@ -41,8 +41,11 @@ def must_wake(spec: AutoscalingSpec, signals: Signals) -> bool:
     return has_no_gateway or _gateways_idle_seconds(signals) < _timeout_seconds(spec)
 
 
-def worth_keeping(active_at: float, kept: datetime | None, now: float) -> datetime | None:
-    if now - active_at < _RECORDED_AFTER_SECONDS:
+def worth_keeping(
+    spec: AutoscalingSpec, active_at: float, kept: datetime | None, now: float
+) -> datetime | None:
+    shortest = max(_RECORDED_AFTER_SECONDS, _RECORDED_AFTER_SHARE * _timeout_seconds(spec))
+    if now - active_at < shortest:
         return None
     if kept and abs(kept.timestamp() - active_at) < _RECORDED_AFTER_SECONDS:
         return kept

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ullage.api.scaling import AutoscalingSpec, Limit, Throughput
 from ullage.scaling.samples import Recent, Work
+from ullage.scaling.saturation import Saturation, sustained_in_saturation
 from ullage.scaling.signals import Capacity
 from ullage.scaling.steps import StepFit, fit_steps
 
@@ -46,6 +47,11 @@ class Learnt:
     usage: Usage = field(default_factory=Usage)
     step_seconds: float | None = None
     busy_seconds: float = 0.0
+    saturation: Saturation = field(default_factory=Saturation)
+
+    @property
+    def is_settled(self) -> bool:
+        return (self.busy_seconds or self.saturation.replica_seconds) >= _SETTLED_SECONDS
 
 
 def learn(
@@ -77,7 +83,7 @@ def learn(
     )
     share = math.exp(-works[0].seconds / _memory_seconds(learnt.usage, added, queue_seconds))
     usage = Usage(*(share * old + new for old, new in zip(learnt.usage, added, strict=True)))
-    return Learnt(fit, usage, step_seconds, learnt.busy_seconds + busy)
+    return Learnt(fit, usage, step_seconds, learnt.busy_seconds + busy, learnt.saturation)
 
 
 def _memory_seconds(past: Usage, now: Usage, queue_seconds: float) -> float:
@@ -92,9 +98,11 @@ def sustained(
     learnt: Learnt, spec: AutoscalingSpec, capacity: Capacity, kept: Throughput | None
 ) -> Throughput | None:
     usage, step_seconds = learnt.usage, learnt.step_seconds
-    if kept and learnt.busy_seconds < _SETTLED_SECONDS:
+    if kept and not learnt.is_settled:
         return kept
-    if step_seconds is None or learnt.busy_seconds < _TELLING_SECONDS or usage.tokens < 1:
+    if step_seconds is None or not usage.tokens:
+        return sustained_in_saturation(learnt.saturation, spec)
+    if learnt.busy_seconds < _TELLING_SECONDS or usage.tokens < 1:
         return None
     prefill_seconds = learnt.fit.prompt_token_seconds * usage.prompt_tokens
     working = usage.working_seconds
@@ -130,19 +138,19 @@ def borne_out(throughput: Throughput, spec: AutoscalingSpec, recent: Recent) -> 
 def worth_keeping(
     learnt: Learnt, throughput: Throughput | None, kept: Throughput | None
 ) -> Throughput | None:
-    if not throughput or learnt.busy_seconds < _SETTLED_SECONDS:
+    if not (throughput and learnt.is_settled):
         return kept
     if kept:
         ratios = (
             throughput.tokens_per_second / kept.tokens_per_second,
-            throughput.step_seconds / kept.step_seconds,
+            (throughput.step_seconds or 1) / (kept.step_seconds or 1),
         )
         if all(1 / _REWRITTEN_AT_RATIO < ratio < _REWRITTEN_AT_RATIO for ratio in ratios):
             return kept
     return Throughput(
         tokens_per_second=float(f"{throughput.tokens_per_second:.3g}"),
         limit=throughput.limit,
-        step_seconds=float(f"{throughput.step_seconds:.3g}"),
+        step_seconds=throughput.step_seconds and float(f"{throughput.step_seconds:.3g}"),
     )
 
 
