@@ -35,3 +35,37 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 priorityClassName: ""
+
+# Reads each node's NVIDIA GPUs, for true sizes, other tenants and the reserve. See docs/agent.md.
+agent:
+  enabled: false
+  # Default: the release's namespace, with "-agent". imagePullSecrets must exist there too.
+  namespace: ""
+  # With the Pod Security level "privileged", which hostPID needs.
+  createNamespace: true
+  # Usually "nvidia", unless NVIDIA's runtime is the nodes' default.
+  runtimeClassName: ""
+  # Adds SYS_ADMIN, without which the driver does not show MIG slices' memory.
+  mig: false
+  # For runtimes that give devices only to pods that request a GPU, or that are privileged.
+  privileged: false
+  # For nodes without NVIDIA's runtime: the folder with the driver's lib64. Needs privileged.
+  driverPath: ""
+  port: 9410
+  # NetworkPolicy peers that may reach that port besides the operator, such as Prometheus.
+  scrapeFrom: []
+  resources:
+    requests:
+      cpu: 20m
+      memory: 128Mi
+    limits:
+      memory: 256Mi
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - key: nvidia.com/gpu
+      operator: Exists
+  affinity: {}
+  priorityClassName: ""

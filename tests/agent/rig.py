@@ -1,4 +1,4 @@
-"""The real agent, in its own process, over the stand-in for the driver."""
+"""The real agent in its own process over the stand-in driver, and reports made without it."""
 
 import json
 import os
@@ -9,6 +9,9 @@ import urllib.request
 
 from gpu_suite.nvml_stand_in import StandInDriver
 from testbed.waiting import wait_until
+from ullage.agent.owners import attributed
+from ullage.api.gpu_report import Gpu, GpuMemory, GpuProcess, GpuReport, held_bytes
+from ullage.api.units import GIB, MIB
 
 UID = "0a1b2c3d-0000-4000-8000-00000000e1e1"
 OTHER_UID = "0a1b2c3d-0000-4000-8000-000000000bad"
@@ -34,7 +37,9 @@ class Machine:
         with self._log.open("w") as log:
             command = self._command("--port=0", "--interval-seconds=0.02", *flags)
             self._process = subprocess.Popen(**command, stderr=log)
-        listening = wait_until("the agent", lambda: re.search(r"on 127.0.0.1:(\d+)", self.log()))
+        listening = wait_until(
+            "the agent", lambda: re.search(r"on 127.0.0.1:(\d+)", self.log()), interval_seconds=0.05
+        )
         self.port = int(listening[1])
 
     def stop(self):
@@ -61,7 +66,7 @@ class Machine:
             report = json.loads(self.page("/report"))
             return report if holds(report) else None
 
-        return wait_until(what, probe)
+        return wait_until(what, probe, interval_seconds=0.02)
 
     def wait_for_state(self, state):
         return self.wait_for(state, lambda report: report["state"] == state)
@@ -69,3 +74,37 @@ class Machine:
     def _command(self, *flags):
         arguments = [sys.executable, "-m", "ullage", "agent", f"--proc={self.proc}", *flags]
         return {"args": arguments, "env": os.environ | self.driver.environment}
+
+
+def seen_gpu(*held, name="NVIDIA L4", total_mib=23034, reserved_mib=470, **fields):
+    """As an agent would report it. Each of `held` is GiB and a pod's uid, "host" or "unknown"."""
+    processes = [
+        GpuProcess(
+            pid=pid,
+            name="python",
+            owner=owner if owner in ("host", "unknown") else "pod",
+            pod_uid=None if owner in ("host", "unknown") else owner,
+            used_bytes=int(gib * GIB),
+        )
+        for pid, (gib, owner) in enumerate(held, start=1)
+    ]
+    used_bytes = held_bytes(processes)
+    memory = GpuMemory(
+        total_bytes=total_mib * MIB,
+        reserved_bytes=reserved_mib and reserved_mib * MIB,
+        used_bytes=used_bytes,
+        free_bytes=(total_mib - (reserved_mib or 0)) * MIB - used_bytes,
+        unattributed_bytes=used_bytes,
+    )
+    usual = {"index": 0, "state": "Ok", "name": name, "compute_capability": "8.9"}
+    return Gpu(**usual | {"memory": attributed(memory, processes), "processes": processes} | fields)
+
+
+def seen_report(*gpus, **fields):
+    return GpuReport(state="Ok", gpus=list(gpus), **fields)
+
+
+def unlabelled_node(name, resources=None, labels=None):
+    allocatable = resources or {"nvidia.com/gpu": "1"}
+    metadata = {"name": name, "labels": {"kubernetes.io/hostname": name} | (labels or {})}
+    return {"metadata": metadata, "status": {"allocatable": allocatable}}

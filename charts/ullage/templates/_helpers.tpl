@@ -23,6 +23,18 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{- define "ullage.agentNamespace" -}}
+{{ .Values.agent.namespace | default (printf "%s-agent" (.Release.Namespace | trunc 57)) }}
+{{- end }}
+
+{{- define "ullage.agentSelector" -}}
+{{ set (include "ullage.selector" . | fromYaml) "app.kubernetes.io/component" "agent" | toYaml }}
+{{- end }}
+
+{{- define "ullage.agentLabels" -}}
+{{ set (include "ullage.labels" . | fromYaml) "app.kubernetes.io/component" "agent" | toYaml }}
+{{- end }}
+
 {{- define "ullage.subjects" -}}
 subjects:
   - kind: ServiceAccount

@@ -41,6 +41,9 @@ spec:
             {{- with .Values.watchNamespace }}
             - {{ printf "--namespace=%s" . | quote }}
             {{- end }}
+            {{- if .Values.agent.enabled }}
+            - {{ printf "--agent-namespace=%s" (include "ullage.agentNamespace" .) | quote }}
+            {{- end }}
             {{- with .Values.hub.endpoint }}
             - {{ printf "--hub-endpoint=%s" . | quote }}
             {{- end }}

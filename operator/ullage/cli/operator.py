@@ -20,6 +20,9 @@ def operator(
     own_namespace: Annotated[
         str | None, Option(help="Where its pod runs, so that a NetworkPolicy can let it in.")
     ] = None,
+    agent_namespace: Annotated[
+        str | None, Option(help="Where the node agents run. Default: there are none.")
+    ] = None,
     health_port: Annotated[
         int | None, Option(min=1, max=65535, metavar="PORT", help="Serve /healthz on this port.")
     ] = None,
@@ -38,4 +41,4 @@ def operator(
         hub = hub_options.hub_settings(hub_endpoint, hub_proxy, hub_no_proxy, hub_ca_file)
         installation = Installation(image, tuple(image_pull_secret or ()), hub, own_namespace)
         health_url = f"http://0.0.0.0:{health_port}/healthz" if health_port else None
-        asyncio.run(run_operator(installation, namespace, health_url))
+        asyncio.run(run_operator(installation, namespace, health_url, agent_namespace or None))

@@ -19,6 +19,7 @@ _WARNING_REASONS = (
     "ConfigMapMissing",
     "GatewayDegraded",
     "InvalidModelConfig",
+    "OtherTenants",
     "Unverified",
 )
 

@@ -23,6 +23,7 @@ from ullage.controller.planning import (
 from ullage.controller.pods import Pod
 from ullage.controller.remediation import mend
 from ullage.controller.replicas import Replicas, choose_replicas, removal_marks
+from ullage.controller.reserve import reserve_finding
 from ullage.controller.resolution import resolve_model
 from ullage.controller.rollout import is_deployed, steer_rollout, template_digest
 from ullage.controller.storage import CLAIM_NOT_FOUND, storage_finding
@@ -55,7 +56,7 @@ class Decision:
 def decide(seen: Observation, installation: Installation) -> Decision:
     resource, spec, live = seen.resource, seen.resource.spec, seen.deployment
     memory = recall(seen)
-    candidates = candidate_pools(spec, seen.nodes, memory)
+    candidates = candidate_pools(spec, seen.measured_nodes, memory)
     resolution = resolve_model(seen, memory, candidates.wanted, installation)
     planning = choose_plan(spec, resolution.model, candidates, memory)
     storage = storage_finding(seen)
@@ -96,6 +97,7 @@ def decide(seen: Observation, installation: Installation) -> Decision:
         progress,
         gateway,
         calibration(measured, plan) if plan else None,
+        reserve_finding(seen, running, updated) if running else None,
         remediation,
         replicas.finding,
         PAUSED if spec.paused else conflict or (_HELD if blocker else _IN_SYNC),

@@ -1,4 +1,4 @@
-"""Turns the engines' exits into `lastFailure`, with what the gateways had on them."""
+"""Turns the engines' exits into `lastFailure`, with what the gateways and agents saw before."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from ullage.api.failure import Crash, Failure, Incident, Traffic
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.observation import Observation
 from ullage.controller.pods import Pod
+from ullage.controller.tenants import with_gpu_history
 
 _CRASHES_KEPT = 20
 _REQUESTS_SHOWN = 3
@@ -61,7 +62,7 @@ def _failure(seen: Observation, pod: Pod, diagnosis: Diagnosis) -> Failure:
             <= ended + _AFTER_EXIT
         ]
         incidents += sorted(own, key=lambda incident: incident.seconds_ago)[:1]
-    return Failure(
+    failure = Failure(
         **dict(diagnosis),
         time=ended,
         pod=pod.name,
@@ -70,6 +71,8 @@ def _failure(seen: Observation, pod: Pod, diagnosis: Diagnosis) -> Failure:
         traffic=_summed(incidents) if incidents else None,
         gpu_used_bytes=diagnosis.memory_by_stage.at_failure_bytes,
     )
+    history = seen.agents.histories.get(str(pod.node_name)) if seen.agents else None
+    return with_gpu_history(failure, pod, history, seen.status.plan) if history else failure
 
 
 def _summed(incidents: Sequence[Incident]) -> Traffic:

@@ -7,12 +7,26 @@ from datetime import datetime
 from ullage.api.base import Json
 from ullage.api.diagnosis import Diagnosis, Figures
 from ullage.api.gateway_report import GatewayReport
+from ullage.api.gpu_report import GpuHistory, GpuReport
 from ullage.api.resource import LLMDeployment
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.pods import Pod
+from ullage.gpus.measured import with_measurements
 from ullage.manifests.names import ENGINE, GATEWAY, belongs_to, child_name
 from ullage.scaling.policy import History
 from ullage.vllm.metrics import EngineLoad
+
+
+@dataclass(frozen=True)
+class AgentReadings:
+    """Each is by node."""
+
+    reports: Mapping[str, GpuReport | str] = field(default_factory=dict)
+    """For the engines' nodes: the report, or why there is none. Absent until the first answer."""
+    sizes: Mapping[str, GpuReport] = field(default_factory=dict)
+    """The last good report of each node whose labels give no size."""
+    histories: Mapping[str, GpuHistory] = field(default_factory=dict)
+    """For exits that are not yet in status."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,8 @@ class Observation:
     """The recent demand, which a restart of the operator may lose."""
     pod_specs_by_node: Mapping[str, Sequence[Json]] = field(default_factory=dict)
     """Everybody's pods on the engines' nodes. Read only while a rollout waits for room."""
+    agents: AgentReadings | None = None
+    """None where the agent is not installed."""
 
     @property
     def deployment(self) -> Json | None:
@@ -48,6 +64,14 @@ class Observation:
         name = self.resource.metadata.name
         live = self.children.get(("Deployment", child_name(name, component)))
         return live if live and belongs_to(live, name) else None
+
+    @property
+    def measured_nodes(self) -> Sequence[Json]:
+        """With what their agents found, unless the user has stated both name and size."""
+        gpu = self.resource.spec.gpu
+        if self.agents is None or (gpu.memory and gpu.products):
+            return self.nodes
+        return with_measurements(self.nodes, self.agents.sizes)
 
     @property
     def engines(self) -> list[Pod]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -9,13 +10,16 @@ from ullage.api.base import Json
 from ullage.api.gateway import GatewaySpec
 from ullage.api.resource import LLMDeployment
 from ullage.api.status import LLMDeploymentStatus
-from ullage.controller.observation import Observation
+from ullage.controller.agents import Agents
+from ullage.controller.failures import unrecorded
+from ullage.controller.observation import AgentReadings, Observation
 from ullage.controller.pods import Pod
 from ullage.controller.scraper import Scraper
 from ullage.controller.storage import claim_names
 from ullage.kube import kinds
 from ullage.kube.client import Kube
 from ullage.kube.mirror import Mirror
+from ullage.manifests.installation import AGENT_LABELS
 from ullage.manifests.names import (
     DEPLOYMENT_LABEL,
     ENGINE,
@@ -28,6 +32,7 @@ Key = tuple[str, str]
 """The namespace and name of an LLMDeployment."""
 
 _ALL_NODES = ("", "")
+_AGENTS_AWAITED_SECONDS = 4
 _GATEWAY_KINDS = (
     kinds.DEPLOYMENT,
     kinds.DISRUPTION_BUDGET,
@@ -45,6 +50,7 @@ class Observer:
         namespace: str | None,
         wake: Callable[[Key], None],
         wake_all: Callable[[], None],
+        agent_namespace: str | None = None,
     ) -> None:
         self._kube = kube
         self._scraper = scraper
@@ -68,6 +74,37 @@ class Observer:
             for kind in (*kinds.APPLIED_KINDS, kinds.JOB, kinds.POD)
         }
         self.mirrors = [self._nodes, *self._children.values()]
+        self._agent_pods = Mirror(
+            kube,
+            kinds.POD,
+            group_of=lambda pod: ("", pod["spec"].get("nodeName", "")),
+            on_change=lambda group: self._agents.stir(group[1]),
+            namespace=agent_namespace,
+            label_selector=",".join(f"{key}={value}" for key, value in AGENT_LABELS.items()),
+        )
+        self._agents = Agents(
+            scraper,
+            nodes=lambda: self._nodes.group(_ALL_NODES),
+            pods_on=lambda node: self._agent_pods.group(("", node)),
+            wake=wake,
+            wake_all=wake_all,
+        )
+        self._has_agents = agent_namespace is not None
+
+    async def start_agents(self, tasks: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
+        """The first plans should know the measured sizes, but the operator works without them."""
+        if not self._has_agents:
+            return []
+        started = [tasks.create_task(self._agent_pods.run())]
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._agent_pods.synced.wait(), _AGENTS_AWAITED_SECONDS)
+        started.append(tasks.create_task(self._agents.run()))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._agents.polled.wait(), _AGENTS_AWAITED_SECONDS)
+        return started
+
+    def forget(self, key: Key) -> None:
+        self._agents.forget(key)
 
     async def observe(
         self, resource: LLMDeployment, status: LLMDeploymentStatus, now: datetime
@@ -94,7 +131,15 @@ class Observer:
             pod_specs_by_node=await self._tenants(
                 [p for p in pods if p.component == ENGINE], status
             ),
+            agents=await self._agent_readings(key, pods, status) if self._has_agents else None,
         )
+
+    async def _agent_readings(
+        self, key: Key, pods: list[Pod], status: LLMDeploymentStatus
+    ) -> AgentReadings:
+        engines = [pod for pod in pods if pod.component == ENGINE and pod.active]
+        histories = await self._agents.histories(unrecorded(engines, status))
+        return replace(self._agents.readings(key, engines), histories=histories)
 
     async def with_readings(self, seen: Observation) -> Observation:
         """What the pods say now. This asks nothing of the API server."""

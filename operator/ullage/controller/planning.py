@@ -16,7 +16,8 @@ from ullage.api.units import counted, format_size
 from ullage.controller.findings import PLAN_CURRENT, PLANNED, Finding
 from ullage.controller.memory import Memory
 from ullage.controller.templates import Template
-from ullage.gpus.nodes import explain_exclusions, find_pools
+from ullage.gpus.measured import hosts_named_by, unsized_offers
+from ullage.gpus.nodes import explain_exclusions, find_pools, node_in_pool
 from ullage.sizing.choice import rank_pools
 from ullage.sizing.planner import Placement, describe_refusal, plan_deployment
 from ullage.vllm.versions import Engine, EngineVersion, choose_engine, image_on
@@ -49,10 +50,22 @@ def candidate_pools(spec: LLMDeploymentSpec, nodes: Sequence[Json], memory: Memo
         pools = find_pools(nodes, spec)
         if known and not known[0].awaited and all(pool.awaited for pool in pools):
             pools = known
+        elif known and _awaits_its_agents(known[0], pools, nodes):
+            pools = [*pools, *known]
         wanted = [pool for tier in rank_pools(pools, spec.gpu) for pool in tier]
     except Refusal as refusal:
         return Candidates(known, known, None if known else refusal)
     return Candidates(pools, wanted, passed_over=explain_exclusions(nodes, spec))
+
+
+def _awaits_its_agents(pool: GpuPool, pools: Sequence[GpuPool], nodes: Sequence[Json]) -> bool:
+    """A measured pool is still there while no agent answers, and an edit must not leave it."""
+    is_found = any(_identity(other) == _identity(pool) for other in pools)
+    return not is_found and any(node_in_pool(node, pool) and unsized_offers(node) for node in nodes)
+
+
+def _identity(pool: GpuPool) -> tuple[object, ...]:
+    return (pool.node_labels, pool.resource_name)
 
 
 def choose_plan(
@@ -110,9 +123,11 @@ def plan_currency(
     except Refusal:
         return current
     is_same = running.pinned.remedies or _settings(fresh.plan) == _settings(running.plan)
-    if not fresh.runnable or is_same:
+    new_hosts = hosts_named_by(fresh.pool) - hosts_named_by(running.pinned.pool)
+    if not fresh.runnable or (is_same and not new_hosts):
         return current
-    message = f"Planning again would give {_in_brief(fresh.plan)}. {take_it}"
+    change = f"let pods onto node {min(new_hosts)}" if is_same else f"give {_in_brief(fresh.plan)}"
+    message = f"Planning again would {change}. {take_it}"
     return Finding(PLAN_CURRENT, "False", "NewerPlan", message)
 
 
@@ -129,8 +144,7 @@ def _place(
         _pool_inputs(spec),
         memory.replan,
     ):
-        home = (kept.pinned.pool.node_labels, kept.pinned.pool.resource_name)
-        same = [pool for pool in candidates.pools if (pool.node_labels, pool.resource_name) == home]
+        same = [pool for pool in candidates.pools if _identity(pool) == _identity(kept.pinned.pool)]
         with suppress(Refusal):
             staying = plan_deployment(spec, model, same, version)
             if staying.plan.fits or (staying.runnable and not kept.plan.fits):

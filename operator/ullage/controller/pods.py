@@ -22,6 +22,15 @@ class Pod:
         return str(self.raw["metadata"]["name"])
 
     @property
+    def uid(self) -> str:
+        return str(self.raw["metadata"].get("uid", ""))
+
+    @property
+    def port(self) -> int | None:
+        """The first that its container declares."""
+        return next((port["containerPort"] for port in self._container_spec.get("ports", [])), None)
+
+    @property
     def component(self) -> str | None:
         return _text(self.raw["metadata"].get("labels", {}).get(COMPONENT_LABEL))
 

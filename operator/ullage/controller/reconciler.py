@@ -59,6 +59,7 @@ class Reconciler:
         if live is None or "deletionTimestamp" in live["metadata"]:
             self._appliers.pop(key, None)
             self._histories.pop(key, None)
+            self._observer.forget(key)
             return None
         now = datetime.now(UTC).replace(microsecond=0)
         before = _stored_status(live)

@@ -1,4 +1,4 @@
-"""Reads the engines' load and the gateways' reports straight from their pods."""
+"""Reads the engines' load and the gateways' and agents' reports straight from their pods."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -8,7 +8,9 @@ import aiohttp
 from pydantic import ValidationError
 from yarl import URL
 
+from ullage.api import gpu_report
 from ullage.api.gateway_report import REPORT_PATH, GatewayReport
+from ullage.api.gpu_report import GpuHistory, GpuReport
 from ullage.controller.pods import Pod
 from ullage.manifests import engine_pod, gateway_pod
 from ullage.vllm.metrics import EngineLoad, MetricsUnreadable, parse_load
@@ -28,7 +30,7 @@ class _NoPage(Exception):
 
 
 class Scraper:
-    """Each method gives the reading of each pod that answered, and the error of each other."""
+    """Gives the reading of each pod that answered, and the error of each other."""
 
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
@@ -43,6 +45,20 @@ class Scraper:
     async def reports(self, gateways: Sequence[Pod]) -> tuple[dict[str, GatewayReport], Errors]:
         parse = GatewayReport.model_validate_json
         return await self._read_all(gateways, gateway_pod.ADMIN_PORT, REPORT_PATH, parse)
+
+    async def gpu_report(self, agent: Pod) -> GpuReport | str:
+        return await self._ask_agent(agent, gpu_report.REPORT_PATH, GpuReport.model_validate_json)
+
+    async def gpu_history(self, agent: Pod) -> GpuHistory | str:
+        return await self._ask_agent(agent, gpu_report.HISTORY_PATH, GpuHistory.model_validate_json)
+
+    async def _ask_agent(
+        self, agent: Pod, path: str, parse: Callable[[str], Reading]
+    ) -> Reading | str:
+        if agent.port is None:
+            return "its agent declares no port"
+        readings, errors = await self._read_all([agent], agent.port, path, parse)
+        return f"at its agent, {errors[agent.name]}" if errors else readings[agent.name]
 
     async def _read_all(
         self, pods: Sequence[Pod], port: int, path: str, parse: Callable[[str], Reading]

@@ -26,7 +26,10 @@ _CONNECT_SECONDS = 10
 
 
 async def run_operator(
-    installation: Installation, namespace: str | None, health_url: str | None
+    installation: Installation,
+    namespace: str | None,
+    health_url: str | None,
+    agent_namespace: str | None,
 ) -> None:
     kopf.configure()
     # These would log every wake-up and every probe.
@@ -35,13 +38,16 @@ async def run_operator(
     kube, scraper, workers = await Kube.connect(), Scraper(), Workers()
     try:
         await _check_access(kube, namespace)
-        observer = Observer(kube, scraper, namespace, workers.wake, workers.wake_all)
+        observer = Observer(
+            kube, scraper, namespace, workers.wake, workers.wake_all, agent_namespace
+        )
         reconciler = Reconciler(kube, observer, installation)
         # If any of these tasks dies, the process ends and the kubelet restarts it.
         async with asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(mirror.run()) for mirror in observer.mirrors]
             for mirror in observer.mirrors:
                 await mirror.synced.wait()
+            background += await observer.start_agents(tasks)
             background.append(tasks.create_task(workers.run(reconciler.reconcile)))
             await kopf.operator(
                 registry=_registry(workers, background),

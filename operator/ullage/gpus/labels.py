@@ -16,6 +16,7 @@ SHARED_SUFFIX = ".shared"
 PRODUCT = f"{GPU_RESOURCE}.product"
 MEMORY = f"{GPU_RESOURCE}.memory"
 REPLICAS = f"{GPU_RESOURCE}.replicas"
+HOSTNAME = "kubernetes.io/hostname"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 INSTANCE_TYPE_KEYS = (INSTANCE_TYPE, "beta.kubernetes.io/instance-type")
 GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"

@@ -113,9 +113,12 @@ def _flaw(offer: Offer, gpu: GpuSpec) -> str | None:
         return f"{offer.resource_name} is not the gpu.resourceName {gpu.resource_name}"
     if offer.fault or gpu.memory:
         return offer.fault
+    if offer.measured and offer.device is None:
+        return "its agent finds several kinds of GPU behind one resource; set gpu.memory"
     if not (offer.device and offer.device.usable_bytes):
         is_amd = offer.resource_name.startswith("amd.com/")
-        labeller = "AMD's node labeller" if is_amd else "NVIDIA's GPU feature discovery"
+        nvidias = "NVIDIA's GPU feature discovery or Ullage's agent,"
+        labeller = "AMD's node labeller" if is_amd else nvidias
         return (
             f"no label gives the memory of {offer.product or offer.resource_name}; install "
             f"{labeller} or set gpu.memory"

@@ -22,6 +22,8 @@ class Offer:
     evidence: Term = ()
     """The labels that told all this, as a rule that finds such nodes again."""
     fault: str | None = None
+    measured: bool = False
+    """Whether the node's agent told of the device, and no label does."""
 
     @property
     def product(self) -> str | None:

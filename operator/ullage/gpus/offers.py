@@ -28,11 +28,20 @@ class NodeKind:
     has_gpu_labels: bool
 
 
+class MeasuredNode(Json):
+    """A node, with offers that replace those whose size its labels do not give."""
+
+    def __init__(self, node: Json, measured: tuple[Offer, ...]) -> None:
+        super().__init__(node)
+        self.measured = measured
+
+
 def kind_of(node: Json, stated_resource: str | None) -> NodeKind:
     labels = gpu_labels_of(node)
     host = host_memory_of(node) if is_unified(labels.get(PRODUCT, "")) else None
     resources = frozenset(resources_of(node).items())
-    return _read_kind(frozenset(labels.items()), resources, host, stated_resource)
+    measured = node.measured if isinstance(node, MeasuredNode) else ()
+    return _read_kind(frozenset(labels.items()), resources, host, stated_resource, measured)
 
 
 @lru_cache(maxsize=1024)
@@ -41,12 +50,15 @@ def _read_kind(
     resource_items: frozenset[tuple[str, int]],
     host: HostMemory | None,
     stated_resource: str | None,
+    measured: tuple[Offer, ...],
 ) -> NodeKind:
     labels, resources = dict(sorted(label_items)), dict(sorted(resource_items))
     has_amd_labels = any("amd.com/" in key for key in labels)
-    offers = []
+    offers, measured_by_name = [], {offer.resource_name: offer for offer in measured}
     for name, count in resources.items():
-        if is_amd_gpu(name) or (name == stated_resource and name.startswith("amd.com/")):
+        if name in measured_by_name:
+            offers.append(measured_by_name[name])
+        elif is_amd_gpu(name) or (name == stated_resource and name.startswith("amd.com/")):
             offers.append(read_amd(name, count, labels))
         elif name == stated_resource or is_nvidia_gpu(name, labels):
             offers.append(read_nvidia(name, resources, labels, host))

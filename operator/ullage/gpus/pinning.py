@@ -61,9 +61,11 @@ def terms_for_nodes(
     """Finds the members, and others like them, and none of `others` that a label sets apart."""
     offer = members[0][0]
     own = [labels for _, labels in members]
-    terms = _usual_terms(offer.device, own) if offer.device and _is_plain(offer) else []
+    labelled = [labels for member, labels in members if not member.measured]
+    is_usual = labelled and _is_plain(offer)
+    terms = _usual_terms(offer.device, labelled) if offer.device and is_usual else []
     for member, labels in members:
-        if not any(_matches(term, labels) for term in terms):
+        if member.evidence not in terms and not any(_matches(term, labels) for term in terms):
             terms.append(member.evidence)
     return [_without(others, own, term) for term in terms] if all(terms) else []
 

@@ -7,6 +7,7 @@ from ullage.api.pod_template import PodTemplate
 from ullage.manifests.hub_access import HubSettings
 
 OPERATOR_LABELS = {"app.kubernetes.io/name": "ullage", "app.kubernetes.io/component": "operator"}
+AGENT_LABELS = OPERATOR_LABELS | {"app.kubernetes.io/component": "agent"}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,125 @@
+"""GPUs whose size no label gives, as their nodes' agents found them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ullage.api.base import Json
+from ullage.api.gpu_report import Gpu, GpuReport
+from ullage.api.pool import GpuPool
+from ullage.api.units import divide_up
+from ullage.gpus.cards import split_product
+from ullage.gpus.devices import Device, describe_device
+from ullage.gpus.labels import (
+    GPU_RESOURCE,
+    HOSTNAME,
+    INSTANCE_TYPE,
+    MIG_PREFIX,
+    SHARED_SUFFIX,
+    host_memory_of,
+    label_of,
+    name_of,
+    part_named_by,
+    resources_of,
+)
+from ullage.gpus.offer import Offer, Term, one_of
+from ullage.gpus.offers import MeasuredNode, kind_of
+
+# These distributions give every machine the same instance type.
+_NO_INSTANCE_TYPES = (None, "", "k3s", "rke2")
+
+
+def unsized_offers(node: Json) -> list[Offer]:
+    """Those of NVIDIA's resources for which the labels give no memory."""
+    return [
+        offer
+        for offer in kind_of(node, None).offers
+        if offer.resource_name.startswith((GPU_RESOURCE, MIG_PREFIX))
+        and not (offer.fault or (offer.device and offer.device.usable_bytes))
+    ]
+
+
+def with_measurements(nodes: Sequence[Json], reports: Mapping[str, GpuReport]) -> Sequence[Json]:
+    """`reports` are by node. Labels that give a size always win."""
+    if not reports:
+        return nodes
+    found = {name_of(node): _measure(node, reports.get(name_of(node))) for node in nodes}
+    alike: dict[tuple[Offer, ...], list[Json]] = defaultdict(list)
+    findings_by_type: dict[str | None, set[tuple[Offer, ...]]] = defaultdict(set)
+    for node in nodes:
+        alike[found[name_of(node)]].append(node)
+        if kind_of(node, None).offers:
+            findings_by_type[label_of(node, INSTANCE_TYPE)].add(found[name_of(node)])
+    result = alike.pop((), [])
+    for offers, members in alike.items():
+        telling_types = {type_ for type_, all_ in findings_by_type.items() if all_ == {offers}}
+        for evidence, pinned in _pins(members, telling_types - set(_NO_INSTANCE_TYPES)):
+            measured = tuple(replace(offer, evidence=evidence) for offer in offers)
+            result += [MeasuredNode(node, measured) for node in pinned]
+    return result
+
+
+def hosts_named_by(pool: GpuPool) -> set[str]:
+    rules = (rule for term in pool.selector_terms for rule in term if rule.key == HOSTNAME)
+    return {host for rule in rules for host in rule.values or ()}
+
+
+def _pins(nodes: Sequence[Json], types: set[str | None]) -> Iterator[tuple[Term, list[Json]]]:
+    """An instance type also finds a node's successors. Failing that, only its name is safe."""
+    by_label: dict[str, list[Json]] = defaultdict(list)
+    for node in nodes:
+        by_label[INSTANCE_TYPE if label_of(node, INSTANCE_TYPE) in types else HOSTNAME].append(node)
+    for key, members in by_label.items():
+        yield (one_of(key, (str(label_of(node, key)) for node in members)),), members
+
+
+def _measure(node: Json, report: GpuReport | None) -> tuple[Offer, ...]:
+    """Empty unless pods could be kept to the node."""
+    if report is None or not label_of(node, HOSTNAME):
+        return ()
+    offers = (_offer(offer, node, report) for offer in unsized_offers(node))
+    return tuple(offer for offer in offers if offer)
+
+
+def _offer(labelled: Offer, node: Json, report: GpuReport) -> Offer | None:
+    name, count = labelled.resource_name, labelled.count
+    gpus = _behind(name, report)
+    devices = [_device(gpu, node) for gpu in gpus if gpu.name]
+    if len({device.product for device in devices}) > 1:
+        return Offer(name, count, measured=True)
+    if not (sized := [device for device in devices if device.usable_bytes]):
+        return None
+    # More GPUs on offer than there are devices means time-slicing or MPS.
+    pods: int | None = divide_up(count, len(gpus))
+    if name.endswith(SHARED_SUFFIX) and name.removesuffix(SHARED_SUFFIX) in resources_of(node):
+        pods = None  # Only some of the cards are shared.
+    capability = next(filter(None, (gpu.compute_capability for gpu in gpus)), None)
+    smallest = min(sized, key=lambda device: device.usable_bytes or 0)
+    return Offer(name, count, smallest, pods, capability, measured=True)
+
+
+def _behind(resource_name: str, report: GpuReport) -> list[Gpu]:
+    slices = [gpu for gpu in report.devices if gpu.slice is not None]
+    if part := part_named_by(resource_name):
+        return [gpu for gpu in slices if split_product(_product(gpu))[1] == part]
+    # With MIG's single strategy the plain resource stands for slices.
+    return [gpu for gpu in report.devices if gpu.slice is None] or slices
+
+
+def _product(gpu: Gpu) -> str:
+    """As feature discovery would write it."""
+    return re.sub(r"[^A-Za-z0-9_.+]+", "-", gpu.name or "")[:63].strip("-_.")
+
+
+def _device(gpu: Gpu, node: Json) -> Device:
+    memory = gpu.memory
+    total_bytes = memory.total_bytes if memory else None
+    device = describe_device(_product(gpu), total_bytes, host_memory_of(node))
+    is_whole_card = not (split_product(device.product)[1] or device.unified)
+    if not (is_whole_card and memory and memory.reserved_bytes):
+        basis = f"the device that the node's agent found, sized by {device.basis}"
+        return replace(device, basis=basis.replace("the node's label", "its total"))
+    size_bytes = memory.total_bytes - memory.reserved_bytes
+    basis = "what the node's agent reads from the driver"
+    return replace(device, usable_bytes=size_bytes, total_bytes=size_bytes, basis=basis)
