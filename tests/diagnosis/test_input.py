@@ -38,6 +38,7 @@ FORMS = {
     "cri": each_line("2026-05-01T10:00:00.1Z stderr F {}".format),
     "docker json": each_line(lambda line: json.dumps({"log": f"\x1b[0m{line}\n", "stream": "out"})),
     "one json record": encode([json.dumps({"message": TEXT})]),
+    "copied from a page": TEXT.replace(" ", "\xa0").encode(),
     "crlf": PLAIN.replace(b"\n", b"\r\n"),
     "cr": PLAIN.replace(b"\n", b"\r"),
     "no last newline": PLAIN[:-1],

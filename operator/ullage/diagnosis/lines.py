@@ -14,6 +14,7 @@ _RUNTIME_PIECE_BYTES = 8000
 """Container runtimes store a long line in pieces of 8 or 16 KiB."""
 
 _ESCAPE = re.compile(rb"(?:\x1b|\\u001[bB]|#033)\[[0-9;?]{0,32}[A-Za-z]")
+_NO_BREAK_SPACE = "\xa0".encode()
 _CRI_PIECE = re.compile(rb"\S{1,40} std(?:out|err) P ")
 _TEXT_KEYS = ("log", "message", "msg", "MESSAGE", "textPayload", "line", "exc_info", "exception")
 _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
@@ -72,6 +73,7 @@ class LineFinder:
     def _scan(self, block: bytes) -> None:
         if b"\x1b" in block or b"\\u001" in block or b"#033" in block:
             block = _ESCAPE.sub(b"", block)
+        block = block.replace(_NO_BREAK_SPACE, b" ")
         for start in self._line_starts(block.lower()):
             if not self._follows_piece(block, start):
                 line = _both_ends(block[start : block.index(b"\n", start)])
