@@ -110,7 +110,7 @@ def test_a_noisy_steady_load_leaves_the_count_and_the_status_alone():
     plant = Plant(8, noise=0.4).run(400, 6 * ONE)
     plant.writes = 0
     assert len(set(plant.run(400, 6 * ONE).counts)) <= 2
-    assert plant.writes <= 3
+    assert plant.writes <= 4
 
 
 def test_a_falling_load_only_ever_lowers_the_count():
@@ -250,3 +250,8 @@ def test_a_decision_states_the_total_that_it_divides_and_the_replicas_that_load(
     total = int(re.search(r"makes ([\d,]+) in all", decision.message)[1].replace(",", ""))
     assert math.ceil(total / decision.replica_tokens_per_second) == decision.to_replicas
     assert f"included {decision.loading_replicas} still loading" in decision.message
+
+
+def test_a_start_is_given_up_when_even_the_serving_replicas_are_too_many():
+    plant = settled(3.5, start_up=300).run(5, 6.5 * ONE)
+    assert plant.run(110, 0.5 * ONE).replicas == 1

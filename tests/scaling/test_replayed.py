@@ -54,3 +54,11 @@ def test_a_wake_is_sized_by_what_a_replica_sustained_before_the_sleep():
     result = replay(requests, wake=1800, min_replicas=0, idle_timeout="10s")
     waking = [each.desired for each in result.timeline if each.seconds > 115 and not each.ready]
     assert (waking[0], 4 <= waking[-1] <= 8) == (0, True)
+
+
+def test_a_burst_on_a_replica_that_has_shown_little_is_seated_in_one_go():
+    burst = [Request(9.5, 800, 150)] * 45
+    result = replay([Request(5, 100, 75), *burst, *arrivals(6, 9.5, 14)])
+    first = result.decisions[0]
+    assert (first.time - scaled.EPOCH).total_seconds() <= 12
+    assert first.to_replicas >= 4

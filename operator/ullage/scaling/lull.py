@@ -36,17 +36,23 @@ def note_durations(before: Durations, signals: Signals, sample: Sample) -> Durat
     )
 
 
-def delay_seconds(
-    spec: AutoscalingSpec, signals: Signals, start_up_seconds: float, durations: Durations
-) -> int:
+def delay_seconds(spec: AutoscalingSpec, start_up_seconds: float, durations: Durations) -> int:
     """The longer a replica takes to get back, the longer it is worth keeping."""
     if spec.scale_down_delay is not None:
         return parse_duration_seconds(spec.scale_down_delay)
     usual = min(_LONGEST_DELAY_SECONDS, _START_UPS_WAITED * start_up_seconds)
     # Within the time of one answer, a dip is only chance.
     answer = min(_LONGEST_ANSWER_SECONDS, durations.answering_seconds / max(1, durations.requests))
-    loading = start_up_seconds if signals.count(Phase.LOADING) else 0
-    return round(max(_SHORTEST_DELAY_SECONDS, usual, answer, loading))
+    return round(max(_SHORTEST_DELAY_SECONDS, usual, answer))
+
+
+def spares_loading(spec: AutoscalingSpec, signals: Signals, needed: int, start_up: float) -> bool:
+    """A start is seen through, unless the load no longer needs even the replicas that serve."""
+    if spec.scale_down_delay is not None or needed < signals.count(Phase.SERVING):
+        return False
+    return any(
+        each.phase is Phase.LOADING and each.age_seconds <= start_up for each in signals.replicas
+    )
 
 
 def recall(lull: Lull | None, current: int, now: float) -> Peaks:

@@ -44,11 +44,12 @@ def assess(
     recent: Recent,
     forecast: Forecast | None,
     throughput: Throughput | None,
+    is_settled: bool,
 ) -> Need:
-    """The largest of several needs. Of equal ones, the first."""
+    """The largest of several needs. Of equal ones, the first. `is_settled` is of `throughput`."""
     has_rates = bool(forecast and throughput)
     needs = [
-        *_for_queue(spec, signals, recent, has_rates),
+        *_for_queue(spec, signals, recent, has_rates, is_settled),
         *_for_gauges(spec, signals, recent, has_rates),
     ]
     if forecast and throughput:
@@ -135,7 +136,7 @@ def _for_gauges(
     occupancy = signals.kv_occupancy
     caches = min(sample.caches for sample in samples)
     replicas = count_for(signals, caches / spec.target_kv_occupancy, "KVCache")
-    if has_rates and _is_easing(samples):
+    if _is_easing(recent.last(_SLOW_GAUGE_SECONDS)):
         # Caches are full while a backlog is worked off, and that is no call for more.
         replicas = min(replicas, len(loads))
     yield Need(
@@ -151,7 +152,7 @@ def _for_gauges(
 
 
 def _for_queue(
-    spec: AutoscalingSpec, signals: Signals, recent: Recent, has_rates: bool
+    spec: AutoscalingSpec, signals: Signals, recent: Recent, has_rates: bool, is_settled: bool
 ) -> Iterator[Need]:
     samples, serving = recent.last(_LASTING_SECONDS), signals.count(Phase.SERVING)
     waiting = min(sample.shared_waiting + sample.unserved_requests for sample in samples)
@@ -162,17 +163,20 @@ def _for_queue(
             replicas = _for_unmeasured(signals, recent)
             yield Need(replicas, "QueueDepth", _queue_words(spec, recent), "KVCache")
     # A queue that requests keep joining grows with time, not with the replicas that it lacks.
-    elif _is_standing(recent) or not (has_rates or _may_have_grown(signals, recent)):
+    elif _is_standing(recent) or not (is_settled or _may_have_grown(signals, recent)):
         yield _for_seats(spec, signals, recent, waiting)
     elif _is_stuck(spec, recent, serving):
         yield Need(serving + 1, "QueueDepth", _queue_words(spec, recent))
 
 
 def _may_have_grown(signals: Signals, recent: Recent) -> bool:
-    """Whether the queue may be more than what arrived together. Without counters, time tells."""
-    if signals.has_counters:
-        return any(sample.served_tokens for sample in recent.last(_LASTING_SECONDS))
-    return recent.queue_seconds > _LASTING_SECONDS
+    """Whether the queue may be more than what arrived together."""
+    is_new = round(recent.queue_seconds) <= _LASTING_SECONDS
+    if not signals.has_counters:
+        return not is_new
+    if is_new and not all(sample.shared_waiting for sample in recent.samples):
+        return False
+    return any(sample.served_tokens for sample in recent.last(_LASTING_SECONDS))
 
 
 def _is_stuck(spec: AutoscalingSpec, recent: Recent, serving: int) -> bool:

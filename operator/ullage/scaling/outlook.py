@@ -31,7 +31,7 @@ def look_out(
 ) -> Outlook:
     loading = (each.age_seconds for each in signals.replicas if each.phase is Phase.LOADING)
     start_up = signals.start_up_seconds or max([_UNMEASURED_START_UP_SECONDS, *loading])
-    delay = delay_seconds(spec, signals, start_up, history.durations)
+    delay = delay_seconds(spec, start_up, history.durations)
     window, burst_rate = _WINDOW_SECONDS, history.highest_burst_rate
     if spec.scale_down_delay is not None:
         # Nothing older than the user's delay may keep a replica.
@@ -41,9 +41,9 @@ def look_out(
         expected = forecast(history.arrivals, start_up, window)
     each = sustained(history.learnt, spec, signals.new_capacity, status.throughput)
     each = each and borne_out(each, spec, history.recent)
-    need = _despite_failures(
-        assess(spec, signals, history.recent, expected, each), signals, current
-    )
+    is_settled = history.learnt.is_settled or status.throughput is not None
+    need = assess(spec, signals, history.recent, expected, each, is_settled)
+    need = _despite_failures(need, signals, current)
     bursts = count_for(signals, burst_rate / each.tokens_per_second, each.limit) if each else 0
     return Outlook(start_up, delay, expected, each, need, bursts)
 

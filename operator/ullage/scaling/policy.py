@@ -95,7 +95,8 @@ def _follow_load(
         replicas = outlook.burst_replicas
         cause += f"; {replicas} are kept for bursts that recur"
     is_low = replicas < min(current, spec.max_replicas) and _is_watched(outlook, history)
-    return Move(replicas if is_low else current, "LowDemand", cause)
+    is_spared = lull.spares_loading(spec, signals, replicas, outlook.start_up_seconds)
+    return Move(replicas if is_low and not is_spared else current, "LowDemand", cause)
 
 
 def _is_watched(outlook: Outlook, history: History) -> bool:
