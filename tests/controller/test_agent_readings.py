@@ -193,3 +193,10 @@ def test_an_engine_that_no_sample_caught_is_placed_only_on_a_node_with_one_gpu()
     among_two = crash([taken, (0, 230, seen_gpu(index=1))], "preflight")
     assert (alone.gpu_used_bytes, alone.other_process) == (8 * GIB, True)
     assert (among_two.gpu_used_bytes, among_two.other_process) == (7, None)
+
+
+def test_where_cgroups_name_no_pod_the_engine_is_not_blamed_as_a_stranger():
+    failure = crash(
+        [(0, 108, seen_gpu()), (110, 198, seen_gpu((21, "host"))), (200, 230, seen_gpu())]
+    )
+    assert (failure.gpu_used_bytes, failure.other_process) == (21 * GIB, None)

@@ -111,8 +111,8 @@ def _read(seen: Observation, pod: Pod, plan: Plan) -> list[_Use] | str | None:
     if unread := next((gpu for gpu in gpus or report.devices if gpu.state != "Ok"), None):
         return f"{unread.label} of node {node} is in the state {unread.state}."
     return (
-        f"The agent on node {node} does not see pod {pod.name} on its GPUs. It needs hostPID, and "
-        "for MIG the chart's agent.mig."
+        f"The agent on node {node} does not see pod {pod.name} on its GPUs. It needs hostPID, the "
+        "kubelet's cgroupsPerQOS, and for MIG the chart's agent.mig."
     )
 
 

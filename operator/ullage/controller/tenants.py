@@ -109,7 +109,14 @@ def _fullest_before(failure: Failure, pod: Pod, history: GpuHistory) -> Gpu | No
     elif len({spell.gpu.label for spell in history.spells}) == 1:
         # It came and went between two samples, on a node that has no other GPU.
         last = [spell for spell in life if spell.until >= ended - _UNSEEN_LIFE]
-    return max((spell.gpu for spell in last), key=_used_bytes, default=None)
+    gpu = max((spell.gpu for spell in last), key=_used_bytes, default=None)
+    if gpu is None or own:
+        return gpu
+    # Where cgroups name no pod the engine passes for a stranger, but not outside its own life.
+    outside = (each.gpu for each in history.spells if each.since < started or each.until >= ended)
+    pids = {process.pid for each in outside for process in each.processes or []}
+    strangers = [process for process in gpu.processes or [] if process.pid in pids]
+    return gpu.model_copy(update={"processes": strangers})
 
 
 def _used_bytes(gpu: Gpu) -> int:
