@@ -2,8 +2,6 @@ import pytest
 
 from diagnosis.logs import FATAL, HEALTHY, LOADED, SERVING_OOM, SIZED, diagnose, oom, traceback
 from ullage.api.units import GIB, MIB
-from ullage.vllm.allocator import allocator_variable, sets_allocator
-from ullage.vllm.versions import NEWEST_KNOWN_VERSION, OLDEST_VERSION
 
 
 def test_the_figures_are_those_of_the_log():
@@ -110,11 +108,6 @@ def test_older_pytorch_gives_the_same_figures_in_other_words():
 def test_the_allocators_variable_is_one_that_this_pytorch_reads(version, variable):
     error = traceback("execute_model step_async", oom(unallocated="2.00 GiB"))
     assert f" {variable}=" in diagnose([f"vLLM API server version {version}", *error]).remedies[0]
-
-
-def test_the_operator_knows_its_own_allocator_variable():
-    assert all(map(sets_allocator, map(allocator_variable, (OLDEST_VERSION, NEWEST_KNOWN_VERSION))))
-    assert not sets_allocator("MALLOC_CONF")
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,8 @@ _GPU_MEMORY = [
         "failed",
         r"(?:CU|HIP)(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED",
         r"Failed to CUDA [cm]alloc",
+        # On a MIG slice PyTorch may not list the GPU's processes, and so fails to word its OOM.
+        r"NVML_SUCCESS == r INTERNAL ASSERT FAILED(?=.{0,200}CUDACachingAllocator)",
     ),
 ]
 
@@ -166,6 +168,7 @@ _OTHER = [
         "is not supported for the current GPU",
         r"not supported (?:for quantization method|in this architecture)",
     ),
+    *signs(Fault.PRECISION, "error", "only supports Ampere GPUs or newer"),
     *signs(
         Fault.DRIVER,
         "driver",
@@ -180,6 +183,8 @@ _OTHER = [
         r"no kernel image is available|compiled with an unsupported toolchain",
         r"libcuda\.so\.1: cannot open|forward compatibility was attempted|NVMLError_[A-Za-z]{1,30}",
         r"uncorrectable (?:ECC|NVLink) error|busy or unavailable|system not yet initialized",
+        r"nvidia-container-cli: (?:requirement|initialization|device) error",
+        r"Failed to initialize NVML: Unknown Error",
     ),
     *signs(Fault.SERVICE_LINK, "tcp://", r"with base 10: 'tcp://", "appears to be a URI"),
     *signs(
@@ -204,6 +209,8 @@ _OTHER = [
         Fault.MODEL_FILES,
         "error",
         r"LocalEntryNotFoundError|We couldn't connect to|HFValidationError|SafetensorError",
+        r"host='huggingface\.co', port=443\): (?:Max retries exceeded|Read timed out)",
+        r"Error\(s\) in loading state_dict",
         r"Cannot find any model weights|Invalid repository ID or local directory",
     ),
     *signs(

@@ -8,6 +8,8 @@ from enum import Enum, auto
 class Work(Enum):
     OPENING_DEVICE = auto()
     LOADING = auto()
+    BUILDING_LAYERS = auto()
+    """As a rule while loading, but a few are built on first use."""
     PROFILING = auto()
     ESTIMATING_GRAPHS = auto()
     ALLOCATING_CACHE = auto()
@@ -27,13 +29,14 @@ class Work(Enum):
     ENCODING_MEDIA = auto()
     TRAINING = auto()
     OPTIMIZING = auto()
+    CLEANING_UP = auto()
 
 
 Marks = dict[Work, str]
 """Each kind of work that was seen, with the innermost frame that shows it."""
 
 _FUNCTIONS = {
-    Work.OPENING_DEVICE: "init_device init_worker_distributed_environment",
+    Work.OPENING_DEVICE: "init_device init_worker_distributed_environment mem_get_info",
     Work.LOADING: "load_model load_weights create_weights process_weights_after_loading "
     "initialize_model make_layers weight_loader from_pretrained load_pretrained_model",
     Work.PROFILING: "profile_run determine_available_memory determine_num_available_blocks "
@@ -62,19 +65,33 @@ _FUNCTIONS = {
     Work.ENCODING_MEDIA: "execute_mm_encoder embed_multimodal get_multimodal_embeddings",
     Work.TRAINING: "backward engine_run_backward run_backward training_step inner_training_loop "
     "compute_loss train_step train_one_epoch train_epoch train_batch update_policy update_actor "
-    "train",
+    "train fit train_loop training_loop run_training_epoch run_training_batch",
     Work.OPTIMIZING: "optimizer_step multi_tensor_adam multi_tensor_adamw single_tensor_adam "
     "single_tensor_adamw init_group",
+    Work.CLEANING_UP: "shutdown del__",
 }
 _WORK_BY_FUNCTION = {name: work for work, names in _FUNCTIONS.items() for name in names.split()}
+# Functions whose names say little without their file, as `file:function`.
+_WORK_BY_PLACE = {
+    re.compile(r"/model_loader/|:prepare_\w+_for_marlin$"): Work.LOADING,
+    re.compile(r"/model_executor/(?:layers|models)/.*:__init__$"): Work.BUILDING_LAYERS,
+    re.compile(r"/gpu_worker:initialize_from_config$"): Work.ALLOCATING_CACHE,
+    re.compile(r"/(?:model_runner|cudagraph_utils):capture$"): Work.CAPTURING,
+    re.compile(r"/engine/(?:core|llm_engine):step$|/entrypoints/llm:generate$"): Work.SERVING,
+    re.compile(r"/torch/optim/"): Work.OPTIMIZING,
+}
 
-FRAME_NEEDLES = (", in ", "self.", ".backward(", "optimizer.step(", "dummy_", "cuda.graph(", "│")
-# As Python, IPython and Rich print a frame.
-_FRAME = re.compile(r'\.py(?:", line |:)[0-9]{1,6},? in (?:[A-Za-z]{1,40}\.)?(\w{1,60})')
+FRAME_NEEDLES = (
+    *(", in ", ".py in ", "│", "self.", "ing method "),
+    *(".backward(", "optimizer.step(", "dummy_", "cuda.graph("),
+)
+# As Python, IPython and Rich print a frame. A web page may have curled the quotes.
+_FRAME = re.compile(r'\.py(?:(?:["”], line |:)[0-9]{1,6},?)? in (?:[A-Za-z]{1,40}\.)?(\w{1,60})')
 _PATH = re.compile(r'(?:File "[\w./+-]{1,150}|[a-z_0-9]{0,32})$', re.ASCII)
 _LONGEST_PATH = 156
 # A line of source names the next frame, which a shortened report may have lost.
-_CALL = re.compile(r"\.(\w{1,60})(?:\(| = )")
+# So does a worker's report of the call that failed.
+_CALL = re.compile(r"\.(\w{1,60})(?:\(| = )|(?:executing|processing) method '?(\w{1,60})")
 _WORK_BY_SOURCE = {
     "optimizer.step(": Work.OPTIMIZING,
     "dummy_metadata": Work.DUMMY_SAMPLING,
@@ -90,8 +107,11 @@ def is_frame(line: str) -> bool:
 
 def read_frames(line: str) -> Iterator[tuple[Work, str]]:
     for frame in _FRAME.finditer(line):
-        if work := _WORK_BY_FUNCTION.get(frame[1].lstrip("_")):
-            name = _PATH.search(line, max(0, frame.start() - _LONGEST_PATH), frame.start())
+        start = max(0, frame.start() - _LONGEST_PATH)
+        place = f"{line[start : frame.start()].rpartition(' ')[2]}:{frame[1]}"
+        placed = (work for where, work in _WORK_BY_PLACE.items() if where.search(place))
+        if work := next(placed, None) or _WORK_BY_FUNCTION.get(frame[1].lstrip("_")):
+            name = _PATH.search(line, start, frame.start())
             yield work, (name[0] if name else "") + frame[0]
 
 
@@ -100,5 +120,6 @@ def read_calls(line: str) -> Iterator[tuple[Work, str]]:
         return
     yield from ((work, source) for source, work in _WORK_BY_SOURCE.items() if source in line)
     for call in _CALL.finditer(line):
-        if work := _WORK_BY_FUNCTION.get(call[1].lstrip("_")):
-            yield work, call[1]
+        function = call[1] or call[2]
+        if work := _WORK_BY_FUNCTION.get(function.lstrip("_")):
+            yield work, function

@@ -166,7 +166,9 @@ class History:
         run, message = self.run, line[match.end() :]
         if run.asked_to_stop:
             return
-        fault = exception_fault(match[1], message)
+        # Tearing down a half-built engine raises errors that say nothing of why it failed.
+        is_aftermath = Work.CLEANING_UP in run.traceback(process).marks
+        fault = Fault.UNEXPLAINED if is_aftermath else exception_fault(match[1], message)
         finding = run.findings.setdefault(fault, self._finding(fault, match, process))
         if finding.lines == [match[0]]:
             # Once requests have arrived, any message may repeat one.

@@ -19,11 +19,12 @@ _PHASE_BY_WORK: dict[Work, Phase] = {
     Work.LOADING: "weights",
     Work.OPENING_DEVICE: "preflight",
 }
-# After CACHE_SIZED come the cache's allocation, kernel warm-up and capture, with no line between.
+# After CACHE_SIZED come the cache's allocation and a warm-up, often with no line between.
 _PHASE_BY_STEP: dict[Step, Phase] = {
     Step.LOADING: "weights",
     Step.LOADED: "profile",
     Step.ESTIMATING_GRAPHS: "profile",
+    Step.TUNING_KERNELS: "warmup",
     Step.CAPTURING: "graph_capture",
     Step.CAPTURED: "warmup",
     Step.WARMED_UP: "runtime",
@@ -44,6 +45,8 @@ def locate(oom: Finding, run: Run) -> tuple[Phase, list[str]]:
             return "training", [marks[work]]
     if (death := run.deaths.get(Event.DIED_SERVING)) and not _is_starting(marks, run):
         return "runtime", [death]
+    if (frame := marks.get(Work.BUILDING_LAYERS)) and oom.step < Step.LOADED:
+        return "weights", [frame]
     if oom.step is Step.UNSEEN and run.step_line and run.step in _STEPS_WITH_A_BAR:
         # A progress bar prints itself once more as the exception closes it.
         return _PHASE_BY_STEP[run.step], [run.step_line]

@@ -12,6 +12,7 @@ class Step(IntEnum):
     LOADED = auto()
     ESTIMATING_GRAPHS = auto()
     CACHE_SIZED = auto()
+    TUNING_KERNELS = auto()
     CAPTURING = auto()
     CAPTURED = auto()
     WARMED_UP = auto()
@@ -56,6 +57,7 @@ STEPS = [
         "loading ",
         r"(?:Model loading|Loading model weights) took (?P<weights><n>) ?Gi?B",
     ),
+    *signs(Step.LOADED, "profile", "Starting profile run", "Encoder cache will be initialized"),
     *signs(Step.ESTIMATING_GRAPHS, "memory", "Profiling CUDA graph memory"),
     *signs(
         Step.CACHE_SIZED,
@@ -71,9 +73,11 @@ STEPS = [
     ),
     *signs(Step.CACHE_SIZED, "cache size", r"KV cache size: [0-9,]{1,15} tokens"),
     *signs(Step.CACHE_SIZED, "blocks", r"# (?:GPU|cuda|rocm) blocks: <n>"),
+    *signs(Step.TUNING_KERNELS, "deepgemm warmup", "DeepGEMM warmup"),
     *signs(
         Step.CAPTURING,
         "capturing",
+        r"Capturing (?:prefill|decode) CUDA graphs",
         r"Capturing (?:CUDA graph|cudagraphs for decoding|the model for CUDA graphs)s?",
     ),
     *signs(Step.CAPTURED, "capturing", r"Graph capturing finished in <n> secs"),
@@ -99,6 +103,7 @@ TRAFFIC: list[Sign[Event | None]] = [
     *signs(Event.ANSWERED, "avg prompt throughput", r"Avg prompt throughput: <n> tokens/s"),
     *signs(None, 'http/1.1" ', r'HTTP/1\.1" [0-9]{3}(?= [A-Z])'),
     *signs(None, "processed prompts", "Processed prompts"),
+    *signs(None, "is preempted", "is preempted by PreemptionMode"),
     *signs(None, "d request ", "(?:Received|Added) request"),
 ]
 
@@ -111,6 +116,8 @@ ENDINGS = [
     ),
     *signs(Event.DIED_SERVING, "error", "EngineCore encountered a fatal error"),
     *signs(Event.DIED_SERVING, "error", r"(?:Async|MQ)?EngineDeadError"),
+    *signs(Event.DIED_SERVING, "dumping ", "Dumping input data"),
+    *signs(Event.DIED_SERVING, "already dead", "LLMEngine is already dead"),
     *signs(Event.DIED_SERVING, "failed", "Engine background task failed", "output_handler failed"),
     *signs(
         Event.DIED_SERVING,

@@ -77,7 +77,9 @@ class Run:
 
     def advance(self, step: Step, line: str) -> None:
         estimating = self.step is Step.ESTIMATING_GRAPHS and step is Step.CAPTURING
-        if step <= self.step or estimating:
+        # Only a warm-up that follows the cache's sizing says how far the start has come.
+        early = step is Step.TUNING_KERNELS and Step.UNSEEN < self.step < Step.CACHE_SIZED
+        if step <= self.step or estimating or early:
             return
         if self.step is not Step.UNSEEN and not self.deaths:
             # An error that start-up got past was caught. But ranks outlast another's OOM a while.

@@ -10,7 +10,7 @@ from ullage.api.remediation import RemedyLever
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.status import Commitment
 from ullage.api.units import MIB
-from ullage.vllm.allocator import allocator_variable, sets_allocator
+from ullage.vllm.allocator import CUDA_VARIABLE, sets_allocator
 from ullage.vllm.extra_args import check_extra_args
 from ullage.vllm.versions import EngineVersion
 
@@ -88,7 +88,7 @@ def _eager(case: Situation) -> Iterator[str]:
 
 def _expandable_segments(case: Situation) -> Iterator[str]:
     if not any(sets_allocator(entry.name) for entry in case.spec.engine.env or []):
-        yield f"{allocator_variable(case.version)}=expandable_segments:True"
+        yield f"{CUDA_VARIABLE}=expandable_segments:True"
 
 
 def _more_host_memory(case: Situation) -> Iterator[str]:
