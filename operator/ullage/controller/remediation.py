@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from ullage.api.diagnosis import NOT_ABOUT_MEMORY
 from ullage.api.failure import Crash, Failure
@@ -14,9 +14,11 @@ from ullage.controller.findings import REMEDIATION, Finding
 from ullage.controller.observation import Observation
 from ullage.controller.planning import REPLAN_HINT
 from ullage.controller.pods import Pod
+from ullage.remedies.alternatives import spec_choices
 from ullage.remedies.choice import Situation, choose_remedy
 
 _RECENT = timedelta(hours=1)
+_LONGEST_WAIT_FOR_A_START = timedelta(minutes=30)
 # These strike a replica that has served, so one of them may be chance.
 _WHILE_SERVING = ("runtime", "host_memory")
 
@@ -42,14 +44,16 @@ def mend(
         message = f"Pod {failure.pod} ran out of memory ({failure.phase}). {why}"
         return Mending(running, Finding.problem(REMEDIATION, reason, message))
 
-    if doubt := _doubt(failure, failures.crashes, peers):
+    if doubt := _doubt(failure, failures.crashes, peers, seen.now):
         return leave(*doubt)
-    choices = " ".join(["Choose:", *failure.remedies])
+    in_the_spec = spec_choices(seen.resource.spec, failure)
+    choices = " ".join([in_the_spec, "The diagnosis advises:", *failure.remedies])
     if not settings.enabled or seen.resource.spec.paused:
         return leave("RemediationOff", f"Ullage changes nothing by itself here. {choices}")
     attempts = running.pinned.remedies or []
     if len(attempts) >= settings.max_attempts:
-        return leave("NoLeverLeft", f"{counted(len(attempts), 'change')} did not help. {choices}")
+        spent = f"{counted(len(attempts), 'change')} did not help"
+        return leave("NoLeverLeft", f"{spent}; remediation.maxAttempts allows no more. {choices}")
     change = choose_remedy(_situation(seen, running, failure, failed))
     if isinstance(change, str):
         return leave("NoLeverLeft", f"{change} {choices}")
@@ -67,7 +71,7 @@ def mend(
 
 
 def _doubt(
-    failure: Failure, crashes: Sequence[Crash], peers: Sequence[Pod]
+    failure: Failure, crashes: Sequence[Crash], peers: Sequence[Pod], now: datetime
 ) -> tuple[str, str] | None:
     """Why the plan may not be at fault."""
     names = {pod.name for pod in peers}
@@ -88,7 +92,20 @@ def _doubt(
             "Other replicas run the same plan well, so they are not restarted. Look for another "
             f"process on the GPUs of node {failure.node}, or cordon it and delete the pod."
         )
+    # A bad node fails a start in seconds, long before the good ones can show that the plan works.
+    if len(struck_nodes) == 1 and any(
+        _is_starting(pod, now) and pod.node_name not in struck_nodes for pod in peers
+    ):
+        return "SuspectNode", (
+            f"Only node {failure.node} has failed so far, so nothing is changed while replicas "
+            "on other nodes are starting."
+        )
     return None
+
+
+def _is_starting(pod: Pod, now: datetime) -> bool:
+    is_young = now - (pod.scheduled_at or pod.created) < _LONGEST_WAIT_FOR_A_START
+    return bool(pod.node_name) and is_young and not (pod.ready or pod.last_exit or pod.cannot_start)
 
 
 def _applied(running: Commitment) -> Finding | None:
@@ -101,12 +118,11 @@ def _applied(running: Commitment) -> Finding | None:
 def _situation(seen: Observation, running: Commitment, failure: Failure, pod: Pod) -> Situation:
     node = next((each for each in seen.nodes if each["metadata"]["name"] == pod.node_name), {})
     allocatable = node.get("status", {}).get("allocatable", {}).get("memory")
-    measured = seen.status.measured
     return Situation(
         spec=seen.resource.spec,
         running=running,
         diagnosis=failure,
         host_memory_bytes=pod.memory_bytes,
         node_memory_bytes=parse_quantity_millis(allocatable) // 1000 if allocatable else None,
-        measured_cache_tokens=measured.kv_cache_tokens if measured else None,
+        measured=seen.status.measured,
     )

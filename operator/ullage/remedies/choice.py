@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
+from pydantic import ValidationError
+
 from ullage.api.plan import Plan
 from ullage.api.refusal import Refusal
 from ullage.api.remediation import HARMLESS_LEVERS, RemedyLever
@@ -23,6 +25,8 @@ _FLAG_BY_LEVER: dict[RemedyLever, tuple[str, type[int] | type[float]]] = {
     "gpuMemoryUtilization": ("gpu_memory_utilization", float),
     "reserve": ("gpu_memory_utilization", float),
 }
+# These help a cache that is too small only by leaving it more memory.
+_LEANER_LEVERS = ("maxNumSeqs", "maxNumBatchedTokens", "enforceEager")
 _SEQUENCES = "max-num-seqs went from {plan.max_num_seqs} to {value}"
 _BATCH = "max-num-batched-tokens went from {plan.max_num_batched_tokens} to {value}"
 _UTILIZATION = "gpu-memory-utilization went from {plan.gpu_memory_utilization} to {value}"
@@ -55,10 +59,12 @@ def choose_remedy(case: Situation) -> Change | str:
     declared = case.spec.remediation.levers
     allowed = HARMLESS_LEVERS if declared is None else declared
     uses = Counter(remedy.lever for remedy in earlier)
+    # The harmless levers have more steps than there are attempts, and must not take them all.
+    is_last_try = 0 < len(earlier) == case.spec.remediation.max_attempts - 1
     suitable = sorted(
         dict.fromkeys(case.diagnosis.levers),
         key=lambda lever: (
-            lever not in HARMLESS_LEVERS,
+            (lever in HARMLESS_LEVERS) == is_last_try,
             uses[lever] >= _TRIES_BEFORE_THE_NEXT_LEVER,
         ),
     )
@@ -73,15 +79,27 @@ def choose_remedy(case: Situation) -> Change | str:
 
 def _change(case: Situation, lever: RemedyLever) -> Change | None:
     for value in VALUES_BY_LEVER[lever](case):
-        if plan := _planned_with(case, lever, value):
+        if not _was_tried(case, lever, value) and (plan := _planned_with(case, lever, value)):
             words = _WORDS_BY_LEVER[lever].format(plan=case.plan, value=value)
             return Change(lever, value, words, plan)
     return None
 
 
+def _was_tried(case: Situation, lever: RemedyLever, value: str) -> bool:
+    return any(
+        (_FLAG_BY_LEVER.get(remedy.lever, remedy.lever), remedy.value)
+        == (_FLAG_BY_LEVER.get(lever, lever), value)
+        for remedy in case.running.pinned.remedies or []
+    )
+
+
 def _planned_with(case: Situation, lever: RemedyLever, value: str) -> Plan | None:
     """Every other flag is pinned where it is, so that one setting changes."""
-    before, spec = case.plan, with_change(case.spec, lever, value)
+    before = case.plan
+    try:
+        spec = with_change(case.spec, lever, value)
+    except ValidationError:
+        return None
     flags = {field: getattr(before, field) for field, _ in _FLAG_BY_LEVER.values()}
     if lever in _FLAG_BY_LEVER:
         field, parse = _FLAG_BY_LEVER[lever]
@@ -103,17 +121,33 @@ def _planned_with(case: Situation, lever: RemedyLever, value: str) -> Plan | Non
     after = placement.plan
     if not (after.fits or (placement.runnable and not before.fits)) or _is_too_small(case, after):
         return None
+    if case.diagnosis.phase == "kv_cache" and lever in _LEANER_LEVERS and _is_stuck(before, after):
+        return None
     # The pins are Ullage's own, so the planner's advice on them would mislead.
     return after.model_copy(update={"choice": before.choice, "warnings": before.warnings})
 
 
+def _is_stuck(before: Plan, after: Plan) -> bool:
+    """The cache gains nothing: its size is fixed, or this vLLM sizes it without what was freed."""
+    is_sized = before.kv_cache_tokens > 0
+    return bool(after.kv_cache_memory_bytes) or (
+        is_sized and after.kv_cache_tokens <= before.kv_cache_tokens
+    )
+
+
 def _is_too_small(case: Situation, after: Plan) -> bool:
     """A cache that was measured below its prediction has less to give up than the plan thinks."""
-    lost_tokens = case.plan.kv_cache_tokens - after.kv_cache_tokens
-    if not case.measured_cache_tokens or lost_tokens <= 0:
+    before, measured = case.plan, case.measured
+    if not (measured and measured.kv_cache_tokens):
+        return False
+    lost_tokens: float = before.kv_cache_tokens - after.kv_cache_tokens
+    if measured.kv_cache_bytes and not (before.fits or before.kv_cache_memory_bytes):
+        # Without a sound prediction, only the measurement says what a token takes.
+        lost_share = before.gpu_memory_utilization - after.gpu_memory_utilization
+        lost_bytes = lost_share * before.gpu.memory_bytes
+        lost_tokens = measured.kv_cache_tokens * lost_bytes / measured.kv_cache_bytes
+    if lost_tokens <= 0:
         return False
     seats = case.spec.capacity.concurrent_requests or 1
     planned_tokens = case.spec.context.typical_tokens or after.max_model_len
-    return case.measured_cache_tokens - lost_tokens < max(
-        after.max_model_len, seats * planned_tokens
-    )
+    return measured.kv_cache_tokens - lost_tokens < max(after.max_model_len, seats * planned_tokens)

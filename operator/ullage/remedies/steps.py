@@ -8,7 +8,7 @@ from ullage.api.diagnosis import Diagnosis
 from ullage.api.plan import Plan
 from ullage.api.remediation import RemedyLever
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.api.status import Commitment
+from ullage.api.status import Commitment, Measured
 from ullage.api.units import MIB
 from ullage.vllm.allocator import CUDA_VARIABLE, sets_allocator
 from ullage.vllm.extra_args import check_extra_args
@@ -16,9 +16,12 @@ from ullage.vllm.versions import EngineVersion
 
 _LEAST_BATCH_TOKENS = 256
 _UTILIZATION_STEP_HUNDREDTHS = 5
+_STEP_BACK_HUNDREDTHS = 2
 _HIGHEST_UTILIZATION_HUNDREDTHS = 95
 _MOST_OF_A_NODE = 0.9
 _LEAST_CONTEXT_TOKENS = 16
+# Beside these, some versions of vLLM refuse to start with expandable segments.
+_CLASHING_FLAGS = ("--enable-sleep-mode", "--kv-transfer-config", "--kv-offloading-size")
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,14 @@ class Situation:
     host_memory_bytes: int | None = None
     """The failed container's limit, or else its request."""
     node_memory_bytes: int | None = None
-    measured_cache_tokens: int | None = None
+    measured: Measured | None = None
 
     @property
     def plan(self) -> Plan:
         return self.running.plan
+
+    def has_used(self, lever: RemedyLever) -> bool:
+        return any(remedy.lever == lever for remedy in self.running.pinned.remedies or [])
 
     @property
     def version(self) -> EngineVersion:
@@ -50,12 +56,24 @@ def _declared_sequences(case: Situation) -> Iterator[str]:
     return _fewer_sequences(case, case.spec.capacity.concurrent_requests or 1)
 
 
+def _below_declared_sequences(case: Situation) -> Iterator[str]:
+    """Only once the declaration is what stands in the way, or has been given up."""
+    declared = case.spec.capacity.concurrent_requests
+    if case.has_used("concurrency") or (declared and case.plan.max_num_seqs <= declared):
+        yield from _fewer_sequences(case, least=1)
+
+
 def _smaller_batch(case: Situation) -> Iterator[str]:
     plan, engine = case.plan, case.spec.engine
     whole_prompt_tokens = 0 if check_extra_args(engine).chunked_prefill else plan.max_model_len
     least = max(_LEAST_BATCH_TOKENS, plan.max_num_seqs, whole_prompt_tokens)
     if not engine.overrides.max_num_batched_tokens and plan.max_num_batched_tokens > least:
         yield str(max(least, plan.max_num_batched_tokens // 2))
+
+
+def _step_hundredths(case: Situation, opposite: RemedyLever) -> int:
+    """A whole step back would return to the value that has already failed."""
+    return _STEP_BACK_HUNDREDTHS if case.has_used(opposite) else _UTILIZATION_STEP_HUNDREDTHS
 
 
 def _lower_utilization(case: Situation) -> Iterator[str]:
@@ -69,7 +87,7 @@ def _lower_utilization(case: Situation) -> Iterator[str]:
     if at_start and figures.free_bytes is not None and figures.total_bytes:
         # Anything above what was free would fail the same way.
         highest = min(highest, 100 * figures.free_bytes // figures.total_bytes)
-    lowest = max(1, highest + 1 - _UTILIZATION_STEP_HUNDREDTHS)
+    lowest = max(1, highest + 1 - _step_hundredths(case, "reserve"))
     yield from (str(hundredths / 100) for hundredths in range(lowest, highest + 1))
 
 
@@ -77,7 +95,8 @@ def _higher_utilization(case: Situation) -> Iterator[str]:
     overrides, now = case.spec.engine.overrides, round(100 * case.plan.gpu_memory_utilization)
     is_free = not (overrides.gpu_memory_utilization or overrides.kv_cache_memory)
     if is_free and not case.plan.gpu.shared:
-        highest = min(_HIGHEST_UTILIZATION_HUNDREDTHS, now + _UTILIZATION_STEP_HUNDREDTHS)
+        step = _step_hundredths(case, "gpuMemoryUtilization")
+        highest = min(_HIGHEST_UTILIZATION_HUNDREDTHS, now + step)
         yield from (str(hundredths / 100) for hundredths in range(highest, now, -1))
 
 
@@ -87,7 +106,12 @@ def _eager(case: Situation) -> Iterator[str]:
 
 
 def _expandable_segments(case: Situation) -> Iterator[str]:
-    if not any(sets_allocator(entry.name) for entry in case.spec.engine.env or []):
+    engine = case.spec.engine
+    clashes = any(
+        argument.replace("_", "-").startswith(_CLASHING_FLAGS)
+        for argument in engine.extra_args or []
+    )
+    if not clashes and not any(sets_allocator(entry.name) for entry in engine.env or []):
         yield f"{CUDA_VARIABLE}=expandable_segments:True"
 
 
@@ -111,7 +135,7 @@ def _shorter_context(case: Situation) -> Iterator[str]:
 
 VALUES_BY_LEVER: dict[RemedyLever, Callable[[Situation], Iterator[str]]] = {
     "maxNumSeqs": _declared_sequences,
-    "concurrency": lambda case: _fewer_sequences(case, least=1),
+    "concurrency": _below_declared_sequences,
     "maxNumBatchedTokens": _smaller_batch,
     "gpuMemoryUtilization": _lower_utilization,
     "reserve": _higher_utilization,
