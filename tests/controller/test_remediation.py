@@ -31,8 +31,10 @@ RUNTIME = diagnosis("runtime", "maxNumBatchedTokens")
 
 
 class Fleet(World):
-    def __init__(self, card="L40S", **changes):
+    def __init__(self, card="L40S", config=None, **changes):
         super().__init__(**changes)
+        if config:
+            self.seen = replace(self.seen, config_map={"data": {"config.json": config}})
         self.seconds = 0
         self.reconcile(nodes=[gpu_node(card, name="l4")])
 

@@ -1,9 +1,12 @@
 """Remedies that would be useless, harmful or hasty, and what is said instead."""
 
+import json
+
 import pytest
 
 from controller.test_remediation import RUNTIME, WARMUP, Fleet, diagnosis
 from controller.world import STATED
+from samples import QWEN_8B_CONFIG
 from ullage.api.diagnosis import Figures
 from ullage.api.units import GIB
 from ullage.vllm.metrics import EngineLoad
@@ -47,6 +50,14 @@ def test_the_harmless_levers_leave_an_attempt_for_one_that_was_allowed():
 def test_nothing_is_cut_for_a_cache_that_would_not_grow(engine, levers):
     fleet = Fleet(engine=engine).crash(diagnosis("kv_cache", *levers))
     assert (fleet.levers, fleet.verdict.reason) == ([], "NoLeverLeft")
+
+
+def test_a_multimodal_models_batch_keeps_room_for_one_image():
+    config = {"model_type": "gemma3", "text_config": QWEN_8B_CONFIG, "vision_config": {}}
+    fleet = Fleet("H100", json.dumps(config))
+    for name in "abc":
+        fleet.crash(diagnosis("profile", "maxNumBatchedTokens"), name)
+    assert (fleet.flags["max-num-batched-tokens"], fleet.verdict.reason) == (4096, "NoLeverLeft")
 
 
 def test_utilization_never_returns_to_a_value_that_failed():

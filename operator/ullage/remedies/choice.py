@@ -121,18 +121,18 @@ def _planned_with(case: Situation, lever: RemedyLever, value: str) -> Plan | Non
     after = placement.plan
     if not (after.fits or (placement.runnable and not before.fits)) or _is_too_small(case, after):
         return None
-    if case.diagnosis.phase == "kv_cache" and lever in _LEANER_LEVERS and _is_stuck(before, after):
+    if case.diagnosis.phase == "kv_cache" and _frees_no_cache(lever, before, after):
         return None
     # The pins are Ullage's own, so the planner's advice on them would mislead.
     return after.model_copy(update={"choice": before.choice, "warnings": before.warnings})
 
 
-def _is_stuck(before: Plan, after: Plan) -> bool:
-    """The cache gains nothing: its size is fixed, or this vLLM sizes it without what was freed."""
-    is_sized = before.kv_cache_tokens > 0
-    return bool(after.kv_cache_memory_bytes) or (
-        is_sized and after.kv_cache_tokens <= before.kv_cache_tokens
-    )
+def _frees_no_cache(lever: RemedyLever, before: Plan, after: Plan) -> bool:
+    """The cache's size is fixed, or this vLLM sizes it without regard to the graphs."""
+    if lever not in _LEANER_LEVERS:
+        return False
+    ignores_graphs = lever == "enforceEager" and 0 < after.kv_cache_tokens <= before.kv_cache_tokens
+    return bool(after.kv_cache_memory_bytes) or ignores_graphs
 
 
 def _is_too_small(case: Situation, after: Plan) -> bool:

@@ -15,6 +15,8 @@ from ullage.vllm.extra_args import check_extra_args
 from ullage.vllm.versions import EngineVersion
 
 _LEAST_BATCH_TOKENS = 256
+# vLLM may refuse a batch smaller than one image (2,496 tokens in Gemma 4) or one Mamba block.
+_LEAST_BATCH_TOKENS_WITH_MEDIA_OR_STATES = 4096
 _UTILIZATION_STEP_HUNDREDTHS = 5
 _STEP_BACK_HUNDREDTHS = 2
 _HIGHEST_UTILIZATION_HUNDREDTHS = 95
@@ -67,6 +69,8 @@ def _smaller_batch(case: Situation) -> Iterator[str]:
     plan, engine = case.plan, case.spec.engine
     whole_prompt_tokens = 0 if check_extra_args(engine).chunked_prefill else plan.max_model_len
     least = max(_LEAST_BATCH_TOKENS, plan.max_num_seqs, whole_prompt_tokens)
+    if (shape := case.running.model.shape) and (shape.encoder or shape.state_layers):
+        least = max(least, _LEAST_BATCH_TOKENS_WITH_MEDIA_OR_STATES)
     if not engine.overrides.max_num_batched_tokens and plan.max_num_batched_tokens > least:
         yield str(max(least, plan.max_num_batched_tokens // 2))
 
