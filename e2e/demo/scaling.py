@@ -18,7 +18,6 @@ PATIENCE_SECONDS = 540
 
 # The preStop pause is 5 s, so by then the engine has had its SIGTERM.
 _SIGTERM_SECONDS = 7
-_POD_LABEL = "demo/pod"
 
 
 class _Watcher:
@@ -70,7 +69,7 @@ def show_scaling(cluster: Cluster, llm: Llm, url: str, engine: Engine, tell: Nar
     tell.step("Opening one long stream on each replica, and cutting scaleDownDelay to 2s")
     with ExitStack() as relays, ThreadPoolExecutor(max_workers=16) as threads:
         pod_urls = {
-            pod: relays.enter_context(cluster.service_url(llm.namespace, _expose(llm, pod)))
+            pod: relays.enter_context(cluster.service_url(llm.namespace, llm.expose(pod)))
             for pod in llm.pod_names()
         }
         for pod_url in pod_urls.values():
@@ -91,7 +90,7 @@ def show_scaling(cluster: Cluster, llm: Llm, url: str, engine: Engine, tell: Nar
         tell.check(watcher.decisions[-1]["signal"] == "LowDemand", "low demand removed them again.")
         cut = [f"{pod}: {error}" for pod, s in streams.items() if (error := s.exception())]
     llm.edit(autoscaling={"scaleDownDelay": None})
-    llm.kubectl("delete", "services", "-l", _POD_LABEL)
+    llm.kubectl("delete", "services", *pod_urls)
 
     for failure in sorted({*tally.failures, *cut}):
         tell.say(failure)
@@ -102,15 +101,6 @@ def show_scaling(cluster: Cluster, llm: Llm, url: str, engine: Engine, tell: Nar
         outlasted > _SIGTERM_SECONDS,
         f"a stream went on for {outlasted:.0f} s after its pod was told to stop.",
     )
-
-
-def _expose(llm: Llm, pod: str) -> str:
-    """A Service for this pod alone, since the front Service would pick one at random."""
-    label = f"{_POD_LABEL}={pod}"
-    llm.kubectl("label", "pod", pod, label)
-    ports = ("--port=80", "--target-port=http")
-    llm.kubectl("expose", "pod", pod, *ports, f"--selector={label}", f"--labels={label}")
-    return pod
 
 
 def _read_long_answer(url: str, model: str, engine: Engine) -> float:

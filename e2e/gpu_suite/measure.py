@@ -1,4 +1,4 @@
-"""Watches one replica start, loads it through its Service, and samples its pod meanwhile."""
+"""Watches one replica start, loads it, and samples its pod meanwhile."""
 
 import time
 from dataclasses import replace
@@ -52,7 +52,8 @@ def measure(cluster: Cluster, llm: Llm, full_load_samples: int) -> Run:
     samples = _sample(llm, pod, count=1, check=True)
     cache_tokens = read_cache_tokens(samples[0].metrics)
     workload = filling_workload(plan, cache_tokens or plan.kv_cache_tokens)
-    with cluster.service_url(llm.namespace, llm.name) as url:
+    # The gateway would keep the cache from filling.
+    with cluster.service_url(llm.namespace, llm.expose(pod)) as url:
         wait_for_service(url)
         deadline = time.monotonic() + _LONGEST_LOAD_SECONDS
         with steady_load(url, spec.model.served_name or llm.name, workload) as tally:

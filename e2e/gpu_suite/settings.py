@@ -59,7 +59,9 @@ def declared_spec(environment: Mapping[str, str]) -> Manifest:
         "engine": {"version": environment.get("ULLAGE_GPU_ENGINE_VERSION") or None},
     }
     spec: Manifest = {}
-    for changes in (chosen, _further_fields(environment), {"replicas": 1, "autoscaling": None}):
+    # A remedy would hide that the plan failed.
+    fixed = {"replicas": 1, "autoscaling": None, "remediation": {"enabled": False}}
+    for changes in (chosen, _further_fields(environment), fixed):
         spec = merged(spec, changes)
     try:
         LLMDeploymentSpec.model_validate(spec)

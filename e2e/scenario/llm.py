@@ -65,6 +65,14 @@ class Llm:
     def pod_names(self) -> set[str]:
         return {pod["metadata"]["name"] for pod in self.pods()}
 
+    def expose(self, pod: str) -> str:
+        """The name of a new Service for this engine alone, past the gateway."""
+        label = f"test/pod={pod}"
+        self.kubectl("label", "pod", pod, label)
+        ports = ("--port=80", "--target-port=http")
+        self.kubectl("expose", "pod", pod, *ports, f"--selector={label}", f"--labels={label}")
+        return pod
+
     def deployment(self) -> Manifest:
         return wait_until("the engine Deployment", lambda: self.children("deployments"))[0]
 

@@ -51,7 +51,8 @@ def test_the_gpu_suite_fails_exactly_what_the_engine_breaks(
         "PYTHONPATH": "/opt/engine:/nvml",
     }
     env = [{"name": name, "value": value} for name, value in variables.items()]
-    changes = {"engine": {"env": env}, "podTemplate": nvml_mount}
+    # With the gateway's many slots the requests are too short to keep this small cache full.
+    changes = {"engine": {"env": env}, "podTemplate": nvml_mount, "gateway": {"enabled": False}}
     run = measure(cluster, deploy(**merged(declared_spec(SETTINGS), changes)), full_load_samples=1)
     print(report(run))
 

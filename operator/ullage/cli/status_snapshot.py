@@ -17,6 +17,7 @@ from ullage.api.status import Condition, LLMDeploymentStatus
 _WARNING_REASONS = (
     "AtMaximum",
     "ConfigMapMissing",
+    "CountersMissing",
     "GatewayDegraded",
     "InvalidModelConfig",
     "OtherTenants",

@@ -11,7 +11,6 @@ from ullage.controller.observation import Observation
 from ullage.controller.signals import scaling_signals
 from ullage.manifests.gateway_pod import ADMIN_PORT
 from ullage.scaling.policy import History, Scaling, decide_replicas, removal_order
-from ullage.vllm.metrics import EngineLoad
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _IGNORED = "spec.replicas and `kubectl scale` are ignored while spec.autoscaling is set."
@@ -97,7 +96,9 @@ def _finding(seen: Observation, spec: AutoscalingSpec, scaling: Scaling) -> Find
     if scaling.held_back == "AtMaximum":
         message = f"The load needs more than maxReplicas, {spec.max_replicas}. {_IGNORED}"
         return Finding(AUTOSCALING, "True", "AtMaximum", message, warning=True)
-    if missing := sorted({name for load in seen.loads.values() for name in _lacking(load)}):
+    if missing := sorted(
+        {name for load in seen.loads.values() for name in load.missing_token_counters}
+    ):
         message = (
             f"The engines' metrics lack {' and '.join(missing)}, so scaling is coarser: it goes "
             "by their gauges and by what they served while a queue stood. Use an engine version "
@@ -105,14 +106,6 @@ def _finding(seen: Observation, spec: AutoscalingSpec, scaling: Scaling) -> Find
         )
         return Finding(AUTOSCALING, "True", "CountersMissing", message, warning=True)
     return _active(seen, spec)
-
-
-def _lacking(load: EngineLoad) -> list[str]:
-    totals = {
-        "vllm:prompt_tokens_total": load.prompt_tokens_total,
-        "vllm:generation_tokens_total": load.generated_tokens_total,
-    }
-    return [name for name, total in totals.items() if total is None]
 
 
 def _active(seen: Observation, spec: AutoscalingSpec) -> Finding:

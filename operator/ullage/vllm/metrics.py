@@ -29,6 +29,14 @@ class EngineLoad:
     generated_tokens_total: int | None = None
     preemptions_total: int | None = None
 
+    @property
+    def missing_token_counters(self) -> list[str]:
+        totals = {
+            _PROMPT_TOKENS: self.prompt_tokens_total,
+            _GENERATED_TOKENS: self.generated_tokens_total,
+        }
+        return [name for name, total in totals.items() if total is None]
+
 
 class MetricsUnreadable(Exception):
     """The message says what is wrong with the page, and quotes none of it."""
