@@ -9,6 +9,7 @@ from sizing.declarations import LLAMA_13B, LLAMA_70B, plan
 from ullage.api.refusal import Refusal
 from ullage.api.units import GIB
 from ullage.gpus.nodes import pool_for_product
+from ullage.models.catalog import catalog_facts
 from ullage.models.config import facts_from_config
 
 TEN_USERS = {"model.id": LLAMA_13B, "gpu.count": 1, "capacity.concurrentRequests": 10}
@@ -166,3 +167,13 @@ def test_a_plan_says_why_its_gpu_was_chosen_and_names_a_better_buy():
     assert any("gpu.products to H100" in warning for warning in cheapest.warnings)
     assert "first of gpu.products" in plan(pools, {"gpu.products": ["H100", "L4"]}).choice
     assert "comes nearest" in plan(pools, {"capacity.concurrentRequests": 5000}).choice
+
+
+def test_gemma_4_gets_a_batch_that_holds_one_video():
+    fields = {"model.id": "google/gemma-3-27b-it"}
+    facts = catalog_facts(fields["model.id"])
+    newer = facts.model_copy(
+        update={"shape": facts.shape.model_copy(update={"model_type": "gemma4_text"})}
+    )
+    batches = [plan("H100", fields, each).max_num_batched_tokens for each in (facts, newer)]
+    assert batches == [2048, 2496]

@@ -22,6 +22,7 @@ _WARMUP_MARGIN_PEAKS = 0.75
 _OUTSIDE_DOUBT_SHARE = 0.5
 # vLLM's own default on small GPUs.
 SMALL_BATCH_TOKENS = 2048
+_GEMMA4_VIDEO_TOKENS = 2496
 _SHORT_REQUESTS_A_TYPICAL_ONE = 4
 
 
@@ -201,8 +202,15 @@ def batch_limits(
         # A window also holds a whole batch for each request, so a large batch costs most seats.
         default_tokens = min(default_tokens, SMALL_BATCH_TOKENS)
     whole_prompt_tokens = 0 if workload.chunked_prefill else workload.max_tokens
-    tokens = workload.pinned_batch_tokens or max(default_tokens, sequences, whole_prompt_tokens)
+    least_tokens = max(sequences, whole_prompt_tokens, least_batch_tokens(shape))
+    tokens = workload.pinned_batch_tokens or max(default_tokens, least_tokens)
     return BatchLimits(sequences, tokens)
+
+
+def least_batch_tokens(shape: ModelShape | None) -> int:
+    """Gemma 4 reads a video in one step, and vLLM raises only its own default to allow that."""
+    reads_whole = shape and shape.encoder and shape.model_type.startswith("gemma4")
+    return _GEMMA4_VIDEO_TOKENS if reads_whole else 0
 
 
 def choose_utilization(workload: Workload, pool: GpuPool, runtime: Runtime) -> float:

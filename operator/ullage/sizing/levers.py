@@ -11,7 +11,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.spec import GpuSpec
 from ullage.api.units import GIB, counted, divide_up, format_size
 from ullage.gpus.nodes import GPUS_IN_A_SERVER, pool_for_product
-from ullage.sizing.budget import SMALL_BATCH_TOKENS, Sizing, size, size_for
+from ullage.sizing.budget import SMALL_BATCH_TOKENS, Sizing, least_batch_tokens, size, size_for
 from ullage.sizing.choice import cost, is_larger, product_name, unsupported_setting
 from ullage.sizing.model import valid_gpu_counts
 
@@ -165,7 +165,8 @@ def _fewer_sequences(sizing: Sizing) -> Iterator[_Trial]:
 def _smaller_batch(sizing: Sizing) -> Iterator[_Trial]:
     """Layers with a window also hold a whole batch of prompt tokens for each request."""
     workload = sizing.workload
-    tokens = max(SMALL_BATCH_TOKENS, workload.pinned_sequences or workload.wanted_seats)
+    sequences = workload.pinned_sequences or workload.wanted_seats
+    tokens = max(SMALL_BATCH_TOKENS, sequences, least_batch_tokens(sizing.model.shape))
     if tokens < sizing.batch.tokens and workload.chunked_prefill:
         result = _replan(sizing, pinned_batch_tokens=tokens)
         field, remark = "engine.overrides.maxNumBatchedTokens", " and read prompts more slowly"
