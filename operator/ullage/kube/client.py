@@ -22,9 +22,10 @@ _CALL_TIMEOUT = aiohttp.ClientTimeout(total=30)
 # A log comes from the kubelet, which may be gone, and a reconcile waits for it.
 _LOG_TIMEOUT = aiohttp.ClientTimeout(total=5)
 _PAGE_ITEMS = 250
-_WATCH_SECONDS = 300
-# The API server sends a bookmark every minute, so a longer silence is a dead connection.
-_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10, sock_read=90)
+# The server ends each watch after this, so a longer silence is a dead connection. Bookmarks would
+# not tell, since a kind that never changes may get none.
+_WATCH_SECONDS = 60
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
 
 
 class KubeError(Exception):
