@@ -122,6 +122,19 @@ def test_host_memory_doubles_up_to_what_the_node_has():
     assert fleet.verdict.reason == "NoLeverLeft"
 
 
+def test_a_limit_that_the_namespace_gave_the_pod_rises_with_the_request():
+    fleet = Fleet()
+    fleet.container["resources"]["limits"]["memory"] = "10Gi"
+    killed = diagnosis("host_memory", "hostMemory")
+    fleet.crash(killed)
+    fleet.container["resources"]["limits"]["memory"] = "10Gi"
+    resources = fleet.crash(killed).container["resources"]
+    assert (resources["requests"]["memory"], resources["limits"]["memory"]) == (
+        "20480Mi",
+        "20480Mi",
+    )
+
+
 def test_the_declared_concurrency_is_a_floor_unless_it_may_be_given_up():
     fewer = diagnosis("warmup", "concurrency", "maxNumSeqs")
     declared = {"capacity": {"concurrentRequests": 60}, "context": {"typicalTokens": 2048}}

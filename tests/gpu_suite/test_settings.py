@@ -33,6 +33,7 @@ def test_every_setting_reaches_a_spec_of_one_replica_and_the_token_does_not():
         "gpu": {"products": ["L4"], "count": 2, "reservePercent": 5},
         "engine": {"version": "0.35.0"},
         "replicas": 1,
+        "remediation": {"enabled": False},
     }
 
 

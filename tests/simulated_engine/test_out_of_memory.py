@@ -92,6 +92,13 @@ def test_a_phase_is_cured_by_its_own_setting_and_not_by_others(run, phase, troub
     assert survived, text
 
 
+@pytest.mark.parametrize("version", ["0.24.0", "0.33.0"], ids=["older runner", "newer runner"])
+def test_fewer_sequences_come_first_after_the_sampler_ran_out(run, version):
+    trouble = next(trouble for phase, trouble, _ in ROWS if phase == "warmup")
+    _, text = run(f"{trouble} SIMULATED_ENGINE_VERSION={version}")
+    assert diagnose(text).levers[0] == "maxNumSeqs"
+
+
 @pytest.mark.parametrize("version", ["0.10.2", "0.19.0", "0.33.0", "0.35.0"])
 def test_the_defaults_serve_and_the_log_gives_their_sizes(run, version):
     survived, text = run(f"SIMULATED_ENGINE_VERSION={version}")

@@ -31,8 +31,9 @@ async def with_logs(kube: Kube, seen: Observation) -> Observation:
         if diagnosis := await diagnose_exit(kube, pod):
             diagnoses[pod.name] = diagnosis
     start_ups = {}
-    if pod_to_measure := _unmeasured(seen):
-        start_ups[pod_to_measure[0].name] = await _start_up(kube, pod_to_measure[0])
+    for pod in _unmeasured(seen)[:1]:
+        if figures := await _start_up(kube, pod):
+            start_ups[pod.name] = figures
     return replace(seen, diagnoses=diagnoses, start_ups=start_ups)
 
 
@@ -84,11 +85,13 @@ async def _began_before_exit(kube: Kube, pod: Pod, which: dict[str, str]) -> boo
     return pod.last_exit_at is None or began.replace(microsecond=0) <= pod.last_exit_at
 
 
-async def _start_up(kube: Kube, pod: Pod) -> Figures:
+async def _start_up(kube: Kube, pod: Pod) -> Figures | None:
     reader = LogReader()
     try:
         reader.feed(await _read(kube, pod, _HEAD))
     except KubeError as error:
+        if pod.ready_since and datetime.now(UTC) - pod.ready_since < _PATIENCE:
+            return None
         _log.warning("The start of pod %s is not measured: %s", pod.name, error.message)
     return reader.diagnose().figures
 

@@ -141,6 +141,10 @@ class Pod:
         amount = (resources.get("requests", {}) | resources.get("limits", {})).get("memory")
         return parse_quantity_millis(amount) // 1000 if amount else None
 
+    @property
+    def has_memory_limit(self) -> bool:
+        return "memory" in self._container_spec.get("resources", {}).get("limits", {})
+
     def annotation(self, key: str) -> str | None:
         return _text(self.raw["metadata"].get("annotations", {}).get(key))
 

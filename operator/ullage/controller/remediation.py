@@ -118,11 +118,13 @@ def _applied(running: Commitment) -> Finding | None:
 def _situation(seen: Observation, running: Commitment, failure: Failure, pod: Pod) -> Situation:
     node = next((each for each in seen.nodes if each["metadata"]["name"] == pod.node_name), {})
     allocatable = node.get("status", {}).get("allocatable", {}).get("memory")
+    limits = seen.resource.spec.pod_template.to_json().get("resources", {}).get("limits", {})
     return Situation(
         spec=seen.resource.spec,
         running=running,
         diagnosis=failure,
         host_memory_bytes=pod.memory_bytes,
+        has_default_limit=pod.has_memory_limit and "memory" not in limits,
         node_memory_bytes=parse_quantity_millis(allocatable) // 1000 if allocatable else None,
         measured=seen.status.measured,
     )

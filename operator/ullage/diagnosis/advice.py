@@ -109,7 +109,7 @@ def _by_phase(phase: Phase, stage: Stage | None, oom: Finding) -> list[Advice]:
     warmup = [LOWER_UTILIZATION, FEWER_TOKENS, sequences]
     if Work.ESTIMATING_GRAPHS in works:
         profile = [sequences, EAGER, BIGGER_GPU]
-    if Work.DUMMY_SAMPLING in works:
+    if works & {Work.DUMMY_SAMPLING, Work.SAMPLING}:
         profile = [sequences, FEWER_TOKENS, BELOW_CONCURRENCY, BIGGER_GPU]
         warmup = [sequences, LOWER_UTILIZATION, BELOW_CONCURRENCY]
     runtime = {

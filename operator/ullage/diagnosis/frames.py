@@ -18,6 +18,7 @@ class Work(Enum):
     WARMING_UP = auto()
     WARMING_UP_OR_CAPTURING = auto()
     DUMMY_SAMPLING = auto()
+    SAMPLING = auto()
     STARTING = auto()
     RUNNING_MODEL = auto()
     """Start-up runs the model too."""
@@ -50,6 +51,7 @@ _FUNCTIONS = {
     "run_kv_cache_sizing_warmup run_mixed_prefill_decode_warmup run_context_prefill_warmup",
     Work.WARMING_UP_OR_CAPTURING: "compile_or_warm_up_model warm_up_model",
     Work.DUMMY_SAMPLING: "dummy_sampler_run dummy_pooler_run dummy_pooler_run_task",
+    Work.SAMPLING: "sample apply_sampling_params apply_top_k_top_p gumbel_sample",
     Work.STARTING: "initialize_kv_caches initialize_from_config initialize_cache dummy_run "
     "from_engine_args from_vllm_config create_engine_config wait_for_engine_startup",
     Work.RUNNING_MODEL: "execute_model sample_tokens execute_model_async",

@@ -8,6 +8,8 @@ from ullage.api.remediation import Remedy, RemedyLever
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import parse_quantity_millis
 
+AS_LIMIT = " as a limit"
+
 
 def with_remedies(spec: LLMDeploymentSpec, remedies: Sequence[Remedy] | None) -> LLMDeploymentSpec:
     for remedy in remedies or ():
@@ -35,8 +37,11 @@ def with_change(spec: LLMDeploymentSpec, lever: RemedyLever, value: str) -> LLMD
     return LLMDeploymentSpec.model_validate(fields)
 
 
-def _raise_memory(resources: Json, amount: str) -> None:
+def _raise_memory(resources: Json, value: str) -> None:
     """What the user has since set higher stays."""
+    amount = value.removesuffix(AS_LIMIT)
+    if amount != value:
+        resources.setdefault("limits", {}).setdefault("memory", amount)
 
     def larger(declared: Any) -> str:
         return str(max(amount, declared or amount, key=parse_quantity_millis))

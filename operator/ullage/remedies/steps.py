@@ -10,6 +10,7 @@ from ullage.api.remediation import RemedyLever
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.status import Commitment, Measured
 from ullage.api.units import MIB
+from ullage.remedies.effects import AS_LIMIT
 from ullage.vllm.allocator import CUDA_VARIABLE, sets_allocator
 from ullage.vllm.extra_args import check_extra_args
 from ullage.vllm.versions import EngineVersion
@@ -33,6 +34,8 @@ class Situation:
     diagnosis: Diagnosis
     host_memory_bytes: int | None = None
     """The failed container's limit, or else its request."""
+    has_default_limit: bool = False
+    """Whether that limit is the namespace's, which a higher request must not exceed."""
     node_memory_bytes: int | None = None
     measured: Measured | None = None
 
@@ -123,7 +126,7 @@ def _more_host_memory(case: Situation) -> Iterator[str]:
     had_bytes = case.host_memory_bytes or 0
     most_bytes = _MOST_OF_A_NODE * case.node_memory_bytes if case.node_memory_bytes else math.inf
     if (wanted_mib := int(min(2 * had_bytes, most_bytes)) // MIB) * MIB > had_bytes:
-        yield f"{wanted_mib}Mi"
+        yield f"{wanted_mib}Mi" + (AS_LIMIT if case.has_default_limit else "")
 
 
 def _narrower_cache(case: Situation) -> Iterator[str]:
