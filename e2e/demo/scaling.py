@@ -18,6 +18,7 @@ PATIENCE_SECONDS = 540
 
 # The preStop pause is 5 s, so by then the engine has had its SIGTERM.
 _SIGTERM_SECONDS = 7
+_DEMAND_SIGNALS = ("ArrivalRate", "QueueDepth", "KVOccupancy")
 
 
 class _Watcher:
@@ -59,11 +60,11 @@ def show_scaling(cluster: Cluster, llm: Llm, url: str, engine: Engine, tell: Nar
         tell.show(llm.kubectl("get", "llm", llm.name))
         first = watcher.decisions[0]
         tell.say(
-            f"The engine reported {first['runningRequests']} running, "
+            f"The operator saw {first['runningRequests']} running, "
             f"{first['waitingRequests']} waiting and a cache {first['kvOccupancy']:.0%} full."
         )
         signal = first["signal"]
-        tell.check(signal in ("QueueDepth", "KVOccupancy"), f"{signal} added replicas.")
+        tell.check(signal in _DEMAND_SIGNALS, f"{signal} added replicas.")
         tell.step("Removing the load")
 
     tell.step("Opening one long stream on each replica, and cutting scaleDownDelay to 2s")
