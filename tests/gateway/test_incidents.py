@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import Mock
 
 import pytest
 from aiohttp import web
@@ -144,11 +145,21 @@ async def test_only_the_answer_to_a_later_request_ends_a_burst(rig, monkeypatch)
     [
         ("fail 0, fail 20, fail 45", [0]),
         ("fail 0, fail 31", [0, 31]),
+        ("fail 0, gone 60", [0]),
+        ("fail 0, gone 181", [0, 181]),
         ("fail 0, up 5, fail 6", [0, 6]),
         ("fail 0, up 0.1, fail 0.2, fail 1", [0, 1]),
         (", ".join(f"fail {40 * n}" for n in range(10)), [40 * n for n in range(2, 10)]),
     ],
-    ids=["one burst", "a quiet spell", "a restart", "once a second", "the last eight"],
+    ids=[
+        "one burst",
+        "a quiet spell",
+        "a slow exit",
+        "an idle death",
+        "a restart",
+        "once a second",
+        "the last eight",
+    ],
 )
 def test_each_burst_is_noted_at_its_first_failure(story, noted_at):
     book, replica = Incidents(Gate(QueueBounds(1, 1, 1))), Replica("pod", "http://pod")
@@ -156,5 +167,16 @@ def test_each_burst_is_noted_at_its_first_failure(story, noted_at):
         if what == "up":
             replica.come_up(float(when))
         else:
+            replica.requests = {Mock(size=lambda _: None)} if what == "fail" else set()
             book.note_failure(replica, float(when))
     assert [1000 - each.seconds_ago for each in book.recent(1000)] == noted_at
+
+
+def test_a_replica_that_keeps_erring_does_not_crowd_out_the_crash_of_another():
+    book, erring = Incidents(Gate(QueueBounds(1, 1, 1))), Replica("erring", "http://erring")
+    book.note_failure(Replica("crashed", "http://crashed"), 0)
+    for second in range(1, 20):
+        erring.come_up(second - 0.5)
+        book.note_failure(erring, second)
+    kept = [(each.replica, 20 - each.seconds_ago) for each in book.recent(20)]
+    assert kept == [("crashed", 0), *(("erring", second) for second in range(13, 20))]

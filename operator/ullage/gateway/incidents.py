@@ -1,6 +1,6 @@
 """What was on a replica when requests began to fail there: sizes and ids, and never text."""
 
-from collections import deque
+from collections import Counter
 from heapq import nlargest, nsmallest
 
 from ullage.admission.gate import Gate
@@ -11,6 +11,8 @@ _INCIDENTS_KEPT = 8
 _REQUESTS_SHOWN = 3
 # Failures this far apart are not one burst, even with nothing served between them.
 _QUIET_SECONDS = 30.0
+# An engine that has failed its requests may take this long to exit, and is then found empty.
+_EXITING_SECONDS = 180.0
 # Taking stock visits every request, so errors among good answers must not cause it each time.
 _SHORTEST_BURST_SECONDS = 1.0
 
@@ -18,15 +20,16 @@ _SHORTEST_BURST_SECONDS = 1.0
 class Incidents:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._kept: deque[tuple[float, Incident]] = deque(maxlen=_INCIDENTS_KEPT)
+        self._kept: list[tuple[float, Incident]] = []
 
     def note_failure(self, replica: Replica, now: float) -> None:
         """Call it before the failed request leaves the gate, which would move the queue."""
         recovered = replica.worked_at > replica.failing_since
-        is_over = recovered or now - replica.failed_at > _QUIET_SECONDS
+        quiet_seconds = _QUIET_SECONDS if replica.requests else _EXITING_SECONDS
+        is_over = recovered or now - replica.failed_at > quiet_seconds
         if is_over and now - replica.failing_since >= _SHORTEST_BURST_SECONDS:
             replica.failing_since = now
-            self._kept.append((now, self._take_stock(replica, now)))
+            self._keep(self._take_stock(replica, now), now)
         replica.failed_at = now
 
     def recent(self, now: float) -> list[Incident]:
@@ -34,6 +37,14 @@ class Incidents:
             incident.model_copy(update={"seconds_ago": round(now - then, 3)})
             for then, incident in self._kept
         ]
+
+    def _keep(self, incident: Incident, now: float) -> None:
+        """The replica with the most gives up its oldest, so that it cannot crowd out another's."""
+        self._kept.append((now, incident))
+        if len(self._kept) > _INCIDENTS_KEPT:
+            names = [each.replica for _, each in self._kept]
+            ((noisiest, _),) = Counter(names).most_common(1)
+            del self._kept[names.index(noisiest)]
 
     def _take_stock(self, replica: Replica, now: float) -> Incident:
         active = [size for request in replica.requests if (size := request.size(now))]
