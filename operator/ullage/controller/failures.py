@@ -15,6 +15,7 @@ _CRASHES_KEPT = 20
 _REQUESTS_SHOWN = 3
 # vLLM fails its requests at once, and may take a while to exit. Nodes' clocks differ a little.
 _BEFORE_EXIT, _AFTER_EXIT = timedelta(minutes=3), timedelta(seconds=15)
+_BEFORE_SERVING = ("preflight", "weights", "profile", "kv_cache", "graph_capture", "warmup")
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,15 @@ def _failure(seen: Observation, pod: Pod, diagnosis: Diagnosis) -> Failure:
             <= ended + _AFTER_EXIT
         ]
         incidents += sorted(own, key=lambda incident: incident.seconds_ago)[:1]
+    # A gateway may notice one container's death after the next has started.
+    has_served = diagnosis.phase not in _BEFORE_SERVING
     failure = Failure(
         **dict(diagnosis),
         time=ended,
         pod=pod.name,
         node=pod.node_name,
         exit_code=(pod.last_exit or {}).get("exitCode"),
-        traffic=_summed(incidents) if incidents else None,
+        traffic=_summed(incidents) if incidents and has_served else None,
         gpu_used_bytes=diagnosis.memory_by_stage.at_failure_bytes,
     )
     history = seen.agents.histories.get(str(pod.node_name)) if seen.agents else None
