@@ -127,7 +127,7 @@ def test_an_edit_while_no_agent_answers_does_not_move_the_model():
     assert (plan.gpu.product, plan.max_model_len) == ("NVIDIA-L4", 4096)
 
 
-def crash(spells, phase="runtime", **told):
+def crash(spells, phase="runtime", logged_bytes=7, **told):
     """The container ran from second 100 to 200. A spell is a first and last second, and a GPU."""
     world = serving()
     pod = world.engine("a", metadata={"uid": UID}, lastState=exited(started=100, finished=200))
@@ -138,7 +138,7 @@ def crash(spells, phase="runtime", **told):
             for (since, until), spell in zip(times, spells, strict=True)
         ]
     )
-    by_log = MemoryByStage(at_failure_bytes=7)
+    by_log = MemoryByStage(at_failure_bytes=logged_bytes)
     diagnosis = Diagnosis(phase=phase, cause="Full.", memory_by_stage=by_log, **told)
     agents = AgentReadings(histories={"l4": history})
     world.reconcile(230, pods=[pod], diagnoses={"a": diagnosis}, agents=agents)
@@ -200,3 +200,12 @@ def test_where_cgroups_name_no_pod_the_engine_is_not_blamed_as_a_stranger():
         [(0, 108, seen_gpu()), (110, 198, seen_gpu((21, "host"))), (200, 230, seen_gpu())]
     )
     assert (failure.gpu_used_bytes, failure.other_process) == (21 * GIB, None)
+
+
+@pytest.mark.parametrize("sampled", [seen_gpu(), seen_gpu((3, UID))], ids=["idle", "loading"])
+def test_a_sample_that_missed_the_peak_does_not_replace_the_logs_figure(sampled):
+    assert crash([(110, 198, sampled)], "weights", 22 * GIB).gpu_used_bytes == 22 * GIB
+
+
+def test_an_idle_gpu_says_nothing_of_an_engine_that_no_sample_caught():
+    assert crash([(0, 230, seen_gpu())], "weights", None).gpu_used_bytes is None

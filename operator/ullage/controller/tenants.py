@@ -69,7 +69,9 @@ def with_gpu_history(failure: Failure, pod: Pod, history: GpuHistory, plan: Plan
     gpu = _fullest_before(failure, pod, history)
     if gpu is None or gpu.memory is None:
         return failure
-    failure = failure.model_copy(update={"gpu_used_bytes": gpu.memory.used_bytes})
+    # Samples can miss the peak, or the whole engine.
+    used_bytes = max(gpu.memory.used_bytes, failure.gpu_used_bytes or 0) or None
+    failure = failure.model_copy(update={"gpu_used_bytes": used_bytes})
     # The log's figures are of the very moment. A log without any rules nobody out.
     is_ruled_out = failure.other_process is False and failure.figures.total_bytes is not None
     if not plan or failure.phase in _NOT_THE_GPUS_MEMORY or is_ruled_out:
