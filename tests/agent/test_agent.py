@@ -161,7 +161,8 @@ def test_each_trouble_with_the_driver_is_a_state_with_its_fix(installed, code, s
 @pytest.mark.skipif(bool(ctypes.util.find_library("nvidia-ml")), reason="this machine has a driver")
 def test_the_service_outlasts_a_late_driver_and_a_hung_call_and_remembers_a_dead_process(machine):
     machine.add_process(10, "vllm", UID)
-    machine.start("--timeout-seconds=1.5")
+    # The limit includes the start of the sampling process, which is slow on a busy machine.
+    machine.start("--timeout-seconds=5")
     assert "libnvidia-ml.so.1" in machine.wait_for_state("NoDriver")["message"]
 
     machine.driver.show(Device(compute={10: 20 * GIB}))
