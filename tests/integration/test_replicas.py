@@ -12,6 +12,7 @@ ENGINE_IP = "127.83.14.2"
 
 def metrics_page(running, waiting, kv, kv_name="kv_cache_usage_perc"):
     figures = {"num_requests_running": running, "num_requests_waiting": waiting, kv_name: kv}
+    figures |= {"prompt_tokens_total": 0, "generation_tokens_total": 0}
     return "".join(f'vllm:{name}{{engine="0"}} {value}\n' for name, value in figures.items())
 
 
@@ -34,6 +35,15 @@ def engine_metrics(page):
             yield server
         finally:
             server.shutdown()
+
+
+def autoscaled(space, node, **changes):
+    """Only once it serves: a full cache just after a replica has joined is given time to empty."""
+    llm = space.deploy()
+    space.run(*space.new_pods(llm), node, ENGINE_IP)
+    llm.wait_for("Ready", "Serving")
+    llm.edit(**changes)
+    return llm
 
 
 def scraped_again(server):
@@ -66,8 +76,9 @@ def test_kubectl_scale_and_a_real_hpa_work_through_the_scale_subresource(space):
 def test_replicas_follow_the_load_and_hold_while_it_is_unknown(space):
     node = space.add_node("H100")
     with engine_metrics(metrics_page(running=5, waiting=0, kv=0.95)) as engine:
-        llm = space.deploy(replicas=9, autoscaling={"maxReplicas": 8, "scaleDownDelay": "1s"})
-        space.run(*space.new_pods(llm), node, ENGINE_IP)
+        llm = autoscaled(
+            space, node, replicas=9, autoscaling={"maxReplicas": 8, "scaleDownDelay": "1s"}
+        )
         status = llm.wait_for_status(replicas=2)
         assert status["scaling"]["lastDecision"]["signal"] == "KVOccupancy"
         assert "ignored" in llm.wait_for("Autoscaling", "Active")["message"]
@@ -94,8 +105,7 @@ def test_a_scale_down_that_was_waiting_goes_on_after_a_restart_and_rest_writes_n
 ):
     node = space.add_node("H100")
     with engine_metrics(metrics_page(running=5, waiting=0, kv=0.95)) as engine:
-        llm = space.deploy(autoscaling={"maxReplicas": 8, "scaleDownDelay": "1h"})
-        space.run(*space.new_pods(llm), node, ENGINE_IP)
+        llm = autoscaled(space, node, autoscaling={"maxReplicas": 8, "scaleDownDelay": "1h"})
         llm.wait_for_status(replicas=2)
         engine.page = metrics_page(running=0, waiting=0, kv=0)
         lull = wait_until("a lull", lambda: llm.status()["scaling"].get("lull"))

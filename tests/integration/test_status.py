@@ -17,8 +17,7 @@ from testbed.tools import tool
 
 @pytest.fixture
 def viewer(space):
-    roles = space.plane.get("clusterroles", "-l", "rbac.authorization.k8s.io/aggregate-to-view")
-    (role,) = (name for each in roles["items"] if "ullage" in (name := each["metadata"]["name"]))
+    role = "ullage:ullage:view"
     space.add("ServiceAccount", "viewer")
     account = f"--serviceaccount={space.name}:viewer"
     space.kubectl("create", "rolebinding", "viewer", f"--clusterrole={role}", account)
