@@ -59,3 +59,19 @@ KvCacheDtype = Annotated[
     str | None, Option(metavar="TYPE", help="auto, fp8, fp8_e4m3 or fp8_e5m2.")
 ]
 EnforceEager = Annotated[bool, Option("--enforce-eager", help="Skip CUDA graphs and compilation.")]
+TrustRemoteCode = Annotated[
+    bool, Option("--trust-remote-code", help="Let vLLM run the model's own code.")
+]
+CpuOffload = Annotated[
+    str | None, Option(metavar="SIZE", help="Weights of each GPU to keep in host memory.")
+]
+NoGateway = Annotated[
+    bool, Option("--no-gateway", help="For a vLLM with no Ullage gateway before it.")
+]
+PinnedUtilization = Annotated[float | None, Option(metavar="SHARE", help="Pin this flag.")]
+PinnedSequences = Annotated[int | None, Option(metavar="N", help="Pin this flag.")]
+PinnedBatch = Annotated[str | None, Option(metavar="TOKENS", help="Pin this flag.")]
+PinnedCache = Annotated[str | None, Option(metavar="SIZE", help="Pin the cache on each GPU.")]
+AllowUnverifiedPlan = Annotated[
+    bool, Option("--allow-unverified-plan", help="Go on with a model that is unsized or too large.")
+]

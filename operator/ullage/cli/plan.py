@@ -2,7 +2,7 @@
 
 import json
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -17,10 +17,6 @@ from ullage.cli.terminal import DOES_NOT_FIT, refusals_as_bad_input
 class Output(StrEnum):
     TEXT = "text"
     JSON = "json"
-
-
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
 
 
 def plan(
@@ -51,27 +47,16 @@ def plan(
     weights: options.Weights = None,
     dtype: options.Dtype = None,
     quantization: options.Quantization = None,
-    trust_remote_code: Annotated[
-        bool, typer.Option("--trust-remote-code", help="Let vLLM run the model's own code.")
-    ] = False,
+    trust_remote_code: options.TrustRemoteCode = False,
     kv_cache_dtype: options.KvCacheDtype = None,
     enforce_eager: options.EnforceEager = False,
-    cpu_offload: Annotated[
-        str | None, _option("SIZE", "Weights of each GPU to keep in host memory.")
-    ] = None,
-    no_gateway: Annotated[
-        bool, typer.Option("--no-gateway", help="Plan for a vLLM with no Ullage gateway before it.")
-    ] = False,
-    gpu_memory_utilization: Annotated[float | None, _option("SHARE", "Pin this flag.")] = None,
-    max_num_seqs: Annotated[int | None, _option("N", "Pin this flag.")] = None,
-    max_num_batched_tokens: Annotated[str | None, _option("TOKENS", "Pin this flag.")] = None,
-    kv_cache_memory: Annotated[str | None, _option("SIZE", "Pin the cache on each GPU.")] = None,
-    allow_unverified_plan: Annotated[
-        bool,
-        typer.Option(
-            "--allow-unverified-plan", help="Give flags for a model that is unsized or too large."
-        ),
-    ] = False,
+    cpu_offload: options.CpuOffload = None,
+    no_gateway: options.NoGateway = False,
+    gpu_memory_utilization: options.PinnedUtilization = None,
+    max_num_seqs: options.PinnedSequences = None,
+    max_num_batched_tokens: options.PinnedBatch = None,
+    kv_cache_memory: options.PinnedCache = None,
+    allow_unverified_plan: options.AllowUnverifiedPlan = False,
     output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.TEXT,
 ) -> None:
     """Show a model's GPU memory budget, its seats and the vLLM flags that follow.

@@ -84,20 +84,16 @@ def simulate(
     weights: options.Weights = None,
     dtype: options.Dtype = None,
     quantization: options.Quantization = None,
-    trust_remote_code: Annotated[bool, _option("", "As for plan.", "--trust-remote-code")] = False,
+    trust_remote_code: options.TrustRemoteCode = False,
     kv_cache_dtype: options.KvCacheDtype = None,
     enforce_eager: options.EnforceEager = False,
-    cpu_offload: Annotated[str | None, _option("SIZE", "As for plan.")] = None,
-    no_gateway: Annotated[
-        bool, _option("", "A Service deals the requests to the replicas.", "--no-gateway")
-    ] = False,
-    gpu_memory_utilization: Annotated[float | None, _option("SHARE", "Pin this flag.")] = None,
-    max_num_seqs: Annotated[int | None, _option("N", "Pin this flag.")] = None,
-    max_num_batched_tokens: Annotated[str | None, _option("TOKENS", "Pin this flag.")] = None,
-    kv_cache_memory: Annotated[str | None, _option("SIZE", "Pin the cache on each GPU.")] = None,
-    allow_unverified_plan: Annotated[
-        bool, _option("", "As for plan.", "--allow-unverified-plan")
-    ] = False,
+    cpu_offload: options.CpuOffload = None,
+    no_gateway: options.NoGateway = False,
+    gpu_memory_utilization: options.PinnedUtilization = None,
+    max_num_seqs: options.PinnedSequences = None,
+    max_num_batched_tokens: options.PinnedBatch = None,
+    kv_cache_memory: options.PinnedCache = None,
+    allow_unverified_plan: options.AllowUnverifiedPlan = False,
     output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.TEXT,
 ) -> None:
     """Replay a trace against a deployment in virtual time: GPU-hours, latency and refusals.
