@@ -214,12 +214,23 @@ def test_without_counters_a_growing_queue_is_not_taken_for_the_need(gateway):
     assert 7 <= min(plant.counts[330:]) <= max(plant.counts) <= 14
 
 
-def test_a_loading_replica_is_given_a_whole_start_up():
-    plant = settled(start_up=300).run(5, 3.5 * ONE)
-    asked = plant.replicas
-    assert asked > 2
-    assert set(plant.run(290, 1.5 * ONE).counts) == {asked}
-    assert plant.run(20, 1.5 * ONE).replicas == 2
+@pytest.mark.parametrize(
+    ("needed_seconds", "options", "kept_seconds"),
+    [(5, {}, 30), (80, {}, 80), (5, {"scale_down_delay": "2m"}, 120)],
+)
+def test_a_start_is_given_up_the_sooner_the_shorter_it_was_needed(
+    needed_seconds, options, kept_seconds
+):
+    plant = settled(start_up=300, **options).run(needed_seconds, 2.3 * ONE)
+    assert min(plant.run(kept_seconds - 5, 0.5 * ONE).counts) > 2
+    assert plant.run(15, 0.5 * ONE).replicas <= 2
+
+
+def test_serving_replicas_wait_out_the_delay_when_a_start_is_given_up():
+    plant = settled(3.5, start_up=300).run(5, 6.5 * ONE)
+    assert plant.run(60, 0.5 * ONE).replicas == 4
+    assert "no more were needed for 30s" in plant.status.last_decision.message
+    assert plant.run(50, 0.5 * ONE).replicas == 1
 
 
 def test_replicas_stay_for_as_long_as_an_answer_takes():
@@ -250,8 +261,3 @@ def test_a_decision_states_the_total_that_it_divides_and_the_replicas_that_load(
     total = int(re.search(r"makes ([\d,]+) in all", decision.message)[1].replace(",", ""))
     assert math.ceil(total / decision.replica_tokens_per_second) == decision.to_replicas
     assert f"included {decision.loading_replicas} still loading" in decision.message
-
-
-def test_a_start_is_given_up_when_even_the_serving_replicas_are_too_many():
-    plant = settled(3.5, start_up=300).run(5, 6.5 * ONE)
-    assert plant.run(110, 0.5 * ONE).replicas == 1

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ullage.api.scaling import AutoscalingSpec, ScalingDecision, Signal
+from ullage.api.scaling import ScalingDecision, Signal
 from ullage.api.units import counted
 from ullage.scaling.need import rate_words
 from ullage.scaling.outlook import Outlook
@@ -18,8 +18,7 @@ class Move(NamedTuple):
     cause: str
 
 
-def lull_words(spec: AutoscalingSpec, signals: Signals, outlook: Outlook, recent: Recent) -> str:
-    delay = spec.scale_down_delay or f"{outlook.delay_seconds}s"
+def lull_words(delay: str, signals: Signals, outlook: Outlook, recent: Recent) -> str:
     if outlook.forecast and outlook.throughput:
         load = rate_words(outlook.forecast.arriving, outlook.throughput)
     else:

@@ -15,6 +15,7 @@ Peaks = tuple[tuple[float, int], ...]
 _START_UPS_WAITED = 1 / 3
 _SHORTEST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 60, 300
 _LONGEST_ANSWER_SECONDS, _DURATIONS_MEMORY_SECONDS = 900, 1800.0
+_LEAST_LOADING_PATIENCE_SECONDS = 30
 _ONE_FALL_SECONDS = 5.0
 # A shorter dip is not worth a write.
 _RECORDED_AFTER_SECONDS = 20.0
@@ -46,13 +47,19 @@ def delay_seconds(spec: AutoscalingSpec, start_up_seconds: float, durations: Dur
     return round(max(_SHORTEST_DELAY_SECONDS, usual, answer))
 
 
-def spares_loading(spec: AutoscalingSpec, signals: Signals, needed: int, start_up: float) -> bool:
-    """A start is seen through, unless the load no longer needs even the replicas that serve."""
-    if spec.scale_down_delay is not None or needed < signals.count(Phase.SERVING):
-        return False
-    return any(
-        each.phase is Phase.LOADING and each.age_seconds <= start_up for each in signals.replicas
-    )
+def floor(
+    spec: AutoscalingSpec, current: int, signals: Signals, peaks: Peaks, delay: int
+) -> tuple[int, int]:
+    """How far the count may fall, and for how many seconds no more were needed.
+
+    A replica that has only begun to load is cheap to ask for again, so it goes before the delay.
+    """
+    ages = [each.age_seconds for each in signals.replicas if each.phase is Phase.LOADING]
+    if not ages or spec.scale_down_delay is not None or highest(peaks) < current - len(ages):
+        return highest(peaks), delay
+    patience = min(delay, round(max(_LEAST_LOADING_PATIENCE_SECONDS, max(ages) / 2)))
+    lately = next(count for at, count in peaks if signals.now.timestamp() - at < patience)
+    return max(lately, current - len(ages)), patience
 
 
 def recall(lull: Lull | None, current: int, now: float) -> Peaks:

@@ -87,16 +87,13 @@ def _follow_load(
     need = outlook.need
     if need.replicas >= current:
         return Move(need.replicas, need.signal, need.cause)
-    replicas, cause = (
-        lull.highest(history.peaks),
-        lull_words(spec, signals, outlook, history.recent),
-    )
+    replicas, seconds = lull.floor(spec, current, signals, history.peaks, outlook.delay_seconds)
+    cause = lull_words(spec.scale_down_delay or f"{seconds}s", signals, outlook, history.recent)
     if outlook.burst_replicas > replicas:
         replicas = outlook.burst_replicas
         cause += f"; {replicas} are kept for bursts that recur"
     is_low = replicas < min(current, spec.max_replicas) and _is_watched(outlook, history)
-    is_spared = lull.spares_loading(spec, signals, replicas, outlook.start_up_seconds)
-    return Move(replicas if is_low and not is_spared else current, "LowDemand", cause)
+    return Move(replicas if is_low else current, "LowDemand", cause)
 
 
 def _is_watched(outlook: Outlook, history: History) -> bool:
