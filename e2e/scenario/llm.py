@@ -6,6 +6,8 @@ from typing import Self
 
 from testbed.client import Client, Manifest
 from testbed.waiting import wait_until
+from ullage.manifests.engine_pod import PORT
+from ullage.vllm.metrics import parse_load
 
 
 def llm_manifest(name: str, spec: Manifest, **metadata: object) -> Manifest:
@@ -73,11 +75,16 @@ class Llm:
         self.kubectl("expose", "pod", pod, *ports, f"--selector={label}", f"--labels={label}")
         return pod
 
+    def running_requests(self, pod: str) -> int:
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{pod}:{PORT}/proxy/metrics"
+        return parse_load(self.kubectl("get", "--raw", path)).running_requests
+
     def deployment(self) -> Manifest:
         return wait_until("the engine Deployment", lambda: self.children("deployments"))[0]
 
     def events(self) -> list[Manifest]:
-        subject = f"involvedObject.kind=LLMDeployment,involvedObject.name={self.name}"
+        """Not those of an earlier LLMDeployment of the same name."""
+        subject = f"involvedObject.uid={self.get()['metadata']['uid']}"
         found = self.client.get("events", "-n", self.namespace, "--field-selector", subject)
         return list(found["items"])
 

@@ -70,24 +70,40 @@ def test_rolling_the_gateway_loses_nothing_and_a_killed_engine_only_its_own_stre
     llm = deploy(model=MODEL, replicas=2)
     llm.wait_for_status(120, readyReplicas=2)
     llm.wait_for("Ready", "Serving")
-    engines, workload = llm.pod_names(), Workload(users=4, prompt_words=20, output_tokens=400)
+    engines, workload = llm.pod_names(), Workload(users=4, prompt_words=20, output_tokens=350)
 
     def gateways():
         return {pod["metadata"]["name"] for pod in llm.children("pods", "gateway")}
 
-    with cluster.service_url(namespace, llm.name) as url:
+    def ends_in_an_error_event(stream):
+        try:
+            assert "".join(stream)
+        except openai.APIError as error:
+            return not isinstance(error, openai.APIConnectionError)
+        return False
+
+    with cluster.service_url(namespace, llm.name) as url, chat_client(url) as client:
         wait_for_service(url)
         with steady_load(url, llm.name, workload) as tally:
             old = gateways()
             llm.edit(gateway={"queue": {"maxWait": "20s"}})
             wait_until("the old gateways to go", lambda: not old & gateways(), 120)
-            assert (tally.failures, llm.pod_names()) == ([], engines)
+        assert (tally.failures, llm.pod_names()) == ([], engines)
 
-            answered = len(tally.answers)
-            llm.kubectl("delete", "pod", min(engines), "--grace-period=1")
-            wait_until("more answers", lambda: len(tally.answers) >= answered + 2 * workload.users)
-    assert 0 < len(tally.failures) < workload.users
-    assert all(failure.startswith("APIError") for failure in tally.failures), tally.failures
+        # Each takes 20 s, far longer than the kill.
+        streams = [stream_answer(client, llm.name, f"Story {n}", tokens=1000) for n in range(4)]
+        for stream in streams:
+            next(stream)
+
+        def spread():
+            running = {pod: llm.running_requests(pod) for pod in engines}
+            return running if sum(running.values()) == len(streams) else None
+
+        running = wait_until("the engines to count the streams", spread)
+        victim = max(running, key=running.get)
+        llm.kubectl("delete", "pod", victim, "--grace-period=1")
+        assert "".join(stream_answer(client, llm.name, "Meanwhile", tokens=5))
+        assert sum(map(ends_in_an_error_event, streams)) == running[victim]
 
 
 def test_what_the_queue_cannot_hold_goes_to_the_overflow_up_to_its_cap(

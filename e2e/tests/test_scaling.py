@@ -50,14 +50,7 @@ def test_scale_down_spares_the_busy_replica_and_an_eviction_lets_its_stream_fini
     llm.wait_for_status(120, readyReplicas=2)
     (newest,) = llm.pod_names() - {first}
 
-    def is_busy(pod):
-        page = llm.kubectl(
-            "get", "--raw", f"/api/v1/namespaces/{namespace}/pods/{pod}:8000/proxy/metrics"
-        )
-        return any(
-            line.startswith("vllm:num_requests_running") and float(line.split()[-1])
-            for line in page.splitlines()
-        )
+    is_busy = llm.running_requests
 
     with cluster.service_url(namespace, llm.name) as url, chat_client(url) as client:
         wait_for_service(url)
