@@ -279,3 +279,10 @@ def test_status_shows_the_prediction_beside_the_measurement():
         budget.weights_bytes,
     )
     assert fleet.reason("Calibrated") == "WithinBounds"
+
+
+def test_a_tiny_cache_that_the_log_rounds_down_is_not_below_its_bound():
+    fleet = Fleet(context={"maxTokens": 256}, engine={"overrides": {"kvCacheMemory": "45Mi"}})
+    logged = {"a": Figures(kv_cache_bytes=int(0.04 * GIB))}
+    fleet.reconcile(pods=[fleet.healthy("a", "l4")], start_ups=logged)
+    assert fleet.reason("Calibrated") == "WithinBounds"

@@ -2,11 +2,12 @@
 
 from ullage.api.plan import Plan
 from ullage.api.status import Measured
-from ullage.api.units import format_size
+from ullage.api.units import GIB, format_size
 from ullage.controller.findings import CALIBRATED, Finding
 
 # vLLM rounds the cache to blocks, and its log to a hundredth of a GiB.
 _ROUNDING_SHARE = 0.02
+_ROUNDING_BYTES = GIB // 200
 
 
 def calibration(measured: Measured | None, plan: Plan) -> Finding | None:
@@ -26,7 +27,7 @@ def calibration(measured: Measured | None, plan: Plan) -> Finding | None:
             f" The weights take {format_size(measured.weights_bytes)}; "
             f"{format_size(plan.budget.weights_bytes)} was predicted."
         )
-    if cache_bytes >= (1 - _ROUNDING_SHARE) * plan.kv_cache_low_bytes:
+    if cache_bytes + _ROUNDING_BYTES >= (1 - _ROUNDING_SHARE) * plan.kv_cache_low_bytes:
         return Finding(CALIBRATED, "True", "WithinBounds", message)
     message += (
         " A replica seats fewer requests than planned; the gateway and the autoscaler go by the "
