@@ -99,14 +99,14 @@ def _for_arrivals(
     spare = max(headroom - forecast.doubt, backlog)
     rate = forecast.arriving + forecast.growth
     # However hard few requests work a replica, more replicas than they can occupy are no help.
-    requests = max(sample.open_requests for sample in recent.samples)
-    requests += sum(sample.unserved_requests for sample in recent.samples)
+    # A crowd that has just left may keep replicas, but adds none.
+    present, lately = _most_requests(recent.last(_LASTING_SECONDS)), _most_requests(recent.samples)
     replicas, in_doubt = (
         min(
             count_for(signals, (rate + more) / throughput.tokens_per_second, throughput.limit),
             math.ceil(requests / (1 + spec.target_queue_depth)),
         )
-        for more in (spare, headroom + forecast.doubt)
+        for more, requests in ((spare, present), (headroom + forecast.doubt, lately))
     )
 
     cause = rate_words(forecast.arriving, throughput)
@@ -125,6 +125,11 @@ def _for_arrivals(
             replicas, "QueueDepth", f"{_queue_words(spec, recent)}; {cause}", None, in_doubt
         )
     return Need(replicas, "ArrivalRate", cause, None, in_doubt)
+
+
+def _most_requests(samples: Sequence[Sample]) -> int:
+    unserved = sum(sample.unserved_requests for sample in samples)
+    return unserved + max(sample.open_requests for sample in samples)
 
 
 def _for_gauges(
