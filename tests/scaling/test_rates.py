@@ -7,6 +7,8 @@ from itertools import pairwise
 import pytest
 
 from scaling.plant import Engine, Plant
+from ullage.scaling.forecast import Forecast
+from ullage.scaling.need import assess
 
 ONE = Engine().rate_at(0.8)
 """The requests a second that one replica sustains at the default target."""
@@ -261,3 +263,15 @@ def test_a_decision_states_the_total_that_it_divides_and_the_replicas_that_load(
     total = int(re.search(r"makes ([\d,]+) in all", decision.message)[1].replace(",", ""))
     assert math.ceil(total / decision.replica_tokens_per_second) == decision.to_replicas
     assert f"included {decision.loading_replicas} still loading" in decision.message
+
+
+def test_a_crowd_that_has_left_keeps_replicas_but_adds_none():
+    def need(open_requests):
+        plant = Plant(replicas=2).run(60, users=20).run(5, users=open_requests)
+        huge = Forecast(arriving=1e6, growth=0, headroom=0, doubt=0)
+        return assess(
+            plant.spec, plant.signals(), plant.history.recent, huge, plant.status.throughput, True
+        )
+
+    assert need(2).replicas <= 2 < need(2).in_doubt
+    assert need(20).replicas > 2
