@@ -1,0 +1,1 @@
+"""The ramp of users against a served model, its verdict and its report."""

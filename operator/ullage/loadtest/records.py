@@ -1,0 +1,138 @@
+"""What `ullage loadtest` reports. A figure that could not be measured is None, and never zero."""
+
+from datetime import datetime
+from typing import Literal
+
+from ullage.api.base import Json, Record
+from ullage.api.plan import Budget, PlannedGpu
+
+Ceiling = Literal["cache", "slots", "compute", "errors"]
+"""`compute` includes memory bandwidth."""
+Ending = Literal["finished", "targetMissed", "serverFailed", "timeLimit", "requestLimit", "stopped"]
+
+
+class Spread(Record):
+    mean: float
+    p50: float
+    p95: float
+    p99: float
+
+
+class LatencyTarget(Record):
+    first_token_seconds: float
+    """For the 95th percentile."""
+    tokens_per_second_per_user: float
+    """For the median."""
+    latency_seconds: float | None = None
+    """For the 95th percentile of whole requests."""
+
+
+class Step(Record):
+    users: int
+    seconds: float
+    requests: int
+    """Answered in full."""
+    refusals: int
+    """Turned away for load, with 429 or 503."""
+    errors: int
+    error_counts: dict[str, int] = {}
+    """Refusals and errors by the server's words."""
+    mean_input_tokens: float | None = None
+    mean_output_tokens: float | None = None
+    largest_context_tokens: int | None = None
+    requests_per_second: float | None = None
+    output_tokens_per_second: float | None = None
+    tokens_per_second_per_user: Spread | None = None
+    first_token_seconds: Spread | None = None
+    latency_seconds: Spread | None = None
+    queue_seconds: float | None = None
+    """The mean wait, in the gateways and the engines together."""
+    peak_running_requests: int | None = None
+    peak_queue_depth: int | None = None
+    mean_kv_occupancy: float | None = None
+    peak_kv_occupancy: float | None = None
+    preemptions: int | None = None
+    ooms: int | None = None
+    gpu_used_bytes: int | None = None
+    """The peak on the fullest GPU."""
+    gpu_free_bytes: int | None = None
+    """The least on any GPU."""
+    generator_cpu_share: float | None = None
+    """Of one core. Near 1 the test itself is the limit."""
+    misses: list[str] = []
+    """How the step missed the target. Empty if it met it."""
+
+
+class Subject(Record):
+    """What was tested. Only a deployment says more than its URL and model."""
+
+    name: str
+    """`namespace/name`, or the URL without credentials."""
+    model: str
+    replicas: int | None = None
+    gpu: PlannedGpu | None = None
+    budget: Budget | None = None
+    weights_bytes: int | None = None
+    """On one GPU: as the engine logged them, or else as planned."""
+    kv_cache_tokens: int | None = None
+    """Of one replica."""
+    max_model_len: int | None = None
+    max_num_seqs: int | None = None
+    typical_tokens: int | None = None
+    reserve_percent: float | None = None
+    concurrent_requests: int | None = None
+
+
+class Change(Record):
+    field: str
+    """Of the spec, such as context.typicalTokens."""
+    current: float | None = None
+    value: float
+    why: str
+
+
+class Verdict(Record):
+    most_users: int | None = None
+    """The most that met the target, with every smaller step. None if no step finished."""
+    ceiling: Ceiling | None = None
+    """None if the target held throughout, or if the server does not say enough."""
+    ceiling_evidence: str
+    reserve_held: bool | None = None
+    reserve_evidence: str
+    changes: list[Change] = []
+    needs_hardware: bool = False
+    advice: str
+
+
+class Totals(Record):
+    """Over all steps."""
+
+    peak_kv_occupancy: float | None = None
+    largest_context_tokens: int | None = None
+    mean_input_tokens: float | None = None
+    mean_output_tokens: float | None = None
+    peak_concurrency: int | None = None
+    gpu_used_bytes: int | None = None
+    peak_queue_depth: int | None = None
+    peak_output_tokens_per_second: float | None = None
+    ooms: int | None = None
+
+
+class LoadReport(Record):
+    started: datetime
+    version: str
+    subject: Subject
+    workload: str
+    """The lengths, in words."""
+    target: LatencyTarget
+    steps: list[Step]
+    totals: Totals
+    ending: Ending
+    ending_message: str
+    verdict: Verdict
+    notes: list[str] = []
+    """Why figures are missing, and what else to know before relying on them."""
+
+    def to_json(self) -> Json:
+        """A missing figure is null, so that every report has the same keys."""
+        return self.model_dump(mode="json", by_alias=True)
