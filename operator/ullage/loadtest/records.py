@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from ullage.api.base import Json, Record
 from ullage.api.plan import Budget, PlannedGpu
 
@@ -35,7 +37,7 @@ class Step(Record):
     refusals: int
     """Turned away for load, with 429 or 503."""
     errors: int
-    error_counts: dict[str, int] = {}
+    error_counts: dict[str, int] = Field(default_factory=dict)
     """Refusals and errors by the server's words."""
     mean_input_tokens: float | None = None
     mean_output_tokens: float | None = None
@@ -59,7 +61,7 @@ class Step(Record):
     """The least on any GPU."""
     generator_cpu_share: float | None = None
     """Of one core. Near 1 the test itself is the limit."""
-    misses: list[str] = []
+    misses: list[str] = Field(default_factory=list)
     """How the step missed the target. Empty if it met it."""
 
 
@@ -99,7 +101,7 @@ class Verdict(Record):
     ceiling_evidence: str
     reserve_held: bool | None = None
     reserve_evidence: str
-    changes: list[Change] = []
+    changes: list[Change] = Field(default_factory=list)
     needs_hardware: bool = False
     advice: str
 
@@ -130,7 +132,7 @@ class LoadReport(Record):
     ending: Ending
     ending_message: str
     verdict: Verdict
-    notes: list[str] = []
+    notes: list[str] = Field(default_factory=list)
     """Why figures are missing, and what else to know before relying on them."""
 
     def to_json(self) -> Json:
