@@ -1,5 +1,5 @@
 import asyncio
-import re
+import json
 import resource
 import signal
 import socket
@@ -84,7 +84,7 @@ async def test_the_process_holds_1200_streams_and_finishes_them_after_sigterm(ri
         return answer.partition(b"\r\n\r\n")[2]
 
     try:
-        port = int(re.search(rb":(\d+)$", await gateway.stderr.readline())[1])
+        port = int(json.loads(await gateway.stderr.readline())["message"].rpartition(":")[2])
         answers = asyncio.gather(*(stream(port) for _ in range(streams)))
         await until(lambda: engine.open == streams)
         gateway.send_signal(signal.SIGTERM)

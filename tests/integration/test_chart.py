@@ -46,7 +46,7 @@ def test_a_release_for_one_namespace_serves_only_that_and_passes_on_the_hub_sett
     template = plane.get("deployment", "ullage", "-n", name)["spec"]["template"]
     assert template["metadata"]["annotations"]["ullage.dev/ca-bundle"] == PEM
     _, *flags = template["spec"]["containers"][0]["args"]
-    flags = [f.replace("/etc/ullage", str(tmp_path)) for f in flags if "health-port" not in f]
+    flags = [f.replace("/etc/ullage", str(tmp_path)) for f in flags if "admin-port" not in f]
     process = OperatorProcess(plane.kubeconfig_for(name, "ullage"), tmp_path, *flags)
     process.start()
     try:

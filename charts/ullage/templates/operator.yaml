@@ -34,7 +34,7 @@ spec:
             - operator
             - {{ printf "--image=%s" (include "ullage.image" .) | quote }}
             - {{ printf "--own-namespace=%s" .Release.Namespace | quote }}
-            - --health-port=8080
+            - --admin-port=8080
             {{- range .Values.imagePullSecrets }}
             - {{ printf "--image-pull-secret=%s" .name | quote }}
             {{- end }}
@@ -57,14 +57,14 @@ spec:
             - --hub-ca-file=/etc/ullage/ca.pem
             {{- end }}
           ports:
-            - name: health
+            - name: metrics
               containerPort: 8080
           startupProbe:
-            httpGet: {path: /healthz, port: health}
+            httpGet: {path: /healthz, port: metrics}
             periodSeconds: 1
             failureThreshold: 180
           livenessProbe:
-            httpGet: {path: /healthz, port: health}
+            httpGet: {path: /healthz, port: metrics}
             periodSeconds: 20
             timeoutSeconds: 10
           resources: {{- toYaml .Values.resources | nindent 12 }}

@@ -12,7 +12,7 @@ from ullage.agent.history import History
 from ullage.agent.metrics import ReportMetrics
 from ullage.agent.sampler import Sampler
 from ullage.api.gpu_report import HISTORY_PATH, REPORT_PATH, GpuReport
-from ullage.api.refusal import Refusal
+from ullage.process.listening import listening
 
 _log = logging.getLogger(__name__)
 # Each attempt starts a process, and a node without a GPU makes them for ever.
@@ -58,21 +58,19 @@ class _Agent:
 
 
 async def serve(sampler: Sampler, host: str, port: int, interval_seconds: float) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     agent, stop = _Agent(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(agent.application(), access_log=None, shutdown_timeout=1)
-    await runner.setup()
     try:
-        await _listen(runner, host, port)
         # If the sampling dies the process ends, so no stale report is ever served.
-        async with asyncio.TaskGroup() as tasks:
+        async with (
+            listening(agent.application(), host, port, "--host or --port"),
+            asyncio.TaskGroup() as tasks,
+        ):
             watching = tasks.create_task(agent.watch(sampler, interval_seconds))
             await stop.wait()
             watching.cancel()
     finally:
-        await runner.cleanup()
         await sampler.close()
 
 
@@ -81,15 +79,6 @@ async def report_once(sampler: Sampler) -> GpuReport:
         return await sampler.sample()
     finally:
         await sampler.close()
-
-
-async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
-    try:
-        await web.TCPSite(runner, host, port).start()
-    except (OSError, UnicodeError) as error:
-        message = f"cannot listen on {host}:{port} ({error}); change --host or --port"
-        raise Refusal("BadFlag", message) from None
-    _log.info("Listening on %s:%d", host, runner.addresses[0][1])
 
 
 def _in_brief(report: GpuReport) -> str:

@@ -11,8 +11,10 @@ from typer import Option
 from ullage.api.gpu_report import Gpu, GpuReport
 from ullage.api.refusal import Refusal
 from ullage.api.units import format_size
+from ullage.cli.options import Logging
 from ullage.cli.plan import Output
 from ullage.cli.terminal import printable, refusals_as_bad_input
+from ullage.process.logs import LogFormat, start_logging
 
 _NOT_READ = 1
 
@@ -33,6 +35,7 @@ def agent(
     proc: Annotated[
         Path, Option(exists=True, file_okay=False, metavar="FOLDER", help="The node's /proc.")
     ] = Path("/proc"),
+    log_format: Logging = LogFormat.AUTO,
 ) -> None:
     """Report the memory of this machine's NVIDIA GPUs, by process and by pod."""
     import asyncio
@@ -48,6 +51,7 @@ def agent(
             raise Refusal("BadFlag", "--output needs --once; the service has its JSON at /report")
         sampler = Sampler(proc, timeout_seconds)
         if not once:
+            start_logging(log_format)
             asyncio.run(serve(sampler, host, port, interval_seconds))
             return
     report = asyncio.run(report_once(sampler))

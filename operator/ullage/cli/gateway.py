@@ -13,8 +13,10 @@ from ullage.api.gateway import GatewaySpec, OverflowSpec, RequestLimits
 from ullage.api.refusal import Refusal
 from ullage.api.spec import RolloutSpec
 from ullage.api.units import Duration, Size, parse_duration_seconds, parse_size_bytes
+from ullage.cli.options import Logging
 from ullage.cli.terminal import refusals_as_bad_input
 from ullage.gateway.settings import OverflowSettings, Patience, Settings
+from ullage.process.logs import LogFormat, start_logging
 
 _SPEC = GatewaySpec()
 _DRAIN_TIMEOUT = RolloutSpec().drain_timeout
@@ -96,6 +98,7 @@ def gateway(
     overflow_requests_per_minute: Annotated[
         float, Option(metavar="X", help="Rate cap for that API.")
     ] = _OVERFLOW_RATE,
+    log_format: Logging = LogFormat.AUTO,
 ) -> None:
     """Refuse early, queue fairly and admit by tokens, in front of vLLM."""
     with refusals_as_bad_input():
@@ -137,6 +140,7 @@ def gateway(
         )
         from ullage.gateway.process import run_gateway
 
+        start_logging(log_format)
         run_gateway(settings)
 
 

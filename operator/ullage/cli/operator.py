@@ -5,8 +5,10 @@ from typing import Annotated
 from typer import Option
 
 from ullage.cli import hub_options
+from ullage.cli.options import Logging
 from ullage.cli.terminal import refusals_as_bad_input
 from ullage.manifests.installation import Installation
+from ullage.process.logs import LogFormat, start_logging
 
 
 def operator(
@@ -23,13 +25,15 @@ def operator(
     agent_namespace: Annotated[
         str | None, Option(help="Where the node agents run. Default: there are none.")
     ] = None,
-    health_port: Annotated[
-        int | None, Option(min=1, max=65535, metavar="PORT", help="Serve /healthz on this port.")
+    admin_port: Annotated[
+        int | None,
+        Option(min=1, max=65535, metavar="PORT", help="Serve /healthz and /metrics on it."),
     ] = None,
     hub_endpoint: hub_options.Endpoint = "",
     hub_proxy: hub_options.Proxy = "",
     hub_no_proxy: hub_options.NoProxy = "",
     hub_ca_file: hub_options.CaFile = None,
+    log_format: Logging = LogFormat.AUTO,
 ) -> None:
     """Run the operator, in a pod or against the cluster in your kubeconfig."""
     # kopf and the Kubernetes client take seconds to import, which no other command should pay.
@@ -40,5 +44,5 @@ def operator(
     with refusals_as_bad_input():
         hub = hub_options.hub_settings(hub_endpoint, hub_proxy, hub_no_proxy, hub_ca_file)
         installation = Installation(image, tuple(image_pull_secret or ()), hub, own_namespace)
-        health_url = f"http://0.0.0.0:{health_port}/healthz" if health_port else None
-        asyncio.run(run_operator(installation, namespace, health_url, agent_namespace or None))
+        start_logging(log_format)
+        asyncio.run(run_operator(installation, namespace, admin_port, agent_namespace or None))

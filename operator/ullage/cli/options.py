@@ -4,6 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ullage.process.logs import LogFormat
+
+Logging = Annotated[LogFormat, Option(help="With auto: text at a terminal, and else JSON.")]
 ManifestFile = Annotated[
     str | None,
     Option("--file", "-f", metavar="FILE", help="An LLMDeployment in YAML or JSON; - for stdin."),

@@ -14,6 +14,7 @@ from ullage.controller.decision import Decision, decide, failed
 from ullage.controller.failures import unrecorded
 from ullage.controller.findings import READY, ROLLED_OUT, Finding
 from ullage.controller.logs import with_logs
+from ullage.controller.metrics import OperatorMetrics
 from ullage.controller.observation import Observation
 from ullage.controller.observer import Key, Observer
 from ullage.controller.replicas import choose_replicas
@@ -41,10 +42,13 @@ class _LastLook:
 
 
 class Reconciler:
-    def __init__(self, kube: Kube, observer: Observer, installation: Installation) -> None:
+    def __init__(
+        self, kube: Kube, observer: Observer, installation: Installation, metrics: OperatorMetrics
+    ) -> None:
         self._kube = kube
         self._observer = observer
         self._installation = installation
+        self._metrics = metrics
         self._appliers: dict[Key, Applier] = {}
         self._histories: dict[Key, History] = {}
         self._last_looks: dict[Key, _LastLook] = {}
@@ -55,15 +59,24 @@ class Reconciler:
         if last and not woken and await self._load_changes_nothing(key, last):
             self._last_looks[key] = last
             return TICK_SECONDS
+        try:
+            with self._metrics.reconcile_seconds.time():
+                return await self._full_look(key)
+        except Exception:
+            self._metrics.count_error(key)
+            raise
+
+    async def _full_look(self, key: Key) -> float | None:
         live = await self._kube.get(LLM_DEPLOYMENT, *key)
         if live is None or "deletionTimestamp" in live["metadata"]:
             self._appliers.pop(key, None)
             self._histories.pop(key, None)
             self._observer.forget(key)
+            self._metrics.forget(key)
             return None
         now = datetime.now(UTC).replace(microsecond=0)
         before = _stored_status(live)
-        decision = _unchanged(before)
+        decision, seen = _unchanged(before), None
         try:
             seen = await self._observer.observe(parse_resource(live), before, now)
             seen = await self._read(key, await with_logs(self._kube, seen))
@@ -72,9 +85,14 @@ class Reconciler:
             await self._carry_out(key, decision, seen)
         except Exception as error:
             if not (isinstance(error, KubeError) and error.transient):
-                await report(self._kube, live, before, _explained(decision, before, error), now)
+                decision = _explained(decision, before, error)
+                self._metrics.record(
+                    key, seen, before, await report(self._kube, live, before, decision, now)
+                )
             raise
-        await report(self._kube, live, before, decision, now)
+        self._metrics.record(
+            key, seen, before, await report(self._kube, live, before, decision, now)
+        )
         seconds = _seconds_until_full_look(seen, decision)
         if not (seen.resource.spec.autoscaling and seen.deployment and decision.replicas):
             return seconds
@@ -138,7 +156,7 @@ def _stored_status(live: Json) -> LLMDeploymentStatus:
     try:
         return LLMDeploymentStatus.model_validate(live.get("status", {}))
     except ValidationError:
-        _log.warning("The status of %s is unreadable and is rebuilt", live["metadata"]["name"])
+        _log.warning("The status is unreadable and is rebuilt")
         return LLMDeploymentStatus()
 
 

@@ -17,12 +17,13 @@ _LONGEST_EVENT_CHARACTERS = 1024
 
 async def report(
     kube: Kube, live: Json, before: LLMDeploymentStatus, decision: Decision, now: datetime
-) -> None:
+) -> LLMDeploymentStatus:
+    """Returns the status that is now stored."""
     metadata = live["metadata"]
     conditions = as_conditions(decision.findings, before, metadata["generation"], now)
     status = decision.status.model_copy(update={"conditions": conditions})
     if _comparable(status) == _comparable(before):
-        return
+        return before
     identity = {key: metadata[key] for key in ("name", "namespace", "uid")}
     kind = {"apiVersion": API_VERSION, "kind": KIND}
     try:
@@ -36,11 +37,13 @@ async def report(
     news = [(f.reason, f.message, f.warning) for f in newsworthy(decision.findings, before)]
     news += _happenings(status, before)
     for reason, message, warning in news:
-        _log.info("%s/%s %s: %s", identity["namespace"], identity["name"], reason, message)
+        level = logging.WARNING if warning else logging.INFO
+        _log.log(level, "%s", message, extra={"reason": reason})
         try:
             await kube.create(_event(kind | identity, reason, message, warning, now))
         except KubeError as error:
             _log.warning("An event was not recorded: %s", error.message)
+    return status
 
 
 def _happenings(

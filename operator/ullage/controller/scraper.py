@@ -13,13 +13,13 @@ from ullage.api.gateway_report import REPORT_PATH, GatewayReport
 from ullage.api.gpu_report import GpuHistory, GpuReport
 from ullage.controller.pods import Pod
 from ullage.manifests import engine_pod, gateway_pod
+from ullage.process.pages import read_page
 from ullage.vllm.metrics import EngineLoad, MetricsUnreadable, parse_load
 
 _TIMEOUT_SECONDS = 3
 # A pod that hangs must not slow every tick of its deployment, so it seldom gets the whole time.
 _SHORT_TIMEOUT_SECONDS = 0.25
 _SHORT_TIMEOUT_FOR_SECONDS = 15
-_LARGEST_PAGE_BYTES = 4 * 1024 * 1024
 
 Reading = TypeVar("Reading")
 Errors = dict[str, str]
@@ -90,11 +90,8 @@ class Scraper:
             ):
                 if reply.status != 200:
                     raise _NoPage(f"{path} answered {reply.status}")
-                page = bytearray()
-                async for chunk in reply.content.iter_any():
-                    page += chunk
-                    if len(page) > _LARGEST_PAGE_BYTES:
-                        raise _NoPage(f"{path} is larger than 4 MiB")
+                if (page := await read_page(reply)) is None:
+                    raise _NoPage(f"{path} is larger than 4 MiB")
         except TimeoutError:
             if url not in self._hanging:
                 self._hanging.add(url)

@@ -1,18 +1,21 @@
 """Runs the operator under kopf.
 
-kopf watches the LLMDeployments, serves the health probe and handles signals. Its handlers only
+kopf watches the LLMDeployments and handles signals. Its handlers only
 wake the reconcile: they are edge-triggered, and its timers would add a finalizer.
 """
 
 import asyncio
 import logging
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from typing import Any
 
 import kopf
+from prometheus_client import disable_created_metrics
 
 from ullage.api.refusal import Refusal
 from ullage.api.resource import GROUP, PLURAL, VERSION
+from ullage.controller.admin import admin_application
+from ullage.controller.metrics import OperatorMetrics
 from ullage.controller.observer import Observer
 from ullage.controller.reconciler import Reconciler
 from ullage.controller.scraper import Scraper
@@ -20,6 +23,7 @@ from ullage.controller.workers import Workers
 from ullage.kube.client import Kube, KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT
 from ullage.manifests.installation import Installation
+from ullage.process.listening import listening
 
 _WATCH_SECONDS = 300
 _CONNECT_SECONDS = 10
@@ -28,22 +32,27 @@ _CONNECT_SECONDS = 10
 async def run_operator(
     installation: Installation,
     namespace: str | None,
-    health_url: str | None,
+    admin_port: int | None,
     agent_namespace: str | None,
 ) -> None:
-    kopf.configure()
-    # These would log every wake-up and every probe.
-    for name in ("kopf.objects", "aiohttp.access"):
-        logging.getLogger(name).setLevel(logging.WARNING)
+    # It would log every wake-up.
+    logging.getLogger("kopf.objects").setLevel(logging.WARNING)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    metrics = OperatorMetrics()
+    metrics.is_leader = True
+    admin = admin_application(metrics, lambda: None)
     kube, scraper, workers = await Kube.connect(), Scraper(), Workers()
     try:
         await _check_access(kube, namespace)
         observer = Observer(
             kube, scraper, namespace, workers.wake, workers.wake_all, agent_namespace
         )
-        reconciler = Reconciler(kube, observer, installation)
+        reconciler = Reconciler(kube, observer, installation, metrics)
         # If any of these tasks dies, the process ends and the kubelet restarts it.
-        async with asyncio.TaskGroup() as tasks:
+        async with (
+            listening(admin, None, admin_port, "--admin-port") if admin_port else nullcontext(),
+            asyncio.TaskGroup() as tasks,
+        ):
             background = [tasks.create_task(mirror.run()) for mirror in observer.mirrors]
             for mirror in observer.mirrors:
                 await mirror.synced.wait()
@@ -55,7 +64,6 @@ async def run_operator(
                 standalone=True,
                 clusterwide=namespace is None,
                 namespaces=[namespace] if namespace else [],
-                liveness_endpoint=health_url,
             )
             _cancel(background)
     finally:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from ullage.api.refusal import Refusal
 from ullage.controller.observer import Key
 from ullage.kube.client import KubeError
+from ullage.process.logs import subject
 
 _log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Workers:
                 tasks.create_task(self._work(await self._new_keys.get(), reconcile))
 
     async def _work(self, key: Key, reconcile: Reconcile) -> None:
+        subject.set({"namespace": key[0], "llmdeployment": key[1]})
         alarm, retry_seconds = self._alarms[key], _FIRST_RETRY_SECONDS
         while True:
             if woken := alarm.is_set():
@@ -50,8 +52,10 @@ class Workers:
                 wait_seconds = await reconcile(key, woken)
                 retry_seconds = _FIRST_RETRY_SECONDS
             except Exception as error:
-                is_bug = not isinstance(error, KubeError | Refusal)
-                _log.warning("%s/%s is tried again: %s", *key, error, exc_info=is_bug)
+                if isinstance(error, KubeError | Refusal):
+                    _log.warning("Trying again: %s", error, extra={"reason": error.reason})
+                else:
+                    _log.exception("Trying again: %s", error, extra={"reason": "InternalError"})
                 wait_seconds = retry_seconds
                 retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
             if wait_seconds is None and not alarm.is_set():

@@ -10,11 +10,11 @@ from ullage.api.units import MIB
 from ullage.gateway.headers import JSON
 from ullage.gateway.keys import OwnKey
 from ullage.gateway.replica import Replica
+from ullage.process.pages import LARGEST_PAGE_BYTES, read_page
 from ullage.vllm.metrics import EngineLoad, MetricsUnreadable, parse_load
 
 _POLL_TIMEOUT = aiohttp.ClientTimeout(total=3)
 _TOKENIZE_TIMEOUT = aiohttp.ClientTimeout(total=10)
-_LARGEST_PAGE_BYTES = 4 * MIB
 _LARGEST_TOKEN_LIST_BYTES = 32 * MIB
 
 
@@ -68,7 +68,7 @@ class Probes:
         path: str,
         body: bytes | None = None,
         patience: aiohttp.ClientTimeout = _POLL_TIMEOUT,
-        largest_bytes: int = _LARGEST_PAGE_BYTES,
+        largest_bytes: int = LARGEST_PAGE_BYTES,
     ) -> tuple[int, bytes | None]:
         """The page is None when it is too large."""
         headers = {hdrs.ACCEPT_ENCODING: "identity", hdrs.CONTENT_TYPE: JSON}
@@ -83,12 +83,7 @@ class Probes:
                 timeout=patience,
                 allow_redirects=False,
             ) as reply:
-                page = bytearray()
-                async for part in reply.content.iter_any():
-                    page += part
-                    if len(page) > largest_bytes:
-                        return reply.status, None
-                return reply.status, bytes(page)
+                return reply.status, await read_page(reply, largest_bytes)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise NoAnswer(refused=isinstance(error, aiohttp.ClientConnectorError)) from None
 

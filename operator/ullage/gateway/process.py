@@ -20,7 +20,6 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
 
 def run_gateway(settings: Settings) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     disable_created_metrics()  # type: ignore[no-untyped-call]
     raise_open_file_limit()
     uvloop.run(_serve(settings))

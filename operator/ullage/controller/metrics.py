@@ -1,0 +1,137 @@
+"""The operator's metrics. A deployment's series are made from its status, and vanish with it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector
+from prometheus_client.registry import Collector
+
+from ullage.api.diagnosis import Phase
+from ullage.api.status import LLMDeploymentStatus
+from ullage.controller.memory import recall
+from ullage.controller.observation import Observation
+from ullage.controller.observer import Key
+
+_PREFIX = "ullage_deployment_"
+_GAUGES = {
+    "info": "The model, its GPU and the engine's version. Always 1.",
+    "gpus": "GPUs of one replica.",
+    "budget_bytes": "The planned parts of one GPU's memory.",
+    "kv_cache_tokens": "The cache of one replica.",
+    "kv_cache_bytes": "The cache on one GPU.",
+    "seats": "Requests that one replica holds at once, by the low bound of the cache.",
+    "desired_replicas": "Replicas that should run.",
+    "ready_replicas": "Replicas that serve.",
+    "max_replicas": "The most that the autoscaler may ask for.",
+    "condition": "1 for each condition in status.",
+    "last_failure_timestamp_seconds": "When an engine last died in this phase.",
+    "remedies": "Remedies in force.",
+}
+_COUNTERS = {
+    "failures": "Deaths of engines that this operator has recorded.",
+    "reconcile_errors": "Reconciles that failed and were tried again.",
+}
+_RECONCILE_BUCKETS_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+
+_Sample = tuple[str, dict[str, str], float | None]
+
+
+@dataclass
+class _Deployment:
+    gauges: list[_Sample] = field(default_factory=list)
+    failures: Counter[str] = field(default_factory=Counter)
+    reconcile_errors: int = 0
+
+
+class OperatorMetrics(Collector):
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self.reconcile_seconds = Histogram(
+            "ullage_reconcile_duration_seconds",
+            "Whole reconciles, with their waits for the API server and the pods.",
+            buckets=_RECONCILE_BUCKETS_SECONDS,
+            registry=self.registry,
+        )
+        self.is_leader = False
+        self._deployments: dict[Key, _Deployment] = {}
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+
+    def record(
+        self,
+        key: Key,
+        seen: Observation | None,
+        before: LLMDeploymentStatus,
+        written: LLMDeploymentStatus,
+    ) -> None:
+        """There is no observation when the spec, or the cluster, could not be read."""
+        deployment = self._deployments.setdefault(key, _Deployment())
+        samples = [*_reported(written), *(_declared(replace(seen, status=written)) if seen else ())]
+        deployment.gauges = [sample for sample in samples if sample[2] is not None]
+        known = before.recent_crashes or []
+        deployment.failures.update(c.phase for c in written.recent_crashes or [] if c not in known)
+
+    def count_error(self, key: Key) -> None:
+        self._deployments.setdefault(key, _Deployment()).reconcile_errors += 1
+
+    def forget(self, key: Key) -> None:
+        self._deployments.pop(key, None)
+
+    def collect(self) -> Iterator[Metric]:
+        leader = Metric("ullage_operator_leader", "1 while this operator acts.", "gauge")
+        leader.add_sample(leader.name, {}, self.is_leader)
+        yield leader
+        families = {name: Metric(_PREFIX + name, text, "gauge") for name, text in _GAUGES.items()}
+        for name, text in _COUNTERS.items():
+            families[f"{name}_total"] = Metric(_PREFIX + name, text, "counter")
+        # A copy, since the page is written in a thread.
+        for (namespace, llm), deployment in list(self._deployments.items()):
+            owner = {"namespace": namespace, "llmdeployment": llm}
+            for name, labels, value in (*deployment.gauges, *_counters(deployment)):
+                families[name].add_sample(_PREFIX + name, owner | labels, value or 0)
+        yield from (family for family in families.values() if family.samples)
+
+
+def _counters(deployment: _Deployment) -> Iterator[_Sample]:
+    # A counter that begins at 1 shows no increase, so each phase is there from the start.
+    for phase in get_args(Phase):
+        yield "failures_total", {"phase": phase}, deployment.failures[phase]
+    yield "reconcile_errors_total", {}, deployment.reconcile_errors
+
+
+def _reported(status: LLMDeploymentStatus) -> Iterator[_Sample]:
+    yield "desired_replicas", {}, status.desired_replicas
+    yield "ready_replicas", {}, status.ready_replicas
+    for each in status.conditions:
+        yield "condition", {"condition": each.type, "status": each.status, "reason": each.reason}, 1
+    for phase, time in {crash.phase: crash.time for crash in status.recent_crashes or []}.items():
+        yield "last_failure_timestamp_seconds", {"phase": phase}, time.timestamp()
+    if measured := status.measured:
+        yield "kv_cache_tokens", {"source": "measured"}, measured.kv_cache_tokens
+        yield "kv_cache_bytes", {"source": "measured"}, measured.kv_cache_bytes
+
+
+def _declared(seen: Observation) -> Iterator[_Sample]:
+    """The plan is the one that the pods run, also while status shows a refused edit."""
+    spec, running = seen.resource.spec, recall(seen).commitment
+    if spec.autoscaling:
+        yield "max_replicas", {}, spec.autoscaling.max_replicas
+    labels = {"model": spec.model.id or (spec.model.pvc.claim_name if spec.model.pvc else "")}
+    if running is None:
+        yield "info", labels, 1
+        return
+    plan, pins = running.plan, running.pinned
+    labels |= {"gpu_product": plan.gpu.product, "engine_version": pins.engine_version}
+    yield "info", labels, 1
+    yield "gpus", {}, plan.gpu.count
+    for name, size_bytes in plan.budget:
+        yield "budget_bytes", {"part": name.removesuffix("_bytes")}, size_bytes
+    yield "kv_cache_tokens", {"source": "predicted"}, plan.kv_cache_tokens
+    yield "kv_cache_bytes", {"source": "predicted"}, plan.budget.kv_cache_bytes
+    yield "kv_cache_bytes", {"source": "low_bound"}, plan.kv_cache_low_bytes
+    for length, seats in plan.seats:
+        yield "seats", {"length": length}, seats
+    for lever, count in Counter(remedy.lever for remedy in pins.remedies or []).items():
+        yield "remedies", {"lever": lever}, count
