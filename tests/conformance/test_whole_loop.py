@@ -36,9 +36,10 @@ def test_real_vllm_gets_the_planned_cache_is_scaled_on_its_load_and_loses_no_str
         assert status["plan"]["kvCacheTokens"] == status["measured"]["kvCacheTokens"]
 
         with cluster.service_url(namespace, llm.name) as url:
-            # With the queue's signal out of reach, four long prompts pass the cache's target.
-            llm.edit(autoscaling={"targetQueueDepth": 100, "targetKVOccupancy": 0.5})
-            with steady_load(url, llm.name, Workload(users=4, prompt_words=400, output_tokens=40)):
+            # With the queue's signal out of reach, the cache alone must add a replica. Long answers
+            # keep it full; long prompts would wait in the gateway for a CPU's slow prefill.
+            llm.edit(autoscaling={"targetQueueDepth": 100, "targetKVOccupancy": 0.4})
+            with steady_load(url, llm.name, Workload(users=5, prompt_words=240, output_tokens=220)):
                 decision = llm.wait_for_status(300, desiredReplicas=2)["scaling"]["lastDecision"]
         assert decision["signal"] == "KVOccupancy"
-        assert decision["kvOccupancy"] > 0.5
+        assert decision["kvOccupancy"] > 0.4
