@@ -2,16 +2,26 @@
 
 from collections.abc import Mapping
 
-from ullage.plots.marks import FAINT_INK, GRID, Pen, element, path_data, text, text_width
+from ullage.plots.marks import (
+    FAINT_OPACITY,
+    INK,
+    Pen,
+    element,
+    level_line,
+    path_data,
+    text,
+    text_width,
+)
 from ullage.plots.panel import Panel, Point, Series
 from ullage.plots.paths import thinned, unbroken_runs, with_corners
-from ullage.plots.scale import fit_scale, tick_text
+from ullage.plots.scale import can_show, fit_scale, tick_text
 
 _TOP, _RIGHT, _BOTTOM = 12, 24, 44
 _LABEL_PIXELS = 36
 _X_STEP_PIXELS, _Y_STEP_PIXELS = 64, 26
 # Beyond the axes, so that a marker on one is whole.
 _OVERHANG = 6
+_SHADE = "#e5484d"
 
 
 class Drawing:
@@ -23,7 +33,10 @@ class Drawing:
         x_steps = max(2, int(width / _X_STEP_PIXELS) - 1)
         y_steps = max(2, int((self._bottom - _TOP) / _Y_STEP_PIXELS))
         self._x = fit_scale(panel.x, [x for x, _ in points], x_steps)
-        self._y = fit_scale(panel.y, [y for _, y in points], y_steps)
+        self._levels = [
+            each.value for each in [panel.level] if each and can_show(panel.y, each.value)
+        ]
+        self._y = fit_scale(panel.y, [y for _, y in points] + self._levels, y_steps)
         self.left = _LABEL_PIXELS + max(map(text_width, map(tick_text, self._y.ticks)), default=0)
         """Of the plotted area. A figure widens it, so that its panels line up."""
 
@@ -32,12 +45,20 @@ class Drawing:
             self._series(series, runs, pens[series.label])
             for series, runs in zip(self._panel.series, self._runs, strict=True)
         )
+        drawn += "".join(level_line(self.left, self._right, self._down(y)) for y in self._levels)
         x, y = round(self.left - _OVERHANG), _TOP - _OVERHANG
         width, height = round(self._right + _OVERHANG - x), round(self._bottom + _OVERHANG - y)
         # An inner svg cuts off what lies outside it, and needs no id as a clip path would.
         view = f"{x} {y} {width} {height}"
         window = element("svg", drawn, x=x, y=y, width=width, height=height, viewBox=view)
-        return self._axes() + window
+        return "".join(self._shade(*ends) for ends in self._panel.shaded) + self._axes() + window
+
+    def _shade(self, start: float, end: float) -> str:
+        left, right = (self._across(min(max(x, self._x.low), self._x.high)) for x in (start, end))
+        width, height = right - left, self._bottom - _TOP
+        return element(
+            "rect", x=left, y=_TOP, width=width, height=height, fill=_SHADE, fill_opacity="0.13"
+        )
 
     def _series(self, series: Series, runs: list[list[Point]], pen: Pen) -> str:
         if series.style == "steps":
@@ -62,9 +83,11 @@ class Drawing:
             text(self._panel.y.label, y_label_at, 20, transform="rotate(-90)"),
         ]
         return (
-            element("path", d=path_data(grid), fill="none", stroke=GRID)
-            + element("path", d=path_data([frame]), fill="none", stroke=FAINT_INK)
-            + element("g", "".join(labels), fill=FAINT_INK, text_anchor="middle")
+            element("path", d=path_data(grid), fill="none", stroke=INK, stroke_opacity="0.12")
+            + element(
+                "path", d=path_data([frame]), fill="none", stroke=INK, stroke_opacity=FAINT_OPACITY
+            )
+            + element("g", "".join(labels), fill_opacity=FAINT_OPACITY, text_anchor="middle")
         )
 
     def _across(self, x: float) -> float:

@@ -5,8 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 from ullage.plots.drawing import Drawing
-from ullage.plots.marks import FAINT_INK, FONT_PIXELS, INK, Pen, element, escaped, text, text_width
-from ullage.plots.panel import Panel, Series
+from ullage.plots.marks import (
+    FAINT_OPACITY,
+    FONT_PIXELS,
+    INK,
+    Pen,
+    element,
+    escaped,
+    level_line,
+    text,
+    text_width,
+)
+from ullage.plots.panel import Level, Panel, Series
 
 _MARGIN = 12
 _LINE_PIXELS = 18
@@ -34,7 +44,7 @@ def render_svg(
 
     head = _Heading(width)
     head.write(title, _TITLE_FONT_PIXELS, font_weight="bold")
-    head.write(note, fill=FAINT_INK)
+    head.write(note, fill_opacity=FAINT_OPACITY)
     if shares_legend:
         head.add_legend(every_series, _pens(every_series))
     parts, top = head.parts, head.height + _MARGIN
@@ -47,6 +57,7 @@ def render_svg(
             heading.write(panel.title, font_weight="bold")
             if not shares_legend:
                 heading.add_legend(panel.series, pens)
+            heading.add_level(panel.level)
         heading_height = max(heading.height for _, _, heading in row)
         for column, (_, pens, heading) in enumerate(row):
             drawing = drawings[first + column]
@@ -56,17 +67,33 @@ def render_svg(
         top += heading_height + panel_height
 
     background = element("rect", width=width, height=top, fill="#ffffff")
+    return _svg(title, [background, *parts], width, top, color="#222222")
+
+
+def render_inline_svg(panel: Panel, *, description: str, width: int, height: int) -> str:
+    """One panel and its legend, in the colours of the page, which also shows the title."""
+    pens, legend = _pens(panel.series), _Heading(width)
+    legend.add_legend(panel.series, pens)
+    legend.add_level(panel.level)
+    # Room for one line, so that plots side by side line up with or without a legend.
+    top = max(legend.height, _LINE_PIXELS) + 2
+    drawn = _moved(Drawing(panel, width, height - top).markup(pens), 0, top)
+    return _svg(description, [*legend.parts, drawn], width, height)
+
+
+def _svg(title: str, parts: Sequence[str], width: int, height: int, **attributes: str) -> str:
     return element(
         "svg",
-        "\n".join(["", element("title", escaped(title)), background, *parts, ""]),
+        "\n".join(["", element("title", escaped(title)), *parts, ""]),
         xmlns="http://www.w3.org/2000/svg",
         role="img",
         width=width,
-        height=top,
-        viewBox=f"0 0 {width} {top}",
+        height=height,
+        viewBox=f"0 0 {width} {height}",
         font_family="Helvetica, Arial, sans-serif",
         font_size=FONT_PIXELS,
         fill=INK,
+        **attributes,
     )
 
 
@@ -86,6 +113,7 @@ class _Heading:
         self.parts: list[str] = []
         self.height = 0
         self._right = width - _MARGIN
+        self._next_entry_x: float = self._right
 
     def write(self, words: str, font_pixels: int = FONT_PIXELS, **attributes: str) -> None:
         character_pixels = text_width("x") * font_pixels / FONT_PIXELS
@@ -95,17 +123,26 @@ class _Heading:
             self.parts.append(text(line, _MARGIN, self.height, font_size=font_pixels, **attributes))
 
     def add_legend(self, series: Sequence[Series], pens: Mapping[str, Pen]) -> None:
-        x: float = self._right
         for label in filter(None, dict.fromkeys(each.label for each in series)):
-            entry_width = _SAMPLE_PIXELS + 6 + text_width(label)
-            if x + entry_width > self._right:
-                x = _MARGIN
-                self.height += _LINE_PIXELS
+            x = self._add_entry(label)
             alike = {(each.style, each.dashed): each for each in series if each.label == label}
             for each in alike.values():
                 self._add_sample(each, pens[label], x)
-            self.parts.append(text(label, x + _SAMPLE_PIXELS + 6, self.height))
-            x += entry_width + _MARGIN
+
+    def add_level(self, level: Level | None) -> None:
+        if level:
+            x = self._add_entry(level.label)
+            self.parts.append(level_line(x, x + _SAMPLE_PIXELS, self.height - 4))
+
+    def _add_entry(self, label: str) -> float:
+        """Returns where its sample goes."""
+        x, entry_width = self._next_entry_x, _SAMPLE_PIXELS + 6 + text_width(label)
+        if x + entry_width > self._right:
+            x = _MARGIN
+            self.height += _LINE_PIXELS
+        self.parts.append(text(label, x + _SAMPLE_PIXELS + 6, self.height))
+        self._next_entry_x = x + entry_width + _MARGIN
+        return x
 
     def _add_sample(self, series: Series, pen: Pen, x: float) -> None:
         y = self.height - 4

@@ -7,12 +7,12 @@ from html import escape
 
 from ullage.plots.panel import Point, Series
 
-INK = "#222222"
-FAINT_INK = "#595959"
-GRID = "#e4e4e4"
+# The colour of the text around the plot, so that it follows a page into the dark.
+INK = "currentColor"
+FAINT_OPACITY = "0.75"
 FONT_PIXELS = 12
 # Okabe and Ito's colours, which stay apart in colour blindness, less their faint yellow.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK)
 # Relative to the centre. Their number shares no factor with the colours', so pairs repeat late.
 _SHAPES = (
     "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0z",
@@ -49,6 +49,11 @@ def text_width(words: str) -> float:
 
 def path_data(runs: Iterable[Iterable[Point]]) -> str:
     return "".join("M" + " ".join(f"{_short(x)},{_short(y)}" for x, y in run) for run in runs)
+
+
+def level_line(left: float, right: float, y: float) -> str:
+    data = path_data([[(left, y), (right, y)]])
+    return element("path", d=data, stroke=INK, stroke_width=1.2, stroke_dasharray="6 4")
 
 
 def _short(number: float) -> str:

@@ -34,8 +34,19 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class Level:
+    """A line across the panel, such as a target."""
+
+    label: str
+    value: float
+
+
+@dataclass(frozen=True)
 class Panel:
     title: str
     series: Sequence[Series]
     x: Axis
     y: Axis
+    level: Level | None = None
+    shaded: Sequence[tuple[float, float]] = ()
+    """Ranges of x, cut off at the ends of the axis."""

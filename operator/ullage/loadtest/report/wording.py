@@ -1,0 +1,145 @@
+"""What the terminal and the page both say. Text from the server is cut short here, not escaped."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from ullage.api.units import counted
+from ullage.loadtest.records import Change, LoadReport
+from ullage.loadtest.report.figures import count, number, percent, size
+from ullage.sizing.wording import describe_gpus
+
+Tone = Literal["good", "bad", "unknown"]
+
+_MOST_NAME_CHARACTERS = 120
+_MOST_ERROR_CHARACTERS = 300
+_MOST_PROSE_CHARACTERS = 1000
+_MOST_ERRORS = 10
+_WORDS_BY_CEILING = {
+    "cache": "The KV cache came first.",
+    "slots": "The sequence slots came first.",
+    "compute": "Compute and bandwidth came first.",
+    "errors": "Errors came first.",
+}
+
+
+@dataclass(frozen=True)
+class Fact:
+    label: str
+    value: str | None
+    aside: str = ""
+
+
+def clipped(text: str, most_characters: int = _MOST_PROSE_CHARACTERS) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= most_characters else f"{line[:most_characters]}..."
+
+
+def title(report: LoadReport) -> str:
+    return f"Load test of {clipped(report.subject.name, _MOST_NAME_CHARACTERS)}"
+
+
+def headline(report: LoadReport) -> tuple[str, Tone]:
+    most_users = report.verdict.most_users
+    if most_users is None or not report.steps:
+        return "No step finished", "bad" if report.ending == "serverFailed" else "unknown"
+    missed = min((step.users for step in report.steps if step.misses), default=None)
+    if not most_users:
+        return f"The target was missed with {counted(report.steps[0].users, 'user')}", "bad"
+    held = f"The target held up to {counted(most_users, 'user')}"
+    if missed is not None:
+        return f"{held}, and was missed with {missed:,}", "good"
+    if report.ending == "serverFailed":
+        return f"{held}, and then the server failed", "bad"
+    return f"{held}, the most tested", "good"
+
+
+def findings(report: LoadReport) -> list[Fact]:
+    verdict = report.verdict
+    reserve = {True: "It held.", False: "It did not hold.", None: ""}[verdict.reserve_held]
+    hardware = "Only more hardware will help." if verdict.needs_hardware else ""
+    rows = [
+        ("Ceiling", _WORDS_BY_CEILING.get(verdict.ceiling or "", ""), verdict.ceiling_evidence),
+        ("Reserve", reserve, verdict.reserve_evidence),
+        ("Advice", hardware, verdict.advice),
+        *(("Change", _describe_change(change), change.why) for change in verdict.changes),
+        ("Ending", "", report.ending_message),
+    ]
+    return [Fact(label, lead, clipped(rest)) for label, lead, rest in rows if lead or rest]
+
+
+def _describe_change(change: Change) -> str:
+    current = "" if change.current is None else f" (now {change.current:.12g})"
+    return f"Set {change.field} to {change.value:.12g}{current}."
+
+
+def setting(report: LoadReport) -> list[Fact]:
+    subject, target, gpu = report.subject, report.target, report.subject.gpu
+    server = [
+        subject.replicas is not None and counted(subject.replicas, "replica"),
+        gpu and describe_gpus(clipped(gpu.product, _MOST_NAME_CHARACTERS), gpu.count, gpu.shared),
+        subject.max_model_len and f"a context of {subject.max_model_len:,} tokens",
+        subject.max_num_seqs and counted(subject.max_num_seqs, "sequence slot"),
+        subject.reserve_percent is not None and f"a reserve of {subject.reserve_percent:g}%",
+    ]
+    goals = [
+        f"first token within {target.first_token_seconds:g} s (p95)",
+        f"{target.tokens_per_second_per_user:g} tokens a second for each user (p50)",
+        target.latency_seconds and f"whole request within {target.latency_seconds:g} s (p95)",
+    ]
+    rows = {
+        "Model": clipped(subject.model, _MOST_NAME_CHARACTERS),
+        "Server": ", ".join(str(part) for part in server if part),
+        "Workload": clipped(report.workload),
+        "Target": ", ".join(str(goal) for goal in goals if goal),
+    }
+    return [Fact(label, words) for label, words in rows.items() if words]
+
+
+def totals(report: LoadReport) -> list[Fact]:
+    subject, sums = report.subject, report.totals
+    memory = size(subject.gpu.memory_bytes) if subject.gpu else None
+
+    def of(limit: str | None) -> str:
+        return f"of {limit}" if limit else ""
+
+    return [
+        Fact("Weights", size(subject.weights_bytes), "on one GPU"),
+        Fact(
+            "Peak cache use",
+            percent(sums.peak_kv_occupancy),
+            of(count(subject.kv_cache_tokens, "tokens")),
+        ),
+        Fact("GPU memory under load", size(sums.gpu_used_bytes), of(memory)),
+        Fact("OOM count", count(sums.ooms)),
+        Fact(
+            "Peak throughput", number(sums.peak_output_tokens_per_second), "output tokens a second"
+        ),
+        Fact("Largest context", count(sums.largest_context_tokens), "tokens"),
+        Fact("Mean input", count(sums.mean_input_tokens), "tokens"),
+        Fact("Mean output", count(sums.mean_output_tokens), "tokens"),
+        Fact("Peak concurrency", count(sums.peak_concurrency), "at once"),
+        Fact("Peak queue depth", count(sums.peak_queue_depth), "waiting"),
+    ]
+
+
+def misses(report: LoadReport) -> list[Fact]:
+    return [
+        Fact(counted(step.users, "user"), clipped("; ".join(m.rstrip(".") for m in step.misses)))
+        for step in report.steps
+        if step.misses
+    ]
+
+
+def errors(report: LoadReport) -> list[Fact]:
+    """The commonest first, each labelled with its count."""
+    counts: Counter[str] = Counter()
+    for step in report.steps:
+        for words, times in step.error_counts.items():
+            counts[clipped(words, _MOST_ERROR_CHARACTERS) or "(no message)"] += times
+    ranked = counts.most_common()
+    shown, rest = ranked[:_MOST_ERRORS], ranked[_MOST_ERRORS:]
+    if rest:
+        others = f"{counted(len(rest), 'other message')}; -o json has all"
+        shown.append((others, sum(times for _, times in rest)))
+    return [Fact(f"{times:,} x", words) for words, times in shown]
