@@ -4,13 +4,16 @@ import asyncio
 import difflib
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from http import HTTPStatus
 
 from ullage.api.base import Json
 from ullage.api.refusal import Refusal
+from ullage.cli.pod_access import PodAccess, pod_access
+from ullage.cli.status_live import LiveReader
 from ullage.cli.status_output import Printer
-from ullage.cli.status_snapshot import Selection, Snapshot
-from ullage.kube.client import KubeError
+from ullage.cli.status_snapshot import LiveLoad, Selection, Snapshot
+from ullage.kube.client import Kube, KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT
 from ullage.kube.kubeconfig import Cluster
 from ullage.kube.mirror import Mirror
@@ -21,11 +24,17 @@ _ONE_GROUP = ("", "")
 
 
 async def read(cluster: Cluster, selection: Selection) -> list[Snapshot]:
+    async with pod_access(cluster) as access:
+        deployments = await find(access.kube, cluster, selection)
+        reader = _live_reader(access, selection)
+        return _with(await reader.read() if reader else None, deployments)
+
+
+async def find(kube: Kube, cluster: Cluster, selection: Selection) -> list[Snapshot]:
     """Even one deployment is found in a list, where a 404 can only mean a missing CRD."""
     try:
-        async with cluster.connected() as kube:
-            pages = kube.pages(LLM_DEPLOYMENT, selection.namespace, {})
-            resources = [resource async for page in pages for resource in page["items"]]
+        pages = kube.pages(LLM_DEPLOYMENT, selection.namespace, {})
+        resources = [resource async for page in pages for resource in page["items"]]
     except KubeError as error:
         raise Refusal(error.reason, _explain(error, cluster, selection)) from None
     _require_named(resources, cluster, selection)
@@ -39,10 +48,10 @@ async def follow(cluster: Cluster, selection: Selection, printer: Printer) -> No
     while True:
         try:
             async with aclosing(_frames(cluster, selection)) as frames:
-                async for resources in frames:
+                async for resources, live in frames:
                     if deployments is None:
                         _require_named(resources, cluster, selection)
-                    deployments = _selected(resources, selection)
+                    deployments = _with(live, _selected(resources, selection))
                     printer.update(deployments)
                     retry_seconds = _FIRST_RETRY_SECONDS
         except (KubeError, Refusal) as error:
@@ -56,27 +65,45 @@ async def follow(cluster: Cluster, selection: Selection, printer: Printer) -> No
         retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
 
 
-async def _frames(cluster: Cluster, selection: Selection) -> AsyncGenerator[list[Json]]:
-    """What exists, a few times a second, until the connection fails."""
-    async with cluster.connected() as kube:
+async def _frames(
+    cluster: Cluster, selection: Selection
+) -> AsyncGenerator[tuple[list[Json], LiveLoad | None]]:
+    """What exists and its load, a few times a second, until the connection fails."""
+    async with pod_access(cluster) as access:
         mirror = Mirror(
-            kube,
+            access.kube,
             LLM_DEPLOYMENT,
             group_of=lambda _: _ONE_GROUP,
             on_change=lambda _: None,
             namespace=selection.namespace,
         )
-        mirroring = asyncio.create_task(mirror.run_until_failure())
+        tasks = [asyncio.create_task(mirror.run_until_failure())]
+        if reader := _live_reader(access, selection):
+            tasks.append(asyncio.create_task(reader.follow()))
         try:
             while True:
-                await asyncio.wait([mirroring], timeout=_FRAME_SECONDS)
-                if mirroring.done():
-                    mirroring.result()
-                if mirror.synced.is_set():
-                    yield mirror.group(_ONE_GROUP)
+                ended, _ = await asyncio.wait(
+                    tasks, timeout=_FRAME_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                )
+                for task in ended:
+                    task.result()
+                if mirror.synced.is_set() and (reader is None or reader.latest):
+                    yield mirror.group(_ONE_GROUP), reader.latest if reader else None
         finally:
-            mirroring.cancel()
-            await asyncio.gather(mirroring, return_exceptions=True)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _live_reader(access: PodAccess, selection: Selection) -> LiveReader | None:
+    """A list reads no pods, so that it costs one call however long it is."""
+    if selection.namespace and selection.name:
+        return LiveReader(access, selection.namespace, selection.name)
+    return None
+
+
+def _with(live: LiveLoad | None, deployments: Iterable[Snapshot]) -> list[Snapshot]:
+    return [replace(each, live=live) for each in deployments]
 
 
 def _selected(resources: Iterable[Json], selection: Selection) -> list[Snapshot]:

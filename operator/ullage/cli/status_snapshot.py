@@ -6,9 +6,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
-from ullage.api.base import Json
+from ullage.api.base import Json, Record
 from ullage.api.refusal import Refusal
 from ullage.api.resource import explain
 from ullage.api.status import Condition, LLMDeploymentStatus
@@ -41,6 +41,22 @@ class Selection:
         return f"namespace {self.namespace}" if self.namespace else "any namespace"
 
 
+class PodLoad(Record):
+    pod: str
+    running_requests: int | None = None
+    waiting_requests: int | None = None
+    kv_occupancy: float | None = None
+    unavailable: str | None = None
+    """Why there are no figures."""
+
+
+class LiveLoad(Record):
+    engines: list[PodLoad] = Field(default_factory=list)
+    gateways: list[PodLoad] = Field(default_factory=list)
+    unavailable: str | None = None
+    """Why no pod could be read."""
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """The spec is not validated, so that one written for a newer Ullage can still be shown."""
@@ -50,6 +66,7 @@ class Snapshot:
     generation: int
     spec: Json
     reported: Json
+    live: LiveLoad | None = None
 
     @classmethod
     def of(cls, resource: Json) -> Self:
@@ -59,7 +76,7 @@ class Snapshot:
 
     def to_json(self) -> Json:
         identity = {"name": self.name, "namespace": self.namespace, "generation": self.generation}
-        return identity | self.reported
+        return identity | self.reported | ({"liveLoad": self.live.to_json()} if self.live else {})
 
     @cached_property
     def status(self) -> LLMDeploymentStatus:

@@ -12,6 +12,7 @@ from ullage.api.units import counted, format_size
 from ullage.cli.page import Page
 from ullage.cli.plan_view import ASCII_BLOCKS, BLOCKS, budget_lines
 from ullage.cli.status_failure import last_failure, remedies
+from ullage.cli.status_live_view import live_load
 from ullage.cli.status_rows import heading, row
 from ullage.cli.status_snapshot import Snapshot, age, span
 from ullage.sizing.wording import describe_gpus
@@ -34,6 +35,7 @@ def describe(seen: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
     sections = [
         _summary(seen, now, page),
         _concerns(seen, now, page),
+        live_load(seen.live, page),
         _memory(status.plan, page),
         _measurement(status.measured, page),
         _load(seen, now, page),

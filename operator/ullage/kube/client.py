@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from http import HTTPStatus
 from typing import Any, Self
 
@@ -26,6 +26,8 @@ _PAGE_ITEMS = 250
 # not tell, since a kind that never changes may get none.
 _WATCH_SECONDS = 60
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
+_HANDSHAKE_TIMEOUT = aiohttp.ClientTimeout(total=10)
+_FAREWELL_TIMEOUT = aiohttp.ClientWSTimeout(ws_close=0.2)
 
 
 class KubeError(Exception):
@@ -53,6 +55,7 @@ class Kube:
     def __init__(self, api: Any) -> None:
         self._api = api
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._sockets: aiohttp.ClientSession | None = None
 
     @classmethod
     async def connect(cls) -> Self:
@@ -72,6 +75,8 @@ class Kube:
         return cls(client.ApiClient(configuration))
 
     async def close(self) -> None:
+        if self._sockets:
+            await self._sockets.close()
         await self._api.close()
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
@@ -118,6 +123,37 @@ class Kube:
             with _network_errors():
                 async with await self._open("GET", path, query, _LOG_TIMEOUT) as reply:
                     return await reply.read()
+
+    @asynccontextmanager
+    async def websocket(
+        self, path: str, query: Mapping[str, str], protocol: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """These have a pool of their own, without a limit, since each is held for long."""
+        _, url, headers, *_ = await self._api.param_serialize(
+            "GET", path, query_params=list(query.items()), auth_settings=["BearerToken"]
+        )
+        settings = self._api.configuration
+        self._sockets = self._sockets or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._api.rest_client.ssl_context),
+            timeout=_HANDSHAKE_TIMEOUT,
+            trust_env=True,
+        )
+        with _network_errors():
+            try:
+                socket = await self._sockets.ws_connect(
+                    url,
+                    protocols=[protocol],
+                    headers=headers,
+                    timeout=_FAREWELL_TIMEOUT,
+                    server_hostname=settings.tls_server_name,
+                    proxy=settings.proxy,
+                    proxy_headers=settings.proxy_headers,
+                )
+            except aiohttp.WSServerHandshakeError as error:
+                message = f"the API server answered a WebSocket with HTTP {error.status}"
+                raise KubeError(error.status, "ApiError", message) from None
+        async with socket:
+            yield socket
 
     async def apply(self, manifest: Json, subresource: str = "") -> Json:
         """Server-side apply, taking back fields that someone else changed."""

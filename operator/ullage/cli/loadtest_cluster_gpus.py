@@ -1,0 +1,74 @@
+"""The memory of the engines' own GPUs, from the agents on their nodes."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from ullage.api.gpu_report import REPORT_PATH, GpuReport
+from ullage.cli.pod_access import Denied, PodAccess, Unreachable
+from ullage.controller.pods import Pod
+from ullage.loadtest.target import GpuUse
+from ullage.manifests.installation import AGENT_LABELS
+
+# Where the documented installation puts them, for a user who may not search every namespace.
+_USUAL_NAMESPACE = "ullage-agent"
+_RETRY_SECONDS = 15
+
+
+class AgentReader:
+    def __init__(self, access: PodAccess) -> None:
+        self._access = access
+        self._agents: dict[str, Pod] = {}
+        self._troubles: dict[str, tuple[float, str]] = {}
+
+    @property
+    def pods(self) -> list[Pod]:
+        return list(self._agents.values())
+
+    async def gpus_of(self, engines: Sequence[Pod], gaps: list[str]) -> list[GpuUse]:
+        async def on(node: str) -> list[GpuUse]:
+            retry_at, trouble = self._troubles.get(node, (0, ""))
+            if time.monotonic() >= retry_at:
+                try:
+                    return _used_by(engines, await self._report(node))
+                except Unreachable as error:
+                    # A slow answer is worth another try at once, and a missing right is not.
+                    if self._agents.pop(node, None) is None or isinstance(error, Denied):
+                        self._troubles[node] = time.monotonic() + _RETRY_SECONDS, str(error)
+                    trouble = str(error)
+            gaps.append(f"GPU memory could not be read: {trouble}.")
+            return []
+
+        nodes = sorted({str(pod.node_name) for pod in engines})
+        return [gpu for gpus in await asyncio.gather(*map(on, nodes)) for gpu in gpus]
+
+    async def _report(self, node: str) -> GpuReport:
+        agent = self._agents[node] = self._agents.get(node) or await self._agent_on(node)
+        try:
+            page = await self._access.page(agent, agent.port or 0, REPORT_PATH)
+            return GpuReport.model_validate_json(page)
+        except ValidationError:
+            raise Unreachable("the node agent is of another release than this ullage") from None
+
+    async def _agent_on(self, node: str) -> Pod:
+        try:
+            found = await self._access.pods(None, AGENT_LABELS, node)
+        except Denied:
+            found = await self._access.pods(_USUAL_NAMESPACE, AGENT_LABELS, node)
+            absent = f"namespace {_USUAL_NAMESPACE} has no node agent, and you may search no other"
+        else:
+            absent = "no node agent runs beside the engines; set the chart's agent.enabled"
+        if agent := next((pod for pod in found if pod.loaded and pod.port), None):
+            return agent
+        raise Unreachable(absent)
+
+
+def _used_by(engines: Sequence[Pod], report: GpuReport) -> list[GpuUse]:
+    if report.state != "Ok":
+        raise Unreachable(f"a node agent says {report.state}: {report.message}".rstrip("."))
+    own = [gpu.memory for gpu in report.devices if any(gpu.runs(pod.uid) for pod in engines)]
+    if uses := [GpuUse(each.used_bytes, each.free_bytes, each.total_bytes) for each in own if each]:
+        return uses
+    raise Unreachable("a node agent sees no engine on its GPUs")

@@ -1,0 +1,151 @@
+"""The commands' way to pods: straight from a pod of the cluster, and else by port-forward."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from http import HTTPStatus
+
+import aiohttp
+from yarl import URL
+
+from ullage.api.refusal import Refusal
+from ullage.controller.pods import Pod
+from ullage.kube.client import Kube, KubeError
+from ullage.kube.kinds import POD
+from ullage.kube.kubeconfig import Cluster
+from ullage.kube.port_forward import Carry, PodPort, Tunnel, forward, try_forward
+from ullage.process.pages import read_page
+
+_LIST_SECONDS = 2
+_PAGE_SECONDS = 2
+
+
+class Unreachable(Exception):
+    """The message says why, and names no pod."""
+
+
+class Denied(Unreachable):
+    def __init__(self, act: str, right: str, namespace: str | None) -> None:
+        place = f"in namespace {namespace}" if namespace else "across the cluster"
+        super().__init__(f"you may not {act} {place}; ask for {right}")
+
+
+class PodAccess:
+    def __init__(
+        self, cluster: Cluster, kube: Kube, session: aiohttp.ClientSession, exits: AsyncExitStack
+    ) -> None:
+        self._cluster = cluster
+        self._session = session
+        self._exits = exits
+        self._tunnels: dict[PodPort, Tunnel] = {}
+        self.kube = kube
+        self.direct = not cluster.files
+        """A kubeconfig may name another cluster, even in a pod."""
+        exits.push_async_callback(self.keep_only, ())
+
+    async def pods(
+        self, namespace: str | None, labels: Mapping[str, str], node: str | None = None
+    ) -> list[Pod]:
+        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())}
+        query |= {"fieldSelector": f"spec.nodeName={node}"} if node else {}
+        try:
+            async with asyncio.timeout(_LIST_SECONDS):
+                pages = self.kube.pages(POD, namespace, query)
+                return [Pod(each) async for page in pages for each in page["items"]]
+        except TimeoutError:
+            raise Unreachable(f"the API server listed no pods in {_LIST_SECONDS} s") from None
+        except KubeError as error:
+            if error.status == HTTPStatus.FORBIDDEN:
+                raise Denied("list pods", "the `view` role", namespace) from None
+            if error.status == HTTPStatus.UNAUTHORIZED:
+                await self._log_in_again()
+            raise Unreachable(error.message) from None
+
+    async def page(self, pod: Pod, port: int, path: str) -> str:
+        to = _port_of(pod, port)
+        tunnel = None if self.direct else await self._tunnel_to(to)
+        root = URL(tunnel.url) if tunnel else URL.build(scheme="http", host=pod.ip or "", port=port)
+        try:
+            async with (
+                asyncio.timeout(_PAGE_SECONDS),
+                self._session.get(root.with_path(path), allow_redirects=False) as reply,
+            ):
+                if reply.status != HTTPStatus.OK:
+                    raise Unreachable(f"{path} answered {reply.status}")
+                if (page := await read_page(reply)) is None:
+                    raise Unreachable(f"{path} is larger than 4 MiB")
+        except TimeoutError:
+            hint = "; a NetworkPolicy may keep this pod out" if self.direct else ""
+            raise Unreachable(f"no answer in {_PAGE_SECONDS} s{hint}") from None
+        except aiohttp.ClientError:
+            if tunnel and tunnel.failure:
+                raise _explained(tunnel.failure, to) from None
+            raise Unreachable("the connection failed") from None
+        return page.decode(errors="replace")
+
+    async def spread(self, pods: Callable[[], Sequence[Pod]], port: int) -> Tunnel:
+        """In place of a Service: each connection goes to whichever of `pods` then has fewest."""
+        first = _port_of(pods()[0], port)
+        try:
+            await try_forward(self.kube, first)
+        except KubeError as error:
+            raise _explained(error, first) from None
+        connections: Counter[PodPort] = Counter()
+
+        async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            if to := min(
+                (_port_of(pod, port) for pod in pods()), key=connections.__getitem__, default=None
+            ):
+                connections[to] += 1
+                try:
+                    await forward(self.kube, to, reader, writer)
+                finally:
+                    connections[to] -= 1
+
+        tunnel = await _opened(carry)
+        self._exits.push_async_callback(tunnel.close)
+        return tunnel
+
+    async def keep_only(self, pods: Sequence[Pod]) -> None:
+        """Closes the ways that `page` opened to any other."""
+        names = {pod.name for pod in pods}
+        gone = [self._tunnels.pop(to) for to in list(self._tunnels) if to.pod not in names]
+        await asyncio.gather(*(tunnel.close() for tunnel in gone))
+
+    async def _tunnel_to(self, to: PodPort) -> Tunnel:
+        if to not in self._tunnels:
+            tunnel = await _opened(lambda reader, writer: forward(self.kube, to, reader, writer))
+            if self._tunnels.setdefault(to, tunnel) is not tunnel:
+                await tunnel.close()
+        self._tunnels[to].failure = None
+        return self._tunnels[to]
+
+    async def _log_in_again(self) -> None:
+        """Tokens expire. The old client stays open, since it may still carry answers."""
+        with suppress(Refusal):
+            self.kube = await self._exits.enter_async_context(self._cluster.connected())
+
+
+@asynccontextmanager
+async def pod_access(cluster: Cluster) -> AsyncIterator[PodAccess]:
+    async with AsyncExitStack() as exits:
+        kube = await exits.enter_async_context(cluster.connected())
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        yield PodAccess(cluster, kube, await exits.enter_async_context(session), exits)
+
+
+async def _opened(carry: Carry) -> Tunnel:
+    tunnel = Tunnel(carry)
+    await tunnel.open()
+    return tunnel
+
+
+def _port_of(pod: Pod, port: int) -> PodPort:
+    return PodPort(pod.raw["metadata"]["namespace"], pod.name, port)
+
+
+def _explained(error: KubeError, to: PodPort) -> Unreachable:
+    if error.status == HTTPStatus.FORBIDDEN:
+        return Denied("port-forward", "get and create on pods/portforward", to.namespace)
+    return Unreachable(f"the port-forward failed: {error.message}")

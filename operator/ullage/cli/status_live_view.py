@@ -1,0 +1,57 @@
+"""The live load, as `ullage status` shows it."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from ullage.api.units import counted
+from ullage.cli.page import Page
+from ullage.cli.status_rows import heading, row
+from ullage.cli.status_snapshot import LiveLoad, PodLoad
+
+_MOST_REPLICAS_SHOWN = 6
+
+
+def live_load(live: LiveLoad | None, page: Page) -> Iterator[Text]:
+    if live and live.unavailable:
+        yield heading(page, "No live load", live.unavailable)
+    elif live and (live.engines or live.gateways):
+        yield heading(page, "Live load")
+        yield from row(page, "engines", *_engine_totals(live.engines))
+        yield from row(page, "gateways", *_gateway_totals(live.gateways))
+        # The silent and the fullest are what a person looks for, and names keep the rows still.
+        by_need = sorted(live.engines, key=lambda e: (not e.unavailable, -(e.kv_occupancy or 0)))
+        shown = sorted(by_need[:_MOST_REPLICAS_SHOWN], key=lambda engine: engine.pod)
+        for place, engine in enumerate(shown):
+            yield from row(page, "" if place else "replicas", f"{engine.pod}: {_replica(engine)}")
+        if more := len(by_need) - len(shown):
+            yield from row(page, "", f"and {more} more in -o json")
+
+
+def _engine_totals(engines: Sequence[PodLoad]) -> Iterator[str]:
+    if not engines:
+        yield "none is running"
+    elif answered := [engine for engine in engines if not engine.unavailable]:
+        running = sum(engine.running_requests or 0 for engine in answered)
+        waiting = sum(engine.waiting_requests or 0 for engine in answered)
+        yield f"{counted(running, 'request')} running and {waiting:,} waiting"
+    yield from _silent(engines)
+
+
+def _gateway_totals(gateways: Sequence[PodLoad]) -> Iterator[str]:
+    if answered := [gateway for gateway in gateways if not gateway.unavailable]:
+        waiting = sum(gateway.waiting_requests or 0 for gateway in answered)
+        yield f"{counted(waiting, 'request')} waiting"
+    yield from _silent(gateways)
+
+
+def _silent(pods: Sequence[PodLoad]) -> Iterator[str]:
+    if silent := sum(bool(pod.unavailable) for pod in pods):
+        yield f"{silent} of {len(pods)} not read"
+
+
+def _replica(engine: PodLoad) -> str:
+    return engine.unavailable or (
+        f"KV cache {engine.kv_occupancy:.0%} full, {engine.running_requests:,} running, "
+        f"{engine.waiting_requests:,} waiting"
+    )
