@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ullage.cli.app import app
+from ullage.cli.status_plugin import command_line
 
 
 class Api(BaseHTTPRequestHandler):
@@ -115,6 +116,9 @@ def test_the_cluster_is_found_as_kubectl_finds_it(api, status, files, arguments,
         ("one", "-n 404 --watch", "no LLMDeployment CRD; install"),
         ("one", "-n 503", "check that the cluster is up"),
         ("one", "chat", "no LLMDeployment chat in namespace team of context one; `ullage status"),
+        ("one", "llm/chat", "no LLMDeployment chat in namespace team"),
+        ("one", "llmdeployment.ullage.dev/chat", "no LLMDeployment chat in namespace team"),
+        ("one", "lab/chat", "use chat -n lab"),
         ("one", "chat -A", "use -n in place of -A"),
         ("one", "-n Team", "Team is no namespace"),
     ],
@@ -124,3 +128,18 @@ def test_an_error_names_its_fix_and_exits_with_2(status, files, arguments, words
     assert (result.exit_code, result.stdout) == (2, "")
     assert words in result.stderr
     assert "s3cret" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "run"),
+    [
+        ("", "status"),
+        ("chat -n plan", "status chat -n plan"),
+        ("-n plan chat", "status -n plan chat"),
+        ("-n team --context=c status chat", "status -n team --context=c chat"),
+        ("plan status", "plan status"),
+        ("--help", "--help"),
+    ],
+)
+def test_the_plugin_finds_its_command_after_kubectls_options(typed, run):
+    assert command_line(typed.split()) == run.split()

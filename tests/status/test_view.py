@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -21,20 +22,27 @@ from status.deployments import (
 from ullage.api.refusal import Refusal
 from ullage.cli.page import Page
 from ullage.cli.status_list import tabulate
-from ullage.cli.status_snapshot import Snapshot, span
+from ullage.cli.status_snapshot import LiveLoad, PodLoad, Snapshot, span
 from ullage.cli.status_view import describe
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "status.md").read_text()
 FROM_THE_FUTURE = deployment("new", lastFailure=BARE_FAILURE | {"phase": "novel"})
 UNSIZED = PLAN | {"fits": False, "kvBytesPerToken": 0, "seats": {"fullContext": 0, "typical": 0}}
+LIVE = LiveLoad(
+    engines=[
+        PodLoad(pod="chat-7d9c6b-m8t2w", running_requests=6, waiting_requests=1, kv_occupancy=0.88),
+        PodLoad(pod="chat-7d9c6b-x2x4q", running_requests=5, waiting_requests=0, kv_occupancy=0.74),
+    ],
+    gateways=[PodLoad(pod="gateway", waiting_requests=4)],
+)
 
 
 @pytest.fixture
 def shown(monkeypatch, capsys):
-    def show(resource, columns=100):
+    def show(resource, columns=100, live=None):
         monkeypatch.setenv("COLUMNS", str(columns))
         page = Page()
-        page.print(describe(Snapshot.of(resource), NOW, page))
+        page.print(describe(replace(Snapshot.of(resource), live=live), NOW, page))
         return capsys.readouterr().out
 
     return show
@@ -50,13 +58,13 @@ def sample(command):
 
 
 def test_the_manual_shows_the_real_output(shown):
-    assert shown(deployment(**EVENTFUL)) == sample("ullage status chat -n team")
+    assert shown(deployment(**EVENTFUL), live=LIVE) == sample("ullage status chat -n team")
     refused = deployment("large", "lab", conditions=[condition("Ready", "False", "DoesNotFit")])
     assert listed(refused, deployment(**EVENTFUL), namespaces=True) == sample("ullage status -A")
 
 
 def test_it_fits_80_columns_and_loses_nothing(shown):
-    narrow, wide = (shown(deployment(**EVENTFUL), columns) for columns in (80, 120))
+    narrow, wide = (shown(deployment(**EVENTFUL), columns, LIVE) for columns in (80, 120))
     assert max(map(len, narrow.splitlines())) <= 80
     assert narrow.split() == wide.split()
 

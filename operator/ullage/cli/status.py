@@ -43,7 +43,7 @@ def status(
         from ullage.kube.kubeconfig import find_cluster
 
         cluster = find_cluster(kubeconfig, context)
-        selection = Selection(None if all_namespaces else namespace or cluster.namespace, name)
+        selection = Selection.of(None if all_namespaces else namespace or cluster.namespace, name)
         printer = Printer(selection, as_json=output is Output.JSON)
         if watch:
             asyncio.run(follow(cluster, selection, printer))

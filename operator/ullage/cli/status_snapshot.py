@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 
 from ullage.api.base import Json, Record
 from ullage.api.refusal import Refusal
-from ullage.api.resource import explain
+from ullage.api.resource import KIND, PLURAL, explain
 from ullage.api.status import Condition, LLMDeploymentStatus
 
 # Conditions with these reasons can be true, and a person should still look.
@@ -23,6 +23,7 @@ _WARNING_REASONS = (
     "OtherTenants",
     "Unverified",
 )
+_KIND_NAMES = ("llm", KIND.lower(), PLURAL)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,17 @@ class Selection:
         if self.namespace and not re.fullmatch("[-a-z0-9]+", self.namespace):
             message = f"{self.namespace} is no namespace; use lower-case letters, digits and dashes"
             raise Refusal("InvalidOption", message)
+
+    @classmethod
+    def of(cls, namespace: str | None, argument: str | None) -> Self:
+        """A name may carry its kind, as `kubectl get -o name` prints it."""
+        kind, _, name = (argument or "").rpartition("/")
+        if kind and kind.lower().partition(".")[0] not in _KIND_NAMES:
+            message = (
+                f"{argument} is no LLMDeployment's name; for a namespace, use {name} -n {kind}"
+            )
+            raise Refusal("InvalidOption", message)
+        return cls(namespace, name or argument)
 
     @property
     def place(self) -> str:

@@ -1,0 +1,196 @@
+"""A deployment as the target, behind a stand-in API server."""
+
+import asyncio
+import json
+from random import Random
+
+import aiohttp
+import pytest
+
+from status.deployments import CRASH, GIB, ago, condition
+from status.stand_in import ENGINE_PAGE, GATEWAY_PAGE, stand_in_cluster
+from ullage.api.refusal import Refusal
+from ullage.cli import loadtest_cluster_readings
+from ullage.cli.loadtest_cluster import deployment_target
+from ullage.loadtest.target import GpuUse
+
+
+@pytest.fixture
+async def cluster(tmp_path):
+    async with stand_in_cluster(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+async def session():
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as opened:
+        yield opened
+
+
+def target_in(cluster, name="chat"):
+    return deployment_target(name, namespace=None, context=None, kubeconfig=cluster.kubeconfig)
+
+
+async def answering_pods(session, target, users):
+    """All are held open at once."""
+    everyone = asyncio.Barrier(users)
+
+    async def held_body():
+        yield b"a"
+        await everyone.wait()
+
+    async def hold():
+        async with session.post(target.base_urls[0], data=held_body()) as reply:
+            await reply.read()
+            return reply.headers["X-Pod"]
+
+    return sorted(await asyncio.gather(*(hold() for _ in range(users))))
+
+
+async def test_the_key_and_the_bytes_pass_unchanged_and_as_they_come(cluster, session):
+    echoed, rest = asyncio.Event(), Random(0).randbytes(300_000)
+
+    async def body():
+        yield b"first"
+        await echoed.wait()
+        yield rest
+
+    async with (
+        target_in(cluster) as target,
+        session.post(target.base_urls[0], data=body(), headers={"Authorization": "mine"}) as reply,
+    ):
+        assert await reply.content.readexactly(5) == b"first"
+        echoed.set()
+        assert (await reply.read(), reply.headers["X-Key"]) == (rest, "mine")
+    assert target.base_urls[0].startswith("http://127.0.0.1:")
+    assert "adds latency" in target.notes[0]
+
+
+async def test_more_users_than_a_pool_holds_are_spread_over_the_ready_gateways(cluster, session):
+    cluster.add("g3", "gateway", ready=False)
+    async with target_in(cluster) as target:
+        assert await answering_pods(session, target, 110) == ["g1:8080"] * 55 + ["g2:8080"] * 55
+
+
+async def test_without_a_gateway_users_go_to_the_engines_that_are_ready_by_then(cluster, session):
+    cluster.resource["spec"]["gateway"] = {"enabled": False}
+    async with target_in(cluster) as target:
+        del cluster.pods["e1"]
+        cluster.add("e2", "engine")
+        cluster.add("e3", "engine")
+        assert (await target.read()).engine_pages.keys() == {"e2", "e3"}
+        assert await answering_pods(session, target, 2) == ["e2:8000", "e3:8000"]
+
+
+async def test_the_subject_prefers_what_was_measured(cluster):
+    async with target_in(cluster) as target:
+        subject = target.subject
+    assert (subject.name, subject.model, subject.replicas) == ("team/chat", "Qwen/Qwen3-8B", 2)
+    assert (subject.weights_bytes, subject.kv_cache_tokens) == (16396000000, 16544)
+    assert (subject.max_num_seqs, subject.reserve_percent) == (26, 10)
+    assert "autoscaled up to 2" in target.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "forbidden", "words"),
+    [
+        ("caht", {}, None, "no LLMDeployment caht in namespace team.*did you mean chat"),
+        ("chat", {"conditions": []}, None, "has not acted on the spec"),
+        ("chat", {"observedGeneration": 0}, None, "has not acted on the spec"),
+        (
+            "chat",
+            {"conditions": [condition("Ready", "False", "Starting")]},
+            None,
+            r"not ready \(Starting\): Because. Follow it with `ullage status chat -n team",
+        ),
+        ("chat", {"readyReplicas": 0}, None, "sleeps at zero replicas.*minReplicas"),
+        ("chat", {}, "llmdeployments", "ask for the `view` role in namespace team"),
+        ("chat", {}, "pods", "may not list pods in namespace team"),
+        ("chat", {}, "portforward", "ask for get and create on pods/portforward"),
+    ],
+)
+async def test_what_cannot_be_tested_is_refused_with_the_fix(
+    cluster, name, status, forbidden, words
+):
+    cluster.resource["status"] |= status
+    cluster.forbidden.add((forbidden, "team"))
+    with pytest.raises(Refusal, match=words):
+        async with target_in(cluster, name):
+            pass
+
+
+async def test_a_pod_that_does_not_answer_is_a_gap_beside_the_others_pages(cluster):
+    async with target_in(cluster) as target:
+        cluster.pages["g2"] = {}
+        seen = await target.read()
+    assert (seen.engine_pages, seen.gateway_pages) == ({"e1": ENGINE_PAGE}, {"g1": GATEWAY_PAGE})
+    assert any("metrics of pod g2" in gap for gap in seen.gaps)
+
+
+async def test_a_token_that_expires_is_renewed(cluster):
+    async with target_in(cluster) as target:
+        cluster.issue_token("second")
+        seen = await target.read()
+    assert (seen.engine_pages.keys(), seen.ooms) == ({"e1"}, 0)
+
+
+def gpu_report(*owners, state="Ok"):
+    def gpu(index, owner):
+        sizes = {"totalBytes": 9 * GIB, "usedBytes": index * GIB, "freeBytes": (9 - index) * GIB}
+        processes = [{"pid": 1, "owner": "pod", "podUid": owner}]
+        memory = sizes | {"unattributedBytes": 0}
+        return {"index": index, "state": "Ok", "memory": memory, "processes": processes}
+
+    return json.dumps({"state": state, "gpus": [gpu(*each) for each in enumerate(owners)]})
+
+
+OURS_IS_SECOND = gpu_report("stranger", "e1")
+
+
+@pytest.mark.parametrize(
+    ("namespace", "report", "forbidden", "gap"),
+    [
+        ("gpus", OURS_IS_SECOND, None, None),
+        ("ullage-agent", OURS_IS_SECOND, ("pods", None), None),
+        ("gpus", OURS_IS_SECOND, ("pods", None), "you may search no other"),
+        ("gpus", OURS_IS_SECOND, ("portforward", "gpus"), "port-forward in namespace gpus"),
+        ("gpus", gpu_report("stranger"), None, "sees no engine"),
+        ("gpus", gpu_report(state="NoDriver"), None, "says NoDriver"),
+        ("gpus", "{}", None, "another release"),
+        (None, None, None, "set the chart's agent.enabled"),
+    ],
+)
+async def test_only_the_engines_own_gpus_are_read(cluster, namespace, report, forbidden, gap):
+    if namespace:
+        cluster.add("agent", "agent", namespace, report=report)
+    cluster.forbidden.add(forbidden)
+    async with target_in(cluster) as target:
+        for seen in (await target.read(), await target.read()):
+            assert seen.gpus == ([] if gap else [GpuUse(GIB, 8 * GIB, 9 * GIB)])
+            assert [gap in each for each in seen.gaps] == ([True] if gap else [])
+
+
+async def test_ooms_are_those_since_the_start_even_when_the_status_forgets_them(cluster):
+    def record(*phases_by_age):
+        crashes = [CRASH | {"time": ago(age), "phase": phase} for age, phase in phases_by_age]
+        cluster.resource["status"]["recentCrashes"] = crashes
+
+    record((90, "runtime"))
+    async with target_in(cluster) as target:
+        assert (await target.read()).ooms == 0
+        record((90, "runtime"), (30, "runtime"), (20, "not_memory"))
+        assert (await target.read()).ooms == 1
+        record((10, "host_memory"))
+        seen = await target.read()
+    assert seen.ooms == 2
+    assert all(words in str(seen.gaps) for words in ("no sign of an OOM", "in host memory"))
+
+
+async def test_a_crash_without_a_diagnosis_yet_is_not_zero_ooms(cluster, monkeypatch):
+    monkeypatch.setattr(loadtest_cluster_readings, "_DIAGNOSIS_PAUSE_SECONDS", 0)
+    async with target_in(cluster) as target:
+        (container,) = cluster.pods["e1"]["status"]["containerStatuses"]
+        container["state"] = {"terminated": {"finishedAt": ago(5)}}
+        assert (await target.read()).ooms is None
+        cluster.resource["status"]["recentCrashes"] = [CRASH | {"pod": "e1", "time": ago(5)}]
+        assert (await target.read()).ooms == 1
