@@ -61,7 +61,7 @@ TABLES = (
     ),
     Table(
         "What the server reported",
-        "peaks, unless called a mean",
+        "requests and GPU at their fullest",
         [
             Column("requests", "running", lambda step: count(step.peak_running_requests)),
             Column("requests", "queued", lambda step: count(step.peak_queue_depth)),
