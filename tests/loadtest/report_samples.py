@@ -45,7 +45,7 @@ def full_step(users, **changes):
         ooms=0,
         gpu_used_bytes=int((19.6 + users / 50) * GIB),
         gpu_free_bytes=int((2.4 - users / 50) * GIB),
-        misses=["The first token took too long."] if queued else [],
+        misses=["the first token took too long"] if queued else [],
     ).model_copy(update=changes)
 
 
@@ -142,6 +142,7 @@ def report_saying(words):
             changes=[change],
         ),
         workload=words,
+        ending="serverFailed",
         ending_message=words,
         notes=[words],
     )

@@ -42,10 +42,23 @@ def test_the_page_leads_with_the_verdict():
 @pytest.mark.parametrize(
     ("report", "headline", "tone"),
     [
-        (bare_report(), "No step finished", "unknown"),
+        (bare_report(), "No step finished", "mixed"),
         (bare_report(ending="serverFailed"), "No step finished", "bad"),
         (bare_report(full_step(15)), "The target was missed with 15 users", "bad"),
-        (bare_report(full_step(1)), "The target held up to 1 user, the most tested", "good"),
+        (bare_report(full_step(1)), "The target held up to 1 user, the most tested", "mixed"),
+        (
+            bare_report(full_step(4), ending="finished"),
+            "The target held up to 4 users, the most tested",
+            "good",
+        ),
+        (
+            bare_report(
+                full_step(10),
+                verdict=full_report().verdict.model_copy(update={"reserve_held": False}),
+            ),
+            "The target held up to 10 users, but the reserve did not",
+            "mixed",
+        ),
         (
             bare_report(full_step(2), ending="serverFailed"),
             "The target held up to 2 users, and then the server failed",
@@ -64,7 +77,7 @@ def test_the_page_lists_the_figures_over_all_steps():
         "Peak cache use": "99% of 27,648 tokens",
         "GPU memory under load": "20.00 GiB of 22.00 GiB",
         "OOM count": "0",
-        "Peak throughput": "416 output tokens a second",
+        "Peak throughput": "416 tokens a second",
         "Largest context": "2,304 tokens",
         "Mean input": "2,048 tokens",
         "Mean output": "256 tokens",
@@ -111,10 +124,10 @@ def test_the_policy_allows_the_style_sheet_and_nothing_else():
 
 def test_text_from_the_server_stays_text():
     words = "</title></dd><script>alert(\"a\" & 'b')</script>"
-    page = render_html(report_saying(words + "\x00\x1b\x9b\udcff"))
+    page = render_html(report_saying(words + "\x00\x1b\x9b\u202e\udcff"))
     assert "<script" not in page
     assert unescape(page).count(words) == 13
-    assert not re.search("[\x00\x1b\x9b]", page.encode().decode())
+    assert not re.search("[\x00\x1b\x9b\u202e]", page.encode().decode())
 
 
 def test_long_text_is_cut_short():

@@ -17,7 +17,7 @@ from ullage.loadtest.report.columns import OUTCOME, TABLES, USERS, Column, Table
 from ullage.loadtest.report.figures import NOT_MEASURED, number
 from ullage.loadtest.report.wording import Fact
 
-_STYLE_BY_TONE = {"good": "bold green", "bad": "bold red", "unknown": "bold yellow"}
+_STYLE_BY_TONE = {"good": "bold green", "bad": "bold red", "mixed": "bold yellow"}
 _MISSING = "-"
 _GAP = "  "
 _BAR_CELLS = 12

@@ -22,7 +22,8 @@ _SHAPES = (
     "m0 4.5l4.5-8h-9z",
     "m-1.5-4.5h3v3h3v3h-3v3h-3v-3h-3v-3h3z",
 )
-_NOT_IN_XML = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+# What XML does not allow, and the marks that would turn the text after them around.
+_UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def element(name: str, content: str = "", **attributes: str | float) -> str:
@@ -35,7 +36,7 @@ def element(name: str, content: str = "", **attributes: str | float) -> str:
 
 
 def escaped(words: str) -> str:
-    return escape(_NOT_IN_XML.sub(" ", words))
+    return escape(_UNSHOWABLE.sub(" ", words))
 
 
 def text(words: str, x: float, y: float, **attributes: str | float) -> str:

@@ -18,7 +18,9 @@ def panels(report: LoadReport) -> list[Panel]:
     """Of a report with steps. A panel whose figures are all missing has no series."""
     steps, target = sorted(report.steps, key=lambda step: step.users), report.target
     is_wide = steps[-1].users > _WIDEST_LINEAR_RAMP * steps[0].users
-    users = Axis("users", None if is_wide else 0, logarithmic=is_wide, whole=True)
+    # A lone step goes in the middle.
+    high = 2 * steps[0].users if len(steps) == 1 else None
+    users = Axis("users", None if is_wide else 0, high, logarithmic=is_wide, whole=True)
 
     def panel(
         title: str, y: Axis, readers: dict[str, _Reader], level: Level | None = None

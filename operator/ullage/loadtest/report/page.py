@@ -29,7 +29,7 @@ def render_html(report: LoadReport) -> str:
     started = f"{report.started.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
     sections = [
         _verdict(report),
-        _section("Over all steps", _tiles(wording.totals(report))),
+        _section("Over all steps", _tiles(wording.totals(report)) if report.steps else ""),
         _section("What was tested", _rows([*wording.setting(report), *_budget(report)])),
         _plots(report),
         *(_table(table, report.steps) for table in TABLES if report.steps),

@@ -9,7 +9,7 @@ from ullage.loadtest.records import Change, LoadReport
 from ullage.loadtest.report.figures import count, number, percent, size
 from ullage.sizing.wording import describe_gpus
 
-Tone = Literal["good", "bad", "unknown"]
+Tone = Literal["good", "mixed", "bad"]
 
 _MOST_NAME_CHARACTERS = 120
 _MOST_ERROR_CHARACTERS = 300
@@ -42,28 +42,32 @@ def title(report: LoadReport) -> str:
 def headline(report: LoadReport) -> tuple[str, Tone]:
     most_users = report.verdict.most_users
     if most_users is None or not report.steps:
-        return "No step finished", "bad" if report.ending == "serverFailed" else "unknown"
+        return "No step finished", "bad" if report.ending == "serverFailed" else "mixed"
     missed = min((step.users for step in report.steps if step.misses), default=None)
     if not most_users:
         return f"The target was missed with {counted(report.steps[0].users, 'user')}", "bad"
     held = f"The target held up to {counted(most_users, 'user')}"
-    if missed is not None:
-        return f"{held}, and was missed with {missed:,}", "good"
     if report.ending == "serverFailed":
         return f"{held}, and then the server failed", "bad"
-    return f"{held}, the most tested", "good"
+    if missed is not None:
+        return f"{held}, and was missed with {missed:,}", "mixed"
+    if report.verdict.reserve_held is False:
+        return f"{held}, but the reserve did not", "mixed"
+    return f"{held}, the most tested", "good" if report.ending == "finished" else "mixed"
 
 
 def findings(report: LoadReport) -> list[Fact]:
     verdict = report.verdict
     reserve = {True: "It held.", False: "It did not hold.", None: ""}[verdict.reserve_held]
-    hardware = "Only more hardware will help." if verdict.needs_hardware else ""
+    ceiling = _WORDS_BY_CEILING.get(verdict.ceiling or "", "")
+    # The headline and the list of misses have said how these ended.
+    ending = "" if report.ending in ("finished", "targetMissed") else report.ending_message
     rows = [
-        ("Ceiling", _WORDS_BY_CEILING.get(verdict.ceiling or "", ""), verdict.ceiling_evidence),
+        ("Ending", "", ending),
+        ("Ceiling", ceiling, verdict.ceiling_evidence),
         ("Reserve", reserve, verdict.reserve_evidence),
-        ("Advice", hardware, verdict.advice),
+        ("Advice", "", verdict.advice),
         *(("Change", _describe_change(change), change.why) for change in verdict.changes),
-        ("Ending", "", report.ending_message),
     ]
     return [Fact(label, lead, clipped(rest)) for label, lead, rest in rows if lead or rest]
 
@@ -86,6 +90,7 @@ def setting(report: LoadReport) -> list[Fact]:
         f"first token within {target.first_token_seconds:g} s (p95)",
         f"{target.tokens_per_second_per_user:g} tokens a second for each user (p50)",
         target.latency_seconds and f"whole request within {target.latency_seconds:g} s (p95)",
+        f"at most {target.failed_percent:g}% refused or failed",
     ]
     rows = {
         "Model": clipped(subject.model, _MOST_NAME_CHARACTERS),
@@ -112,9 +117,7 @@ def totals(report: LoadReport) -> list[Fact]:
         ),
         Fact("GPU memory under load", size(sums.gpu_used_bytes), of(memory)),
         Fact("OOM count", count(sums.ooms)),
-        Fact(
-            "Peak throughput", number(sums.peak_output_tokens_per_second), "output tokens a second"
-        ),
+        Fact("Peak throughput", number(sums.peak_output_tokens_per_second), "tokens a second"),
         Fact("Largest context", count(sums.largest_context_tokens), "tokens"),
         Fact("Mean input", count(sums.mean_input_tokens), "tokens"),
         Fact("Mean output", count(sums.mean_output_tokens), "tokens"),
@@ -125,7 +128,7 @@ def totals(report: LoadReport) -> list[Fact]:
 
 def misses(report: LoadReport) -> list[Fact]:
     return [
-        Fact(counted(step.users, "user"), clipped("; ".join(m.rstrip(".") for m in step.misses)))
+        Fact(counted(step.users, "user"), clipped("; ".join(step.misses)))
         for step in report.steps
         if step.misses
     ]
