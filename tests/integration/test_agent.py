@@ -99,7 +99,7 @@ def own_operator(plane, bare_space, operator_process, machine, tmp_path):
     values = [f"watchNamespace={name}", "agent.enabled=true", f"agent.port={machine.port}"]
     plane.helm("install", "ullage", CHART, "-n", name, "--skip-crds", "--set", ",".join(values))
     template = plane.get("deployment", "ullage", "-n", name)["spec"]["template"]
-    flags = [flag for flag in template["spec"]["containers"][0]["args"][1:] if "health" not in flag]
+    flags = [flag for flag in template["spec"]["containers"][0]["args"][1:] if "admin" not in flag]
     process = OperatorProcess(plane.kubeconfig_for(name, "ullage"), tmp_path, *flags)
     process.start()
     yield process
