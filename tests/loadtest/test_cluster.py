@@ -10,7 +10,6 @@ import pytest
 from status.deployments import CRASH, GIB, ago, condition
 from status.stand_in import ENGINE_PAGE, GATEWAY_PAGE, stand_in_cluster
 from ullage.api.refusal import Refusal
-from ullage.cli import loadtest_cluster_readings
 from ullage.cli.loadtest_cluster import deployment_target
 from ullage.loadtest.target import GpuUse
 
@@ -82,12 +81,16 @@ async def test_without_a_gateway_users_go_to_the_engines_that_are_ready_by_then(
         assert await answering_pods(session, target, 2) == ["e2:8000", "e3:8000"]
 
 
-async def test_the_subject_prefers_what_was_measured(cluster):
+async def test_the_subject_has_what_was_declared_planned_and_measured(cluster):
+    declared = {"engine": {"overrides": {"maxNumSeqs": 26}}, "capacity": {"minTokensPerSecond": 9}}
+    cluster.resource["spec"] |= declared
     async with target_in(cluster) as target:
         subject = target.subject
     assert (subject.name, subject.model, subject.replicas) == ("team/chat", "Qwen/Qwen3-8B", 2)
     assert (subject.weights_bytes, subject.kv_cache_tokens) == (16396000000, 16544)
     assert (subject.max_num_seqs, subject.reserve_percent) == (26, 10)
+    assert (subject.overrides, subject.min_tokens_per_second) == (["maxNumSeqs"], 9)
+    assert subject.kv_cache_low_tokens == pytest.approx(2024601234 / 147456, abs=16)
     assert "autoscaled up to 2" in target.notes[1]
 
 
@@ -152,7 +155,7 @@ OURS_IS_SECOND = gpu_report("stranger", "e1")
     [
         ("gpus", OURS_IS_SECOND, None, None),
         ("ullage-agent", OURS_IS_SECOND, ("pods", None), None),
-        ("gpus", OURS_IS_SECOND, ("pods", None), "you may search no other"),
+        ("gpus", OURS_IS_SECOND, ("pods", None), "no node agent is visible to you"),
         ("gpus", OURS_IS_SECOND, ("portforward", "gpus"), "port-forward in namespace gpus"),
         ("gpus", gpu_report("stranger"), None, "sees no engine"),
         ("gpus", gpu_report(state="NoDriver"), None, "says NoDriver"),
@@ -186,8 +189,7 @@ async def test_ooms_are_those_since_the_start_even_when_the_status_forgets_them(
     assert all(words in str(seen.gaps) for words in ("no sign of an OOM", "in host memory"))
 
 
-async def test_a_crash_without_a_diagnosis_yet_is_not_zero_ooms(cluster, monkeypatch):
-    monkeypatch.setattr(loadtest_cluster_readings, "_DIAGNOSIS_PAUSE_SECONDS", 0)
+async def test_a_crash_without_a_diagnosis_yet_is_not_zero_ooms(cluster):
     async with target_in(cluster) as target:
         (container,) = cluster.pods["e1"]["status"]["containerStatuses"]
         container["state"] = {"terminated": {"finishedAt": ago(5)}}

@@ -41,7 +41,7 @@ async def test_engines_and_gateways_are_summed_and_each_replica_is_shown(cluster
     cluster.add("starting", "engine", ready=False)
     assert (
         "Live load engines 6 requests running and 2 waiting gateways 4 requests waiting replicas "
-        "e1: KV cache 50% full, 3 running, 1 waiting e2: KV cache 90% full, 3 running, 1 waiting M"
+        "e1: KV 50% full, 3 running, 1 waiting e2: KV 90% full, 3 running, 1 waiting M"
     ) in await shown()
 
 

@@ -28,7 +28,7 @@ async def deployment_target(
     name: str, *, namespace: str | None, context: str | None, kubeconfig: Path | None
 ) -> AsyncIterator[Target]:
     cluster = find_cluster(kubeconfig, context)
-    selection = Selection.of(namespace or cluster.namespace, name)
+    selection = Selection(namespace or cluster.namespace, name)
     async with pod_access(cluster) as access:
         (seen,) = await find(access.kube, cluster, selection)
         require_serving(seen)
@@ -37,7 +37,7 @@ async def deployment_target(
         if access.direct:
             root = str(seen.status.url).removesuffix("/v1")
         else:
-            reader.front = await _tunnel(access, reader, resource.spec.gateway.enabled, seen.name)
+            reader.front = await _tunnel(access, reader, resource.spec.gateway.enabled, name)
             root, notes = reader.front.url, [_TUNNEL_NOTE, *notes]
         yield Target(
             base_urls=[f"{root}/v1"],

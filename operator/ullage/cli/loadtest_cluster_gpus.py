@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from pydantic import ValidationError
 
@@ -56,8 +57,13 @@ class AgentReader:
         try:
             found = await self._access.pods(None, AGENT_LABELS, node)
         except Denied:
-            found = await self._access.pods(_USUAL_NAMESPACE, AGENT_LABELS, node)
-            absent = f"namespace {_USUAL_NAMESPACE} has no node agent, and you may search no other"
+            found = []
+            with suppress(Denied):
+                found = await self._access.pods(_USUAL_NAMESPACE, AGENT_LABELS, node)
+            absent = (
+                "no node agent is visible to you; if the chart's agent.enabled is set, ask to list "
+                "and port-forward to its pods"
+            )
         else:
             absent = "no node agent runs beside the engines; set the chart's agent.enabled"
         if agent := next((pod for pod in found if pod.loaded and pod.port), None):

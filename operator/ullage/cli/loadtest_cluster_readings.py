@@ -19,8 +19,6 @@ from ullage.manifests import engine_pod, gateway_pod
 from ullage.manifests.names import DEPLOYMENT_LABEL, ENGINE, GATEWAY
 
 _STATUS_SECONDS = 3
-# A crash often ends the test, so the last look gives the operator a moment to find its cause.
-_DIAGNOSIS_LOOKS, _DIAGNOSIS_PAUSE_SECONDS = 4, 0.5
 
 _Exit = tuple[str, datetime]
 
@@ -33,7 +31,6 @@ class Reader:
         self._pods: list[Pod] = []
         self._earlier = set(_crashes_of(start))
         self._listed = False
-        self._awaited: set[_Exit] = set()
         # The status keeps only the last 20.
         self._crashes: dict[_Exit, Crash] = {}
         self.front: Tunnel | None = None
@@ -83,7 +80,7 @@ class Reader:
     async def _ooms(self, gaps: list[str]) -> int | None:
         try:
             async with asyncio.timeout(_STATUS_SECONDS):
-                await self._await_diagnoses()
+                await self._note_crashes()
         except (KubeError, Refusal, TimeoutError) as error:
             cause = getattr(error, "message", "the API server did not answer in time")
             gaps.append(f"OOMs could not be read from the deployment's status: {cause}.")
@@ -95,22 +92,15 @@ class Reader:
             elif crash.phase in NOT_ABOUT_MEMORY:
                 gaps.append(f"Pod {crash.pod} crashed with no sign of an OOM; see `ullage status`.")
         ooms = sum(crash.phase not in NOT_ABOUT_MEMORY for crash in crashes)
-        return None if self._undiagnosed() and not ooms else ooms
+        undiagnosed = self._exits() - self._earlier - self._crashes.keys()
+        return None if undiagnosed and not ooms else ooms
 
-    async def _await_diagnoses(self) -> None:
-        for _ in range(_DIAGNOSIS_LOOKS):
-            resource = await self._access.kube.get(LLM_DEPLOYMENT, self._namespace, self._name)
-            if resource is None:
-                raise Refusal("NotFound", "the deployment was deleted")
-            recorded = _crashes_of(Snapshot.of(resource))
-            self._crashes |= {key: recorded[key] for key in recorded.keys() - self._earlier}
-            if self._undiagnosed() <= self._awaited:
-                return
-            await asyncio.sleep(_DIAGNOSIS_PAUSE_SECONDS)
-        self._awaited |= self._undiagnosed()
-
-    def _undiagnosed(self) -> set[_Exit]:
-        return self._exits() - self._earlier - self._crashes.keys()
+    async def _note_crashes(self) -> None:
+        resource = await self._access.kube.get(LLM_DEPLOYMENT, self._namespace, self._name)
+        if resource is None:
+            raise Refusal("NotFound", "the deployment was deleted")
+        recorded = _crashes_of(Snapshot.of(resource))
+        self._crashes |= {key: recorded[key] for key in recorded.keys() - self._earlier}
 
     def _exits(self) -> set[_Exit]:
         engines = (pod for pod in self._pods if pod.component == ENGINE and pod.active)

@@ -1,5 +1,6 @@
 """What a deployment's spec and status say about a load test of it."""
 
+from ullage.api.plan import Plan
 from ullage.api.refusal import Refusal
 from ullage.api.resource import API_VERSION, KIND, LLMDeployment, parse_resource
 from ullage.api.status import LLMDeploymentStatus, Measured
@@ -56,7 +57,16 @@ def subject_of(resource: LLMDeployment, status: LLMDeploymentStatus) -> Subject:
         typical_tokens=spec.context.typical_tokens,
         reserve_percent=spec.gpu.reserve_percent,
         concurrent_requests=spec.capacity.concurrent_requests,
+        kv_cache_low_tokens=_low_bound_tokens(sized) if sized else None,
+        min_tokens_per_second=spec.capacity.min_tokens_per_second,
+        overrides=list(spec.engine.overrides.to_json()),
     )
+
+
+def _low_bound_tokens(plan: Plan) -> int | None:
+    if plan.budget.kv_cache_bytes <= 0:
+        return None
+    return plan.kv_cache_tokens * plan.kv_cache_low_bytes // plan.budget.kv_cache_bytes
 
 
 def notes_on(resource: LLMDeployment, status: LLMDeploymentStatus) -> list[str]:

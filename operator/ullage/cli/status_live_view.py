@@ -52,6 +52,6 @@ def _silent(pods: Sequence[PodLoad]) -> Iterator[str]:
 
 def _replica(engine: PodLoad) -> str:
     return engine.unavailable or (
-        f"KV cache {engine.kv_occupancy:.0%} full, {engine.running_requests:,} running, "
+        f"KV {engine.kv_occupancy:.0%} full, {engine.running_requests:,} running, "
         f"{engine.waiting_requests:,} waiting"
     )
