@@ -9,6 +9,7 @@ from ullage.cli.agent import agent
 from ullage.cli.compare import compare
 from ullage.cli.diagnose import diagnose
 from ullage.cli.gateway import gateway
+from ullage.cli.loadtest import loadtest
 from ullage.cli.operator import operator
 from ullage.cli.plan import plan
 from ullage.cli.render import render
@@ -27,6 +28,7 @@ app.command()(compare)
 app.command()(render)
 app.command()(diagnose)
 app.command()(status)
+app.command()(loadtest)
 app.command()(simulate)
 app.command()(operator)
 app.command()(gateway)

@@ -27,6 +27,8 @@ class LatencyTarget(Record):
     """For the median."""
     latency_seconds: float | None = None
     """For the 95th percentile of whole requests."""
+    failed_percent: float = 1
+    """Of the requests that end, refusals and errors together."""
 
 
 class Step(Record):
@@ -61,6 +63,13 @@ class Step(Record):
     """The least on any GPU."""
     generator_cpu_share: float | None = None
     """Of one core. Near 1 the test itself is the limit."""
+    replicas: int | None = None
+    """The most that gave metrics at once."""
+    mean_queue_depth: float | None = None
+    running_plateau: int | None = None
+    """The count at which running requests stood still while others waited, if there was one."""
+    notes: list[str] = Field(default_factory=list)
+    """What to know before relying on this step. The report's notes repeat them."""
     misses: list[str] = Field(default_factory=list)
     """How the step missed the target. Empty if it met it."""
 
@@ -83,6 +92,11 @@ class Subject(Record):
     typical_tokens: int | None = None
     reserve_percent: float | None = None
     concurrent_requests: int | None = None
+    kv_cache_low_tokens: int | None = None
+    """The plan's low bound, which decides whether a changed spec fits."""
+    min_tokens_per_second: int | None = None
+    overrides: list[str] = Field(default_factory=list)
+    """The fields of engine.overrides that are set, such as maxNumSeqs."""
 
 
 class Change(Record):

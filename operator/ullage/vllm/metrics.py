@@ -15,6 +15,7 @@ _PROMPT_TOKENS = "vllm:prompt_tokens_total"
 _GENERATED_TOKENS = "vllm:generation_tokens_total"
 _PREEMPTIONS = "vllm:num_preemptions_total"
 _CACHE_INFO = "vllm:cache_config_info"
+QUEUE_TIME_HISTOGRAM = "vllm:request_queue_time_seconds"
 _COUNTERS = (_PROMPT_TOKENS, _GENERATED_TOKENS, _PREEMPTIONS)
 
 
@@ -44,7 +45,7 @@ class MetricsUnreadable(Exception):
 
 def parse_load(page: str) -> EngineLoad:
     """An absent metric is an error and never a zero, since zero would mean idle."""
-    values = _values_by_name(
+    values = values_by_name(
         page, (_RUNNING, _WAITING, *_KV_OCCUPANCY_NAMES, *_COUNTERS, _CACHE_INFO)
     )
     kv_name = next((name for name in _KV_OCCUPANCY_NAMES if name in values), _KV_OCCUPANCY_NAMES[0])
@@ -62,7 +63,7 @@ def parse_load(page: str) -> EngineLoad:
     )
 
 
-def _values_by_name(page: str, names: tuple[str, ...]) -> dict[str, list[float]]:
+def values_by_name(page: str, names: tuple[str, ...]) -> dict[str, list[float]]:
     # Histograms make up most of the page, and parsing them would cost the most.
     wanted = "\n".join(line for line in page.split("\n") if line.startswith(names))
     values = defaultdict(list)

@@ -1,0 +1,78 @@
+"""Whether the reserve held under load, and what it should be. Pure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ullage.api.units import counted, format_size
+from ullage.loadtest.records import Step, Subject
+
+# As for the operator's ReserveHeld condition.
+_HELD_SHARE = 0.8
+_LEAST_PERCENT, _MOST_PERCENT = 5, 90
+_STEP_AFTER_OOM_PERCENT = 5
+
+
+@dataclass(frozen=True)
+class Reserve:
+    percent: float | None
+    memory_bytes: int | None
+    planned_bytes: int | None
+    least_free_bytes: int | None
+    ooms: int
+
+    @classmethod
+    def of(cls, subject: Subject, steps: Sequence[Step]) -> "Reserve":
+        read = [step for step in steps if step.gpu_free_bytes is not None]
+        fullest = min(read, key=lambda step: step.gpu_free_bytes or 0, default=None)
+        free_bytes = fullest.gpu_free_bytes if fullest else None
+        memory_bytes = subject.gpu.memory_bytes if subject.gpu else None
+        if fullest and not memory_bytes:
+            memory_bytes = (fullest.gpu_used_bytes or 0) + (free_bytes or 0)
+        planned_bytes = None
+        if memory_bytes and subject.reserve_percent is not None:
+            planned_bytes = int(memory_bytes * subject.reserve_percent / 100)
+            if subject.budget:
+                planned_bytes = max(0, min(planned_bytes, subject.budget.reserve_bytes))
+        ooms = sum(step.ooms or 0 for step in steps)
+        return cls(subject.reserve_percent, memory_bytes, planned_bytes, free_bytes, ooms)
+
+    @property
+    def held(self) -> bool | None:
+        if self.ooms:
+            return False
+        if self.least_free_bytes is None or self.planned_bytes is None:
+            return None
+        return self.least_free_bytes >= _HELD_SHARE * self.planned_bytes
+
+    @property
+    def evidence(self) -> str:
+        sentences = (
+            [f"Engines ran out of memory {counted(self.ooms, 'time')}."] if self.ooms else []
+        )
+        if self.least_free_bytes is not None and self.planned_bytes is not None:
+            sentences.append(
+                f"At least {format_size(self.least_free_bytes)} stayed free on the fullest GPU; "
+                f"the reserve is {format_size(self.planned_bytes)}."
+            )
+        return " ".join(sentences) or "GPU memory was not measured."
+
+    @property
+    def _taken_percent(self) -> float:
+        if self.least_free_bytes is None or self.planned_bytes is None or not self.memory_bytes:
+            return 0
+        return 100 * max(0, self.planned_bytes - self.least_free_bytes) / self.memory_bytes
+
+    @property
+    def needed_percent(self) -> int | None:
+        """For a reserve that did not hold: one that leaves as much free as was meant to be."""
+        if self.held is not False or self.percent is None or self.percent >= _MOST_PERCENT:
+            return None
+        more_percent = max(self._taken_percent, _STEP_AFTER_OOM_PERCENT if self.ooms else 0)
+        return min(_MOST_PERCENT, math.ceil(self.percent + more_percent))
+
+    @property
+    def sufficient_percent(self) -> int | None:
+        """For one that was seen to hold: a smaller one that covers what this load took."""
+        smaller = _LEAST_PERCENT + round(self._taken_percent)
+        return smaller if self.held and smaller < (self.percent or 0) else None
