@@ -69,3 +69,48 @@ agent:
       operator: Exists
   affinity: {}
   priorityClassName: ""
+
+# For Prometheus and Grafana. Ullage itself needs neither. See docs/metrics.md.
+# Each namespace defaults to the release's.
+monitoring:
+  # Scrapes the operator, the gateways, the engines and the agents. Needs the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    namespace: ""
+    # What your Prometheus selects PodMonitors by, such as release: kube-prometheus-stack.
+    labels: {}
+    # At most 1m. Empty for your Prometheus's own.
+    interval: 15s
+  # The alerts. Needs the Prometheus Operator.
+  prometheusRule:
+    enabled: false
+    namespace: ""
+    labels: {}
+    # Added to every alert, for routing.
+    alertLabels: {}
+    # Where you keep this page. Each alert links to its entry there.
+    runbookUrl: docs/troubleshooting.md
+    alerts:
+      # The share of the KV cache in use.
+      cachePressure: {enabled: true, threshold: 0.9, for: 10m, severity: warning}
+      # Waiting requests for each replica.
+      gatewayQueue: {enabled: true, threshold: 2, for: 10m, severity: warning}
+      engineQueue: {enabled: true, threshold: 2, for: 10m, severity: warning}
+      # Preemptions a minute for each replica.
+      preemptions: {enabled: true, threshold: 1, for: 10m, severity: warning}
+      outOfMemory: {enabled: true, withinMinutes: 30, severity: warning}
+      reserveEroded: {enabled: true, for: 5m, severity: warning}
+      atMaxReplicas: {enabled: true, for: 10m, severity: warning}
+      noGpusLeft: {enabled: true, for: 15m, severity: warning}
+      unavailable: {enabled: true, for: 2m, severity: critical}
+      notReady: {enabled: true, for: 30m, severity: warning}
+      engineMetricsMissing: {enabled: true, for: 10m, severity: warning}
+      operatorDown: {enabled: true, for: 5m, severity: critical}
+  # A ConfigMap for Grafana's sidecar. dashboards/ullage.json can also be imported by hand.
+  dashboard:
+    enabled: false
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+    # Such as grafana_folder: Models.
+    annotations: {}

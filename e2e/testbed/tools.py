@@ -28,6 +28,7 @@ PROGRAMS_BY_PACKAGE = {
         "kubelet",
     ],
     "openssl=3.5": ["openssl"],
+    "prometheus=2.34.0": ["prometheus"],
     "runc=1.4.1": ["runc"],
 }
 PACKAGE_BY_PROGRAM = {

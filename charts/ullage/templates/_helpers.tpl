@@ -41,3 +41,29 @@ subjects:
     name: {{ include "ullage.name" . }}
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{/* Takes the root, a section of .Values.monitoring and a suffix. */}}
+{{- define "ullage.monitoringMetadata" -}}
+{{- $root := index . 0 }}
+{{- $section := index . 1 }}
+{{- $labels := set (include "ullage.labels" $root | fromYaml) "app.kubernetes.io/component" "monitoring" -}}
+name: {{ include "ullage.monitoringName" . }}
+namespace: {{ $section.namespace | default $root.Release.Namespace | quote }}
+labels: {{- merge (dict) ($section.labels | default dict) $labels | toYaml | nindent 2 }}
+{{- end }}
+
+{{/* Outside the release's namespace the name tells it: two releases may have one name. */}}
+{{- define "ullage.monitoringName" -}}
+{{- $root := index . 0 }}
+{{- $elsewhere := not (has ((index . 1).namespace | default "") (list "" $root.Release.Namespace)) }}
+{{- if $elsewhere }}{{ $root.Release.Namespace }}-{{ end }}{{ include "ullage.name" $root }}-{{ index . 2 }}
+{{- end }}
+
+{{/* Takes the root and a kind. */}}
+{{- define "ullage.requirePrometheusOperator" -}}
+{{- $versions := (index . 0).Capabilities.APIVersions }}
+{{- $kind := index . 1 }}
+{{- if not (or ($versions.Has "monitoring.coreos.com/v1") ($versions.Has (print "monitoring.coreos.com/v1/" $kind))) }}
+{{- fail (printf "monitoring.%s.enabled needs the Prometheus Operator's %s CRD, which this cluster lacks. Install that first, or turn the value off. With `helm template`, pass --api-versions monitoring.coreos.com/v1" (untitle $kind) $kind) }}
+{{- end }}
+{{- end }}

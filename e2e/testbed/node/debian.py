@@ -4,6 +4,8 @@ import os
 import platform
 import shutil
 import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from testbed.cache import cached_folder
@@ -16,8 +18,14 @@ HOOKS = ["APT::Update::Pre-Invoke", "APT::Update::Post-Invoke", "APT::Update::Po
 
 
 def debian_root() -> Path:
+    return unpacked(PACKAGES)
+
+
+def unpacked(packages: Sequence[str], suffix: str = "") -> Path:
+    """A folder with these packages' files. Each set of packages needs a suffix of its own."""
     release = platform.freedesktop_os_release()
-    return cached_folder(f"tools/{release['ID']}-{release.get('VERSION_ID', 'rolling')}", _unpack)
+    name = f"tools/{release['ID']}-{release.get('VERSION_ID', 'rolling')}{suffix}"
+    return cached_folder(name, partial(_unpack, packages))
 
 
 def program_dirs() -> list[str]:
@@ -35,14 +43,14 @@ def library_path() -> str:
     return os.pathsep.join(map(str, [*root.glob("usr/lib/*-linux-*"), *root.glob("lib/*-linux-*")]))
 
 
-def _unpack(root: Path) -> None:
-    print(f"Unpacking {', '.join(PACKAGES)} (once)", file=sys.stderr)
+def _unpack(packages: Sequence[str], root: Path) -> None:
+    print(f"Unpacking {', '.join(packages)} (once)", file=sys.stderr)
     state = root / "apt"
     apt_get: list[str | Path] = ["apt-get", "--config-file", _private_apt_config(state), "--yes"]
     run([*apt_get, "update"])
     # Judged against the host's installed packages, so only what it lacks comes along.
     flags = ["--download-only", "--reinstall", "--no-install-recommends"]
-    run([*apt_get, "install", *flags, *PACKAGES])
+    run([*apt_get, "install", *flags, *packages])
     for package in state.glob("archives/*.deb"):
         if not package.name.startswith("libc6_"):  # a second libc would not match the loader
             run(["dpkg-deb", "--extract", package, root])
