@@ -154,6 +154,7 @@ class Client:
     async def _unless_stalled(self, flight: Flight) -> AsyncIterator[None]:
         """One timer a request and none a token. A server's keep-alive comments do not reset it."""
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def check() -> None:
             nonlocal timer

@@ -142,7 +142,8 @@ def _first_token_waits(window: Window) -> list[float]:
 
 def _speeds(window: Window) -> list[float]:
     """Of each stream within the window, after its first token."""
-    speeds, scraps = [], []
+    speeds: list[float] = []
+    scraps: list[float] = []
     for flight in window.present:
         if flight.first_token_at is None or flight.last_token_at is None:
             continue

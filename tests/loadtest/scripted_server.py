@@ -1,0 +1,62 @@
+"""The least that counts as an OpenAI-compatible server, in a thread, with faults to order."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+TOKEN = b'data: {"choices":[{"delta":{"content":"hi"}}]}\n\n'
+DONE = b"data: [DONE]\n\n"
+TEMPLATE_TOKENS, TOKENS_A_WORD = 10, 2
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body, **headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def answer(self, body, counts=True):
+        words = len(body["messages"][0]["content"].split())
+        usage = {
+            "prompt_tokens": TEMPLATE_TOKENS + TOKENS_A_WORD * words,
+            "completion_tokens": body["max_tokens"],
+        }
+        last = f"data: {json.dumps({'choices': [], 'usage': usage})}\n\n".encode()
+        self.reply(200, TOKEN * body["max_tokens"] + last * counts + DONE)
+
+    def do_GET(self):
+        page = self.server.pages.get(self.path)
+        self.reply(200 if page else 404, (page or "").encode())
+
+    def do_POST(self):
+        with suppress(ConnectionError, ValueError):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if self.path != "/v1/chat/completions":
+                self.reply(404, b"")
+            else:
+                self.server.seen.append(body)
+                self.server.act(self, body)
+
+
+def after(good_requests, act):
+    return lambda h, body: h.answer(body) if len(h.server.seen) <= good_requests else act(h)
+
+
+@contextmanager
+def scripted(act=Handler.answer, pages=None):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.act, server.pages, server.seen, server.closing = act, pages or {}, [], threading.Event()
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield server
+    finally:
+        server.closing.set()
+        server.shutdown()
+        server.server_close()
