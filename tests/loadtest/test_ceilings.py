@@ -49,5 +49,5 @@ async def test_each_ceiling_is_named(behind_gateway):
     verdicts = [report.verdict for report in reports]
     assert [verdict.ceiling for verdict in verdicts] == list(ENGINES), verdicts
     for report in reports[:2]:
-        assert report.totals.mean_input_tokens in (100, None)
+        assert report.steps[0].mean_input_tokens == 100
         assert report.steps[0].peak_queue_depth > 0

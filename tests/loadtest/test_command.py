@@ -67,6 +67,14 @@ def test_a_failing_server_ends_the_test_and_the_key_is_never_shown(fault, words,
     assert "sk-secret" not in result.output
 
 
+def test_a_step_that_would_pass_the_time_limit_is_not_begun(tmp_path):
+    html = tmp_path / "report.html"
+    with scripted() as server:
+        result, report = run(server.url, LONG, "--max-seconds=60.0001", f"--html={html}")
+    assert (result.exit_code, report["ending"], report["steps"]) == (1, "timeLimit", [])
+    assert (len(server.seen), html.exists()) == (PROBES, True)
+
+
 def test_a_refused_user_waits_as_long_as_told():
     with scripted(after(PROBES, lambda h: h.reply(429, b"full", Retry_After="600"))) as server:
         _, report = run(server.url, "--users=3", "--step-seconds=0.5")

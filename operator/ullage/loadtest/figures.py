@@ -94,7 +94,7 @@ def spread(values: Iterable[float]) -> Spread | None:
 def step_of(users: int, window: Window, target: LatencyTarget) -> Step:
     answered = window.answered
     failed = [flight for flight in window.flights if flight.outcome in ("refused", "failed")]
-    inputs = [flight.input_tokens for flight in answered if flight.input_tokens]
+    inputs = [flight.input_tokens for flight in answered or window.present if flight.input_tokens]
     outputs = [flight.output_tokens or flight.units for flight in answered]
     contexts = [f.input_tokens + (f.output_tokens or f.units) for f in answered if f.input_tokens]
     latencies = [(flight.ended_at or 0) - flight.sent_at for flight in answered]
