@@ -1,0 +1,1 @@
+"""`ullage loadtest` beside guidellm, on real vLLM."""
