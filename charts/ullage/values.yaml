@@ -12,6 +12,13 @@ imagePullSecrets: []
 # Serve this namespace only. Default: the whole cluster.
 watchNamespace: ""
 
+# A second operator stands by, and takes over within leaseSeconds when the first one's node is lost.
+replicas: 1
+leaseSeconds: 15
+# How often each watch is opened anew. Keep it under the idle timeout of any proxy before the API
+# server. After three such periods of silence the liveness probe fails.
+watchSeconds: 60
+
 # How engines and facts Jobs reach the model hub. A change here rolls the models that use the hub.
 hub:
   # A mirror, such as https://hub.example.com.

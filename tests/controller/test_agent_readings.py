@@ -99,30 +99,30 @@ def test_a_lost_reserve_stays_lost_for_a_minute_and_until_most_of_it_is_back():
 
 
 def sized(*names, gpu=None):
-    return AgentReadings(sizes=dict.fromkeys(names, seen_report(gpu or seen_gpu())))
+    return dict.fromkeys(names, seen_report(gpu or seen_gpu()))
 
 
 def test_a_running_model_is_never_replanned_by_what_agents_say():
-    world = World().reconcile(nodes=[unlabelled_node("a")], agents=sized("a"))
+    world = World().reconcile(nodes=[unlabelled_node("a")], sizes=sized("a"))
     template = world.template
-    assert world.reconcile(agents=sized("a", gpu=seen_gpu(reserved_mib=200))).template == template
+    assert world.reconcile(sizes=sized("a", gpu=seen_gpu(reserved_mib=200))).template == template
     assert world.reason("PlanCurrent") == "NewerPlan"
-    assert world.reconcile(agents=AgentReadings()).template == template
-    world.reconcile(nodes=[unlabelled_node("a"), unlabelled_node("b")], agents=sized("a", "b"))
+    assert world.reconcile(sizes={}).template == template
+    world.reconcile(nodes=[unlabelled_node("a"), unlabelled_node("b")], sizes=sized("a", "b"))
     assert world.template == template
     assert "onto node b" in world.seen.status.condition("PlanCurrent").message
 
 
 def test_a_stated_size_is_a_share_of_the_measured_device():
-    agents = sized("a", gpu=seen_gpu(name="NVIDIA X900", total_mib=81920 + 470))
-    world = World(**SHARED).reconcile(nodes=[unlabelled_node("a")], agents=agents)
+    sizes = sized("a", gpu=seen_gpu(name="NVIDIA X900", total_mib=81920 + 470))
+    world = World(**SHARED).reconcile(nodes=[unlabelled_node("a")], sizes=sizes)
     gpu = world.seen.status.plan.gpu
     assert (gpu.memory_bytes, gpu.device_memory_bytes) == (40 * GIB, 80 * GIB)
 
 
 def test_an_edit_while_no_agent_answers_does_not_move_the_model():
-    world = World().reconcile(nodes=[unlabelled_node("a"), gpu_node("H100")], agents=sized("a"))
-    world.reconcile(agents=AgentReadings()).declare(context={"maxTokens": 4096})
+    world = World().reconcile(nodes=[unlabelled_node("a"), gpu_node("H100")], sizes=sized("a"))
+    world.reconcile(sizes={}).declare(context={"maxTokens": 4096})
     plan = world.seen.status.plan
     assert (plan.gpu.product, plan.max_model_len) == ("NVIDIA-L4", 4096)
 

@@ -88,7 +88,7 @@ async def test_a_size_wakes_all_once_and_lasts_as_long_as_its_node(cluster):
     assert (await cluster.after(5))[1] == []
     good, cluster.answer = cluster.answer, GpuReport(state="Hung")
     await cluster.after(5)
-    assert cluster.read().sizes == {"bare": good}
+    assert cluster.agents.sizes() == {"bare": good}
     cluster.nodes.pop()
     await cluster.after(5)
-    assert cluster.read().sizes == {}
+    assert cluster.agents.sizes() == {}

@@ -1,6 +1,6 @@
 import asyncio
 
-from ullage.kube.client import KubeError
+from ullage.kube.errors import KubeError
 from ullage.kube.kinds import POD
 from ullage.kube.mirror import Mirror
 

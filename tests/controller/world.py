@@ -8,6 +8,7 @@ from samples import QWEN_8B_CONFIG, gpu_node, resource_with
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.decision import decide
 from ullage.controller.findings import as_conditions
+from ullage.controller.inventory import Inventory
 from ullage.controller.observation import Observation
 from ullage.controller.pods import Pod
 from ullage.manifests.installation import Installation
@@ -30,7 +31,7 @@ class World:
             resource=resource_with(**{"model": STATED} | changes),
             status=LLMDeploymentStatus(),
             now=START,
-            nodes=[gpu_node("L4")],
+            inventory=Inventory([gpu_node("L4")]),
             config_map={"data": {"config.json": json.dumps(QWEN_8B_CONFIG)}},
         )
 
@@ -40,7 +41,11 @@ class World:
     def reconcile(self, seconds=None, **observed):
         if seconds is not None:
             observed["now"] = START + timedelta(seconds=seconds)
-        seen = replace(self.seen, **observed)
+        known = self.seen.inventory
+        inventory = Inventory(
+            observed.pop("nodes", known.nodes), observed.pop("sizes", known.sizes)
+        )
+        seen = replace(self.seen, inventory=inventory, **observed)
         if self._gateway_starts and seen.own_deployment("gateway"):
             others = [pod for pod in seen.pods if pod.component != "gateway"]
             seen = replace(seen, pods=[*others, self.gateway(ready_at=0)])

@@ -24,7 +24,9 @@ def plane(tmp_path_factory):
 def operator_process(plane, tmp_path_factory):
     plane.helm("install", "ullage", CHART, "-n", "ullage", "--create-namespace", "--skip-crds")
     process = OperatorProcess(
-        plane.kubeconfig_for("ullage", "ullage"), tmp_path_factory.mktemp("op")
+        plane.kubeconfig_for("ullage", "ullage"),
+        tmp_path_factory.mktemp("op"),
+        "--own-namespace=ullage",
     )
     yield process
     process.stop()

@@ -5,10 +5,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "ullage.labels" . | nindent 4 }}
 spec:
-  # One operator at a time. Models keep serving while it is away.
-  replicas: 1
-  strategy:
-    type: Recreate
+  # The one that holds the Lease acts. Models keep serving while none does.
+  replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{- include "ullage.selector" . | nindent 6 }}
   template:
@@ -34,7 +32,10 @@ spec:
             - operator
             - {{ printf "--image=%s" (include "ullage.image" .) | quote }}
             - {{ printf "--own-namespace=%s" .Release.Namespace | quote }}
+            - --pod-name=$(POD_NAME)
             - --admin-port=8080
+            - {{ printf "--lease-seconds=%d" (int .Values.leaseSeconds) | quote }}
+            - {{ printf "--watch-seconds=%d" (int .Values.watchSeconds) | quote }}
             {{- range .Values.imagePullSecrets }}
             - {{ printf "--image-pull-secret=%s" .name | quote }}
             {{- end }}
@@ -56,6 +57,10 @@ spec:
             {{- if .Values.hub.caBundle }}
             - --hub-ca-file=/etc/ullage/ca.pem
             {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
           ports:
             - name: metrics
               containerPort: 8080

@@ -96,3 +96,31 @@ roleRef:
   kind: ClusterRole
   name: {{ include "ullage.clusterName" . }}:nodes
 {{ include "ullage.subjects" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "ullage.name" . }}:lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "ullage.labels" . | nindent 4 }}
+rules:
+  # Create cannot be held to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ list "ullage" .Values.watchNamespace | compact | join "-" | quote }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "ullage.name" . }}:lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "ullage.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "ullage.name" . }}:lease
+{{ include "ullage.subjects" . }}

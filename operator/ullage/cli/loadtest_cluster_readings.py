@@ -11,7 +11,7 @@ from ullage.cli.loadtest_cluster_gpus import AgentReader
 from ullage.cli.pod_access import PodAccess, Unreachable
 from ullage.cli.status_snapshot import Snapshot
 from ullage.controller.pods import Pod
-from ullage.kube.client import KubeError
+from ullage.kube.errors import KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT
 from ullage.kube.port_forward import Tunnel
 from ullage.loadtest.target import Readings

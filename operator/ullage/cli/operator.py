@@ -1,5 +1,7 @@
 """`ullage operator`: the service that the chart runs."""
 
+import secrets
+import socket
 from typing import Annotated
 
 from typer import Option
@@ -20,7 +22,7 @@ def operator(
         str | None, Option("--namespace", "-n", help="Serve only this one. Default: all.")
     ] = None,
     own_namespace: Annotated[
-        str | None, Option(help="Where its pod runs, so that a NetworkPolicy can let it in.")
+        str | None, Option(help="Where its pod runs and its Lease is kept.")
     ] = None,
     agent_namespace: Annotated[
         str | None, Option(help="Where the node agents run. Default: there are none.")
@@ -29,6 +31,15 @@ def operator(
         int | None,
         Option(min=1, max=65535, metavar="PORT", help="Serve /healthz and /metrics on it."),
     ] = None,
+    pod_name: Annotated[
+        str | None, Option(metavar="NAME", help="Its pod, so that a restart keeps the Lease.")
+    ] = None,
+    lease_seconds: Annotated[
+        int, Option(min=1, max=600, metavar="N", help="How long a silent leader is waited for.")
+    ] = 15,
+    watch_seconds: Annotated[
+        int, Option(min=1, max=3600, metavar="N", help="How often each watch is opened anew.")
+    ] = 60,
     hub_endpoint: hub_options.Endpoint = "",
     hub_proxy: hub_options.Proxy = "",
     hub_no_proxy: hub_options.NoProxy = "",
@@ -37,12 +48,16 @@ def operator(
 ) -> None:
     """Run the operator, in a pod or against the cluster in your kubeconfig."""
     # kopf and the Kubernetes client take seconds to import, which no other command should pay.
-    import asyncio
+    import uvloop
 
-    from ullage.controller.service import run_operator
+    from ullage.controller.service import ServiceSettings, run_operator
 
     with refusals_as_bad_input():
         hub = hub_options.hub_settings(hub_endpoint, hub_proxy, hub_no_proxy, hub_ca_file)
         installation = Installation(image, tuple(image_pull_secret or ()), hub, own_namespace)
         start_logging(log_format)
-        asyncio.run(run_operator(installation, namespace, admin_port, agent_namespace or None))
+        identity = pod_name or f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        settings = ServiceSettings(
+            namespace, agent_namespace or None, admin_port, identity, lease_seconds, watch_seconds
+        )
+        uvloop.run(run_operator(installation, settings))

@@ -11,7 +11,8 @@ from yarl import URL
 
 from ullage.api.refusal import Refusal
 from ullage.controller.pods import Pod
-from ullage.kube.client import Kube, KubeError
+from ullage.kube.client import Kube
+from ullage.kube.errors import KubeError
 from ullage.kube.kinds import POD
 from ullage.kube.kubeconfig import Cluster
 from ullage.kube.port_forward import Carry, PodPort, Tunnel, forward, try_forward

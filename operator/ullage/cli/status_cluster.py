@@ -13,7 +13,8 @@ from ullage.cli.pod_access import PodAccess, pod_access
 from ullage.cli.status_live import LiveReader
 from ullage.cli.status_output import Printer
 from ullage.cli.status_snapshot import LiveLoad, Selection, Snapshot
-from ullage.kube.client import Kube, KubeError
+from ullage.kube.client import Kube
+from ullage.kube.errors import KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT
 from ullage.kube.kubeconfig import Cluster
 from ullage.kube.mirror import Mirror

@@ -60,7 +60,10 @@ class Agents:
                 self.stir(str(pod.node_name))
         nodes = {str(pod.node_name) for pod in placed}
         reports = {node: self._reports[node] for node in nodes & self._reports.keys()}
-        return AgentReadings(reports, dict(self._sizes))
+        return AgentReadings(reports)
+
+    def sizes(self) -> dict[str, GpuReport]:
+        return dict(self._sizes)
 
     def forget(self, key: Group) -> None:
         self._engines.pop(key, None)

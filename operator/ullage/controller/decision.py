@@ -27,7 +27,7 @@ from ullage.controller.reserve import reserve_finding
 from ullage.controller.resolution import resolve_model
 from ullage.controller.rollout import is_deployed, steer_rollout, template_digest
 from ullage.controller.storage import CLAIM_NOT_FOUND, storage_finding
-from ullage.controller.templates import choose_template
+from ullage.controller.templates import Template, choose_template
 from ullage.manifests.children import base_url, engine_deployment, engine_service_and_budget
 from ullage.manifests.installation import Installation
 from ullage.manifests.names import ENGINE, belongs_to, selector
@@ -56,7 +56,7 @@ class Decision:
 def decide(seen: Observation, installation: Installation) -> Decision:
     resource, spec, live = seen.resource, seen.resource.spec, seen.deployment
     memory = recall(seen)
-    candidates = candidate_pools(spec, seen.measured_nodes, memory)
+    candidates = candidate_pools(spec, seen.inventory, memory)
     resolution = resolve_model(seen, memory, candidates.wanted, installation)
     planning = choose_plan(spec, resolution.model, candidates, memory)
     storage = storage_finding(seen)
@@ -65,11 +65,14 @@ def decide(seen: Observation, installation: Installation) -> Decision:
     blocker = _first_blocker(conflict, storage, planning.finding, resolution.finding)
     commitment = None if blocker else planning.commitment
     failures, remediation = record_failures(seen), None
+    template = None
     if commitment:
-        mending = mend(seen, commitment, failures, _running_it(seen, commitment, installation))
+        template = choose_template(resource, commitment, installation.hub, live)
+        mending = mend(seen, commitment, failures, _running_it(seen, template))
+        if mending.commitment is not commitment:
+            template = choose_template(resource, mending.commitment, installation.hub, live)
         commitment, remediation = mending.commitment, mending.finding
         planning = Planning(accepted(commitment.plan), commitment.plan, commitment)
-    template = choose_template(resource, commitment, installation.hub, live) if commitment else None
     if spec.paused and template and not is_deployed(seen, template.pod):
         blocker, commitment, template = PAUSED, None, None
 
@@ -157,9 +160,8 @@ def failed(
     return Decision(decision.status.model_copy(update={"pinned": pinned}), list(findings.values()))
 
 
-def _running_it(seen: Observation, commitment: Commitment, installation: Installation) -> list[Pod]:
+def _running_it(seen: Observation, template: Template) -> list[Pod]:
     """Failures of other pods say nothing of this plan."""
-    template = choose_template(seen.resource, commitment, installation.hub, seen.deployment)
     if not is_deployed(seen, template.pod):
         return []
     return [pod for pod in seen.engines if pod.matches(template.pod)]

@@ -53,7 +53,9 @@ def scheduled(seen: Observation, running: Commitment | None) -> Finding:
     pending = [pod for pod in seen.engines if pod.unschedulable is not None]
     if not pending:
         return Finding(SCHEDULED, "True", "NonePending", "No pod waits for a node.")
-    if running and not any(node_in_pool(node, running.pinned.pool) for node in seen.nodes):
+    if running and not any(
+        node_in_pool(node, running.pinned.pool) for node in seen.inventory.nodes
+    ):
         message = (
             f"The plan is pinned to {running.pinned.pool.product}, and no such node exists now. "
             f"Add one, or {REPLAN_HINT} to plan for the nodes that do."

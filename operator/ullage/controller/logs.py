@@ -11,7 +11,8 @@ from ullage.controller.failures import unrecorded
 from ullage.controller.observation import Observation
 from ullage.controller.pods import Pod
 from ullage.diagnosis.reader import Exit, LogReader
-from ullage.kube.client import Kube, KubeError
+from ullage.kube.client import Kube
+from ullage.kube.errors import KubeError
 from ullage.manifests.names import ENGINE, TEMPLATE_ANNOTATION
 
 _log = logging.getLogger(__name__)

@@ -1,8 +1,9 @@
 """Everything that one reconcile knows. The decisions read nothing else."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Self
 
 from ullage.api.base import Json
 from ullage.api.diagnosis import Diagnosis, Figures
@@ -10,8 +11,8 @@ from ullage.api.gateway_report import GatewayReport
 from ullage.api.gpu_report import GpuHistory, GpuReport
 from ullage.api.resource import LLMDeployment
 from ullage.api.status import LLMDeploymentStatus
+from ullage.controller.inventory import Inventory
 from ullage.controller.pods import Pod
-from ullage.gpus.measured import with_measurements
 from ullage.manifests.names import ENGINE, GATEWAY, belongs_to, child_name
 from ullage.scaling.policy import History
 from ullage.vllm.metrics import EngineLoad
@@ -23,8 +24,6 @@ class AgentReadings:
 
     reports: Mapping[str, GpuReport | str] = field(default_factory=dict)
     """For the engines' nodes: the report, or why there is none. Absent until the first answer."""
-    sizes: Mapping[str, GpuReport] = field(default_factory=dict)
-    """The last good report of each node whose labels give no size."""
     histories: Mapping[str, GpuHistory] = field(default_factory=dict)
     """For exits that are not yet in status."""
 
@@ -34,7 +33,7 @@ class Observation:
     resource: LLMDeployment
     status: LLMDeploymentStatus
     now: datetime
-    nodes: Sequence[Json] = ()
+    inventory: Inventory = field(default_factory=Inventory)
     children: Mapping[tuple[str, str], Json] = field(default_factory=dict)
     """By kind and name: its children, and others' objects that have a wanted child's name."""
     jobs: Sequence[Json] = ()
@@ -55,6 +54,11 @@ class Observation:
     agents: AgentReadings | None = None
     """None where the agent is not installed."""
 
+    def with_readings_of(self, other: Self) -> Self:
+        """What the pods said a moment ago, so that they are not asked twice."""
+        names = ("now", "loads", "scrape_errors", "gateway_reports", "gateway_errors")
+        return replace(self, **{name: getattr(other, name) for name in names})
+
     @property
     def deployment(self) -> Json | None:
         """The engines'."""
@@ -64,14 +68,6 @@ class Observation:
         name = self.resource.metadata.name
         live = self.children.get(("Deployment", child_name(name, component)))
         return live if live and belongs_to(live, name) else None
-
-    @property
-    def measured_nodes(self) -> Sequence[Json]:
-        """With what their agents found, unless the user has stated both name and size."""
-        gpu = self.resource.spec.gpu
-        if self.agents is None or (gpu.memory and gpu.products):
-            return self.nodes
-        return with_measurements(self.nodes, self.agents.sizes)
 
     @property
     def engines(self) -> list[Pod]:

@@ -12,10 +12,12 @@ from ullage.api.resource import LLMDeployment
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.agents import Agents
 from ullage.controller.failures import unrecorded
+from ullage.controller.inventory import Inventory
 from ullage.controller.observation import AgentReadings, Observation
 from ullage.controller.pods import Pod
 from ullage.controller.scraper import Scraper
 from ullage.controller.storage import claim_names
+from ullage.controller.trimming import trim_child, trim_node, trim_pod
 from ullage.kube import kinds
 from ullage.kube.client import Kube
 from ullage.kube.mirror import Mirror
@@ -55,12 +57,14 @@ class Observer:
         self._kube = kube
         self._scraper = scraper
         self._namespace = namespace
+        self._wake_all = wake_all
+        self._inventory: Inventory | None = None
         self._nodes = Mirror(
             kube,
             kinds.NODE,
             group_of=lambda _: _ALL_NODES,
-            on_change=lambda _: wake_all(),
-            keep=_what_the_planner_reads,
+            on_change=lambda _: self._nodes_changed(),
+            keep=trim_node,
         )
         self._children = {
             kind: Mirror(
@@ -70,6 +74,7 @@ class Observer:
                 on_change=wake,
                 namespace=namespace,
                 label_selector=DEPLOYMENT_LABEL,
+                keep=trim_pod if kind == kinds.POD else trim_child,
             )
             for kind in (*kinds.APPLIED_KINDS, kinds.JOB, kinds.POD)
         }
@@ -81,27 +86,29 @@ class Observer:
             on_change=lambda group: self._agents.stir(group[1]),
             namespace=agent_namespace,
             label_selector=",".join(f"{key}={value}" for key, value in AGENT_LABELS.items()),
+            keep=trim_pod,
         )
         self._agents = Agents(
             scraper,
-            nodes=lambda: self._nodes.group(_ALL_NODES),
+            nodes=lambda: self._current_inventory().nodes,
             pods_on=lambda node: self._agent_pods.group(("", node)),
             wake=wake,
-            wake_all=wake_all,
+            wake_all=self._nodes_changed,
         )
         self._has_agents = agent_namespace is not None
+        self._started = asyncio.Event()
 
-    async def start_agents(self, tasks: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
-        """The first plans should know the measured sizes, but the operator works without them."""
-        if not self._has_agents:
-            return []
-        started = [tasks.create_task(self._agent_pods.run())]
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._agent_pods.synced.wait(), _AGENTS_AWAITED_SECONDS)
-        started.append(tasks.create_task(self._agents.run()))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._agents.polled.wait(), _AGENTS_AWAITED_SECONDS)
-        return started
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for mirror in self.mirrors:
+                tasks.create_task(mirror.run())
+            if self._has_agents:
+                # The first plans should know the measured sizes, but can do without.
+                tasks.create_task(self._agent_pods.run())
+                await _briefly(self._nodes.synced, self._agent_pods.synced)
+                tasks.create_task(self._agents.run())
+                await _briefly(self._agents.polled)
+            self._started.set()
 
     def forget(self, key: Key) -> None:
         self._agents.forget(key)
@@ -109,6 +116,9 @@ class Observer:
     async def observe(
         self, resource: LLMDeployment, status: LLMDeploymentStatus, now: datetime
     ) -> Observation:
+        await self._started.wait()
+        for mirror in self.mirrors:
+            await mirror.require_current()
         spec, name = resource.spec, resource.metadata.name
         namespace = str(resource.metadata.namespace)
         key = (namespace, name)
@@ -118,7 +128,7 @@ class Observer:
             resource=resource,
             status=status,
             now=now,
-            nodes=self._nodes.group(_ALL_NODES),
+            inventory=self._current_inventory(),
             children=await self._named_like_children(key, spec.gateway),
             jobs=[job for job in self._children[kinds.JOB].group(key) if belongs_to(job, name)],
             pods=pods,
@@ -133,6 +143,16 @@ class Observer:
             ),
             agents=await self._agent_readings(key, pods, status) if self._has_agents else None,
         )
+
+    def _current_inventory(self) -> Inventory:
+        self._inventory = self._inventory or Inventory(
+            self._nodes.group(_ALL_NODES), self._agents.sizes()
+        )
+        return self._inventory
+
+    def _nodes_changed(self) -> None:
+        self._inventory = None
+        self._wake_all()
 
     async def _agent_readings(
         self, key: Key, pods: list[Pod], status: LLMDeploymentStatus
@@ -190,6 +210,13 @@ class Observer:
         }
 
 
+async def _briefly(*events: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_AGENTS_AWAITED_SECONDS):
+            for event in events:
+                await event.wait()
+
+
 def _child_names(name: str, gateway: GatewaySpec | None) -> list[tuple[kinds.Kind, str]]:
     """Those that these settings call for. Without settings, all that any could."""
     names = [(kinds.SERVICE, name)] + [
@@ -205,13 +232,3 @@ def _child_names(name: str, gateway: GatewaySpec | None) -> list[tuple[kinds.Kin
 
 def _owner_key(child: Json) -> Key:
     return (child["metadata"]["namespace"], child["metadata"]["labels"][DEPLOYMENT_LABEL])
-
-
-def _what_the_planner_reads(node: Json) -> Json:
-    """Heartbeats change a node every few minutes, and must not wake every deployment."""
-    metadata, status = node["metadata"], node.get("status", {})
-    return {
-        "metadata": {key: metadata[key] for key in ("name", "uid", "labels") if key in metadata},
-        "spec": {"taints": node.get("spec", {}).get("taints", [])},
-        "status": {key: status.get(key, {}) for key in ("allocatable", "capacity")},
-    }

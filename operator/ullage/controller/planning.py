@@ -14,10 +14,11 @@ from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.status import Commitment, Pins, ResolvedModel
 from ullage.api.units import counted, format_size
 from ullage.controller.findings import PLAN_CURRENT, PLANNED, Finding
+from ullage.controller.inventory import Inventory
 from ullage.controller.memory import Memory
 from ullage.controller.templates import Template
 from ullage.gpus.measured import hosts_named_by, unsized_offers
-from ullage.gpus.nodes import explain_exclusions, find_pools, node_in_pool
+from ullage.gpus.nodes import node_in_pool
 from ullage.sizing.choice import rank_pools
 from ullage.sizing.planner import Placement, describe_refusal, plan_deployment
 from ullage.vllm.versions import Engine, EngineVersion, choose_engine, image_on
@@ -42,20 +43,23 @@ class Planning:
     """Absent when the plan must not run."""
 
 
-def candidate_pools(spec: LLMDeploymentSpec, nodes: Sequence[Json], memory: Memory) -> Candidates:
+def candidate_pools(spec: LLMDeploymentSpec, inventory: Inventory, memory: Memory) -> Candidates:
     # A pool that was scaled to zero comes back as it was when a pod asks for it.
     pins = memory.commitment.pinned if memory.commitment else None
     known = [pins.pool] if pins and pins.pool_inputs == _pool_inputs(spec) else []
-    try:
-        pools = find_pools(nodes, spec)
+    survey = inventory.survey(spec)
+    pools, refusal = survey.pools, survey.refusal
+    if refusal is None:
         if known and not known[0].awaited and all(pool.awaited for pool in pools):
             pools = known
-        elif known and _awaits_its_agents(known[0], pools, nodes):
+        elif known and _awaits_its_agents(known[0], pools, inventory.nodes_for(spec)):
             pools = [*pools, *known]
-        wanted = [pool for tier in rank_pools(pools, spec.gpu) for pool in tier]
-    except Refusal as refusal:
-        return Candidates(known, known, None if known else refusal)
-    return Candidates(pools, wanted, passed_over=explain_exclusions(nodes, spec))
+        try:
+            wanted = [pool for tier in rank_pools(pools, spec.gpu) for pool in tier]
+            return Candidates(pools, wanted, passed_over=survey.passed_over)
+        except Refusal as error:
+            refusal = error
+    return Candidates(known, known, None if known else refusal)
 
 
 def _awaits_its_agents(pool: GpuPool, pools: Sequence[GpuPool], nodes: Sequence[Json]) -> bool:

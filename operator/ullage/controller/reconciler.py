@@ -1,7 +1,7 @@
 """The one idempotent reconcile: observe, decide, apply, report."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from pydantic import ValidationError
@@ -9,36 +9,50 @@ from pydantic import ValidationError
 from ullage.api.base import Json
 from ullage.api.refusal import Refusal
 from ullage.api.resource import parse_resource
-from ullage.api.status import LLMDeploymentStatus
+from ullage.api.status import Commitment, LLMDeploymentStatus
 from ullage.controller.decision import Decision, decide, failed
 from ullage.controller.failures import unrecorded
 from ullage.controller.findings import READY, ROLLED_OUT, Finding
+from ullage.controller.inventory import Inventory
 from ullage.controller.logs import with_logs
 from ullage.controller.metrics import OperatorMetrics
 from ullage.controller.observation import Observation
 from ullage.controller.observer import Key, Observer
-from ullage.controller.replicas import choose_replicas
+from ullage.controller.replicas import Replicas, choose_replicas
 from ullage.controller.reporter import report
+from ullage.controller.turns import Turns, Urgency
+from ullage.controller.workers import Cause
 from ullage.kube.applier import Applier
-from ullage.kube.client import Kube, KubeError
+from ullage.kube.client import Kube
+from ullage.kube.errors import KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT
 from ullage.manifests.installation import Installation
 from ullage.scaling.policy import TICK_SECONDS, History
 
 _log = logging.getLogger(__name__)
 
-# ConfigMaps, claims and the passing of time are not watched, so unsettled deployments poll.
-_UNSETTLED_SECONDS = 3.0
+# ConfigMaps, claims and the passing of time are not watched, so unsettled deployments poll:
+# often at first, and less so the longer nothing has changed.
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS, _POLL_SHARE_OF_QUIET = 3.0, 30.0, 0.1
 _RESYNC_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
 class _LastLook:
-    """With the status that was then written."""
+    """What the quick looks until the next full one go by."""
 
     seen: Observation
-    decision: Decision
+    replicas: Replicas
+    running: Commitment | None
     next_full_look: datetime
+
+
+@dataclass
+class _Tracked:
+    applier: Applier
+    changed_at: datetime
+    history: History = field(default_factory=History)
+    last_look: _LastLook | None = None
 
 
 class Reconciler:
@@ -49,28 +63,53 @@ class Reconciler:
         self._observer = observer
         self._installation = installation
         self._metrics = metrics
-        self._appliers: dict[Key, Applier] = {}
-        self._histories: dict[Key, History] = {}
-        self._last_looks: dict[Key, _LastLook] = {}
+        self._turns = Turns()
+        self._tracked: dict[Key, _Tracked] = {}
 
-    async def reconcile(self, key: Key, woken: bool) -> float | None:
+    def stand_down(self) -> None:
+        """Another operator may act now. What was applied stays known, as it is checked anyway."""
+        for key, tracked in self._tracked.items():
+            tracked.history, tracked.last_look = History(), None
+            self._observer.forget(key)
+            self._metrics.forget(key)
+
+    async def reconcile(self, key: Key, cause: Cause) -> float | None:
         """Returns the seconds until the next look, or None once the LLMDeployment is gone."""
-        last = self._last_looks.pop(key, None)
-        if last and not woken and await self._load_changes_nothing(key, last):
-            self._last_looks[key] = last
-            return TICK_SECONDS
+        now = datetime.now(UTC)
+        tracked = self._tracked.setdefault(key, _Tracked(Applier(self._kube), now))
+        last, news = tracked.last_look, None
+        urgency = Urgency.AUTOSCALED if last else Urgency.ROUTINE
+        if cause is Cause.ITSELF:
+            tracked.changed_at, urgency = now, min(urgency, Urgency.CHANGED)
+        elif last and cause is Cause.TIME and now < last.next_full_look:
+            if (news := await self._quick_look(tracked, last)) is None:
+                return TICK_SECONDS
+            urgency = Urgency.SCALING
+        tracked.last_look = None
         try:
-            with self._metrics.reconcile_seconds.time():
-                return await self._full_look(key)
+            async with self._turns.take(urgency):
+                with self._metrics.reconcile_seconds.time():
+                    return await self._full_look(key, tracked, news)
         except Exception:
             self._metrics.count_error(key)
             raise
 
-    async def _full_look(self, key: Key) -> float | None:
+    async def _quick_look(self, tracked: _Tracked, last: _LastLook) -> Observation | None:
+        """The pods' readings, if they change anything. It neither plans nor calls the API."""
+        tracked.last_look = None
+        seen = await self._observer.with_readings(last.seen)
+        replicas = choose_replicas(replace(seen, history=tracked.history), last.running)
+        if replicas != last.replicas:
+            return seen
+        tracked.history, tracked.last_look = replicas.history, last
+        return None
+
+    async def _full_look(
+        self, key: Key, tracked: _Tracked, news: Observation | None
+    ) -> float | None:
         live = await self._kube.get(LLM_DEPLOYMENT, *key)
         if live is None or "deletionTimestamp" in live["metadata"]:
-            self._appliers.pop(key, None)
-            self._histories.pop(key, None)
+            del self._tracked[key]
             self._observer.forget(key)
             self._metrics.forget(key)
             return None
@@ -79,43 +118,31 @@ class Reconciler:
         decision, seen = _unchanged(before), None
         try:
             seen = await self._observer.observe(parse_resource(live), before, now)
-            seen = await self._read(key, await with_logs(self._kube, seen))
-            decision = decide(seen, self._installation)
-            self._histories[key] = decision.replicas.history if decision.replicas else History()
-            await self._carry_out(key, decision, seen)
+            seen = await with_logs(self._kube, seen)
+            seen = seen.with_readings_of(news) if news else await self._observer.with_readings(seen)
+            decision = decide(replace(seen, history=tracked.history), self._installation)
+            tracked.history = decision.replicas.history if decision.replicas else History()
+            await self._carry_out(tracked.applier, decision, seen)
         except Exception as error:
             if not (isinstance(error, KubeError) and error.transient):
                 decision = _explained(decision, before, error)
-                self._metrics.record(
-                    key, seen, before, await report(self._kube, live, before, decision, now)
-                )
+                written = await report(self._kube, live, before, decision, now)
+                self._metrics.record(key, seen, before, written)
             raise
-        self._metrics.record(
-            key, seen, before, await report(self._kube, live, before, decision, now)
-        )
-        seconds = _seconds_until_full_look(seen, decision)
+        written = await report(self._kube, live, before, decision, now)
+        self._metrics.record(key, seen, before, written)
+        seconds = _seconds_until_full_look(seen, decision, now - tracked.changed_at)
         if not (seen.resource.spec.autoscaling and seen.deployment and decision.replicas):
             return seconds
-        written = replace(seen, status=decision.status)
-        self._last_looks[key] = _LastLook(written, decision, now + timedelta(seconds=seconds))
+        tracked.last_look = _LastLook(
+            _for_quick_looks(seen, decision.status),
+            replace(decision.replicas, history=History()),
+            decision.running,
+            now + timedelta(seconds=seconds),
+        )
         return TICK_SECONDS
 
-    async def _load_changes_nothing(self, key: Key, last: _LastLook) -> bool:
-        """The quick look of each tick, which neither plans nor calls the API server."""
-        if datetime.now(UTC) >= last.next_full_look:
-            return False
-        replicas = choose_replicas(await self._read(key, last.seen), last.decision.running)
-        if replicas != last.decision.replicas:
-            return False
-        self._histories[key] = replicas.history
-        return True
-
-    async def _read(self, key: Key, seen: Observation) -> Observation:
-        seen = await self._observer.with_readings(seen)
-        return replace(seen, history=self._histories.get(key) or History())
-
-    async def _carry_out(self, key: Key, decision: Decision, seen: Observation) -> None:
-        applier = self._appliers.setdefault(key, Applier(self._kube))
+    async def _carry_out(self, applier: Applier, decision: Decision, seen: Observation) -> None:
         refused: list[KubeError] = []
         for mark in decision.marks:
             try:
@@ -140,16 +167,22 @@ class Reconciler:
             await self._kube.delete(live)
 
 
-def _seconds_until_full_look(seen: Observation, decision: Decision) -> float:
-    if seen.resource.spec.paused:
-        return _RESYNC_SECONDS
-    if unrecorded(seen.engines, decision.status):
-        return _UNSETTLED_SECONDS
+def _for_quick_looks(seen: Observation, status: LLMDeploymentStatus) -> Observation:
+    """It is held for every autoscaled deployment, so it keeps only what they read."""
+    engines = {key: live for key, live in seen.children.items() if live is seen.deployment}
+    return replace(
+        seen, status=status, inventory=Inventory(), children=engines, jobs=(), config_map=None
+    )
+
+
+def _seconds_until_full_look(seen: Observation, decision: Decision, quiet: timedelta) -> float:
     awaited = (finding for finding in decision.findings if finding.type in (READY, ROLLED_OUT))
     settled = all(finding.status == "True" for finding in awaited)
-    return (
-        _RESYNC_SECONDS if settled or decision.status.desired_replicas == 0 else _UNSETTLED_SECONDS
-    )
+    settled = settled or decision.status.desired_replicas == 0
+    if seen.resource.spec.paused or (settled and not unrecorded(seen.engines, decision.status)):
+        return _RESYNC_SECONDS
+    poll_seconds = _POLL_SHARE_OF_QUIET * quiet.total_seconds()
+    return min(max(_FIRST_POLL_SECONDS, poll_seconds), _LONGEST_POLL_SECONDS)
 
 
 def _stored_status(live: Json) -> LLMDeploymentStatus:

@@ -116,7 +116,9 @@ def _applied(running: Commitment) -> Finding | None:
 
 
 def _situation(seen: Observation, running: Commitment, failure: Failure, pod: Pod) -> Situation:
-    node = next((each for each in seen.nodes if each["metadata"]["name"] == pod.node_name), {})
+    node = next(
+        (each for each in seen.inventory.nodes if each["metadata"]["name"] == pod.node_name), {}
+    )
     allocatable = node.get("status", {}).get("allocatable", {}).get("memory")
     limits = seen.resource.spec.pod_template.to_json().get("resources", {}).get("limits", {})
     return Situation(

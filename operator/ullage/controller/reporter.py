@@ -9,7 +9,8 @@ from ullage.api.resource import API_VERSION, GROUP, KIND
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.decision import Decision
 from ullage.controller.findings import READY, RECONCILED, Finding, as_conditions, newsworthy
-from ullage.kube.client import Kube, KubeError
+from ullage.kube.client import Kube
+from ullage.kube.errors import KubeError
 
 _log = logging.getLogger(__name__)
 _LONGEST_EVENT_CHARACTERS = 1024

@@ -61,7 +61,9 @@ def _held_by(placed: list[Pod], pod: Pod, seen: Observation, pool: GpuPool) -> s
     contended = short or ["its claim"] * ("ReadWriteOncePod" in cause)
     contended = contended or ["a node"] * ("anti-affinity" in cause)
     nodes = {
-        node["metadata"]["name"]: node for node in seen.nodes if _admits(node, pod, pool, seen)
+        node["metadata"]["name"]: node
+        for node in seen.inventory.nodes
+        if _admits(node, pod, pool, seen)
     }
     replaceable = any(
         _fits_in_place_of(other, pod, nodes[other.node_name], short, seen)

@@ -1,115 +1,140 @@
-"""Runs the operator under kopf.
-
-kopf watches the LLMDeployments and handles signals. Its handlers only
-wake the reconcile: they are edge-triggered, and its timers would add a finalizer.
-"""
+"""The operator as a process. Every replica watches, and the one that holds the Lease acts."""
 
 import asyncio
 import logging
-from contextlib import aclosing, nullcontext
-from typing import Any
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from functools import partial
 
-import kopf
 from prometheus_client import disable_created_metrics
 
 from ullage.api.refusal import Refusal
-from ullage.api.resource import GROUP, PLURAL, VERSION
 from ullage.controller.admin import admin_application
+from ullage.controller.listener import listen
 from ullage.controller.metrics import OperatorMetrics
 from ullage.controller.observer import Observer
 from ullage.controller.reconciler import Reconciler
+from ullage.controller.roster import Roster
 from ullage.controller.scraper import Scraper
 from ullage.controller.workers import Workers
-from ullage.kube.client import Kube, KubeError
+from ullage.kube.client import Kube
+from ullage.kube.errors import KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT
+from ullage.kube.lease import Lease
+from ullage.kube.mirror import Mirror
 from ullage.manifests.installation import Installation
 from ullage.process.listening import listening
 
-_WATCH_SECONDS = 300
-_CONNECT_SECONDS = 10
+_log = logging.getLogger(__name__)
+
+# A stalled watch is given up after one and a half of its periods, and the next needs one more.
+_SILENT_PERIODS_OF_A_DEAD_WATCH = 3
 
 
-async def run_operator(
-    installation: Installation,
-    namespace: str | None,
-    admin_port: int | None,
-    agent_namespace: str | None,
-) -> None:
-    # It would log every wake-up.
-    logging.getLogger("kopf.objects").setLevel(logging.WARNING)
+@dataclass(frozen=True)
+class ServiceSettings:
+    namespace: str | None
+    agent_namespace: str | None
+    admin_port: int | None
+    identity: str
+    lease_seconds: int
+    watch_seconds: int
+
+
+async def run_operator(installation: Installation, settings: ServiceSettings) -> None:
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    metrics = OperatorMetrics()
-    metrics.is_leader = True
-    admin = admin_application(metrics, lambda: None)
-    kube, scraper, workers = await Kube.connect(), Scraper(), Workers()
-    try:
-        await _check_access(kube, namespace)
+    async with AsyncExitStack() as stack:
+        # A client of its own, so that renewing never waits behind reconciles.
+        lease_kube = await Kube.connect()
+        lease = _lease(lease_kube, installation, settings)
+        kube, scraper = await Kube.connect(settings.watch_seconds, lease.is_held), Scraper()
+        for client in (lease_kube, kube, scraper):
+            stack.push_async_callback(client.close)
+        stack.push_async_callback(lease.release)
+        await _check_access(kube, lease, settings.namespace)
+
+        workers, metrics = Workers(), OperatorMetrics()
+        roster = Roster(kube, settings.namespace, workers.wake)
         observer = Observer(
-            kube, scraper, namespace, workers.wake, workers.wake_all, agent_namespace
+            kube,
+            scraper,
+            settings.namespace,
+            workers.wake,
+            workers.wake_all,
+            settings.agent_namespace,
         )
         reconciler = Reconciler(kube, observer, installation, metrics)
-        # If any of these tasks dies, the process ends and the kubelet restarts it.
-        async with (
-            listening(admin, None, admin_port, "--admin-port") if admin_port else nullcontext(),
-            asyncio.TaskGroup() as tasks,
-        ):
-            background = [tasks.create_task(mirror.run()) for mirror in observer.mirrors]
-            for mirror in observer.mirrors:
-                await mirror.synced.wait()
-            background += await observer.start_agents(tasks)
-            background.append(tasks.create_task(workers.run(reconciler.reconcile)))
-            await kopf.operator(
-                registry=_registry(workers, background),
-                settings=_settings(),
-                standalone=True,
-                clusterwide=namespace is None,
-                namespaces=[namespace] if namespace else [],
+        if settings.admin_port:
+            admin = admin_application(
+                metrics, lambda: _dead_watch(observer.mirrors, roster, lease, settings)
             )
-            _cancel(background)
-    finally:
-        await scraper.close()
-        await kube.close()
+            await stack.enter_async_context(
+                listening(admin, None, settings.admin_port, "--admin-port")
+            )
+        # If any of these tasks dies, the process ends and the kubelet restarts it.
+        async with asyncio.TaskGroup() as tasks:
+            background = [
+                tasks.create_task(lease.run()),
+                tasks.create_task(observer.run()),
+                tasks.create_task(roster.run(settings.watch_seconds)),
+                tasks.create_task(_act_in_each_term(lease, roster, workers, reconciler, metrics)),
+            ]
+            stop = partial(_cancel, background)
+            await listen(settings.namespace, settings.watch_seconds, roster.hear, stop)
+            stop()
 
 
-async def _check_access(kube: Kube, namespace: str | None) -> None:
+def _cancel(tasks: Sequence[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+
+
+def _lease(kube: Kube, installation: Installation, settings: ServiceSettings) -> Lease:
+    name = f"ullage-{settings.namespace}" if settings.namespace else "ullage"
+    namespace = installation.namespace or settings.namespace or "default"
+    return Lease(kube, namespace, name, settings.identity, settings.lease_seconds)
+
+
+async def _check_access(kube: Kube, lease: Lease, namespace: str | None) -> None:
     """kopf would wait in silence for a resource that is not installed."""
     try:
-        async with aclosing(kube.pages(LLM_DEPLOYMENT, namespace, {})) as pages:
+        async with aclosing(kube.pages(LLM_DEPLOYMENT, namespace, {}, only_metadata=True)) as pages:
             await anext(pages)
     except KubeError as error:
         fix = " Install the CRD with `kubectl apply -f crds/`." if error.status == 404 else ""
         raise Refusal(error.reason, f"Cannot list LLMDeployments: {error.message}.{fix}") from None
+    try:
+        await lease.attempt()
+    except KubeError as error:
+        message = f"Cannot use the Lease: {error.message}. It is kept in --own-namespace."
+        raise Refusal(error.reason, message) from None
 
 
-def _registry(workers: Workers, background: list[asyncio.Task[None]]) -> kopf.OperatorRegistry:
-    registry = kopf.OperatorRegistry()
-
-    @kopf.on.login(registry=registry)
-    def log_in(**kwargs: Any) -> kopf.ConnectionInfo | None:
-        return kopf.login_via_client(**kwargs)
-
-    @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
-    async def wake(namespace: str | None, name: str | None, **_: Any) -> None:
-        workers.wake((str(namespace), str(name)))
-
-    @kopf.on.cleanup(registry=registry)
-    async def stop(**_: Any) -> None:
-        _cancel(background)
-
-    return registry
-
-
-def _settings() -> kopf.OperatorSettings:
-    settings = kopf.OperatorSettings()
-    settings.posting.enabled = False
-    # Scanning would need the right to watch every namespace and CRD.
-    settings.scanning.disabled = True
-    settings.watching.server_timeout = _WATCH_SECONDS
-    settings.watching.client_timeout = _WATCH_SECONDS + 30
-    settings.watching.connect_timeout = _CONNECT_SECONDS
-    return settings
+async def _act_in_each_term(
+    lease: Lease, roster: Roster, workers: Workers, reconciler: Reconciler, metrics: OperatorMetrics
+) -> None:
+    while True:
+        if not lease.is_held():
+            _log.info("Standing by for the Lease", extra={"reason": "StandingBy"})
+        await lease.acquired()
+        _log.info("Holding the Lease", extra={"reason": "Leading"})
+        metrics.is_leader = True
+        async with asyncio.TaskGroup() as tasks:
+            acting = tasks.create_task(workers.run(reconciler.reconcile, roster.keys()))
+            await lease.lost()
+            acting.cancel()
+        metrics.is_leader = False
+        reconciler.stand_down()
 
 
-def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
+def _dead_watch(
+    mirrors: Sequence[Mirror], roster: Roster, lease: Lease, settings: ServiceSettings
+) -> str | None:
+    """While the API server is away every watch is silent, and a restart would mend nothing."""
+    patience_seconds = _SILENT_PERIODS_OF_A_DEAD_WATCH * settings.watch_seconds
+    dead = [mirror.kind.plural for mirror in mirrors if mirror.silent_seconds > patience_seconds]
+    dead += [LLM_DEPLOYMENT.plural] if roster.is_deaf() else []
+    if not dead or lease.answered_seconds() < patience_seconds:
+        return None
+    return f"The API server answers, but the watch of {', '.join(dead)} is dead."

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from enum import Enum, auto
 
 from ullage.api.refusal import Refusal
 from ullage.controller.observer import Key
-from ullage.kube.client import KubeError
+from ullage.kube.errors import KubeError
 from ullage.process.logs import subject
 
 _log = logging.getLogger(__name__)
@@ -17,45 +18,61 @@ _SETTLE_SECONDS = 0.1
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 30.0
 
-Reconcile = Callable[[Key, bool], Awaitable[float | None]]
-"""Told whether something changed, or only time has passed."""
+
+class Cause(Enum):
+    ITSELF = auto()
+    """The LLMDeployment or one of its objects changed."""
+    NODES = auto()
+    TIME = auto()
+
+
+Reconcile = Callable[[Key, Cause], Awaitable[float | None]]
 
 
 class Workers:
     def __init__(self) -> None:
         self._alarms: dict[Key, asyncio.Event] = {}
-        self._new_keys: asyncio.Queue[Key] = asyncio.Queue()
+        self._changed: set[Key] = set()
+        self._new_keys: asyncio.Queue[Key] | None = None
 
     def wake(self, key: Key) -> None:
+        """Does nothing unless the workers run."""
+        if self._new_keys is None:
+            return
         if key not in self._alarms:
             self._alarms[key] = asyncio.Event()
             self._new_keys.put_nowait(key)
+        self._changed.add(key)
         self._alarms[key].set()
 
     def wake_all(self) -> None:
         for alarm in self._alarms.values():
             alarm.set()
 
-    async def run(self, reconcile: Reconcile) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                tasks.create_task(self._work(await self._new_keys.get(), reconcile))
+    async def run(self, reconcile: Reconcile, keys: Iterable[Key]) -> None:
+        """Begins with these, and with those of its last run, which may since have been deleted."""
+        earlier, self._alarms = self._alarms, {}
+        self._new_keys = asyncio.Queue()
+        for key in (*keys, *earlier):
+            self.wake(key)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    tasks.create_task(self._work(await self._new_keys.get(), reconcile))
+        finally:
+            self._new_keys = None
 
     async def _work(self, key: Key, reconcile: Reconcile) -> None:
         subject.set({"namespace": key[0], "llmdeployment": key[1]})
         alarm, retry_seconds = self._alarms[key], _FIRST_RETRY_SECONDS
         while True:
-            if woken := alarm.is_set():
-                await asyncio.sleep(_SETTLE_SECONDS)
-                alarm.clear()
             try:
-                wait_seconds = await reconcile(key, woken)
+                wait_seconds = await reconcile(key, await self._cause(key))
                 retry_seconds = _FIRST_RETRY_SECONDS
             except Exception as error:
-                if isinstance(error, KubeError | Refusal):
-                    _log.warning("Trying again: %s", error, extra={"reason": error.reason})
-                else:
-                    _log.exception("Trying again: %s", error, extra={"reason": "InternalError"})
+                _log_failure(error)
+                if isinstance(error, KubeError):
+                    await asyncio.sleep(error.retry_after_seconds)
                 wait_seconds = retry_seconds
                 retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
             if wait_seconds is None and not alarm.is_set():
@@ -64,3 +81,19 @@ class Workers:
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait_seconds):
                     await alarm.wait()
+
+    async def _cause(self, key: Key) -> Cause:
+        if not self._alarms[key].is_set():
+            return Cause.TIME
+        await asyncio.sleep(_SETTLE_SECONDS)
+        self._alarms[key].clear()
+        cause = Cause.ITSELF if key in self._changed else Cause.NODES
+        self._changed.discard(key)
+        return cause
+
+
+def _log_failure(error: Exception) -> None:
+    if isinstance(error, KubeError | Refusal):
+        _log.warning("Trying again: %s", error, extra={"reason": error.reason})
+    else:
+        _log.error("Trying again: %s", error, exc_info=error, extra={"reason": "InternalError"})

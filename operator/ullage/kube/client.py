@@ -3,9 +3,8 @@
 import asyncio
 import json
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
-from http import HTTPStatus
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any, Self
 
 import aiohttp
@@ -13,52 +12,43 @@ from kubernetes.aio import client, config
 
 from ullage.api.base import Json
 from ullage.api.refusal import Refusal
+from ullage.kube.errors import KubeError, ignoring_not_found, network_errors
 from ullage.kube.kinds import POD, WRITTEN_KINDS, Kind
 
 FIELD_MANAGER = "ullage"
 
-_CALLS_AT_ONCE = 16
+# With the watches this stays within the client's pool of 100 connections.
+_CALLS_AT_ONCE = 64
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=30)
 # A log comes from the kubelet, which may be gone, and a reconcile waits for it.
 _LOG_TIMEOUT = aiohttp.ClientTimeout(total=5)
-_PAGE_ITEMS = 250
+_PAGE_ITEMS = 100
 # The server ends each watch after this, so a longer silence is a dead connection. Bookmarks would
 # not tell, since a kind that never changes may get none.
-_WATCH_SECONDS = 60
-_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
+WATCH_SECONDS = 60
+_JSON = "application/json"
+_ONLY_METADATA = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _HANDSHAKE_TIMEOUT = aiohttp.ClientTimeout(total=10)
 _FAREWELL_TIMEOUT = aiohttp.ClientWSTimeout(ws_close=0.2)
 
 
-class KubeError(Exception):
-    def __init__(self, status: int, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-        self.reason = reason
-        self.message = message
-
-    @property
-    def transient(self) -> bool:
-        """Whether the same call is likely to pass a moment later."""
-        return self.status in (0, HTTPStatus.CONFLICT)
-
-    @property
-    def overloaded(self) -> bool:
-        return self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= 500
-
-    @classmethod
-    def from_status(cls, body: Json) -> Self:
-        return cls(body.get("code", 0), body.get("reason") or "ApiError", body.get("message", ""))
-
-
 class Kube:
-    def __init__(self, api: Any) -> None:
+    def __init__(
+        self,
+        api: Any,
+        watch_seconds: int = WATCH_SECONDS,
+        may_write: Callable[[], bool] = lambda: True,
+    ) -> None:
         self._api = api
+        self._watch_seconds = watch_seconds
+        self._may_write = may_write
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._sockets: aiohttp.ClientSession | None = None
 
     @classmethod
-    async def connect(cls) -> Self:
+    async def connect(
+        cls, watch_seconds: int = WATCH_SECONDS, may_write: Callable[[], bool] = lambda: True
+    ) -> Self:
         """With the pod's service account inside a cluster, and the kubeconfig outside."""
         configuration = client.Configuration()
         try:
@@ -72,7 +62,7 @@ class Kube:
             raise Refusal(
                 "NoCluster", f"no cluster to connect to ({error}); set KUBECONFIG or run in a pod"
             ) from None
-        return cls(client.ApiClient(configuration))
+        return cls(client.ApiClient(configuration), watch_seconds, may_write)
 
     async def close(self) -> None:
         if self._sockets:
@@ -80,16 +70,22 @@ class Kube:
         await self._api.close()
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
-        with _ignoring_not_found():
+        with ignoring_not_found():
             return await self._call("GET", kind.path(namespace, name))
         return None
 
     async def pages(
-        self, kind: Kind, namespace: str | None, query: Mapping[str, str]
+        self,
+        kind: Kind,
+        namespace: str | None,
+        query: Mapping[str, str],
+        *,
+        only_metadata: bool = False,
     ) -> AsyncGenerator[Json]:
+        accept = _ONLY_METADATA if only_metadata else _JSON
         more = {"limit": str(_PAGE_ITEMS)}
         while True:
-            page = await self._call("GET", kind.path(namespace), {**query, **more})
+            page = await self._call("GET", kind.path(namespace), {**query, **more}, accept=accept)
             yield page
             if not page["metadata"].get("continue"):
                 return
@@ -104,12 +100,11 @@ class Kube:
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(_WATCH_SECONDS),
+            "timeoutSeconds": str(self._watch_seconds),
         }
-        with _network_errors():
-            async with await self._open(
-                "GET", kind.path(namespace), query, _WATCH_TIMEOUT
-            ) as reply:
+        timeout = aiohttp.ClientTimeout(total=1.5 * self._watch_seconds, sock_connect=10)
+        with network_errors():
+            async with await self._open("GET", kind.path(namespace), query, timeout) as reply:
                 async for line in reply.content:
                     event = json.loads(line)
                     if event["type"] == "ERROR":
@@ -120,7 +115,7 @@ class Kube:
         """`query` must bound its size."""
         path = f"{POD.path(namespace, pod)}/log"
         async with self._turns:
-            with _network_errors():
+            with network_errors():
                 async with await self._open("GET", path, query, _LOG_TIMEOUT) as reply:
                     return await reply.read()
 
@@ -138,7 +133,7 @@ class Kube:
             timeout=_HANDSHAKE_TIMEOUT,
             trust_env=True,
         )
-        with _network_errors():
+        with network_errors():
             try:
                 socket = await self._sockets.ws_connect(
                     url,
@@ -164,7 +159,7 @@ class Kube:
     async def patch(self, manifest: Json) -> None:
         """A JSON merge patch of the object that `manifest` names, unless that is gone."""
         query = {"fieldManager": FIELD_MANAGER}
-        with _ignoring_not_found():
+        with ignoring_not_found():
             await self._call(
                 "PATCH", _path_of(manifest), query, manifest, "application/merge-patch+json"
             )
@@ -173,13 +168,17 @@ class Kube:
         path = WRITTEN_KINDS[manifest["kind"]].path(manifest["metadata"]["namespace"])
         return await self._call("POST", path, {"fieldManager": FIELD_MANAGER}, manifest)
 
+    async def replace(self, changed: Json) -> None:
+        """Fails with a conflict unless its resourceVersion is still the current one."""
+        await self._call("PUT", _path_of(changed), {"fieldManager": FIELD_MANAGER}, changed)
+
     async def delete(self, live: Json) -> None:
         """Deletes this very object and its pods, and never a successor of the same name."""
         options = {
             "propagationPolicy": "Background",
             "preconditions": {"uid": live["metadata"]["uid"]},
         }
-        with _ignoring_not_found():
+        with ignoring_not_found():
             await self._call("DELETE", _path_of(live), body=options)
 
     async def _call(
@@ -188,11 +187,16 @@ class Kube:
         path: str,
         query: Mapping[str, str] | None = None,
         body: Json | None = None,
-        content_type: str = "application/json",
+        content_type: str = _JSON,
+        accept: str = _JSON,
     ) -> Json:
         async with self._turns:
-            with _network_errors():
-                reply = await self._open(method, path, query, _CALL_TIMEOUT, body, content_type)
+            if method != "GET" and not self._may_write():
+                raise KubeError(0, "NotLeader", "this operator no longer holds the Lease")
+            with network_errors():
+                reply = await self._open(
+                    method, path, query, _CALL_TIMEOUT, body, content_type, accept
+                )
                 async with reply:
                     result: Json = json.loads(await reply.read())
                     return result
@@ -204,44 +208,24 @@ class Kube:
         query: Mapping[str, str] | None,
         timeout: aiohttp.ClientTimeout,  # noqa: ASYNC109
         body: Json | None = None,
-        content_type: str = "application/json",
+        content_type: str = _JSON,
+        accept: str = _JSON,
     ) -> aiohttp.ClientResponse:
-        request = await self._api.param_serialize(
+        _, url, headers, *_ = await self._api.param_serialize(
             method,
             path,
             query_params=list((query or {}).items()),
-            header_params={"Accept": "application/json", "Content-Type": content_type},
-            body=body,
+            header_params={"Accept": accept, "Content-Type": content_type},
             auth_settings=["BearerToken"],
         )
-        answer = await self._api.call_api(*request, _request_timeout=timeout)
+        # The body is plain JSON already, which the client would copy field by field.
+        answer = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
         reply: aiohttp.ClientResponse = answer.response
         if reply.ok:
             return reply
-        text = await reply.text(errors="replace")
-        if reply.content_type == "application/json":
-            raise KubeError.from_status(json.loads(text))
-        raise KubeError(reply.status, "ApiError", f"HTTP {reply.status}: {text[:200]}")
+        raise KubeError.from_reply(reply.status, reply.headers, await reply.text(errors="replace"))
 
 
 def _path_of(manifest: Json) -> str:
     metadata = manifest["metadata"]
     return WRITTEN_KINDS[manifest["kind"]].path(metadata["namespace"], metadata["name"])
-
-
-@contextmanager
-def _network_errors() -> Iterator[None]:
-    try:
-        yield
-    except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
-        cause = str(error) or type(error).__name__
-        raise KubeError(0, "ApiUnreachable", f"the API server did not answer: {cause}") from error
-
-
-@contextmanager
-def _ignoring_not_found() -> Iterator[None]:
-    try:
-        yield
-    except KubeError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise

@@ -27,6 +27,7 @@ DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudge
 ENDPOINT_SLICE = Kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices")
 EVENT = Kind("Event", "v1", "events")
 JOB = Kind("Job", "batch/v1", "jobs")
+LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
 NETWORK_POLICY = Kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies")
 NODE = Kind("Node", "v1", "nodes")
 POD = Kind("Pod", "v1", "pods")
@@ -44,4 +45,6 @@ APPLIED_KINDS = (
     SERVICE,
     SERVICE_ACCOUNT,
 )
-WRITTEN_KINDS = {kind.name: kind for kind in (LLM_DEPLOYMENT, EVENT, JOB, POD, *APPLIED_KINDS)}
+WRITTEN_KINDS = {
+    kind.name: kind for kind in (LLM_DEPLOYMENT, EVENT, JOB, LEASE, POD, *APPLIED_KINDS)
+}

@@ -1,20 +1,23 @@
 """A local copy of the objects of one kind, kept current by a watch."""
 
 import asyncio
+import json
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
 
 from ullage.api.base import Json
-from ullage.kube.client import Kube, KubeError
+from ullage.kube.client import Kube
+from ullage.kube.errors import KubeError
 from ullage.kube.kinds import Kind
 
 Group = tuple[str, str]
 
 _log = logging.getLogger(__name__)
 _FIRST_RETRY_SECONDS = 0.5
-_LONGEST_RETRY_SECONDS = 15.0
+_LONGEST_RETRY_SECONDS = 5.0
 
 
 class Mirror:
@@ -22,6 +25,7 @@ class Mirror:
 
     After a gap in the watch everything is listed again, so that no deletion is missed.
     `keep` trims an object to the fields that matter; a change to the others goes unreported.
+    Objects are held as JSON text, which takes a sixth of the memory.
     """
 
     def __init__(
@@ -36,20 +40,34 @@ class Mirror:
         keep: Callable[[Json], Json] = lambda item: item,
     ) -> None:
         self._kube = kube
-        self._kind = kind
+        self.kind = kind
         self._group_of = group_of
         self._on_change = on_change
         self._namespace = namespace
         self._query = {"labelSelector": label_selector} if label_selector else {}
         self._keep = keep
-        self._by_uid: dict[str, Json] = {}
-        self._groups: dict[Group, dict[str, Json]] = defaultdict(dict)
+        self._group_by_uid: dict[str, Group] = {}
+        self._groups: dict[Group, dict[str, str]] = defaultdict(dict)
+        self._heard_at = time.monotonic()
+        self._failure: KubeError | None = None
+        self._tried = asyncio.Event()
         self._retry_seconds = _FIRST_RETRY_SECONDS
         self.synced = asyncio.Event()
 
+    @property
+    def silent_seconds(self) -> float:
+        """Since the watch last gave an event, or was ended by the server as planned."""
+        return time.monotonic() - self._heard_at
+
+    async def require_current(self) -> None:
+        """Raises what keeps it from listing, since its copy may then be of any age."""
+        await self._tried.wait()
+        if failure := self._failure:
+            raise KubeError(failure.status, failure.reason, failure.message)
+
     def group(self, key: Group) -> list[Json]:
         items = self._groups[key].values() if key in self._groups else ()
-        return sorted(items, key=lambda item: item["metadata"]["name"])
+        return sorted(map(json.loads, items), key=lambda item: item["metadata"]["name"])
 
     async def run(self) -> None:
         while True:
@@ -57,7 +75,8 @@ class Mirror:
                 await self.run_until_failure()
             except KubeError as error:
                 level = logging.DEBUG if error.status == HTTPStatus.GONE else logging.WARNING
-                _log.log(level, "Watching %s failed: %s", self._kind.plural, error.message)
+                _log.log(level, "Watching %s failed: %s", self.kind.plural, error.message)
+                await asyncio.sleep(error.retry_after_seconds)
             await asyncio.sleep(self._retry_seconds)
             self._retry_seconds = min(2 * self._retry_seconds, _LONGEST_RETRY_SECONDS)
 
@@ -69,39 +88,48 @@ class Mirror:
 
     async def _list(self) -> str:
         seen = set()
-        async for page in self._kube.pages(self._kind, self._namespace, self._query):
-            for item in page["items"]:
-                seen.add(item["metadata"]["uid"])
-                self._store(item)
-        self._remove(self._by_uid.keys() - seen)
+        try:
+            async for page in self._kube.pages(self.kind, self._namespace, self._query):
+                for item in page["items"]:
+                    seen.add(item["metadata"]["uid"])
+                    self._store(item)
+        except KubeError as error:
+            self._failure = error
+            raise
+        finally:
+            self._tried.set()
+        self._failure = None
+        self._remove(self._group_by_uid.keys() - seen)
         self.synced.set()
         return str(page["metadata"]["resourceVersion"])
 
     async def _follow(self, version: str) -> str:
-        async for event in self._kube.watch(self._kind, self._namespace, self._query, version):
+        async for event in self._kube.watch(self.kind, self._namespace, self._query, version):
+            self._heard_at = time.monotonic()
             metadata = event["object"]["metadata"]
             version = metadata["resourceVersion"]
             if event["type"] == "DELETED":
-                self._remove(self._by_uid.keys() & {metadata["uid"]})
+                self._remove([metadata["uid"]])
             elif event["type"] != "BOOKMARK":
                 self._store(event["object"])
+        self._heard_at = time.monotonic()
         return version
 
     def _store(self, item: Json) -> None:
         uid = item["metadata"]["uid"]
         # The items of a list do not name their kind.
-        item = self._keep(item | {"apiVersion": self._kind.api_version, "kind": self._kind.name})
-        if self._by_uid.get(uid) == item:
+        item = self._keep(item | {"apiVersion": self.kind.api_version, "kind": self.kind.name})
+        key, text = self._group_of(item), json.dumps(item, separators=(",", ":"), sort_keys=True)
+        if self._groups.get(key, {}).get(uid) == text:
             return
-        self._remove(self._by_uid.keys() & {uid})
-        key = self._group_of(item)
-        self._by_uid[uid] = self._groups[key][uid] = item
+        self._remove([uid])
+        self._group_by_uid[uid], self._groups[key][uid] = key, text
         self._on_change(key)
 
     def _remove(self, uids: Iterable[str]) -> None:
         for uid in uids:
-            key = self._group_of(self._by_uid.pop(uid))
-            del self._groups[key][uid]
-            if not self._groups[key]:
-                del self._groups[key]
-            self._on_change(key)
+            if key := self._group_by_uid.pop(uid, None):
+                del self._groups[key][uid]
+                if not self._groups[key]:
+                    del self._groups[key]
+                self._on_change(key)

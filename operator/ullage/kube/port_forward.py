@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from ullage.kube.client import Kube, KubeError
+from ullage.kube.client import Kube
+from ullage.kube.errors import KubeError
 from ullage.kube.kinds import POD
 
 # One WebSocket carries one connection. A message's first byte is its channel, and each channel

@@ -1,0 +1,71 @@
+"""What the API server answers when it does not do as asked."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from typing import Self
+
+import aiohttp
+
+from ullage.api.base import Json
+
+_LONGEST_RETRY_AFTER_SECONDS = 60
+
+
+class KubeError(Exception):
+    def __init__(
+        self, status: int, reason: str, message: str, retry_after_seconds: int = 0
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+        self.message = message
+        self.retry_after_seconds = min(retry_after_seconds, _LONGEST_RETRY_AFTER_SECONDS)
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same call is likely to pass a moment later."""
+        return self.status in (0, HTTPStatus.CONFLICT)
+
+    @property
+    def overloaded(self) -> bool:
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= 500
+
+    @classmethod
+    def from_status(cls, body: Json, retry_after_seconds: int = 0) -> Self:
+        status, message = body.get("code", 0), body.get("message", "")
+        reason = body.get("reason") or "ApiError"
+        if status == HTTPStatus.TOO_MANY_REQUESTS:
+            reason = "TooManyRequests"
+        elif status == HTTPStatus.FORBIDDEN and "exceeded quota" in message:
+            reason = "OverQuota"
+        return cls(status, reason, message, retry_after_seconds)
+
+    @classmethod
+    def from_reply(cls, status: int, headers: Mapping[str, str], text: str) -> Self:
+        """Proxies, and the API server's own throttle, answer in plain text."""
+        body = {"message": f"HTTP {status}: {text.strip()[:200]}"}
+        with suppress(ValueError):
+            if isinstance(parsed := json.loads(text), dict) and parsed.get("kind") == "Status":
+                body = parsed
+        wait = headers.get("Retry-After", "")
+        return cls.from_status(body | {"code": status}, int(wait) if wait.isdecimal() else 0)
+
+
+@contextmanager
+def network_errors() -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
+        cause = str(error) or type(error).__name__
+        raise KubeError(0, "ApiUnreachable", f"the API server did not answer: {cause}") from error
+
+
+@contextmanager
+def ignoring_not_found() -> Iterator[None]:
+    try:
+        yield
+    except KubeError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
