@@ -10,7 +10,7 @@ CRD := llmdeployments.ullage.dev.yaml
 benchmarks = status=0; for part in $(or $(PARTS),$(2)); do \
 	PYTHONPATH=benchmarks:e2e $(BIN)/python -m $(1)_$$part || status=1; done; exit $$status
 
-.PHONY: help install demo down test check e2e e2e-gpu conformance bench-accuracy bench-gateway bench-loadtest bench-scaling generate lock
+.PHONY: help install demo down test check e2e e2e-gpu conformance bench-accuracy bench-gateway bench-loadtest bench-operator bench-scaling generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -52,6 +52,9 @@ bench-loadtest: $(VENV) ## The load test at 500 users, and beside guidellm on re
 
 bench-scaling: $(VENV) ## Autoscalers on traces in virtual time, and the local cluster; PARTS picks
 	@$(call benchmarks,scaling,replay cluster)
+
+bench-operator: $(VENV) ## The operator with 1,000 LLMDeployments on a real API server
+	@PYTHONPATH=benchmarks:e2e $(BIN)/python -m operator_scale
 
 check: $(VENV) ## Lint, types, import layers, stale generated files, the chart and the workflow
 	$(BIN)/ruff check .

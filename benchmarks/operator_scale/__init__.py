@@ -1,0 +1,1 @@
+"""The operator with a thousand LLMDeployments, on a real API server."""

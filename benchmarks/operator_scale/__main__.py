@@ -1,0 +1,90 @@
+"""Exits 1 when a target is missed, and 2 when nothing can be measured."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from statistics import median
+
+import uvloop
+
+from operator_scale import objects
+from operator_scale.measure import REST_SECONDS, prepared
+from operator_scale.running import Operator, installed
+from testbed.control_plane import ControlPlane
+from testbed.errors import TestbedError
+from ullage.gateway.process import raise_open_file_limit
+
+_MOST_TIME_RATIO = 12
+_MOST_MEMORY_MB = 400
+_MOST_REACTION_SECONDS = 5
+# Holding the unrelated pods as text alone would take more than twice this.
+_MOST_GROWTH_BYTES_A_POD = 400
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="operator_scale", description=__doc__)
+    parser.add_argument("--deployments", type=int, choices=(200, 500, 1000), default=1000)
+    count = parser.parse_args(arguments).deployments
+    raise_open_file_limit()
+    try:
+        with installed() as (plane, operator):
+            tenth_seconds = uvloop.run(_converge(plane, operator, count // 10))
+        with installed() as (plane, operator):
+            return 0 if uvloop.run(_measure(plane, operator, count, tenth_seconds)) else 1
+    except* TestbedError as errors:
+        print(errors.exceptions[0], file=sys.stderr)
+    return 2
+
+
+async def _converge(plane: ControlPlane, operator: Operator, count: int) -> float:
+    async with prepared(plane, operator) as bench:
+        seconds = await bench.converge_seconds(count)
+    print(f"{count} LLMDeployments over {objects.NODES} nodes were Ready in {seconds:.1f} s")
+    return seconds
+
+
+async def _measure(
+    plane: ControlPlane, operator: Operator, count: int, tenth_seconds: float
+) -> bool:
+    verdicts = []
+
+    def tell(is_met: bool, figure: str) -> None:
+        verdicts.append(is_met)
+        print(f"{'met   ' if is_met else 'MISSED'}  {figure}", flush=True)
+
+    async with prepared(plane, operator) as bench:
+        seconds = await bench.converge_seconds(count)
+        tell(
+            seconds <= _MOST_TIME_RATIO * tenth_seconds,
+            f"{count} were Ready in {seconds:.1f} s, {seconds / tenth_seconds:.1f} times that "
+            f"(at most {_MOST_TIME_RATIO}), on {operator.cpu_seconds():.0f} s of its CPU",
+        )
+        rest = await bench.rest()
+        tell(
+            rest.writes == 0,
+            f"{rest.writes} writes in {REST_SECONDS} s at rest, with {rest.cpu_share:.0%} of a "
+            f"core and {rest.engine_scrapes_per_second:.0f} engines read a second",
+        )
+        for when, react in (
+            ("at rest", bench.reaction_seconds),
+            ("as a node changes", bench.reaction_seconds_as_a_node_changes),
+        ):
+            reactions = await react()
+            tell(
+                max(reactions) <= _MOST_REACTION_SECONDS,
+                f"Scaling {when}: median {median(reactions):.1f} s, longest {max(reactions):.1f} s "
+                f"of {len(reactions)} (at most {_MOST_REACTION_SECONDS})",
+            )
+        pods = 10 * count
+        growth_mb = await bench.growth_mb(pods)
+        tell(
+            growth_mb * 1e6 <= _MOST_GROWTH_BYTES_A_POD * pods,
+            f"{pods:,} unrelated pods changed its memory by {growth_mb:+.1f} MB",
+        )
+        peak_mb = operator.memory_mb("VmHWM")
+        tell(peak_mb < _MOST_MEMORY_MB, f"Peak memory {peak_mb:.0f} MB (under {_MOST_MEMORY_MB})")
+    return all(verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
