@@ -61,18 +61,19 @@ def model_configs() -> Iterator[Manifest]:
 
 
 def deployments(count: int) -> Iterator[Manifest]:
-    """Each has a context and a pod template of its own, so that no two share a plan or a survey."""
+    """No two share a plan, and each namespace has scheduling rules of its own."""
     for number in range(count):
+        namespace = NAMESPACES[number % len(NAMESPACES)]
         spec: Manifest = {
             "model": {"id": "Qwen/Qwen3-8B", "configMapRef": {"name": "config"}},
             "context": {"maxTokens": 4096 + 8 * number},
-            "podTemplate": {"labels": {"cost-centre": str(number)}},
+            "podTemplate": {"tolerations": [{"key": namespace, "operator": "Exists"}]},
         }
         is_autoscaled = number % AUTOSCALED_ONE_IN == 0
         if is_autoscaled:
             spec["autoscaling"] = {"maxReplicas": 2}
         name = f"{'scaled' if is_autoscaled else 'fixed'}-{number}"
-        yield llm_manifest(name, spec, namespace=NAMESPACES[number % len(NAMESPACES)])
+        yield llm_manifest(name, spec, namespace=namespace)
 
 
 def unrelated_pods(count: int) -> Iterator[Manifest]:

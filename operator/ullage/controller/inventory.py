@@ -36,7 +36,7 @@ class Inventory:
         return self.nodes if spec.gpu.memory and spec.gpu.products else self._measured
 
     def survey(self, spec: LLMDeploymentSpec) -> Survey:
-        inputs = digest(spec.gpu, spec.pod_template)
+        inputs = digest(spec.gpu, scheduling_rules(spec))
         if inputs not in self._surveys:
             if len(self._surveys) >= _MOST_SURVEYS:
                 self._surveys.clear()
@@ -46,6 +46,13 @@ class Inventory:
     @cached_property
     def _measured(self) -> Sequence[Json]:
         return with_measurements(self.nodes, self.sizes)
+
+
+def scheduling_rules(spec: LLMDeploymentSpec) -> tuple[object, ...]:
+    """All that a pod template says about which nodes will do."""
+    pod = spec.pod_template
+    node_affinity = pod.affinity.node_affinity if pod.affinity else None
+    return (pod.node_selector, node_affinity, pod.tolerations)
 
 
 def _survey(nodes: Sequence[Json], spec: LLMDeploymentSpec) -> Survey:

@@ -14,7 +14,7 @@ from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.status import Commitment, Pins, ResolvedModel
 from ullage.api.units import counted, format_size
 from ullage.controller.findings import PLAN_CURRENT, PLANNED, Finding
-from ullage.controller.inventory import Inventory
+from ullage.controller.inventory import Inventory, scheduling_rules
 from ullage.controller.memory import Memory
 from ullage.controller.templates import Template
 from ullage.gpus.measured import hosts_named_by, unsized_offers
@@ -179,10 +179,8 @@ def _plan_inputs(spec: LLMDeploymentSpec, model: ResolvedModel) -> str:
 
 
 def _pool_inputs(spec: LLMDeploymentSpec) -> str:
-    gpu, pod = spec.gpu, spec.pod_template
-    node_affinity = pod.affinity.node_affinity if pod.affinity else None
-    scheduling = (pod.node_selector, node_affinity, pod.tolerations)
-    return digest(gpu.products, gpu.resource_name, gpu.memory, scheduling)
+    gpu = spec.gpu
+    return digest(gpu.products, gpu.resource_name, gpu.memory, scheduling_rules(spec))
 
 
 def _settings(plan: Plan) -> tuple[object, ...]:

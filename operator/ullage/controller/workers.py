@@ -15,6 +15,8 @@ _log = logging.getLogger(__name__)
 
 # A burst of events becomes one reconcile.
 _SETTLE_SECONDS = 0.1
+# Waking a thousand at once would hold up the autoscaler for seconds.
+_SWEEP_STEP_SECONDS = 0.02
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 30.0
 
@@ -34,6 +36,7 @@ class Workers:
         self._alarms: dict[Key, asyncio.Event] = {}
         self._changed: set[Key] = set()
         self._new_keys: asyncio.Queue[Key] | None = None
+        self._sweep_due = asyncio.Event()
 
     def wake(self, key: Key) -> None:
         """Does nothing unless the workers run."""
@@ -46,8 +49,7 @@ class Workers:
         self._alarms[key].set()
 
     def wake_all(self) -> None:
-        for alarm in self._alarms.values():
-            alarm.set()
+        self._sweep_due.set()
 
     async def run(self, reconcile: Reconcile, keys: Iterable[Key]) -> None:
         """Begins with these, and with those of its last run, which may since have been deleted."""
@@ -57,10 +59,19 @@ class Workers:
             self.wake(key)
         try:
             async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._sweep())
                 while True:
                     tasks.create_task(self._work(await self._new_keys.get(), reconcile))
         finally:
             self._new_keys = None
+
+    async def _sweep(self) -> None:
+        while True:
+            await self._sweep_due.wait()
+            self._sweep_due.clear()
+            for alarm in list(self._alarms.values()):
+                alarm.set()
+                await asyncio.sleep(_SWEEP_STEP_SECONDS)
 
     async def _work(self, key: Key, reconcile: Reconcile) -> None:
         subject.set({"namespace": key[0], "llmdeployment": key[1]})

@@ -6,6 +6,7 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Self
+from urllib.request import getproxies
 
 import aiohttp
 from kubernetes.aio import client, config
@@ -62,6 +63,8 @@ class Kube:
             raise Refusal(
                 "NoCluster", f"no cluster to connect to ({error}); set KUBECONFIG or run in a pod"
             ) from None
+        # Otherwise each call visits a thread twice, to look for a proxy and a .netrc.
+        configuration.client_session_kwargs = {"trust_env": bool(getproxies().keys() - {"no"})}
         return cls(client.ApiClient(configuration), watch_seconds, may_write)
 
     async def close(self) -> None:
