@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from ullage.api.base import Record
-from ullage.api.cache_layers import AttentionLayers, StateLayers
+from ullage.api.cache_layers import AttentionKind, AttentionLayers, StateLayers
 from ullage.api.model_parts import Encoder, Experts, WeightLayout
 
 FactsSource = Literal["hub", "claim", "folder", "configMap", "file", "catalog"]
@@ -37,6 +37,9 @@ class ModelShape(Record):
     experts: Experts | None = Field(None, description="Present for a mixture of experts.")
     encoder: Encoder | None = Field(None, description="Present for a multimodal model.")
     weights: WeightLayout | None = Field(None, description="Present when the layout is known.")
+
+    def has_layers(self, kind: AttentionKind) -> bool:
+        return any(layers.kind == kind for layers in self.attention_layers)
 
 
 class ModelFacts(Record):

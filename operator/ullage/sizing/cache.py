@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ullage.api.cache_layers import AttentionLayers, StateLayers
 from ullage.api.facts import ModelShape
 from ullage.api.units import divide_up
-from ullage.sizing.pages import has_kind, state_bytes, token_bytes
+from ullage.sizing.pages import state_bytes, token_bytes
 from ullage.sizing.workload import Workload
 from ullage.vllm.cache_rules import CacheRules, cache_rules
 from ullage.vllm.rules import BatchLimits
@@ -140,7 +140,7 @@ def cache_geometry(
     checkpoints = state is not None and _keeps_checkpoint(state, rules, capability)
     if state and sized:
         # The block grows until one layer's page of tokens can hold one layer's state instead.
-        if has_kind(shape, "latent"):
+        if shape.has_layers("latent"):
             block_tokens = max(block_tokens, _LATENT_HYBRID_BLOCK_TOKENS)
         elif checkpoints and state.kind == "deltaNet":
             block_tokens = lcm(block_tokens, _CHECKPOINT_BLOCK_TOKENS)

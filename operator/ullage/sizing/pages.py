@@ -16,13 +16,9 @@ def has_8_bit_cache(shape: ModelShape, workload: Workload) -> bool:
     """Whether the declaration or the checkpoint itself asks for one."""
     if workload.kv_cache_dtype != "auto":
         return True
-    if shape.fp8_cache_by == "compressed-tensors" and has_kind(shape, "latent"):
+    if shape.fp8_cache_by == "compressed-tensors" and shape.has_layers("latent"):
         return False
     return shape.fp8_cache_by in cache_rules(workload.version).fp8_cache_methods
-
-
-def has_kind(shape: ModelShape, kind: str) -> bool:
-    return any(layers.kind == kind for layers in shape.attention_layers)
 
 
 def token_bytes(layers: AttentionLayers, shape: ModelShape, workload: Workload, gpus: int) -> int:
@@ -34,7 +30,7 @@ def token_bytes(layers: AttentionLayers, shape: ModelShape, workload: Workload, 
     elements = max(1, layers.kv_heads // gpus) * layers.head_elements
     if not has_8_bit_cache(shape, workload):
         return elements * element_bytes(workload.dtype)
-    if has_kind(shape, "indexer"):
+    if shape.has_layers("indexer"):
         return _with_scales(max(0, elements - _ROTARY_ELEMENTS)) + 2 * _ROTARY_ELEMENTS
     return elements
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from ullage.api.units import MIB
 from ullage.sizing.calibration import Calibration
-from ullage.sizing.pages import has_kind
 from ullage.sizing.profile_run import FLOAT32_BYTES, Amount, ProfileRun
 
 # Shares of doubt. Tensors counted in the source and confirmed by logs leave little.
@@ -32,7 +31,7 @@ def peak(run: ProfileRun, fitted: Calibration) -> Amount:
 def kept_workspace(run: ProfileRun) -> Amount:
     """Scratch memory that experts and indexers share. It stays, and so adds to every peak."""
     indexer_bytes = 0
-    if has_kind(run.shape, "indexer"):
+    if run.shape.has_layers("indexer"):
         indexer_bytes = run.workload.max_tokens * _INDEXER_BYTES_PER_CONTEXT_TOKEN
     return _largest([_kept_expert_workspace(run), Amount.within(_SKETCHED, indexer_bytes)])
 
@@ -89,13 +88,13 @@ def _forward_bytes(run: ProfileRun) -> float:
 def _attention_bytes(run: ProfileRun) -> float:
     shape, workload = run.shape, run.workload
     heads = shape.attention_heads / run.gpus
-    if not has_kind(shape, "latent"):
+    if not shape.has_layers("latent"):
         # Queries, keys and values, before and after their rotation.
         return run.activation_bytes(2 * (heads + 2 * shape.kv_heads / run.gpus) * shape.head_size)
     # Latent attention expands a stretch of context into whole keys and values.
     wanted_tokens = max(8 * workload.max_tokens, 4 * run.batch.sequences * workload.block_tokens)
     tokens = min(wanted_tokens, _LATENT_CONTEXT_TOKENS) + 2 * run.batch.tokens
-    indexer_bytes = _INDEXER_LOGITS_BYTES if has_kind(shape, "indexer") else 0
+    indexer_bytes = _INDEXER_LOGITS_BYTES if shape.has_layers("indexer") else 0
     return max(tokens * heads * _LATENT_HEAD_ELEMENTS * run.element_bytes, indexer_bytes)
 
 

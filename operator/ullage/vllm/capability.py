@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ullage.api.cache_layers import AttentionKind
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.spec import Dtype, KvCacheDtype
@@ -59,11 +58,6 @@ class _Case:
     @property
     def model_type(self) -> str | None:
         return self.shape.model_type if self.shape else None
-
-    def has_layers(self, kind: AttentionKind) -> bool:
-        return (
-            any(each.kind == kind for each in self.shape.attention_layers) if self.shape else False
-        )
 
     def is_below(self, capability: float) -> bool:
         return not self.pool.is_amd and self.pool.capability_is_below(capability)
@@ -149,7 +143,7 @@ def _method(quantization: str | None, shape: ModelShape | None) -> str | None:
 
 
 def _weight_problems(case: _Case) -> Iterator[str]:
-    if case.has_layers("indexer") and case.is_below(_HOPPER):
+    if case.shape and case.shape.has_layers("indexer") and case.is_below(_HOPPER):
         yield f"This model's sparse attention {case.needs(_HOPPER)}. Use a newer GPU."
     if case.method is None:
         return
@@ -209,7 +203,7 @@ def _dtype_problems(case: _Case) -> Iterator[str]:
 
 def _cache_problems(case: _Case, kv_cache_dtype: KvCacheDtype) -> Iterator[str]:
     floor = _AMPERE
-    if case.has_layers("latent"):
+    if case.shape and case.shape.has_layers("latent"):
         floor = _ADA if case.version >= _TRITON_MLA_FP8_SINCE else _HOPPER
     if case.is_below(floor):
         yield (
