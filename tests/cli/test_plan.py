@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 from sizing.declarations import LLAMA_8B, LLAMA_13B, node, plan
 from ullage.cli.app import app
-from ullage.cli.inputs import Sources, plan_model
+from ullage.cli.inputs import Sources
+from ullage.cli.planned import plan_model
 
 CONFIG = json.dumps(
     {

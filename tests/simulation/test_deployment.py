@@ -3,7 +3,8 @@ from collections import Counter
 import pytest
 
 from ullage.api.refusal import Refusal
-from ullage.cli.inputs import Sources, plan_model
+from ullage.cli.inputs import Sources
+from ullage.cli.planned import plan_model
 from ullage.gpus.compute import FLOPS_BY_NAME
 from ullage.gpus.table import CARD_BY_NAME
 from ullage.simulation.deployment import planned_engine

@@ -9,11 +9,9 @@ import typer
 from typer import Option
 
 from ullage.api.gpu_report import Gpu, GpuReport
-from ullage.api.refusal import Refusal
 from ullage.api.units import format_size
-from ullage.cli.options import Logging
-from ullage.cli.plan import Output
-from ullage.cli.terminal import printable, refusals_as_bad_input
+from ullage.cli.options import Logging, Output
+from ullage.cli.terminal import bad_usage, printable, refusals_as_bad_input
 from ullage.process.logs import LogFormat, start_logging
 
 _NOT_READ = 1
@@ -46,9 +44,9 @@ def agent(
     with refusals_as_bad_input():
         for flag, seconds in (("interval", interval_seconds), ("timeout", timeout_seconds)):
             if not 0.01 <= seconds <= 3600:
-                raise Refusal("BadFlag", f"--{flag}-seconds must be from 0.01 to 3600")
+                raise bad_usage(f"--{flag}-seconds must be from 0.01 to 3600")
         if output is Output.JSON and not once:
-            raise Refusal("BadFlag", "--output needs --once; the service has its JSON at /report")
+            raise bad_usage("--output needs --once; the service has its JSON at /report")
         sampler = Sampler(proc, timeout_seconds)
         if not once:
             start_logging(log_format)

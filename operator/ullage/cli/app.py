@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from ullage.cli.agent import agent
-from ullage.cli.compare import compare
-from ullage.cli.diagnose import diagnose
+from ullage.cli.compare.command import compare
+from ullage.cli.diagnose.command import diagnose
 from ullage.cli.gateway import gateway
 from ullage.cli.loadtest import loadtest
 from ullage.cli.operator import operator
 from ullage.cli.plan import plan
 from ullage.cli.render import render
-from ullage.cli.simulate import simulate
+from ullage.cli.simulate.command import simulate
 from ullage.cli.status import status
 
 app = typer.Typer(

@@ -53,19 +53,19 @@ def read_objects(path: str) -> list[Json]:
         objects = list(_unpack(_parse(text), path))
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        raise _invalid(path, f"is not valid JSON at {place}: {error.msg}") from None
+        raise invalid_file(path, f"is not valid JSON at {place}: {error.msg}") from None
     except RepeatedKeyError as error:
         fix = "Put a line of `---` between objects, or remove one of the two"
-        raise _invalid(path, f"{error}. {fix}") from None
+        raise invalid_file(path, f"{error}. {fix}") from None
     except yaml.MarkedYAMLError as error:
         # PyYAML's own text quotes the line, which may hold a secret.
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise _invalid(path, f"is not valid YAML{place}: {error.problem}") from None
+        raise invalid_file(path, f"is not valid YAML{place}: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
-        raise _invalid(path, "holds a character or a value that YAML does not allow") from None
+        raise invalid_file(path, "holds a character or a value that YAML does not allow") from None
     if not text.strip():
-        raise _invalid(path, "is empty")
+        raise invalid_file(path, "is empty")
     return objects
 
 
@@ -81,13 +81,13 @@ def object_name(found: Json) -> str:
 def checked_nodes(objects: list[Json], path: str) -> list[Json]:
     nodes = of_kind(objects, "Node")
     if not nodes:
-        raise _invalid(path, "holds no Node. Save the output of `kubectl get nodes -o yaml`")
+        raise invalid_file(path, "holds no Node. Save the output of `kubectl get nodes -o yaml`")
     for node in nodes:
         try:
             _Node.model_validate(node)
         except ValidationError as error:
             cause = f"has a malformed Node {object_name(node)}: {explain(error)}"
-            raise _invalid(path, cause) from None
+            raise invalid_file(path, cause) from None
     return nodes
 
 
@@ -100,17 +100,17 @@ def read_text(path: str, most_bytes: int = MOST_FILE_BYTES, other_encoding: str 
             with Path(path).open("rb") as file:
                 data = file.read(most_bytes + 1)
     except OSError as error:
-        raise _invalid(path, f"cannot be read: {error.strerror}") from None
+        raise invalid_file(path, f"cannot be read: {error.strerror}") from None
     if len(data) > most_bytes:
-        raise _invalid(path, f"is larger than {most_bytes // 1024**2} MiB")
+        raise invalid_file(path, f"is larger than {most_bytes // 1024**2} MiB")
     if data.startswith(_WORKBOOK_MARKS):
-        raise _invalid(path, "is a workbook or an archive, not text. Save a sheet as CSV")
+        raise invalid_file(path, "is a workbook or an archive, not text. Save a sheet as CSV")
     try:
         text = decode_text(data)
     except UnicodeDecodeError as error:
         if not other_encoding:
             problem = f"is not Unicode text (byte {error.start}). Save it as UTF-8"
-            raise _invalid(path, problem) from None
+            raise invalid_file(path, problem) from None
         text = data.decode(other_encoding, "replace")
     return text.removesuffix("\x1a")
 
@@ -148,10 +148,10 @@ def _unpack(values: list[Any], path: str, item_kind: str = "") -> Iterator[Json]
         elif isinstance(value, dict):
             yield {"kind": item_kind, **value}
         elif value is not None:
-            raise _invalid(
+            raise invalid_file(
                 path, "holds plain text, not Kubernetes objects. With kubectl, add `-o yaml`"
             )
 
 
-def _invalid(path: str, problem: str) -> Refusal:
+def invalid_file(path: str, problem: str) -> Refusal:
     return Refusal("InvalidFile", f"{file_label(path)} {problem}.")

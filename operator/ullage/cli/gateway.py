@@ -10,11 +10,10 @@ from typer import Option
 
 from ullage.admission.gate import QueueBounds
 from ullage.api.gateway import GatewaySpec, OverflowSpec, RequestLimits
-from ullage.api.refusal import Refusal
 from ullage.api.spec import RolloutSpec
 from ullage.api.units import Duration, Size, parse_duration_seconds, parse_size_bytes
 from ullage.cli.options import Logging
-from ullage.cli.terminal import refusals_as_bad_input
+from ullage.cli.terminal import bad_usage, refusals_as_bad_input
 from ullage.gateway.settings import OverflowSettings, Patience, Settings
 from ullage.process.logs import LogFormat, start_logging
 
@@ -103,9 +102,9 @@ def gateway(
     """Refuse early, queue fairly and admit by tokens, in front of vLLM."""
     with refusals_as_bad_input():
         if bool(upstream) == (service is not None):
-            raise _bad("give either --upstream URL or --service NAMESPACE/NAME")
+            raise bad_usage("give either --upstream URL or --service NAMESPACE/NAME")
         if admin_port == port:
-            raise _bad("--admin-port must differ from --port; leave it out to use one port")
+            raise bad_usage("--admin-port must differ from --port; leave it out to use one port")
         settings = Settings(
             host=host,
             port=port,
@@ -144,10 +143,6 @@ def gateway(
         run_gateway(settings)
 
 
-def _bad(message: str) -> Refusal:
-    return Refusal("BadFlag", message)
-
-
 def _url(flag: str, text: str) -> str:
     try:
         parts = urlsplit(text)
@@ -156,15 +151,17 @@ def _url(flag: str, text: str) -> str:
     except ValueError:
         valid = False
     if "@" in text or "?" in text:
-        raise _bad(f"{flag} must hold no password and no query; put a key in its key file")
+        raise bad_usage(f"{flag} must hold no password and no query; put a key in its key file")
     if not valid or re.search(r"[\s#\\]", text):
-        raise _bad(f"{flag}: {text!r} is not a URL; write one such as http://localhost:8000/v1")
+        raise bad_usage(
+            f"{flag}: {text!r} is not a URL; write one such as http://localhost:8000/v1"
+        )
     return text.rstrip("/")
 
 
 def _service(text: str) -> tuple[str, str]:
     if not (match := _SERVICE.fullmatch(text)):
-        raise _bad(f"--service: {text!r} is not NAMESPACE/NAME, such as default/chat-engines")
+        raise bad_usage(f"--service: {text!r} is not NAMESPACE/NAME, such as default/chat-engines")
     return match[1], match[2]
 
 
@@ -172,16 +169,18 @@ def _size(flag: str, text: str) -> str:
     try:
         return TypeAdapter[str](Size).validate_python(text)
     except ValidationError:
-        raise _bad(f"{flag}: {text!r} is not a size; write one such as 64Mi") from None
+        raise bad_usage(f"{flag}: {text!r} is not a size; write one such as 64Mi") from None
 
 
 def _seconds(flag: str, text: str, least: int = 0) -> int:
     try:
         seconds = parse_duration_seconds(TypeAdapter[str](Duration).validate_python(text))
     except ValidationError:
-        raise _bad(f"{flag}: {text!r} is not a duration; write one such as 30s or 5m") from None
+        raise bad_usage(
+            f"{flag}: {text!r} is not a duration; write one such as 30s or 5m"
+        ) from None
     if seconds < least:
-        raise _bad(f"{flag} must be at least {least}s")
+        raise bad_usage(f"{flag} must be at least {least}s")
     return seconds
 
 
@@ -189,9 +188,9 @@ def _overflow(
     url: str | None, model: str | None, key_file: Path | None, requests_per_minute: float
 ) -> OverflowSettings | None:
     if not 0 < requests_per_minute <= 1_000_000:
-        raise _bad("--overflow-requests-per-minute must be above 0 and at most 1000000")
+        raise bad_usage("--overflow-requests-per-minute must be above 0 and at most 1000000")
     if url is None and model is None and key_file is None:
         return None
     if not url or not model:
-        raise _bad("overflow needs both --overflow-url and --overflow-model")
+        raise bad_usage("overflow needs both --overflow-url and --overflow-model")
     return OverflowSettings(_url("--overflow-url", url), model, key_file, requests_per_minute)

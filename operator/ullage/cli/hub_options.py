@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from ullage.api.refusal import Refusal
 from ullage.api.text import decode_text
+from ullage.cli.terminal import bad_usage
 from ullage.manifests.hub_access import HubSettings
 
 Endpoint = Annotated[str, Option(metavar="URL", help="A mirror of the model hub.")]
@@ -21,9 +21,9 @@ def hub_settings(endpoint: str, proxy: str, no_proxy: str, ca_file: Path | None)
     try:
         pem = decode_text(ca_file.read_bytes()) if ca_file else ""
     except OSError as error:
-        raise Refusal("InvalidOption", f"{ca_file} cannot be read: {error.strerror}.") from None
+        raise bad_usage(f"{ca_file} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         pem = ""
     if ca_file and "-----BEGIN CERTIFICATE-----" not in pem:
-        raise Refusal("InvalidOption", f"{ca_file} holds no certificate in the PEM format.")
+        raise bad_usage(f"{ca_file} holds no certificate in the PEM format.")
     return HubSettings(endpoint, proxy, no_proxy, pem)

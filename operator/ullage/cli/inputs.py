@@ -1,9 +1,9 @@
-"""From files and options to a plan, by the steps that the operator takes."""
+"""From files and options to a declaration: the resource, the model's facts and the GPUs."""
 
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -15,7 +15,6 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.resource import API_VERSION, KIND, LLMDeployment, parse_resource
 from ullage.api.spec import ConfigRef, LLMDeploymentSpec, ModelSpec
-from ullage.api.units import counted
 from ullage.cli.documents import (
     STANDARD_INPUT,
     checked_nodes,
@@ -25,29 +24,15 @@ from ullage.cli.documents import (
     read_objects,
 )
 from ullage.cli.settings import with_settings
-from ullage.gpus.cards import names_product
-from ullage.gpus.instances import instance_of
+from ullage.cli.terminal import bad_usage
 from ullage.gpus.nodes import explain_exclusions, find_pools, pool_for_product
 from ullage.hub.lookup import lookup_model
 from ullage.models.config import facts_from_config
-from ullage.sizing.planner import Placement, plan_deployment
 from ullage.vllm.rules import context_limit_tokens
-from ullage.vllm.versions import Engine, choose_engine
+from ullage.vllm.versions import choose_engine
 
-DEFAULT_CONTEXT_TOKENS = 8192
+_DEFAULT_CONTEXT_TOKENS = 8192
 _MOST_NAMES_SHOWN = 10
-
-
-@dataclass(frozen=True)
-class Planned:
-    resource: LLMDeployment
-    facts: ModelFacts
-    engine: Engine
-    placement: Placement
-    pools: list[GpuPool]
-    """All that were considered."""
-    location: str
-    """Where `vllm serve` would find the model on this machine."""
 
 
 @dataclass(frozen=True)
@@ -80,14 +65,6 @@ class Declaration:
 PoolFinder = Callable[[LLMDeploymentSpec, list[Json] | None], list[GpuPool]]
 
 
-def plan_file(path: str, sources: Sources) -> Planned:
-    return _plan(declare_file(path, sources, declared_pools))
-
-
-def plan_model(reference: str, sources: Sources) -> Planned:
-    return _plan(declare_model(reference, sources, declared_pools))
-
-
 def declare_file(path: str, sources: Sources, pools_for: PoolFinder) -> Declaration:
     if path == sources.nodes == STANDARD_INPUT:
         raise bad_usage("-f and --nodes cannot both read standard input. Save one to a file.")
@@ -118,14 +95,14 @@ def declare_model(
         head = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "model"}}
         return parse_resource({**head, "spec": with_settings(spec, sources.settings)})
 
-    resource = declare(DEFAULT_CONTEXT_TOKENS)
+    resource = declare(_DEFAULT_CONTEXT_TOKENS)
     spec = resource.spec
     nodes = _read_nodes(sources)
     pools, warnings = _pools_whatever_the_taints(spec, nodes, pools_for)
     facts = lookup_model(reference, spec.model.revision)
     if facts.shape:
         limit_tokens = context_limit_tokens(facts.shape, choose_engine(spec.engine).version)
-        resource = declare(min(DEFAULT_CONTEXT_TOKENS, limit_tokens))
+        resource = declare(min(_DEFAULT_CONTEXT_TOKENS, limit_tokens))
     return Declaration(resource, facts, pools, _location(reference), nodes, warnings)
 
 
@@ -141,35 +118,6 @@ def _pools_whatever_the_taints(
         tolerant = PodTemplate(tolerations=[Toleration(operator="Exists")])
         pools = pools_for(spec.model_copy(update={"pod_template": tolerant}), nodes)
         return pools, explain_exclusions(nodes, spec)
-
-
-def _plan(declared: Declaration) -> Planned:
-    resource, facts, pools = declared.resource, declared.facts, declared.pools
-    engine = choose_engine(resource.spec.engine)
-    passed_over = (
-        [] if declared.warnings else explain_exclusions(declared.nodes or [], resource.spec)
-    )
-    placement = plan_deployment(resource.spec, facts, pools, engine.version, passed_over)
-    warnings = [
-        *declared.warnings,
-        *_outgrown_instance(resource.spec, placement),
-        *placement.plan.warnings,
-    ]
-    placement = replace(placement, plan=placement.plan.model_copy(update={"warnings": warnings}))
-    return Planned(resource, facts, engine, placement, pools, declared.location)
-
-
-def _outgrown_instance(spec: LLMDeploymentSpec, placement: Placement) -> list[str]:
-    """Among a cluster's nodes an instance type names only a card, which may surprise."""
-    gpu = placement.plan.gpu
-    named = [instance_of(n) for n in spec.gpu.products or [] if names_product(n, gpu.product)]
-    smaller = [instance for instance in named if instance and instance.gpus < gpu.count]
-    if not smaller or len(smaller) < len(named):
-        return []
-    return [
-        f"{smaller[0].name} has {counted(smaller[0].gpus, 'GPU')} and this plan takes {gpu.count}. "
-        "Among a cluster's nodes an instance type stands only for its card."
-    ]
 
 
 def _pick_deployment(objects: list[Json], path: str, name: str | None) -> Json:
@@ -247,7 +195,3 @@ def _location(reference: str) -> str:
     if os.path.lexists(reference) and Path(reference).is_file():
         return str(Path(reference).parent)
     return re.sub(r"^(https?://)?(huggingface\.co|hf\.co)/", "", reference)
-
-
-def bad_usage(message: str) -> Refusal:
-    return Refusal("InvalidOption", message)

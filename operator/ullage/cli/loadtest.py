@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ullage.cli.plan import Output
+from ullage.cli.options import Output
 from ullage.cli.terminal import refusals_as_bad_input
 
 

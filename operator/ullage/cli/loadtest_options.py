@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from ullage.api.spec import MOST_TOKENS
 from ullage.api.text import decode_text
-from ullage.cli.inputs import bad_usage
 from ullage.cli.settings import parse_tokens
+from ullage.cli.terminal import bad_usage
 from ullage.loadtest.ramp import Order
 from ullage.loadtest.records import LatencyTarget, Subject
 from ullage.loadtest.url_target import Addresses

@@ -14,11 +14,10 @@ from pathlib import Path
 import uvloop
 
 from ullage.api.refusal import Refusal
-from ullage.cli.inputs import bad_usage
 from ullage.cli.loadtest_options import Options, addresses_of, order_of, read_key, subject_of
 from ullage.cli.loadtest_view import Progress, print_report
-from ullage.cli.plan import Output
-from ullage.cli.terminal import printable
+from ullage.cli.options import Output
+from ullage.cli.terminal import bad_usage, printable
 from ullage.gateway.process import raise_open_file_limit
 from ullage.loadtest.ramp import Order, run_ramp
 from ullage.loadtest.records import LoadReport

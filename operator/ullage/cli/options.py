@@ -1,11 +1,19 @@
 """Options that more than one command takes."""
 
+from enum import StrEnum
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ullage.process.logs import LogFormat
 
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Format = Annotated[Output, Option("--output", "-o", help="Format.")]
 Logging = Annotated[LogFormat, Option(help="With auto: text at a terminal, and else JSON.")]
 ManifestFile = Annotated[
     str | None,

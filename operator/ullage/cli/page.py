@@ -12,6 +12,10 @@ _NARROWEST_TEXT = 40
 _WIDEST_TEXT = 100
 
 
+def heading(title: str, aside: str = "") -> Text:
+    return Text(title, style="bold").append(aside and f": {aside}", style="not bold")
+
+
 class Page:
     def __init__(self) -> None:
         self.console = Console(soft_wrap=True)
@@ -22,6 +26,15 @@ class Page:
             self.width, first_indent, later_indent, break_on_hyphens=False, break_long_words=False
         )
         return Text(wrapper.fill(printable(text)))
+
+    @property
+    def has_unicode(self) -> bool:
+        return self.console.encoding.startswith("utf")
+
+    def listed(self, title: str, items: Iterable[str], bullet: str = "") -> list[Text]:
+        """A section, which is empty without items."""
+        lines = [self.prose(item, f"  {bullet}", "    ") for item in items]
+        return [heading(title), *lines] if lines else []
 
     def print(self, sections: Iterable[Sequence[Text]]) -> None:
         """Empty sections are left out, and characters that the terminal lacks are replaced."""

@@ -1,22 +1,17 @@
 """`ullage plan`: the budget and the flags, with no cluster."""
 
 import json
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from ullage.api.refusal import Refusal
 from ullage.cli import options
-from ullage.cli.inputs import Planned, Sources, plan_file, plan_model
+from ullage.cli.inputs import Sources
+from ullage.cli.options import Output
 from ullage.cli.plan_view import print_plan
+from ullage.cli.planned import plan_either
 from ullage.cli.settings import given_settings, in_option_terms
 from ullage.cli.terminal import DOES_NOT_FIT, refusals_as_bad_input
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def plan(
@@ -57,7 +52,7 @@ def plan(
     max_num_batched_tokens: options.PinnedBatch = None,
     kv_cache_memory: options.PinnedCache = None,
     allow_unverified_plan: options.AllowUnverifiedPlan = False,
-    output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.TEXT,
+    output: options.Format = Output.TEXT,
 ) -> None:
     """Show a model's GPU memory budget, its seats and the vLLM flags that follow.
 
@@ -68,21 +63,10 @@ def plan(
     reword = str if file else in_option_terms
     sources = Sources(nodes, model_files, name, given_settings(command.params))
     with refusals_as_bad_input(reword):
-        planned = _plan(model, file, sources)
+        planned = plan_either(model, file, sources)
     if output is Output.JSON:
         print(json.dumps(planned.placement.plan.to_json(), indent=2))
     else:
         print_plan(planned, model or planned.resource.metadata.name, reword)
     if not planned.placement.runnable:
         raise typer.Exit(DOES_NOT_FIT)
-
-
-def _plan(model: str | None, file: str | None, sources: Sources) -> Planned:
-    if model and not file:
-        return plan_model(model, sources)
-    if file and not model:
-        return plan_file(file, sources)
-    raise Refusal(
-        "InvalidOption",
-        "Give either a model or -f FILE, as in `ullage plan Qwen/Qwen3-8B --gpu L4`.",
-    )

@@ -10,8 +10,8 @@ from ullage.api.facts import ModelFacts
 from ullage.api.plan import Plan
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import counted, format_size
-from ullage.cli.inputs import Planned
-from ullage.cli.page import Page
+from ullage.cli.page import Page, heading
+from ullage.cli.planned import Planned
 from ullage.cli.terminal import printable
 from ullage.sizing.wording import describe_gpus
 from ullage.vllm.flags import planned_flags, serve_arguments
@@ -32,13 +32,12 @@ _PLACE_BY_SOURCE = {
 
 def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> None:
     page, plan = Page(), planned.placement.plan
-    blocks = BLOCKS if page.console.encoding.startswith("utf") else ASCII_BLOCKS
+    blocks = BLOCKS if page.has_unicode else ASCII_BLOCKS
 
-    def prose(text: str, first_indent: str = "", later_indent: str = "") -> Text:
-        return page.prose(reword(text), first_indent, later_indent)
+    def prose(text: str) -> Text:
+        return page.prose(reword(text))
 
     verdict = [prose(text) for text in (plan.shortfall, plan.unverified) if text]
-    warnings = [prose(warning, "  - ", "    ") for warning in plan.warnings]
     sections = [
         [_headline(planned, title), *verdict],
         list(budget_lines(plan, blocks)),
@@ -46,16 +45,12 @@ def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> No
         list(_speed(plan)),
         list(_flags(plan, planned.resource.spec)) if planned.placement.runnable else [],
         list(_levers(plan, reword)),
-        [_heading("Warnings"), *warnings] if warnings else [],
+        page.listed("Warnings", map(reword, plan.warnings), "- "),
         [prose(plan.choice)] if plan.choice else [],
         [prose(_origin(planned.facts, bool(planned.resource.spec.model.weights_size)))],
         [Text(printable(_command(planned)))] if planned.placement.runnable else [],
     ]
     page.print(sections)
-
-
-def _heading(text: str) -> Text:
-    return Text(text, style="bold")
 
 
 def _headline(planned: Planned, title: str) -> Text:
@@ -81,8 +76,8 @@ def budget_lines(plan: Plan, blocks: str) -> Iterator[Text]:
         tokens = f"{plan.kv_cache_tokens:,} tokens at {format_size(plan.kv_bytes_per_token)}"
         notes[1] = f"{tokens}; low bound {format_size(plan.kv_cache_low_bytes)}"
 
-    yield _heading(f"Memory of {'each' if plan.gpu.count > 1 else 'the'} GPU").append(
-        f": {format_size(memory_bytes)}", style="not bold"
+    yield heading(
+        f"Memory of {'each' if plan.gpu.count > 1 else 'the'} GPU", format_size(memory_bytes)
     )
     runs = zip(blocks, cells, _PARTS, strict=True)
     yield Text.assemble("  ", *((block * count, style) for block, count, (_, style) in runs))
@@ -104,7 +99,7 @@ def _seats(plan: Plan) -> Iterator[Text]:
             plan.expected_seats.full_context,
         ),
     }
-    yield _heading("Seats").append(": requests that the cache's low bound holds", style="not bold")
+    yield heading("Seats", "requests that the cache's low bound holds")
     for tokens, (name, seats, expected) in reversed(rows.items()):
         hope = f" (the expected cache holds {expected:,})" if 0 < seats < expected else ""
         yield Text(f"  {name:<14}{counted(seats, 'request')} of {tokens:,} tokens{hope}")
@@ -112,7 +107,7 @@ def _seats(plan: Plan) -> Iterator[Text]:
 
 def _speed(plan: Plan) -> Iterator[Text]:
     if plan.speed:
-        yield _heading("Speed").append(": an estimate from memory bandwidth", style="not bold")
+        yield heading("Speed", "an estimate from memory bandwidth")
         for name, speed in (
             ("alone", plan.speed.tokens_per_second_alone),
             ("at full load", plan.speed.tokens_per_second_at_full_load),
@@ -123,7 +118,7 @@ def _speed(plan: Plan) -> Iterator[Text]:
 
 
 def _flags(plan: Plan, spec: LLMDeploymentSpec) -> Iterator[Text]:
-    yield _heading("Flags")
+    yield heading("Flags")
     seats = plan.seats.typical if spec.context.typical_tokens else plan.seats.full_context
     counts_on_gateway = spec.gateway.enabled and plan.max_num_seqs > seats > 0
     for flag, value in planned_flags(plan).items():
@@ -134,9 +129,7 @@ def _flags(plan: Plan, spec: LLMDeploymentSpec) -> Iterator[Text]:
 
 def _levers(plan: Plan, reword: Callable[[str], str]) -> Iterator[Text]:
     if plan.levers:
-        yield _heading("Levers").append(
-            ": each alone, cheapest first, with its gain a GPU", style="not bold"
-        )
+        yield heading("Levers", "each alone, cheapest first, with its gain a GPU")
     for lever in plan.levers:
         outcome = ("fits ", "green") if lever.fits else ("short", "dim")
         seats = counted(lever.seats, "seat")

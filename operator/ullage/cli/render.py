@@ -11,12 +11,12 @@ import typer
 import yaml
 
 from ullage.api.base import Json
-from ullage.api.refusal import Refusal
 from ullage.api.status import LLMDeploymentStatus, ResolvedModel
 from ullage.cli import hub_options, options
-from ullage.cli.inputs import Planned, Sources, plan_file
+from ullage.cli.inputs import Sources
+from ullage.cli.planned import Planned, plan_file
 from ullage.cli.settings import given_settings
-from ullage.cli.terminal import DOES_NOT_FIT, printable, refusals_as_bad_input
+from ullage.cli.terminal import DOES_NOT_FIT, bad_usage, printable, refusals_as_bad_input
 from ullage.controller.front import arrange_front
 from ullage.controller.observation import Observation
 from ullage.controller.planning import commit
@@ -54,7 +54,7 @@ def render(
     """
     with refusals_as_bad_input():
         if file is None:
-            raise Refusal("InvalidOption", "Name the LLMDeployment to render with -f FILE.")
+            raise bad_usage("Name the LLMDeployment to render with -f FILE.")
         hub = hub_options.hub_settings(hub_endpoint, hub_proxy, hub_no_proxy, hub_ca_file)
         planned = plan_file(file, Sources(nodes, model_files, name, given_settings(command.params)))
     plan = planned.placement.plan

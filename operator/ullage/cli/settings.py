@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from ullage.api.base import Json
-from ullage.api.refusal import Refusal
 from ullage.api.spec import EngineSpec
 from ullage.api.units import parse_size_bytes
+from ullage.cli.terminal import bad_usage
 
 _DTYPE_BY_ALIAS = {
     **dict.fromkeys(("half", "fp16"), "float16"),
@@ -34,8 +34,7 @@ def parse_tokens(text: str) -> int:
 def parse_gpu_names(values: Sequence[str]) -> list[str]:
     names = [part.strip() for value in values for part in value.split(",")]
     if not all(names):
-        message = "--gpu has an empty name. Write names with commas between, as in L4,H100."
-        raise Refusal("InvalidOption", message)
+        raise bad_usage("--gpu has an empty name. Write names with commas between, as in L4,H100.")
     return names
 
 
@@ -116,7 +115,7 @@ def with_settings(spec: Json, settings: Mapping[str, object]) -> Json:
         try:
             spec = _with_value(spec, setting.field.split("."), setting.parse(value))
         except ValueError as error:
-            raise Refusal("InvalidOption", f"{option}: {error}.") from None
+            raise bad_usage(f"{option}: {error}.") from None
     return spec
 
 

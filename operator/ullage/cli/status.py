@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ullage.api.refusal import Refusal
-from ullage.cli.plan import Output
+from ullage.cli.options import Output
 from ullage.cli.terminal import refusals_as_bad_input
 
 

@@ -1,4 +1,4 @@
-"""Exit codes, and text that is safe to print."""
+"""Exit codes, bad input, and text that is safe to print."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -8,13 +8,17 @@ import typer
 
 from ullage.api.refusal import Refusal
 
-DOES_NOT_FIT = 1
+DOES_NOT_FIT = TARGET_MISSED = 1
 BAD_INPUT = 2
 
 
 def printable(text: str) -> str:
     """Names from files and labels must not steer the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def bad_usage(message: str) -> Refusal:
+    return Refusal("InvalidOption", message)
 
 
 @contextmanager

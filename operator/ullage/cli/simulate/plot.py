@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from functools import partial
 
-from ullage.cli.simulate_report import Report
-from ullage.cli.simulate_view import describe_engine, headline
+from ullage.cli.simulate.report import Report
+from ullage.cli.simulate.view import describe_engine, headline
 from ullage.plots import Axis, Panel, Series, render_svg
 from ullage.simulation.scaled import ScaledOutcome
 from ullage.simulation.summary import percentile

@@ -7,8 +7,8 @@ from itertools import groupby
 from rich.text import Text
 
 from ullage.api.units import counted, format_size
-from ullage.cli.compare_report import Report
-from ullage.cli.page import Page
+from ullage.cli.compare.report import Report
+from ullage.cli.page import Page, heading
 from ullage.cli.terminal import printable
 from ullage.sizing.comparison import Cell, Row
 
@@ -35,17 +35,12 @@ _GIST_BY_REASON = {
 
 def print_comparison(report: Report) -> None:
     page = Page()
-
-    def listed(heading: str, items: Sequence[str], bullet: str = "") -> list[Text]:
-        lines = [page.prose(item, f"  {bullet}", "    ") for item in items]
-        return [Text(heading, style="bold"), *lines] if lines else []
-
     sections = [
         [page.prose(_headline(report))],
         *_tables(report, page.console.width),
-        listed("Cheapest seat (*)", list(_cheapest(report))),
-        listed("Why not", _causes(report)),
-        listed("Notes", [*report.notes, *_common_warnings(report)], "- "),
+        page.listed("Cheapest seat (*)", _cheapest(report)),
+        page.listed("Why not", _causes(report)),
+        page.listed("Notes", [*report.notes, *_common_warnings(report)], "- "),
         [page.prose(_caveat(report))],
     ]
     page.print(sections)
@@ -88,7 +83,7 @@ def _table(rows: Sequence[Row], columns: Sequence[list[Text]]) -> Iterator[Text]
         line.rstrip()
     yield from lines[:2]
     for title, group in groupby(zip(rows, lines[2:], strict=True), lambda pair: _title(pair[0])):
-        yield Text(printable(title), style="bold")
+        yield heading(printable(title))
         yield from (line for _, line in group)
 
 

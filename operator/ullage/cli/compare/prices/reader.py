@@ -7,10 +7,9 @@ from operator import eq
 
 from ullage.api.refusal import Refusal
 from ullage.api.units import counted
-from ullage.cli.documents import file_label, read_text
-from ullage.cli.prices.headings import Basis, basis_in, read_heading
-from ullage.cli.prices.lines import Line, LineError, read_lines
-from ullage.cli.prices.units import (
+from ullage.cli.compare.prices.headings import Basis, basis_in, read_heading
+from ullage.cli.compare.prices.lines import Line, LineError, read_lines
+from ullage.cli.compare.prices.units import (
     Amount,
     currency_in,
     period_in,
@@ -19,6 +18,7 @@ from ullage.cli.prices.units import (
     same_currency,
     words_of,
 )
+from ullage.cli.documents import file_label, invalid_file, read_text
 from ullage.gpus.instances import Instance, instance_of
 
 MOST_PRICE_BYTES = 1024**2
@@ -74,10 +74,10 @@ def read_prices(path: str, column: str | None = None, basis: Basis | None = None
     except LineError as error:
         raise Refusal("InvalidFile", f"{file_label(path)}, {error}.") from None
     if all(price.per_gpu is None for price in price_list.prices):
-        raise Refusal(
-            "InvalidFile",
-            f"{file_label(path)} holds no prices. Write a header such as `GPU,Price per hour` "
-            "with a row for each GPU, or YAML such as `- {gpu: L4, pricePerHour: 0.80}`.",
+        raise invalid_file(
+            path,
+            "holds no prices. Write a header such as `GPU,Price per hour` "
+            "with a row for each GPU, or YAML such as `- {gpu: L4, pricePerHour: 0.80}`",
         )
     return price_list
 

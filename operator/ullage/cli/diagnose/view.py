@@ -4,7 +4,7 @@ from rich.text import Text
 
 from ullage.api.diagnosis import Diagnosis
 from ullage.api.units import format_size
-from ullage.cli.page import Page
+from ullage.cli.page import Page, heading
 
 
 def print_diagnosis(diagnosis: Diagnosis) -> None:
@@ -31,7 +31,7 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     }
     page.print(
         [
-            [Text(f"Phase: {phase}", "bold"), page.prose(diagnosis.cause)],
-            *([Text(title, "bold"), *lines] for title, lines in sections.items() if lines),
+            [heading(f"Phase: {phase}"), page.prose(diagnosis.cause)],
+            *([heading(title), *lines] for title, lines in sections.items() if lines),
         ]
     )

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_snake
 from ullage.api.resource import explain
 from ullage.api.scaling import MOST_REPLICAS, AutoscalingSpec
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.cli.inputs import bad_usage
+from ullage.cli.terminal import bad_usage
 from ullage.simulation.target import Target
 
 Parameters = Mapping[str, Any]

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ullage.api.spec import MOST_TOKENS
-from ullage.cli.inputs import bad_usage
-from ullage.cli.prices.reader import MOST_GPUS
+from ullage.cli.compare.prices.reader import MOST_GPUS
 from ullage.cli.settings import parse_tokens
+from ullage.cli.terminal import bad_usage
 from ullage.sizing.comparison import SHORTEST_TOKENS
 
 _MOST_VALUES = 16

@@ -1,14 +1,14 @@
-"""`ullage simulate`: its options. The simulation is imported only when it runs."""
+"""The options of `ullage simulate`. The simulation is imported only when it runs."""
 
 from typing import Annotated, Any
 
 import typer
 
 from ullage.cli import options
-from ullage.cli.inputs import Sources, bad_usage
-from ullage.cli.plan import Output
+from ullage.cli.inputs import Sources
+from ullage.cli.options import Output
 from ullage.cli.settings import given_settings, in_option_terms
-from ullage.cli.terminal import refusals_as_bad_input
+from ullage.cli.terminal import bad_usage, refusals_as_bad_input
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
@@ -94,7 +94,7 @@ def simulate(
     max_num_batched_tokens: options.PinnedBatch = None,
     kv_cache_memory: options.PinnedCache = None,
     allow_unverified_plan: options.AllowUnverifiedPlan = False,
-    output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.TEXT,
+    output: options.Format = Output.TEXT,
 ) -> None:
     """Replay a trace against a deployment in virtual time: GPU-hours, latency and refusals.
 
@@ -105,8 +105,8 @@ def simulate(
     estimated from the GPU unless you give measured ones. With -f, options replace the same
     settings in the file.
     """
-    from ullage.cli.simulate_run import Order, run
-    from ullage.cli.simulate_settings import check_ranges
+    from ullage.cli.simulate.run import Order, run
+    from ullage.cli.simulate.settings import check_ranges
 
     reword = str if file else in_option_terms
     with refusals_as_bad_input(reword):

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ullage.api.units import counted
-from ullage.cli.inputs import Planned, Sources, bad_usage, plan_file, plan_model
-from ullage.cli.plan import Output
+from ullage.cli.inputs import Sources
+from ullage.cli.options import Output
 from ullage.cli.plan_view import print_plan
-from ullage.cli.simulate_plot import draw
-from ullage.cli.simulate_report import Report
-from ullage.cli.simulate_settings import (
+from ullage.cli.planned import Planned, plan_either
+from ullage.cli.simulate.plot import draw
+from ullage.cli.simulate.report import Report
+from ullage.cli.simulate.settings import (
     Parameters,
     initial_replicas,
     latency_target,
     with_scaling_options,
 )
-from ullage.cli.simulate_view import print_report
-from ullage.cli.terminal import DOES_NOT_FIT
+from ullage.cli.simulate.view import print_report
+from ullage.cli.terminal import DOES_NOT_FIT, TARGET_MISSED, bad_usage
 from ullage.simulation.deployment import planned_engine, replay_deployment, replica_bounds
 from ullage.simulation.rate import at_rate
 from ullage.simulation.request import Request
@@ -27,7 +28,6 @@ from ullage.simulation.speeds import MeasuredSpeeds
 from ullage.simulation.summary import summarize
 from ullage.simulation.trace import read_trace
 
-TARGET_MISSED = 1
 MOST_REQUESTS = 5_000_000
 MOST_DAYS = 31
 
@@ -45,10 +45,7 @@ def run(order: Order, reword: Callable[[str], str]) -> int:
     """Returns the exit code."""
     as_json, plot = order.parameters["output"] == Output.JSON, _plot_path(order)
     requests = _requests(order)
-    if order.file:
-        planned = plan_file(order.file, order.sources)
-    else:
-        planned = plan_model(str(order.model), order.sources)
+    planned = plan_either(order.model, order.file, order.sources)
     title = order.model or planned.resource.metadata.name
     if not planned.placement.runnable:
         if as_json:

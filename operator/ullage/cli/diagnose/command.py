@@ -1,4 +1,4 @@
-"""`ullage diagnose`: why an engine died, from its log."""
+"""The options of `ullage diagnose`, and the reading of its file."""
 
 import gzip
 import io
@@ -11,9 +11,8 @@ from typing import Annotated
 import typer
 
 from ullage.api.diagnosis import Diagnosis
-from ullage.api.refusal import Refusal
-from ullage.cli.documents import STANDARD_INPUT, file_label
-from ullage.cli.plan import Output
+from ullage.cli.documents import STANDARD_INPUT, invalid_file
+from ullage.cli.options import Format, Output
 from ullage.cli.terminal import refusals_as_bad_input
 
 _CHUNK_BYTES = 256 * 1024
@@ -25,21 +24,21 @@ def diagnose(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="A log, plain or gzipped; - for stdin.")
     ],
-    output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.TEXT,
+    output: Format = Output.TEXT,
 ) -> None:
     """Explain from its log why vLLM died, and what to change.
 
     For example: kubectl logs POD --previous | ullage diagnose -
     """
-    from ullage.cli.diagnose_view import print_diagnosis
+    from ullage.cli.diagnose.view import print_diagnosis
 
     with refusals_as_bad_input():
         try:
             diagnosis = _read(file)
         except (gzip.BadGzipFile, zlib.error):
-            raise _invalid(file, "is a damaged gzip file. Fetch it again") from None
+            raise invalid_file(file, "is a damaged gzip file. Fetch it again") from None
         except OSError as error:
-            raise _invalid(file, f"cannot be read: {error.strerror}") from None
+            raise invalid_file(file, f"cannot be read: {error.strerror}") from None
     if output is Output.JSON:
         print(diagnosis.model_dump_json(by_alias=True, indent=2))
     else:
@@ -55,7 +54,7 @@ def _read(path: str) -> Diagnosis:
         plain = stack.enter_context(io.BufferedReader(source))  # type: ignore[type-var]
         head = plain.peek(8)
         if head.startswith(_OTHER_ARCHIVES):
-            raise _invalid(path, "is an archive. Unpack it first; only gzip is read as it is")
+            raise invalid_file(path, "is an archive. Unpack it first; only gzip is read as it is")
         log = gzip.GzipFile(fileobj=plain) if head.startswith(_GZIP_MARK) else plain
         try:
             while chunk := log.read1(_CHUNK_BYTES):
@@ -63,7 +62,3 @@ def _read(path: str) -> Diagnosis:
         except EOFError:
             print("Warning: the gzip data ends early, so the log's end is lost.", file=sys.stderr)
     return reader.diagnose()
-
-
-def _invalid(path: str, problem: str) -> Refusal:
-    return Refusal("InvalidFile", f"{file_label(path)} {problem}.")

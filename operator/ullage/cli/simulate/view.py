@@ -8,8 +8,8 @@ from rich.text import Text
 
 from ullage.admission.ticket import Shed
 from ullage.api.units import counted, divide_up
-from ullage.cli.page import Page
-from ullage.cli.simulate_report import Report
+from ullage.cli.page import Page, heading
+from ullage.cli.simulate.report import Report
 from ullage.simulation.replay import TOO_LONG
 from ullage.simulation.summary import Decision, Percentiles, ReplicaCount
 from ullage.sizing.wording import describe_gpus
@@ -27,7 +27,6 @@ _WORDS_BY_REASON = {
 
 def print_report(report: Report, reword: Callable[[str], str]) -> None:
     page = Page()
-    warnings = [page.prose(reword(text), "  - ", "    ") for text in report.warnings()]
     page.print(
         [
             [page.prose(headline(report)), page.prose(_describe_trace(report))],
@@ -35,7 +34,7 @@ def print_report(report: Report, reword: Callable[[str], str]) -> None:
             list(_latency(report)),
             list(_chart(report, page)) if report.spec.autoscaling else [],
             list(_decisions(report.summary.decisions, page)),
-            [_heading("Warnings"), *warnings] if warnings else [],
+            page.listed("Warnings", map(reword, report.warnings()), "- "),
             [page.prose(_describe_target(report)), page.prose(describe_engine(report))],
         ]
     )
@@ -85,10 +84,6 @@ def _describe_target(report: Report) -> str:
     )
 
 
-def _heading(text: str, aside: str = "") -> Text:
-    return Text(text, style="bold").append(aside and f": {aside}", style="not bold")
-
-
 def _result(report: Report) -> Iterator[Text]:
     service, requests = report.summary.service, report.summary.service.requests
 
@@ -102,7 +97,7 @@ def _result(report: Report) -> Iterator[Text]:
     verdict = ""
     if report.target_percent is not None:
         verdict = f"{'misses' if report.misses_target else 'meets'} {report.target_percent:g}%"
-    yield _heading("Result")
+    yield heading("Result")
     hours = f"{service.gpu_hours:,.{2 if service.gpu_hours >= 0.1 else 4}f}"
     yield row("GPU-hours", hours, replicas)
     yield part("within target", requests.within_target, verdict)
@@ -124,7 +119,7 @@ def _percent(count: int, total: int) -> str:
 def _latency(report: Report) -> Iterator[Text]:
     latency = report.summary.service.latency
     columns = "".join(f"{name:>9}" for name in Percentiles.model_fields)
-    yield _heading("Latency, seconds ").append(columns, style="not bold")
+    yield heading("Latency, seconds ").append(columns, style="not bold")
     for name, percentiles, decimals in (
         ("first token", latency.first_token_seconds, 2),
         ("between tokens", latency.output_token_seconds, 3),
@@ -138,7 +133,7 @@ def _chart(report: Report, page: Page) -> Iterator[Text]:
     summary = report.summary
     if not summary.peak_replicas:
         return
-    full, faint = "█░" if page.console.encoding.startswith("utf") else "#."
+    full, faint = "█░" if page.has_unicode else "#."
     per_row = divide_up(summary.peak_replicas, _MOST_ROWS)
     width = min(_MOST_COLUMNS, page.width - 8)
     step_seconds = summary.seconds / width
@@ -147,7 +142,7 @@ def _chart(report: Report, page: Page) -> Iterator[Text]:
         for index in range(width)
     ]
     peaks = [(max(c.ready for c in counts), max(c.desired for c in counts)) for counts in columns]
-    yield _heading("Replicas", f"{full} ready, {faint} starting")
+    yield heading("Replicas", f"{full} ready, {faint} starting")
     for below in reversed(range(0, summary.peak_replicas, per_row)):
         cells = (full if ready > below else faint if all_ > below else " " for ready, all_ in peaks)
         label = min(below + per_row, summary.peak_replicas)
@@ -167,7 +162,7 @@ def _decisions(decisions: Sequence[Decision], page: Page) -> Iterator[Text]:
         return
     shown = decisions[:_MOST_DECISIONS]
     aside = f"the first {len(shown)} of {len(decisions)}; -o json has all"
-    yield _heading("Decisions", aside if shown != decisions else "")
+    yield heading("Decisions", aside if shown != decisions else "")
     for each in shown:
         yield page.prose(each.message, f"  {_clock(each.seconds):>8}  ", " " * 12)
 

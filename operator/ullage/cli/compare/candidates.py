@@ -10,7 +10,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import GpuSpec
 from ullage.api.units import counted
-from ullage.cli.prices.reader import Price, quoted
+from ullage.cli.compare.prices.reader import Price, quoted
 from ullage.gpus.cards import spelled_out
 from ullage.gpus.instances import instance_of
 from ullage.gpus.nodes import pool_for_product

@@ -1,0 +1,1 @@
+"""`ullage diagnose`: why an engine died, from its log."""

@@ -1,0 +1,1 @@
+"""`ullage simulate`: a trace replayed against a deployment."""
