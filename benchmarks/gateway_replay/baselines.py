@@ -1,5 +1,6 @@
 """What stands in front of vLLM elsewhere."""
 
+from collections import Counter
 from statistics import fmean
 
 from ullage.admission.gate import QueueBounds
@@ -12,8 +13,18 @@ _SATURATED_OCCUPANCY = 0.8
 
 
 class LeastRequests(RoundRobin):
+    def __init__(self) -> None:
+        super().__init__()
+        self._in_flight: Counter[str] = Counter()
+
+    def finish(self, ticket: Ticket, now: float, completed: bool) -> None:
+        if ticket.replica:
+            self._in_flight[ticket.replica] -= 1
+
     def _choose(self) -> str:
-        return min(self._in_turn(), key=self._in_flight.__getitem__)
+        name = min(self._in_turn(), key=self._in_flight.__getitem__)
+        self._in_flight[name] += 1
+        return name
 
 
 class SaturationGate(LeastRequests):

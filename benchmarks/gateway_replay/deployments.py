@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 
 from ullage.simulation.engine_spec import CacheCost, EngineSpec, Speed
+from ullage.simulation.speeds import COMPUTE_EFFICIENCY
 from ullage.sizing.speed import BANDWIDTH_EFFICIENCY, LAYER_SECONDS
 
 REPLICAS = 2
-# A round allowance, not measured by this project.
-COMPUTE_EFFICIENCY = 0.6
 
 
 @dataclass(frozen=True)

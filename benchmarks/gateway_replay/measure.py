@@ -14,7 +14,7 @@ from ullage.simulation.gateway import FrontEnd, Knowledge
 from ullage.simulation.replay import Outcome, Replay
 from ullage.simulation.request import Request
 from ullage.simulation.service import RoundRobin
-from ullage.simulation.target import meets_target
+from ullage.simulation.target import first_token_seconds, meets_target
 
 NO_GATEWAY = "no gateway"
 FEW_SEQUENCES = "no gateway, few seqs"
@@ -86,7 +86,7 @@ def _score(outcome: Outcome, spec: EngineSpec) -> Score:
     if not served:
         return Score(0, 0, len(outcome.refused), outcome.preemptions, 0, 0, 0)
     in_target = [each.request for each in served if meets_target(each, spec)]
-    waits = sorted(each.first_token_at - each.request.arrival_seconds for each in served)
+    waits = sorted(map(first_token_seconds, served))
     seconds = served[-1].finished_at - START_SECONDS
     return Score(
         in_target=len(in_target),

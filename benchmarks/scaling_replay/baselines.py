@@ -141,7 +141,7 @@ class Apa:
 
 
 def _loads(signals: Signals) -> list[EngineLoad]:
-    return [replica.load for replica in signals.replicas if replica.load]
+    return list(signals.loads.values())
 
 
 def _waiting_requests(loads: list[EngineLoad], traffic: Traffic) -> int:

@@ -11,7 +11,7 @@ from conformance.test_parser import interpreter
 from models.small_configs import CONFIGS
 from real_vllm.install import CPU_ENVIRONMENT
 from sizing.declarations import public_data
-from sizing.geometries import geometry_of, shape_of
+from sizing.geometries import geometry_of, logged_concurrency, shape_of
 from testbed.processes import run
 from ullage.api.units import GIB
 from ullage.vllm.rules import context_limit_tokens
@@ -126,7 +126,7 @@ def test_the_cache_is_laid_out_as_vllm_lays_it_out(case, answers, version):
         pytest.skip("vLLM dropped Mamba 1 in 0.35")
     assert "error" not in theirs, theirs["error"]
     assert CACHE_BYTES // ours.block_bytes == theirs["blocks"]
-    assert ours.max_concurrency(CACHE_BYTES) == theirs["concurrency"]
+    assert logged_concurrency(ours, CACHE_BYTES) == theirs["concurrency"]
     assert ours.tokens(CACHE_BYTES) == pytest.approx(theirs["tokens"], abs=1)
     assert theirs["starts"] == [False, True], "one byte less than one seat must stop vLLM"
     assert context_limit_tokens(shape_of(config_of(case)), version) == theirs["longest_tokens"]

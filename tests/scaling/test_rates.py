@@ -8,7 +8,7 @@ import pytest
 
 from scaling.plant import Engine, Plant
 from ullage.scaling.forecast import Forecast
-from ullage.scaling.need import assess
+from ullage.scaling.outlook import assess
 
 ONE = Engine().rate_at(0.8)
 """The requests a second that one replica sustains at the default target."""

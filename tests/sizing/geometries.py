@@ -32,3 +32,8 @@ def geometry_of(
     extras = ExtraEffects(block_tokens=block_tokens)
     workload = Workload.of(spec, EngineVersion.parse(str(version)), extras)
     return cache_geometry(shape, workload, gpus, BatchLimits(256, batch_tokens), capability)
+
+
+def logged_concurrency(geometry, cache_bytes):
+    """As vLLM logs it, with the block that no request can use."""
+    return cache_bytes // geometry.block_bytes / geometry.request_blocks(geometry.max_tokens)

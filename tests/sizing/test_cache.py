@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from models.small_configs import CONFIGS
 from sizing.declarations import public_data
-from sizing.geometries import geometry_of, shape_of
+from sizing.geometries import geometry_of, logged_concurrency, shape_of
 from ullage.api.units import GIB
-from ullage.sizing.cache import cache_splits_over
+from ullage.sizing.splits import cache_splits_over
 
 SHAPES = {name: shape_of(config) for name, config in CONFIGS.items()}
 FP8 = {"engine.kvCacheDtype": "fp8"}
@@ -32,7 +32,7 @@ def test_every_logged_capacity_follows_from_the_logged_cache():
         # The log rounds both the cache and the concurrency to two decimals.
         low, high = (int((seen["kv_gib"] + half) * GIB) for half in (-0.005, 0.005))
         if concurrency := seen.get("max_concurrency"):
-            least, most = geometry.max_concurrency(low), geometry.max_concurrency(high)
+            least, most = logged_concurrency(geometry, low), logged_concurrency(geometry, high)
             assert least - 0.005 <= concurrency <= most + 0.005, row["id"]
             compared += 1
         # These releases understate the tokens of a model with several groups of layers.
@@ -155,6 +155,6 @@ def test_seats_grow_with_memory_and_stay_within_what_vllm_logs(
     shorter, longer = (geometry_of(SHAPES[family], n, version=version, gpus=gpus) for n in contexts)
     seats = longer.seats(less, long)
     assert seats <= min(longer.seats(more, long), shorter.seats(less, short))
-    assert seats <= longer.max_concurrency(less)
+    assert seats <= logged_concurrency(longer, less)
     assert less < longer.needed_bytes(seats + 1, long)
     assert seats == 0 or longer.needed_bytes(seats, long) <= less

@@ -8,7 +8,8 @@ from samples import QWEN_8B_CONFIG
 from ullage.api.spec import ModelSpec
 from ullage.api.units import GIB
 from ullage.models.config import facts_from_config
-from ullage.sizing.model import Model, valid_gpu_counts
+from ullage.sizing.model import Model
+from ullage.sizing.splits import valid_gpu_counts
 from ullage.vllm.versions import EngineVersion
 
 DATA = Path(os.environ.get("ULLAGE_DATA", Path(__file__).parents[3] / "shared" / "data"))
@@ -143,10 +144,9 @@ def test_an_unknown_layout_is_split_read_and_quantised_from_its_outline():
 @pytest.mark.parametrize(
     ("changes", "version", "counts"),
     [
-        ({}, None, [1, 2, 4, 8, 16]),
-        (MOE | {"moe_intermediate_size": 772}, None, [1, 2, 4]),
-        (AWQ | {"intermediate_size": 18944}, None, [1, 2, 4]),
-        (MOE | BLOCK_FP8, None, [1, 2]),
+        ({}, EngineVersion(0, 33), [1, 2, 4, 8, 16]),
+        (MOE | {"moe_intermediate_size": 772}, EngineVersion(0, 33), [1, 2, 4]),
+        (AWQ | {"intermediate_size": 18944}, EngineVersion(0, 33), [1, 2, 4]),
         (MOE | BLOCK_FP8, EngineVersion(0, 28), [1, 2]),
         (MOE | BLOCK_FP8, EngineVersion(0, 29), [1, 2, 4, 8]),
     ],

@@ -1,10 +1,11 @@
 """Decides which request runs on which replica, and when."""
 
 import math
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from ullage.admission.booking import Booking
+from ullage.admission.bounds import QueueBounds
 from ullage.admission.drain import Drain
 from ullage.admission.outputs import HORIZONS, OutputLengths
 from ullage.admission.pool import Pool
@@ -12,8 +13,6 @@ from ullage.admission.replica import Replica
 from ullage.admission.snapshot import GateSnapshot, ReplicaSnapshot
 from ullage.admission.ticket import Shed, Ticket
 from ullage.admission.waiting import Waiter, Waiting
-from ullage.api.gateway import QueueSpec
-from ullage.api.units import parse_duration_seconds, parse_size_bytes
 from ullage.vllm.metrics import EngineLoad
 
 __all__ = ["Gate", "GateSnapshot", "QueueBounds", "ReplicaSnapshot"]
@@ -27,21 +26,11 @@ _LONGEST_RETRY_AFTER_SECONDS = 120
 _LONG_QUEUE_REQUESTS, _SEARCH_SECONDS = 64, 0.02
 
 
-@dataclass(frozen=True)
-class QueueBounds:
-    max_requests: int
-    max_bytes: int
-    max_wait_seconds: float
-    wake_seconds: float | None = None
-    """The longest wait of a request that is there while no replica is open."""
-
-    @classmethod
-    def declared(cls, queue: QueueSpec) -> "QueueBounds":
-        return cls(
-            queue.max_requests,
-            parse_size_bytes(queue.max_size),
-            parse_duration_seconds(queue.max_wait),
-        )
+class _Running(NamedTuple):
+    replica: Replica
+    booking: Booking
+    charged_tokens: float
+    """What its turn in the queue was charged."""
 
 
 class Gate:
@@ -53,8 +42,7 @@ class Gate:
         self._pool = Pool(self._outputs, max_num_seqs, seed)
         self._drain = Drain(bounds.max_wait_seconds)
         self._waiting = Waiting(bounds.max_wait_seconds)
-        self._running: dict[Ticket, tuple[Replica, Booking, float]] = {}
-        """Each with the tokens that its turn was charged."""
+        self._running: dict[Ticket, _Running] = {}
         self._arrivals: list[Waiter] = []
         self._learnt_at = self._admitted_at = self._searched_at = -math.inf
         self._room_changed = False
@@ -85,15 +73,15 @@ class Gate:
 
     def first_token(self, ticket: Ticket, now: float) -> None:
         if running := self._running.get(ticket):
-            running[0].first_token(running[1], now)
+            running.replica.first_token(running.booking, now)
             self._room_changed = True
 
     def retry(self, ticket: Ticket, now: float) -> None:
         """Its replica failed before the first byte. It goes first, and elsewhere if it can."""
         if running := self._running.pop(ticket, None):
-            self._release(running[0], running[1], now)
+            self._release(running.replica, running.booking, now)
             ticket.replica = None
-            ticket.failed_on += (running[0].name,)
+            ticket.failed_on += (running.replica.name,)
             self._enqueue(ticket, now)
 
     def finish(self, ticket: Ticket, now: float, completed: bool) -> None:
@@ -220,7 +208,7 @@ class Gate:
         held = self._pool.reservation
         self._waiting.serve(waiter, now, held_for=held.waiter if held else None)
         replica.admit(booking, now)
-        self._running[ticket] = replica, booking, waiter.tokens
+        self._running[ticket] = _Running(replica, booking, waiter.tokens)
         self._admitted_at = now
         ticket.replica = replica.name
         return ticket

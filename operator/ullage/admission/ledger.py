@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Collection
+from typing import NamedTuple
 
 from ullage.admission.booking import Booking
 from ullage.admission.cache_cost import WINDOW_TOKENS, CacheCost, Holding
@@ -19,6 +20,14 @@ _UNMEASURED_CACHE_TOKENS = 32_768
 _MOST_DEPARTURES = 4096
 # A forecast is dear, and holds until the answers have grown by about its nearest horizon.
 _FORECAST_STEPS = 12
+
+
+class _Departure(NamedTuple):
+    """A request that has ended, which a reading from before then still shows."""
+
+    at: float
+    sequences: int
+    freed_tokens: float
 
 
 class Ledger:
@@ -41,7 +50,7 @@ class Ledger:
         self._forecast: Forecast | None = None
         self._forecast_tokens = 0
         """What the bookings would count had none grown since the forecast was made."""
-        self._departures: deque[tuple[float, int, float]] = deque(maxlen=_MOST_DEPARTURES)
+        self._departures: deque[_Departure] = deque(maxlen=_MOST_DEPARTURES)
 
     @property
     def booked_tokens(self) -> float:
@@ -93,7 +102,8 @@ class Ledger:
         del self.bookings[booking]
         self._prefixes.release(booking.ticket)
         self._count(booking, -1)
-        self._departures.append((now, booking.ticket.sequences, held_before - self.held_tokens))
+        freed_tokens = held_before - self.held_tokens
+        self._departures.append(_Departure(now, booking.ticket.sequences, freed_tokens))
         if not self.foreign_sequences and held_before > 0:
             # With nobody else there, the difference is an error that goes with the bookings.
             self.unbooked_tokens *= max(0.0, self.held_tokens / held_before)
@@ -119,11 +129,11 @@ class Ledger:
     ) -> None:
         """`unsure` may be in the reading or not. The others have grown `late_steps` since."""
         sure = self._holding_without(unsure, late_steps)
-        departed = [entry for entry in self._departures if entry[0] >= asked_at]
+        departed = [each for each in self._departures if each.at >= asked_at]
         self._departures.clear()
         self._departures.extend(departed)
-        unsure_sequences = self.sequences - sure.sequences + sum(entry[1] for entry in departed)
-        unsure_tokens = sum(map(self.size_of, unsure)) + sum(entry[2] for entry in departed)
+        unsure_sequences = self.sequences - sure.sequences + sum(d.sequences for d in departed)
+        unsure_tokens = sum(map(self.size_of, unsure)) + sum(d.freed_tokens for d in departed)
 
         foreign_before = self.foreign_sequences
         self._count_foreign(load, sure.sequences + unsure_sequences)
@@ -227,10 +237,12 @@ class Ledger:
             forecast.forgo_relief()
         alike: defaultdict[tuple[int, int, int], list[Cohort]] = defaultdict(list)
         for cohort in map(self._cohort, self.bookings):
-            key = (cohort.held_tokens, cohort.output_tokens, cohort.steps_left)
-            alike[
-                int(key[0]).bit_length(), int(key[1]).bit_length(), int(key[2]).bit_length()
-            ].append(cohort)
+            magnitudes = (
+                int(cohort.held_tokens).bit_length(),
+                int(cohort.output_tokens).bit_length(),
+                int(cohort.steps_left).bit_length(),
+            )
+            alike[magnitudes].append(cohort)
         for cohorts in alike.values():
             count, *sums = map(sum, zip(*cohorts, strict=True))
             forecast.add(Cohort(count, *(total / count for total in sums)))

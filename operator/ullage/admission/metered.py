@@ -1,6 +1,7 @@
 """A gate that also counts the work that it is asked for, which the engines never see in full."""
 
-from ullage.admission.gate import Gate, QueueBounds
+from ullage.admission.bounds import QueueBounds
+from ullage.admission.gate import Gate
 from ullage.admission.ticket import Shed, Ticket
 from ullage.admission.waiting import Waiter
 from ullage.api.demand import GatewayDemand
@@ -28,7 +29,7 @@ class MeteredGate(Gate):
         if ticket in self._waiting.by_ticket:
             self._unserved_requests += 1
         elif running := self._running.get(ticket):
-            booking = running[1]
+            booking = running.booking
             self._finished_tokens += max(
                 booking.tokens, booking.prompt_tokens + ticket.output_tokens
             )
@@ -40,7 +41,7 @@ class MeteredGate(Gate):
         queued = len(self._waiting.by_ticket)
         if open_requests := queued + len(self._running):
             self._active_at = now
-        running_tokens = sum(running[1].tokens for running in self._running.values())
+        running_tokens = sum(running.booking.tokens for running in self._running.values())
         return GatewayDemand(
             uptime_seconds=max(0.0, now - self._counting_since),
             idle_seconds=None if self._active_at is None else max(0.0, now - self._active_at),

@@ -9,7 +9,7 @@ from ullage.admission.pace import Pace
 from ullage.admission.prefill import Prefill
 from ullage.admission.prefixes import Prefixes
 from ullage.admission.ticket import Ticket
-from ullage.vllm.metrics import EngineLoad
+from ullage.vllm.metrics import EngineLoad, counter_rise
 
 _LONGEST_CONTEXT_TOKENS = 2**20
 # Answers are taken to grow on for this long after a reading.
@@ -165,21 +165,17 @@ class Replica:
     def _follow_counters(
         self, before: EngineLoad, load: EngineLoad, seconds: float, outnumbered: bool
     ) -> None:
-        prompt_tokens = _rise(before.prompt_tokens_total, load.prompt_tokens_total)
+        prompt_tokens = counter_rise(before.prompt_tokens_total, load.prompt_tokens_total) or 0
         if outnumbered and not self._had_own_prefill:
             self._passed_over_tokens += prompt_tokens
         else:
             self._passed_over_tokens = 0
         running = max(1, (before.running_requests + load.running_requests) / 2)
-        steps = _rise(before.generated_tokens_total, load.generated_tokens_total) / running
+        generated_tokens = counter_rise(before.generated_tokens_total, load.generated_tokens_total)
+        steps = (generated_tokens or 0) / running
         decoding = self._streams > len(self.prefill.pending) or self.ledger.foreign_sequences > 0
         # Without the counter there is no pace to see, and none is kept.
         decoding &= load.generated_tokens_total is not None
         self._pace.advance(
             steps, seconds, decoding, stalled=self._had_own_prefill or prompt_tokens > 0
         )
-
-
-def _rise(before: int | None, after: int | None) -> int:
-    """A counter that fell belongs to an engine that has restarted."""
-    return 0 if before is None or after is None else max(0, after - before)

@@ -171,9 +171,8 @@ class Waiting:
             client = self._clients[name]
             classes += len(client.lanes)
             if len(client.lanes) == 1:
-                yield self._pick(next(iter(client.lanes.values())), 0.0, now, clearing, overloaded)[
-                    0
-                ]
+                (lane,) = client.lanes.values()
+                yield self._pick(lane, 0.0, now, clearing, overloaded)[0]
                 continue
             ranked = []
             for tag, order, size_class in client.turns.first(len(client.lanes)):
@@ -227,6 +226,7 @@ class Waiting:
     def _pick(
         self, lane: _Lane, tag: float, now: float, clearing: bool, overloaded: bool
     ) -> tuple[Waiter, float]:
+        """The lane's next request, and its rank among the client's lanes, lowest first."""
         lane.age(now)
         timely, late = next(iter(lane.timely), None), next(iter(lane.late), None)
         if late and clearing and late.expires_at - now < self._patience_seconds:

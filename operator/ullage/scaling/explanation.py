@@ -30,7 +30,7 @@ def lull_words(delay: str, signals: Signals, outlook: Outlook, recent: Recent) -
 def explain(
     current: int, move: Move, signals: Signals, outlook: Outlook, recent: Recent
 ) -> ScalingDecision:
-    sample, expected, each = recent.samples[-1], outlook.forecast, outlook.throughput
+    sample, expected, throughput = recent.samples[-1], outlook.forecast, outlook.throughput
     limit = outlook.need.limit if move.replicas > current else None
     cause, loading = move.cause, signals.count(Phase.LOADING)
     if loading:
@@ -49,7 +49,7 @@ def explain(
         loading_replicas=loading,
         unserved_requests=sum(past.unserved_requests for past in recent.last(_UNSERVED_SECONDS)),
         arriving_tokens_per_second=round(expected.arriving) if expected else None,
-        replica_tokens_per_second=round(each.tokens_per_second) if each else None,
-        limit=limit or (each.limit if each else None),
+        replica_tokens_per_second=round(throughput.tokens_per_second) if throughput else None,
+        limit=limit or (throughput.limit if throughput else None),
         start_up_seconds=round(outlook.start_up_seconds),
     )

@@ -56,9 +56,10 @@ def forecast(arrivals: Arrivals, start_up_seconds: float, window_seconds: float)
 
 
 def _window(arrivals: Arrivals, seconds: float) -> list[Span]:
+    """The latest spans, with any batch cut down to the rate around it."""
     rates = sorted((span.tokens / span.seconds for span in arrivals.latest), reverse=True)
     ceiling = max(0.0, rates[_BATCH_READINGS]) if len(rates) > _BATCH_READINGS else math.inf
-    latest = (Span(each, min(tokens, ceiling * each)) for each, tokens in arrivals.latest)
+    latest = (Span(s.seconds, min(s.tokens, ceiling * s.seconds)) for s in arrivals.latest)
     spans = []
     for span in reversed((*arrivals.blocks, *latest)):
         if seconds > 0:

@@ -37,7 +37,9 @@ def note_durations(before: Durations, signals: Signals, sample: Sample) -> Durat
     )
 
 
-def delay_seconds(spec: AutoscalingSpec, start_up_seconds: float, durations: Durations) -> int:
+def choose_delay_seconds(
+    spec: AutoscalingSpec, start_up_seconds: float, durations: Durations
+) -> int:
     """The longer a replica takes to get back, the longer it is worth keeping."""
     if spec.scale_down_delay is not None:
         return parse_duration_seconds(spec.scale_down_delay)
@@ -48,7 +50,7 @@ def delay_seconds(spec: AutoscalingSpec, start_up_seconds: float, durations: Dur
 
 
 def floor(
-    spec: AutoscalingSpec, current: int, signals: Signals, peaks: Peaks, delay: int
+    spec: AutoscalingSpec, current: int, signals: Signals, peaks: Peaks, delay_seconds: int
 ) -> tuple[int, int]:
     """How far the count may fall, and for how many seconds no more were needed.
 
@@ -56,8 +58,8 @@ def floor(
     """
     ages = [each.age_seconds for each in signals.replicas if each.phase is Phase.LOADING]
     if not ages or spec.scale_down_delay is not None or highest(peaks) < current - len(ages):
-        return highest(peaks), delay
-    patience = min(delay, round(max(_LEAST_LOADING_PATIENCE_SECONDS, max(ages) / 2)))
+        return highest(peaks), delay_seconds
+    patience = min(delay_seconds, round(max(_LEAST_LOADING_PATIENCE_SECONDS, max(ages) / 2)))
     lately = next(count for at, count in peaks if signals.now.timestamp() - at < patience)
     return max(lately, current - len(ages)), patience
 
@@ -68,8 +70,10 @@ def recall(lull: Lull | None, current: int, now: float) -> Peaks:
     return (lull.since.timestamp(), current), (now, lull.needed_replicas)
 
 
-def note(peaks: Peaks, needed: int, now: float, delay: float) -> Peaks:
-    higher = [(min(at, now), count) for at, count in peaks if count > needed and now - at < delay]
+def note(peaks: Peaks, needed: int, now: float, delay_seconds: float) -> Peaks:
+    higher = [
+        (min(at, now), count) for at, count in peaks if count > needed and now - at < delay_seconds
+    ]
     # The counts that a quick fall passes through are no steps of their own.
     if len(higher) > 1 and higher[-1][0] - higher[-2][0] < _ONE_FALL_SECONDS:
         higher[-2:] = [(higher[-1][0], higher[-2][1])]

@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 from ullage.api.scaling import AutoscalingSpec, ScalingStatus, Throughput
 from ullage.api.units import counted
+from ullage.scaling.by_gauges import needs_by_gauges
+from ullage.scaling.by_queue import needs_by_queue
+from ullage.scaling.by_rate import need_by_rate
 from ullage.scaling.forecast import Forecast, forecast
 from ullage.scaling.history import History
-from ullage.scaling.lull import delay_seconds
-from ullage.scaling.need import Need, assess, count_for
+from ullage.scaling.lull import choose_delay_seconds
+from ullage.scaling.need import Need, count_for
+from ullage.scaling.samples import Recent
 from ullage.scaling.signals import Phase, Signals
 from ullage.scaling.throughput import borne_out, sustained
 
@@ -31,7 +35,7 @@ def look_out(
 ) -> Outlook:
     loading = (each.age_seconds for each in signals.replicas if each.phase is Phase.LOADING)
     start_up = signals.start_up_seconds or max([_UNMEASURED_START_UP_SECONDS, *loading])
-    delay = delay_seconds(spec, start_up, history.durations)
+    delay = choose_delay_seconds(spec, start_up, history.durations)
     window, burst_rate = _WINDOW_SECONDS, history.highest_burst_rate
     if spec.scale_down_delay is not None:
         # Nothing older than the user's delay may keep a replica.
@@ -39,13 +43,35 @@ def look_out(
     expected = None
     if history.recent.samples[-1].arrived_tokens is not None:
         expected = forecast(history.arrivals, start_up, window)
-    each = sustained(history.learnt, spec, signals.new_capacity, status.throughput)
-    each = each and borne_out(each, spec, history.recent)
+    throughput = sustained(history.learnt, spec, signals.new_capacity, status.throughput)
+    throughput = throughput and borne_out(throughput, spec, history.recent)
     is_settled = history.learnt.is_settled or status.throughput is not None
-    need = assess(spec, signals, history.recent, expected, each, is_settled)
+    need = assess(spec, signals, history.recent, expected, throughput, is_settled)
     need = _despite_failures(need, signals, current)
-    bursts = count_for(signals, burst_rate / each.tokens_per_second, each.limit) if each else 0
-    return Outlook(start_up, delay, expected, each, need, bursts)
+    bursts = 0
+    if throughput:
+        bursts = count_for(signals, burst_rate / throughput.tokens_per_second, throughput.limit)
+    return Outlook(start_up, delay, expected, throughput, need, bursts)
+
+
+def assess(
+    spec: AutoscalingSpec,
+    signals: Signals,
+    recent: Recent,
+    forecast: Forecast | None,
+    throughput: Throughput | None,
+    is_settled: bool,
+) -> Need:
+    """The largest of several needs. Of equal ones, the first. `is_settled` is of `throughput`."""
+    has_rates = bool(forecast and throughput)
+    needs = [
+        *needs_by_queue(spec, signals, recent, has_rates, is_settled),
+        *needs_by_gauges(spec, signals, recent, has_rates),
+    ]
+    if forecast and throughput:
+        needs.append(need_by_rate(spec, signals, recent, forecast, throughput))
+    largest = max(needs, key=lambda need: need.replicas)
+    return largest._replace(in_doubt=max(need.in_doubt for need in needs))
 
 
 def _despite_failures(need: Need, signals: Signals, current: int) -> Need:

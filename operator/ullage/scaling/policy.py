@@ -140,12 +140,12 @@ def _remembered(
         )
     if not kept_bursts and outlook.burst_replicas > max(1, spec.min_replicas):
         kept_bursts = bursts.worth_keeping(history.burst_rate, before.bursts, now)
-    each = throughput.worth_keeping(history.learnt, outlook.throughput, before.throughput)
+    sustained = throughput.worth_keeping(history.learnt, outlook.throughput, before.throughput)
     return ScalingStatus(
         last_decision=before.last_decision,
         lull=waiting_lull if outlook.burst_replicas < replicas else None,
         idle_since=idle_since,
-        throughput=each,
+        throughput=sustained,
         bursts=kept_bursts,
-        template=history.template if each or kept_bursts else None,
+        template=history.template if sustained or kept_bursts else None,
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ullage.api.demand import GatewayDemand
 from ullage.scaling.signals import Capacity, Phase, Signals
-from ullage.vllm.metrics import EngineLoad
+from ullage.vllm.metrics import EngineLoad, counter_rise
 
 _KEPT_SECONDS = 60.0
 # Readings that are closer together are mostly noise, and those further apart are no rate.
@@ -141,8 +141,8 @@ def _work(
 ) -> Work | None:
     if not (before and load):
         return None
-    prompt = _rise(before.prompt_tokens_total, load.prompt_tokens_total)
-    generated = _rise(before.generated_tokens_total, load.generated_tokens_total)
+    prompt = counter_rise(before.prompt_tokens_total, load.prompt_tokens_total)
+    generated = counter_rise(before.generated_tokens_total, load.generated_tokens_total)
     if prompt is None or generated is None:
         return None
     return Work(
@@ -153,11 +153,6 @@ def _work(
         prompt_tokens=prompt,
         generated_tokens=generated,
     )
-
-
-def _rise(before: int | None, after: int | None) -> int | None:
-    """A counter that fell belongs to a process that has restarted."""
-    return None if before is None or after is None or after < before else after - before
 
 
 def _with_flows(sample: Sample, recent: Recent, signals: Signals, works: list[Work]) -> Sample:

@@ -95,7 +95,6 @@ def replay_deployment(
     start_up_seconds: float,
     initial_replicas: int,
     seed: int = 0,
-    span_seconds: float | None = None,
 ) -> ScaledOutcome:
     bounds, context = replica_bounds(spec), spec.context
     refused = [Refused(each, TOO_LONG) for each in requests if not allowed_output(each, spec)]
@@ -123,7 +122,6 @@ def replay_deployment(
         wake_seconds=parse_duration_seconds(bounds.wake_timeout) if spec.may_sleep else None,
         seed=seed,
         knowledge=Knowledge(max_output_tokens=context.max_output_tokens),
-        span_seconds=span_seconds,
     )
     return replace(
         result, outcome=replace(result.outcome, refused=refused + result.outcome.refused)

@@ -133,14 +133,14 @@ class _Operator:
         while pods.desired < wanted:
             pods.add()
 
-        loads = [replica.load for replica in signals.replicas if replica.load]
+        loads = signals.loads.values()
         sample = Sample(
             seconds=traffic.seconds,
             desired=pods.desired,
             ready=len(replay.fleet.ready),
             draining=pods.count_draining(),
             queued_requests=traffic.queued_requests + sum(load.waiting_requests for load in loads),
-            kv_occupancy=sum(load.kv_occupancy for load in loads) / max(1, len(loads)),
+            kv_occupancy=signals.kv_occupancy,
         )
         self.timeline.append(sample)
         replay.clock.after(self._pause_seconds(sample), self._tick)

@@ -1,18 +1,17 @@
 """What stands in front of the engines when there is no gateway."""
 
 import math
-from collections import Counter, deque
+from collections import deque
 
 from ullage.admission.ticket import Ticket
 from ullage.vllm.metrics import EngineLoad
 
 
 class RoundRobin:
-    """A Service: every request goes at once to the next replica."""
+    """A Service: every request goes at once to the next replica. Baselines build on it."""
 
     def __init__(self) -> None:
         self._loads: dict[str, EngineLoad] = {}
-        self._in_flight: Counter[str] = Counter()
         self._queue: deque[tuple[Ticket, float]] = deque()
         self._turn = 0
 
@@ -36,15 +35,13 @@ class RoundRobin:
         pass
 
     def finish(self, ticket: Ticket, now: float, completed: bool) -> None:
-        if ticket.replica:
-            self._in_flight[ticket.replica] -= 1
+        pass
 
     def decide(self, now: float) -> list[Ticket]:
         sent = []
         while self._queue and self._is_open():
             ticket = self._dequeue()
             ticket.replica = self._choose()
-            self._in_flight[ticket.replica] += 1
             sent.append(ticket)
         return sent
 

@@ -5,12 +5,12 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.units import GIB, divide_up
 from ullage.sizing.cache import CacheGeometry, cache_geometry
+from ullage.sizing.flags import batch_limits, choose_utilization
 from ullage.sizing.model import Model
-from ullage.sizing.runtime import Runtime, estimate_runtime
+from ullage.sizing.runtime import estimate_runtime
 from ullage.sizing.speed import offloaded_bytes, tokens_per_second
 from ullage.sizing.workload import Workload
 from ullage.vllm.rules import BatchLimits, default_batch_limits
@@ -20,9 +20,6 @@ _WARMUP_MARGIN_BYTES = GIB
 _ROCM_WARMUP_MARGIN_BYTES = 3 * GIB
 _WARMUP_MARGIN_PEAKS = 0.75
 _OUTSIDE_DOUBT_SHARE = 0.5
-# vLLM's own default on small GPUs.
-SMALL_BATCH_TOKENS = 2048
-_GEMMA4_VIDEO_TOKENS = 2496
 _SHORT_REQUESTS_A_TYPICAL_ONE = 4
 
 
@@ -84,8 +81,8 @@ class Sizing:
     @cached_property
     def as_declared(self) -> "Sizing":
         """With as many sequences as were asked for, whether or not they can be seated."""
-        sequences = self.workload.pinned_sequences or self.workload.wanted_seats
-        return size_for(sequences, self.model, self.workload, self.pool, self.gpus)
+        workload = self.workload
+        return size_for(workload.declared_sequences, self.model, workload, self.pool, self.gpus)
 
     @property
     def needed_bytes(self) -> int:
@@ -191,35 +188,3 @@ def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gp
         cache_is_fixed=bool(workload.pinned_cache_bytes) or (fixes_share and cache_bytes > 0),
         overflow_bytes=max(0, overflow_bytes),
     )
-
-
-def batch_limits(
-    sequences: int, workload: Workload, pool: GpuPool, shape: ModelShape | None = None
-) -> BatchLimits:
-    default_tokens = default_batch_limits(workload.rules, pool).tokens
-    has_windows = shape is not None and any(each.window_tokens for each in shape.attention_layers)
-    if has_windows and not (workload.pinned_sequences or workload.pinned_utilization):
-        # A window also holds a whole batch for each request, so a large batch costs most seats.
-        default_tokens = min(default_tokens, SMALL_BATCH_TOKENS)
-    whole_prompt_tokens = 0 if workload.chunked_prefill else workload.max_tokens
-    least_tokens = max(sequences, whole_prompt_tokens, least_batch_tokens(shape))
-    tokens = workload.pinned_batch_tokens or max(default_tokens, least_tokens)
-    return BatchLimits(sequences, tokens)
-
-
-def least_batch_tokens(shape: ModelShape | None) -> int:
-    """Gemma 4 reads a video in one step, and vLLM raises only its own default to allow that."""
-    reads_whole = shape and shape.encoder and shape.model_type.startswith("gemma4")
-    return _GEMMA4_VIDEO_TOKENS if reads_whole else 0
-
-
-def choose_utilization(workload: Workload, pool: GpuPool, runtime: Runtime) -> float:
-    """The highest hundredth that keeps the reserve. vLLM multiplies it by the whole device."""
-    if workload.pinned_utilization:
-        return workload.pinned_utilization
-    budget_bytes = pool.memory_bytes - wanted_reserve_bytes(workload, pool) - runtime.outside_bytes
-    return max(1, 100 * (budget_bytes - 1) // pool.device_memory_bytes) / 100
-
-
-def wanted_reserve_bytes(workload: Workload, pool: GpuPool) -> int:
-    return divide_up(pool.memory_bytes * workload.reserve_percent, 100)

@@ -90,26 +90,12 @@ class CacheGeometry:
             for each in self.attention
         )
 
-    def max_concurrency(self, cache_bytes: int) -> float:
-        """As vLLM logs it, with the block that no request can use."""
-        return self._blocks(cache_bytes) / self.request_blocks(self.max_tokens)
-
     def tokens(self, cache_bytes: int) -> int:
         """As vLLM reports them: the concurrency times the context."""
         return self._blocks(cache_bytes) * self.max_tokens // self.request_blocks(self.max_tokens)
 
     def _blocks(self, cache_bytes: int) -> int:
         return max(0, cache_bytes) // self.block_bytes
-
-
-def cache_splits_over(shape: ModelShape, gpus: int) -> bool:
-    """Whether the heads of every kind of cache layer allow this tensor-parallel size."""
-    if shape.state_layers and shape.state_layers.heads % gpus:
-        return False
-    kv_heads = (layers.kv_heads for layers in shape.attention_layers)
-    # vLLM's gpt-oss does not copy a KV head to several GPUs.
-    copies = shape.model_type != "gpt_oss"
-    return all(heads % gpus == 0 or (copies and gpus % heads == 0) for heads in kv_heads)
 
 
 def cache_geometry(

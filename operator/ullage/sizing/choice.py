@@ -9,12 +9,12 @@ from ullage.api.spec import Dtype, GpuSpec, KvCacheDtype
 from ullage.api.units import counted, format_size, parse_size_bytes
 from ullage.gpus.cards import card_of, names_product
 from ullage.sizing.budget import Sizing, size
-from ullage.sizing.model import Model, splits_over, valid_gpu_counts
+from ullage.sizing.model import Model
+from ullage.sizing.splits import MOST_GPUS, splits_over, valid_gpu_counts
 from ullage.sizing.workload import Workload
 from ullage.vllm.capability import cannot_run
 from ullage.vllm.versions import EngineVersion
 
-_MOST_GPUS = 64
 _MOST_PRODUCTS_SHOWN = 8
 
 
@@ -45,7 +45,7 @@ def rank_pools(pools: Sequence[GpuPool], gpu: GpuSpec) -> list[list[GpuPool]]:
 
 def check_gpu_count(shape: ModelShape, count: int | None, version: EngineVersion) -> None:
     if count is not None and not splits_over(shape, count, version):
-        valid = ", ".join(map(str, valid_gpu_counts(shape, _MOST_GPUS, version)))
+        valid = ", ".join(map(str, valid_gpu_counts(shape, MOST_GPUS, version)))
         raise Refusal(
             "InvalidGpuCount",
             f"vLLM cannot split this model's heads and weights evenly over {count} GPUs: it has "

@@ -10,9 +10,9 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.sizing.planner import plan_deployment
+from ullage.sizing.splits import USUAL_GPU_COUNTS
 from ullage.vllm.versions import EngineVersion
 
-_USUAL_COUNTS = (1, 2, 4, 8)
 SHORTEST_TOKENS = 16
 # These rule out one cell. Any other refusal holds for the whole declaration.
 _REASONS_OF_A_CELL = ("ContextTooLong", "InvalidGpuCount", "UnsupportedGpu")
@@ -92,7 +92,7 @@ class Comparison:
             return [candidate.instance_gpus]
         if counts:
             return counts
-        usual = [gpus for gpus in _USUAL_COUNTS if gpus <= candidate.pool.max_gpus]
+        usual = [gpus for gpus in USUAL_GPU_COUNTS if gpus <= candidate.pool.max_gpus]
         fitting = [sum(cell.fits for cell in self._replica(candidate.pool, gpus)) for gpus in usual]
         if not any(fitting):
             return usual[-1:]

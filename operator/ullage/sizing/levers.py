@@ -11,9 +11,10 @@ from ullage.api.pool import GpuPool
 from ullage.api.spec import GpuSpec
 from ullage.api.units import GIB, counted, divide_up, format_size
 from ullage.gpus.nodes import GPUS_IN_A_SERVER, pool_for_product
-from ullage.sizing.budget import SMALL_BATCH_TOKENS, Sizing, least_batch_tokens, size, size_for
+from ullage.sizing.budget import Sizing, size, size_for
 from ullage.sizing.choice import cost, is_larger, product_name, unsupported_setting
-from ullage.sizing.model import valid_gpu_counts
+from ullage.sizing.flags import SMALL_BATCH_TOKENS, least_batch_tokens
+from ullage.sizing.splits import valid_gpu_counts
 
 # A shorter context serves nobody, and a smaller reserve guards nothing.
 SHORTEST_CONTEXT_TOKENS = 256
@@ -99,7 +100,7 @@ def _last_that_fits(sizing: Sizing, values: range, changes: Callable[[int], Any]
 
     def misses(value: int) -> bool:
         workload = replace(sizing.workload, **changes(value))
-        sequences = workload.pinned_sequences or workload.wanted_seats
+        sequences = workload.declared_sequences
         return not size_for(sequences, sizing.model, workload, sizing.pool, sizing.gpus).fits
 
     fitting = bisect_left(values, True, key=misses)
@@ -165,8 +166,8 @@ def _fewer_sequences(sizing: Sizing) -> Iterator[_Trial]:
 def _smaller_batch(sizing: Sizing) -> Iterator[_Trial]:
     """Layers with a window also hold a whole batch of prompt tokens for each request."""
     workload = sizing.workload
-    sequences = workload.pinned_sequences or workload.wanted_seats
-    tokens = max(SMALL_BATCH_TOKENS, sequences, least_batch_tokens(sizing.model.shape))
+    least_tokens = least_batch_tokens(sizing.model.shape)
+    tokens = max(SMALL_BATCH_TOKENS, workload.declared_sequences, least_tokens)
     if tokens < sizing.batch.tokens and workload.chunked_prefill:
         result = _replan(sizing, pinned_batch_tokens=tokens)
         field, remark = "engine.overrides.maxNumBatchedTokens", " and read prompts more slowly"
@@ -226,10 +227,10 @@ def _more_gpus(sizing: Sizing) -> Iterator[_Trial]:
 
 def _cpu_offload(sizing: Sizing) -> Iterator[_Trial]:
     """The least that fits. Anything less than enough is not worth its cost in speed."""
-    most_gib = sizing.model.offloadable_bytes(sizing.gpus) // GIB
-    amounts = range(most_gib, sizing.workload.offload_bytes // GIB, -1)
     if sizing.pool.unified_memory:
         return
+    most_gib = sizing.model.offloadable_bytes(sizing.gpus) // GIB
+    amounts = range(most_gib, sizing.workload.offload_bytes // GIB, -1)
 
     def changes(gib: int) -> dict[str, int | None]:
         # More offload is slower, so the search is by memory alone.

@@ -1,4 +1,4 @@
-"""A model as it lies on its GPUs: its weights, and the ways in which it can be split."""
+"""A model's weights as they lie on its GPUs."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
@@ -13,14 +13,10 @@ from ullage.models.matrices import Part
 from ullage.models.quantization import FP8, INT4
 from ullage.models.totals import PARTS
 from ullage.models.weights import ELEMENT_BYTES
-from ullage.sizing.cache import cache_splits_over
 from ullage.sizing.parts import QUANTISABLE, Parts, converted, parts_of, sum_bytes
 from ullage.sizing.workload import element_bytes
 from ullage.vllm.quantization import needs_quantised_checkpoint
-from ullage.vllm.versions import EngineVersion
 
-_VOCABULARY_PADDING = 64
-_FP8_EXPERTS_SPLIT_FINELY_SINCE = EngineVersion(0, 29)
 # MXFP4 kernels round each GPU's experts up: Marlin's widths, and the coarsest of any kernel.
 _MXFP4_HIDDEN_PADDING = 256
 _MXFP4_USUAL_PADDING = 128
@@ -155,28 +151,6 @@ class Model:
         width, hidden = shape.experts.width / gpus, shape.hidden_size
         padded = _round_up(width, width_unit) * _round_up(hidden, _MXFP4_HIDDEN_PADDING)
         return padded / (width * hidden)
-
-
-def splits_over(shape: ModelShape, gpus: int, version: EngineVersion | None = None) -> bool:
-    """Whether vLLM accepts this tensor-parallel size: that version, or else every version."""
-    experts, layout = shape.experts, shape.weights
-    sizes = [shape.attention_heads, _round_up(shape.vocabulary_size, _VOCABULARY_PADDING)]
-    if experts:
-        sizes += [experts.width, experts.shared_width, experts.dense_width]
-    else:
-        sizes.append(shape.intermediate_size)
-    if layout:
-        sizes.append(layout.scale_groups or 0)
-        if version is None or version < _FP8_EXPERTS_SPLIT_FINELY_SINCE:
-            sizes.append(layout.expert_blocks or 0)
-    return cache_splits_over(shape, gpus) and all(size % gpus == 0 for size in sizes)
-
-
-def valid_gpu_counts(
-    shape: ModelShape, most: int, version: EngineVersion | None = None
-) -> list[int]:
-    counts = range(1, min(most, shape.attention_heads) + 1)
-    return [gpus for gpus in counts if splits_over(shape, gpus, version)]
 
 
 def _round_up(size: float, unit: int) -> int:

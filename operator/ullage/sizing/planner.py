@@ -19,7 +19,8 @@ from ullage.sizing.choice import (
 )
 from ullage.sizing.levers import find_levers
 from ullage.sizing.model import Model
-from ullage.sizing.report import place_unsized, plan_of, unsized_plan, unverified_sequences
+from ullage.sizing.report import plan_of
+from ullage.sizing.unsized import place_unsized, unsized_plan, unverified_sequences
 from ullage.sizing.warnings import platform_warnings, sizing_warnings
 from ullage.sizing.wording import describe_refusal, describe_shortfall
 from ullage.sizing.workload import Workload

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.units import counted, format_size
-from ullage.sizing.budget import Sizing, size, size_for, wanted_reserve_bytes
+from ullage.sizing.budget import Sizing, size, size_for
 from ullage.sizing.choice import cost, is_larger, precision_on, product_name
-from ullage.sizing.model import valid_gpu_counts
+from ullage.sizing.flags import wanted_reserve_bytes
 from ullage.sizing.runtime import LINKS_UNMEASURED_SINCE
+from ullage.sizing.splits import valid_gpu_counts
 from ullage.sizing.workload import Workload
 from ullage.vllm.capability import capability_notes
 from ullage.vllm.rules import default_batch_limits, measurement_gap

@@ -59,7 +59,7 @@ def describe_shortfall(sizing: Sizing) -> str:
         )
     return (
         f"On {gpus} a replica {seated}. Each GPU is {format_size(sizing.missing_bytes)} short: "
-        f"{_describe_room(asked, asked.needed_bytes)}."
+        f"{_describe_room(asked)}."
     )
 
 
@@ -80,8 +80,8 @@ def _describe_other_limit(asked: Sizing, gpus: str) -> str:
     )
 
 
-def _describe_room(sizing: Sizing, needed_bytes: int) -> str:
-    needed, weights = format_size(needed_bytes), format_size(sizing.weights_bytes)
+def _describe_room(sizing: Sizing) -> str:
+    needed, weights = format_size(sizing.needed_bytes), format_size(sizing.weights_bytes)
     if sizing.workload.pinned_cache_bytes:
         return f"the KV cache needs {needed} and is pinned to {format_size(sizing.room_bytes)}"
     if sizing.room_bytes <= 0 < sizing.cache_bytes:

@@ -9,7 +9,7 @@ from ullage.vllm.extra_args import ExtraEffects
 from ullage.vllm.rules import MemoryRules, memory_rules
 from ullage.vllm.versions import EngineVersion, can_fix_cache_size
 
-DEFAULT_TYPICAL_TOKENS = 2048
+_DEFAULT_TYPICAL_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Workload:
 
     @property
     def typical_tokens(self) -> int:
-        return self.stated_typical_tokens or min(self.max_tokens, DEFAULT_TYPICAL_TOKENS)
+        return self.stated_typical_tokens or min(self.max_tokens, _DEFAULT_TYPICAL_TOKENS)
 
     @property
     def planned_tokens(self) -> int:
@@ -76,6 +76,10 @@ class Workload:
     @property
     def wanted_seats(self) -> int:
         return self.concurrency or 1
+
+    @property
+    def declared_sequences(self) -> int:
+        return self.pinned_sequences or self.wanted_seats
 
 
 def element_bytes(dtype: Dtype) -> int:

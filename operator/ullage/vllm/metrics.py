@@ -39,6 +39,11 @@ class EngineLoad:
         return [name for name, total in totals.items() if total is None]
 
 
+def counter_rise(before: int | None, after: int | None) -> int | None:
+    """None when the counter is not exported, or fell because the engine has restarted."""
+    return None if before is None or after is None or after < before else after - before
+
+
 class MetricsUnreadable(Exception):
     """The message says what is wrong with the page, and quotes none of it."""
 

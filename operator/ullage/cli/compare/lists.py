@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ullage.api.spec import MOST_TOKENS
-from ullage.cli.compare.prices.reader import MOST_GPUS
 from ullage.cli.settings import parse_tokens
 from ullage.cli.terminal import bad_usage
 from ullage.sizing.comparison import SHORTEST_TOKENS
+from ullage.sizing.splits import MOST_GPUS
 
 _MOST_VALUES = 16
 # A comma before exactly three digits groups thousands, as in 8,192. Any other separates.

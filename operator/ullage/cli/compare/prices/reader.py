@@ -20,9 +20,9 @@ from ullage.cli.compare.prices.units import (
 )
 from ullage.cli.documents import file_label, invalid_file, read_text
 from ullage.gpus.instances import Instance, instance_of
+from ullage.sizing.splits import MOST_GPUS
 
-MOST_PRICE_BYTES = 1024**2
-MOST_GPUS = 64
+_MOST_FILE_BYTES = 1024**2
 _LONGEST_QUOTE = 60
 _FLAGS = ("yes", "no", "true", "false")
 _SUMMARY = re.compile(r"(grand |sub-?)?total|sum|average|mean", re.IGNORECASE)
@@ -67,7 +67,7 @@ class _Entry:
 
 def read_prices(path: str, column: str | None = None, basis: Basis | None = None) -> PriceList:
     """`column` picks one of several prices, and `basis` settles what a price is for."""
-    text = read_text(path, MOST_PRICE_BYTES, other_encoding="cp1252")
+    text = read_text(path, _MOST_FILE_BYTES, other_encoding="cp1252")
     try:
         entries = [found for line in read_lines(text, path) if (found := _entry(line, column))]
         price_list = _price_list(entries, basis)
