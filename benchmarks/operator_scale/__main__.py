@@ -12,7 +12,7 @@ from operator_scale.measure import REST_SECONDS, prepared
 from operator_scale.running import Operator, installed
 from testbed.control_plane import ControlPlane
 from testbed.errors import TestbedError
-from ullage.gateway.process import raise_open_file_limit
+from ullage.process.open_files import raise_open_file_limit
 
 _MOST_TIME_RATIO = 12
 _MOST_MEMORY_MB = 400

@@ -62,7 +62,7 @@ def test_a_ramp_passes_the_gateway_with_its_key_and_status_shows_the_load(
     assert crowded["peakQueueDepth"] >= 1
 
     def busy_status():
-        words = " ".join(ullage("status", llm.name).communicate()[0].split())
+        words = " ".join(ullage("status", llm.name, "--output=wide").communicate()[0].split())
         assert "Live load engines 2 requests running" in words, words
         assert "gateways 0 requests waiting" not in words, words
         return words

@@ -46,7 +46,8 @@ def test_kubectl_ullage_explains_what_the_operator_reported(space, viewer):
     out, err, code = kubectl_ullage("status", "chat", "-n", space.name)
     assert (err, code) == ("", 0)
     assert out.startswith(f"{space.name}/chat is ready")
-    assert all(words in out for words in ("1 x NVIDIA-L4", "1 ready of 1 wanted", "as planned"))
+    assert all(words in out for words in ("1 x NVIDIA-L4", "1 ready of 1 wanted", "GiB a GPU"))
+    assert "as planned" in kubectl_ullage("chat", "-n", space.name, "-o", "wide")[0]
     out, err, code = kubectl_ullage("-A")
     assert (out, code) == ("", 2)
     assert "ask for the `view` role across the cluster" in err

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 TOKEN = b'data: {"choices":[{"delta":{"content":"hi"}}]}\n\n'
+TEXT_TOKEN = b'data: {"choices":[{"text":"hi"}]}\n\n'
 DONE = b"data: [DONE]\n\n"
 TEMPLATE_TOKENS, TOKENS_A_WORD = 10, 2
 
@@ -22,13 +23,14 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def answer(self, body, counts=True):
-        words = len(body["messages"][0]["content"].split())
+        words = len((body.get("prompt") or body["messages"][0]["content"]).split())
         usage = {
             "prompt_tokens": TEMPLATE_TOKENS + TOKENS_A_WORD * words,
             "completion_tokens": body["max_tokens"],
         }
         last = f"data: {json.dumps({'choices': [], 'usage': usage})}\n\n".encode()
-        self.reply(200, TOKEN * body["max_tokens"] + last * counts + DONE)
+        token = TEXT_TOKEN if "prompt" in body else TOKEN
+        self.reply(200, token * body["max_tokens"] + last * counts + DONE)
 
     def do_GET(self):
         page = self.server.pages.get(self.path)
@@ -37,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         with suppress(ConnectionError, ValueError):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if self.path != "/v1/chat/completions":
+            if self.path != self.server.route:
                 self.reply(404, b"")
             else:
                 self.server.seen.append(body)
@@ -49,9 +51,10 @@ def after(good_requests, act):
 
 
 @contextmanager
-def scripted(act=Handler.answer, pages=None):
+def scripted(act=Handler.answer, pages=None, route="/v1/chat/completions"):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.act, server.pages, server.seen, server.closing = act, pages or {}, [], threading.Event()
+    server.route = route
     server.url = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:

@@ -1,6 +1,7 @@
 """Each ceiling, reached on the simulated engine, alone and behind the real gateway."""
 
 import asyncio
+import math
 from contextlib import AsyncExitStack
 from unittest.mock import Mock
 
@@ -20,9 +21,10 @@ ENGINES = {
     "compute": ([], {"tokens_per_second": 20}, 64),
     "errors": ([], {"unprofiled_bytes_per_token": "16Mi"}, 64),
 }
+FEWEST_RUNNING_WHEN_FULL = {"cache": 3, "slots": 2}
 
 
-async def ramp(ceiling, behind_gateway):
+async def ramp(ceiling, behind_gateway, step_seconds):
     flags, settings, slots = ENGINES[ceiling]
     settings = {"tokens_per_second": 100} | settings
     async with AsyncExitStack() as stack:
@@ -37,15 +39,37 @@ async def ramp(ceiling, behind_gateway):
         speed = 40 if ceiling == "compute" else 0
         target = LatencyTarget(first_token_seconds=0.5, tokens_per_second_per_user=speed)
         lengths = Lengths(100, 4 if ceiling == "compute" else 40)
-        order = Order([24], 1.2, Workload([lengths]), target, 120, 1000, 60)
+        order = Order([24], step_seconds, Workload([lengths]), target, 600, 100_000, 300)
         subject = Subject(name="simulated", model="", max_num_seqs=slots)
         async with url_target(addresses, subject, None) as server:
             return await run_ramp(server, order, None, Mock())
 
 
+def is_telling(ceiling, step):
+    """Whether the step lasted until the engine was in its trouble and the sampler had seen it."""
+    if ceiling == "errors":
+        return step.errors > 0
+    if ceiling == "compute":
+        return bool(step.misses and step.tokens_per_second_per_user and step.peak_kv_occupancy)
+    is_full = (step.peak_running_requests or 0) >= FEWEST_RUNNING_WHEN_FULL[ceiling]
+    return bool(step.misses and step.requests and is_full and (step.mean_queue_depth or 0) >= 1)
+
+
+async def ramp_until_telling(ceiling, behind_gateway):
+    """A starved machine needs a longer step. The verdict has no say in whether one is run."""
+    for step_seconds in (1.2, 5, 20, 60):
+        report = await ramp(ceiling, behind_gateway, step_seconds)
+        if is_telling(ceiling, report.steps[0]):
+            break
+    return report
+
+
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("behind_gateway", [False, True])
-async def test_each_ceiling_is_named(behind_gateway):
-    reports = await asyncio.gather(*(ramp(ceiling, behind_gateway) for ceiling in ENGINES))
+async def test_each_ceiling_is_named(behind_gateway, monkeypatch):
+    # Four generators and their gateways share this process, so its CPU time is none's own.
+    monkeypatch.setattr("ullage.loadtest.ceiling.BUSY_GENERATOR_SHARE", math.inf)
+    reports = await asyncio.gather(*(ramp_until_telling(each, behind_gateway) for each in ENGINES))
     verdicts = [report.verdict for report in reports]
     assert [verdict.ceiling for verdict in verdicts] == list(ENGINES), verdicts
     for report in reports[:2]:

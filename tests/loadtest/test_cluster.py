@@ -63,6 +63,7 @@ async def test_the_key_and_the_bytes_pass_unchanged_and_as_they_come(cluster, se
         assert (await reply.read(), reply.headers["X-Key"]) == (rest, "mine")
     assert target.base_urls[0].startswith("http://127.0.0.1:")
     assert "adds latency" in target.notes[0]
+    assert target.open_files_per_user == 3
 
 
 async def test_more_users_than_a_pool_holds_are_spread_over_the_ready_gateways(cluster, session):
@@ -84,7 +85,7 @@ async def test_without_a_gateway_users_go_to_the_engines_that_are_ready_by_then(
 async def test_the_subject_has_what_was_declared_planned_and_measured(cluster):
     declared = {"engine": {"overrides": {"maxNumSeqs": 26}}, "capacity": {"minTokensPerSecond": 9}}
     cluster.resource["spec"] |= declared
-    async with target_in(cluster) as target:
+    async with target_in(cluster, "llm/chat") as target:
         subject = target.subject
     assert (subject.name, subject.model, subject.replicas) == ("team/chat", "Qwen/Qwen3-8B", 2)
     assert (subject.weights_bytes, subject.kv_cache_tokens) == (16396000000, 16544)
@@ -98,6 +99,7 @@ async def test_the_subject_has_what_was_declared_planned_and_measured(cluster):
     ("name", "status", "forbidden", "words"),
     [
         ("caht", {}, None, "no LLMDeployment caht in namespace team.*did you mean chat"),
+        ("lab/chat", {}, None, "use chat -n lab"),
         ("chat", {"conditions": []}, None, "has not acted on the spec"),
         ("chat", {"observedGeneration": 0}, None, "has not acted on the spec"),
         (
@@ -134,7 +136,7 @@ async def test_a_token_that_expires_is_renewed(cluster):
     async with target_in(cluster) as target:
         cluster.issue_token("second")
         seen = await target.read()
-    assert (seen.engine_pages.keys(), seen.ooms) == ({"e1"}, 0)
+    assert (seen.engine_pages.keys(), seen.ooms) == ({"e1"}, {})
 
 
 def gpu_report(*owners, state="Ok"):
@@ -180,13 +182,13 @@ async def test_ooms_are_those_since_the_start_even_when_the_status_forgets_them(
 
     record((90, "runtime"))
     async with target_in(cluster) as target:
-        assert (await target.read()).ooms == 0
+        assert (await target.read()).ooms == {}
         record((90, "runtime"), (30, "runtime"), (20, "not_memory"))
-        assert (await target.read()).ooms == 1
+        assert (await target.read()).ooms == {"runtime": 1}
         record((10, "host_memory"))
         seen = await target.read()
-    assert seen.ooms == 2
-    assert all(words in str(seen.gaps) for words in ("no sign of an OOM", "in host memory"))
+    assert seen.ooms == {"runtime": 1, "host_memory": 1}
+    assert "no sign of an OOM" in str(seen.gaps)
 
 
 async def test_a_crash_without_a_diagnosis_yet_is_not_zero_ooms(cluster):
@@ -195,4 +197,4 @@ async def test_a_crash_without_a_diagnosis_yet_is_not_zero_ooms(cluster):
         container["state"] = {"terminated": {"finishedAt": ago(5)}}
         assert (await target.read()).ooms is None
         cluster.resource["status"]["recentCrashes"] = [CRASH | {"pod": "e1", "time": ago(5)}]
-        assert (await target.read()).ooms == 1
+        assert (await target.read()).ooms == {"runtime": 1}

@@ -36,6 +36,14 @@ def test_a_strict_server_that_counts_nothing_is_measured_and_the_rest_is_null():
     assert any("rejects ignore_eos" in note for note in report["notes"])
 
 
+def test_a_model_without_chat_is_driven_through_completions():
+    with scripted(route="/v1/completions") as server:
+        _, report = run(server.url, LONG, "--max-requests=20")
+    assert report["ending"] == "requestLimit"
+    assert len(server.seen[-1]["prompt"].split()) == (64 - 10) / 2
+    assert any("went to /v1/completions" in note for note in report["notes"])
+
+
 @pytest.mark.parametrize(("prefix_tokens", "beginnings"), [(0, 20), (32, 2)])
 def test_prompts_have_their_length_and_share_only_what_was_asked(prefix_tokens, beginnings):
     prompts = []
@@ -80,6 +88,7 @@ def test_a_refused_user_waits_as_long_as_told():
         _, report = run(server.url, "--users=3", "--step-seconds=0.5")
     assert len(server.seen) == PROBES + 3
     assert report["steps"][0]["misses"] == ["3 refusals"]
+    assert "Every request was refused" in report["verdict"]["advice"]
 
 
 @pytest.mark.parametrize(

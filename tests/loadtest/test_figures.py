@@ -70,6 +70,16 @@ def test_a_starved_user_misses_the_target_without_any_first_token():
     served = Flight(ASKED, 10, first_token_at=10.1, last_token_at=20, units=500, first_units=1)
     step = step_of(2, Window(0, 10, 20, {}, [served, Flight(ASKED, 5)], 1), TARGET)
     assert [miss[:11] for miss in misses_of(step, TARGET)] == ["first token"]
+    assert step.latency_seconds.p95 >= step.first_token_seconds.p95
+
+
+@pytest.mark.parametrize(("latency_seconds", "is_noted"), [(1.9, False), (2.1, True)])
+def test_a_step_of_fewer_than_five_latencies_has_a_note(latency_seconds, is_noted):
+    ended = {"ended_at": latency_seconds, "outcome": "answered", "units": ASKED.output_tokens}
+    step = step_of(
+        9, Window(0, 0, 10, {}, [Flight(ASKED, 0, **ended) for _ in range(9)], 1), TARGET
+    )
+    assert ["shorter than 5 requests" in note for note in step.notes] == [True] * is_noted
 
 
 def test_a_short_run_of_draws_holds_the_whole_mix():

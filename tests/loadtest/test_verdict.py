@@ -2,7 +2,7 @@ import pytest
 
 from sizing.declarations import plan
 from ullage.api.units import GIB
-from ullage.loadtest.misses import misses_of
+from ullage.loadtest.misses import SERVER_FAILED, misses_of
 from ullage.loadtest.records import LatencyTarget, Spread, Step, Subject
 from ullage.loadtest.verdict import verdict_of
 from ullage.loadtest.workload import Lengths, Workload
@@ -41,7 +41,7 @@ def judge(last, subject=KNOWN, tokens=500):
         ({"speed": 6, "running": 16, "kv": 0.3}, 500, "compute", True),
         ({"errors": 3}, 500, "errors", False),
         ({"refusals": 9}, 500, "errors", False),
-        ({"ooms": 1}, 500, "errors", False),
+        ({"ooms": 1, "ooms_by_phase": {"runtime": 1}}, 500, "errors", False),
         ({"wait": 5}, 500, None, False),
         ({"speed": 6, "generator_cpu_share": 0.99}, 500, None, False),
     ],
@@ -67,7 +67,7 @@ def planned(fields):
 
 
 def replanned(fields, verdict):
-    return plan("L4", fields | {change.field: int(change.value) for change in verdict.changes})
+    return plan("L4", fields | {change.field: change.value for change in verdict.changes})
 
 
 @pytest.mark.parametrize("gateway", [True, False])
@@ -90,6 +90,29 @@ def test_the_reserve_is_given_up_only_if_it_stayed_free(free_gib, held, gains):
     assert (verdict.reserve_held, verdict.changes[0].field) == (held, "gpu.reservePercent")
     assert after.fits
     assert (after.kv_cache_tokens > before.kv_cache_tokens) == gains
+
+
+@pytest.mark.parametrize(
+    ("phase", "held", "percents", "advice"),
+    [
+        ("runtime", False, [15], "Raise the reserve"),
+        ("host_memory", True, [], "podTemplate.resources"),
+        ("kv_cache", True, [], "ullage status"),
+    ],
+)
+def test_only_an_oom_on_the_gpu_under_load_raises_the_reserve(phase, held, percents, advice):
+    crashed = step(40, ooms=1, ooms_by_phase={phase: 1}, gpu_free_bytes=3 * GIB)
+    verdict = judge(crashed, planned({})[1])
+    assert (verdict.ceiling, verdict.reserve_held) == ("errors", held)
+    assert [change.value for change in verdict.changes] == percents
+    assert advice in verdict.advice
+
+
+@pytest.mark.parametrize(("ooms", "held"), [(None, None), (0, True)])
+def test_the_reserve_is_not_said_to_hold_through_a_crash_of_unknown_cause(ooms, held):
+    failed = step(40, errors=9, ooms=ooms, gpu_free_bytes=3 * GIB)
+    failed = failed.model_copy(update={"misses": [SERVER_FAILED]})
+    assert judge(failed, planned({})[1]).reserve_held is held
 
 
 def test_a_pinned_flag_is_named_in_place_of_a_change_without_effect():

@@ -142,6 +142,13 @@ def test_the_dashboard_leads_with_kv_occupancy():
     assert "vllm:kv_cache_usage_perc" in first["targets"][0]["expr"]
 
 
+def test_a_stat_that_shows_only_names_has_no_text_for_no_data():
+    """Grafana would show the name of no series in its place, which is nothing."""
+    for panel in DASHBOARD["panels"]:
+        if panel.get("options", {}).get("textMode") == "name":
+            assert "noValue" not in panel["fieldConfig"]["defaults"], panel["title"]
+
+
 def test_no_panel_shares_an_id_or_a_place():
     def cells(panel):
         x, y, w, h = (panel["gridPos"][key] for key in "xywh")

@@ -22,7 +22,8 @@ class Api(BaseHTTPRequestHandler):
         self.send_response(code)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        body = {"code": code, "message": "no\x1b[2J", "items": [], "metadata": {}}
+        status = {"kind": "Status", "code": code, "message": "no\x1b[2J"}
+        body = {"items": [], "metadata": {}} if code == 200 else status
         self.wfile.write(json.dumps(body).encode())
 
     def log_message(self, *_):

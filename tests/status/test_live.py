@@ -28,7 +28,7 @@ async def cluster(tmp_path):
 def shown(cluster, capsys):
     async def show(selection=CHAT):
         deployments = await read(find_cluster(cluster.kubeconfig, None), selection)
-        Printer(selection, as_json=False).print(deployments)
+        Printer(selection, as_json=False, wide=True).print(deployments)
         out, err = capsys.readouterr()
         assert not err
         return " ".join(out.split())

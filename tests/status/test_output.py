@@ -39,7 +39,8 @@ def test_a_terminal_is_redrawn_within_its_height(capsys, monkeypatch):
     monkeypatch.delenv("TTY_COMPATIBLE", raising=False)
     for name, value in {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}.items():
         monkeypatch.setenv(name, value)
-    _, calm, lost, crashed, _ = watched(Printer(CHAT, as_json=False), capsys).out.split(CLEAR)
+    printer = Printer(CHAT, as_json=False, wide=True)
+    _, calm, lost, crashed, _ = watched(printer, capsys).out.split(CLEAR)
     assert "Out of date" not in calm
     assert "Out of date: lost" in lost
     assert crashed.count("\n") == 23

@@ -22,6 +22,7 @@ from status.deployments import (
 from ullage.api.refusal import Refusal
 from ullage.cli.page import Page
 from ullage.cli.status_list import tabulate
+from ullage.cli.status_outline import outline
 from ullage.cli.status_snapshot import LiveLoad, PodLoad, Snapshot, span
 from ullage.cli.status_view import describe
 
@@ -39,10 +40,10 @@ LIVE = LiveLoad(
 
 @pytest.fixture
 def shown(monkeypatch, capsys):
-    def show(resource, columns=100, live=None):
+    def show(resource, columns=100, live=None, view=describe):
         monkeypatch.setenv("COLUMNS", str(columns))
         page = Page()
-        page.print(describe(replace(Snapshot.of(resource), live=live), NOW, page))
+        page.print(view(replace(Snapshot.of(resource), live=live), NOW, page))
         return capsys.readouterr().out
 
     return show
@@ -58,9 +59,34 @@ def sample(command):
 
 
 def test_the_manual_shows_the_real_output(shown):
-    assert shown(deployment(**EVENTFUL), live=LIVE) == sample("ullage status chat -n team")
+    assert shown(deployment(**EVENTFUL), 80, LIVE, outline) == sample("ullage status chat -n team")
+    assert shown(deployment(**EVENTFUL), live=LIVE) == sample("ullage status chat -n team -o wide")
     refused = deployment("large", "lab", conditions=[condition("Ready", "False", "DoesNotFit")])
     assert listed(refused, deployment(**EVENTFUL), namespaces=True) == sample("ullage status -A")
+
+
+def test_a_deployment_with_a_failure_and_many_replicas_fits_80_by_24_with_the_prompt(shown):
+    many = LIVE.model_copy(update={"engines": LIVE.engines * 20})
+    lines = shown(deployment(**EVENTFUL), 80, many, outline).splitlines()
+    assert len(lines) < 24
+    assert max(map(len, lines)) <= 80
+
+
+@pytest.mark.parametrize(
+    ("status", "live", "present", "absent"),
+    [
+        ({"plan": UNSIZED}, None, "1 x NVIDIA-L4", "GiB"),
+        ({"plan": PLAN | {"fits": False}}, None, "this plan does not fit", "measured"),
+        ({"lastFailure": BARE_FAILURE}, None, "cause The GPU", "requests|advice"),
+        ({}, LiveLoad(unavailable="no right"), "load not read: no right", "running"),
+        ({}, LiveLoad(engines=[PodLoad(pod="a", unavailable="x")]), "1 of 1 not read", "%"),
+        ({}, LiveLoad(engines=LIVE.engines[:1]), "KV cache 88% full", "gateways"),
+    ],
+)
+def test_one_screen_too_shows_only_what_is_known(shown, status, live, present, absent):
+    words = " ".join(shown(deployment(**status), live=live, view=outline).split())
+    assert present in words
+    assert not re.search(absent, words)
 
 
 def test_it_fits_80_columns_and_loses_nothing(shown):
@@ -158,6 +184,7 @@ def test_text_from_the_cluster_stays_text(shown):
     )
     escaped = r"[bold]a\x1b[2J\r\u202e:smile:{}"
     assert shown(resource).count(escaped) == 10
+    assert shown(resource, view=outline).count(escaped) == 8
     assert escaped in listed(resource)
 
 

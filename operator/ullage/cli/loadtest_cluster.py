@@ -21,6 +21,8 @@ _TUNNEL_NOTE = (
     "user's first request, and can limit throughput. For exact times, run the test in a pod of "
     "the cluster."
 )
+# Both ends of the connection on loopback, and the WebSocket.
+_FILES_OF_A_TUNNELLED_USER = 3
 
 
 @asynccontextmanager
@@ -28,7 +30,7 @@ async def deployment_target(
     name: str, *, namespace: str | None, context: str | None, kubeconfig: Path | None
 ) -> AsyncIterator[Target]:
     cluster = find_cluster(kubeconfig, context)
-    selection = Selection(namespace or cluster.namespace, name)
+    selection = Selection.of(namespace or cluster.namespace, name)
     async with pod_access(cluster) as access:
         (seen,) = await find(access.kube, cluster, selection)
         require_serving(seen)
@@ -37,7 +39,7 @@ async def deployment_target(
         if access.direct:
             root = str(seen.status.url).removesuffix("/v1")
         else:
-            reader.front = await _tunnel(access, reader, resource.spec.gateway.enabled, name)
+            reader.front = await _tunnel(access, reader, resource.spec.gateway.enabled, seen.name)
             root, notes = reader.front.url, [_TUNNEL_NOTE, *notes]
         yield Target(
             base_urls=[f"{root}/v1"],
@@ -45,6 +47,7 @@ async def deployment_target(
             read=reader.read,
             tokenize_url=f"{root}/tokenize",
             notes=notes,
+            open_files_per_user=1 if access.direct else _FILES_OF_A_TUNNELLED_USER,
         )
 
 

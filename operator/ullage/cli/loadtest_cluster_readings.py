@@ -1,6 +1,7 @@
 """One look at a deployment under test: its pods' metrics, its GPUs and its crashes."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -77,7 +78,7 @@ class Reader:
         await asyncio.gather(*map(read, pods))
         return pages
 
-    async def _ooms(self, gaps: list[str]) -> int | None:
+    async def _ooms(self, gaps: list[str]) -> Counter[str] | None:
         try:
             async with asyncio.timeout(_STATUS_SECONDS):
                 await self._note_crashes()
@@ -87,11 +88,9 @@ class Reader:
             return None
         crashes = self._crashes.values()
         for crash in crashes:
-            if crash.phase == "host_memory":
-                gaps.append(f"The OOM of pod {crash.pod} was in host memory, not the GPU's.")
-            elif crash.phase in NOT_ABOUT_MEMORY:
+            if crash.phase in NOT_ABOUT_MEMORY:
                 gaps.append(f"Pod {crash.pod} crashed with no sign of an OOM; see `ullage status`.")
-        ooms = sum(crash.phase not in NOT_ABOUT_MEMORY for crash in crashes)
+        ooms = Counter[str](c.phase for c in crashes if c.phase not in NOT_ABOUT_MEMORY)
         undiagnosed = self._exits() - self._earlier - self._crashes.keys()
         return None if undiagnosed and not ooms else ooms
 

@@ -81,8 +81,8 @@ def notes_on(resource: LLMDeployment, status: LLMDeploymentStatus) -> list[str]:
         notes.append("A rollout was under way, so some replicas ran an earlier spec.")
     if spec.gateway.enabled and spec.gateway.overflow:
         notes.append(
-            "The gateway has an overflow. Requests that its queue could not hold were answered "
-            "there, and count as this deployment's."
+            "The gateway has an overflow. Requests that its queue could not hold were sent "
+            "there, and count as refusals."
         )
     if status.plan and status.plan.gpu.shared:
         notes.append("The GPU is shared, so its memory figures include the other pods on it.")

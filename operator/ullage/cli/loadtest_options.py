@@ -21,6 +21,8 @@ from ullage.simulation.trace import read_trace
 Options = Mapping[str, Any]
 
 _KEY_VARIABLE = "ULLAGE_API_KEY"
+# Perhaps after its kind, as kubectl prints it.
+_NAME = r"([-.A-Za-z0-9]+/)?[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _MOST_USERS = 10_000
 _DEFAULT_TOKENS_PER_SECOND, _DEFAULT_RESERVE_PERCENT = 10, 10
 _WEEK_SECONDS = 7 * 86_400
@@ -71,7 +73,7 @@ def order_of(options: Options) -> Order:
 def addresses_of(options: Options) -> Addresses | None:
     """None for a deployment's name."""
     server = options["server"].strip()
-    if re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", server):
+    if re.fullmatch(_NAME, server) and not server.endswith("/v1"):
         _refuse_given(options, _FOR_URLS, "is for a URL; a deployment tells that itself")
         return None
     addresses = Addresses(

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import json
-import resource
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -18,12 +17,12 @@ from ullage.cli.loadtest_options import Options, addresses_of, order_of, read_ke
 from ullage.cli.loadtest_view import Progress, print_report
 from ullage.cli.options import Output
 from ullage.cli.terminal import bad_usage, printable
-from ullage.gateway.process import raise_open_file_limit
 from ullage.loadtest.ramp import Order, run_ramp
 from ullage.loadtest.records import LoadReport
 from ullage.loadtest.report import render_html
 from ullage.loadtest.target import Target
 from ullage.loadtest.url_target import url_target
+from ullage.process.open_files import raise_open_file_limit
 
 _TARGET_NOT_MET = 1
 _OTHER_OPEN_FILES = 64
@@ -35,11 +34,11 @@ def run(options: Options) -> int:
     html = None if options["html"] is None else Path(options["html"])
     if html:
         _check_writable(html)
-    _make_room_for(order.users[-1])
     reports: list[LoadReport] = []
 
     async def test() -> None:
         async with opening as target:
+            _make_room_for(order.users[-1], target)
             with Progress() as progress, _few_collections():
                 reports.append(await run_ramp(target, _for(target, order, options), key, progress))
 
@@ -79,10 +78,9 @@ def _for(target: Target, order: Order, options: Options) -> Order:
     return replace(order, target=order.target.model_copy(update=speed))
 
 
-def _make_room_for(users: int) -> None:
-    raise_open_file_limit()
-    most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= most_files < users + _OTHER_OPEN_FILES:
+def _make_room_for(users: int, target: Target) -> None:
+    most_files = raise_open_file_limit()
+    if most_files < users * target.open_files_per_user + _OTHER_OPEN_FILES:
         raise bad_usage(
             f"{users:,} users need more than the {most_files:,} open files that this process may "
             "have. Raise the hard limit (ulimit -Hn), or lower --users."

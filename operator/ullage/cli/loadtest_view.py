@@ -145,7 +145,7 @@ class Progress:
         if self._live:
             self.tick(0, 0, 0, None)
         else:
-            self._say(f"{self._users}: running for {seconds:g} s")
+            self._say(f"{self._users}: running for {round(seconds, 1):g} s")
 
     def tick(
         self,

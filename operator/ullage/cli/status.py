@@ -1,14 +1,20 @@
 """`ullage status`: live deployments, explained."""
 
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ullage.api.refusal import Refusal
-from ullage.cli.options import Output
 from ullage.cli.terminal import refusals_as_bad_input
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    WIDE = "wide"
+    JSON = "json"
 
 
 def status(
@@ -28,7 +34,9 @@ def status(
         Path | None, Option(metavar="FILE", help="Default: KUBECONFIG, else ~/.kube/config.")
     ] = None,
     watch: Annotated[bool, Option("--watch", "-w", help="Follow changes until Ctrl-C.")] = False,
-    output: Annotated[Output, Option("--output", "-o", help="How to print it.")] = Output.TEXT,
+    output: Annotated[
+        Output, Option("--output", "-o", help="One screen, every detail, or JSON.")
+    ] = Output.TEXT,
 ) -> None:
     """Explain a live deployment: its budget, load, last scaling decision and last failure."""
     with refusals_as_bad_input(), suppress(*([KeyboardInterrupt] if watch else [])):
@@ -44,7 +52,7 @@ def status(
 
         cluster = find_cluster(kubeconfig, context)
         selection = Selection.of(None if all_namespaces else namespace or cluster.namespace, name)
-        printer = Printer(selection, as_json=output is Output.JSON)
+        printer = Printer(selection, as_json=output is Output.JSON, wide=output is Output.WIDE)
         if watch:
             asyncio.run(follow(cluster, selection, printer))
         else:

@@ -23,13 +23,7 @@ def remedies(status: LLMDeploymentStatus, now: datetime, page: Page) -> Iterator
 def last_failure(status: LLMDeploymentStatus, now: datetime, page: Page) -> Iterator[Text]:
     if (failure := status.last_failure) is None:
         return
-    yield heading(
-        page,
-        "Last failure",
-        f"{age(failure.time, now)} ago",
-        f"phase {failure.phase}" + (f" ({failure.stage})" if failure.stage else ""),
-        failure.exit_code is not None and f"exit code {failure.exit_code}",
-    )
+    yield _heading(failure, now, page)
     yield from row(page, "pod", failure.pod + (f" on {failure.node}" if failure.node else ""))
     yield from row(page, "cause", failure.cause)
     yield from _memory(failure, page)
@@ -43,6 +37,24 @@ def last_failure(status: LLMDeploymentStatus, now: datetime, page: Page) -> Iter
         pods = counted(len({crash.pod for crash in crashes}), "pod")
         history = f"{len(crashes)} on record in the last {age(crashes[0].time, now)}, in {pods}"
         yield from row(page, "crashes", history)
+
+
+def last_failure_in_brief(failure: Failure | None, now: datetime, page: Page) -> Iterator[Text]:
+    if failure:
+        yield _heading(failure, now, page)
+        yield from row(page, "cause", failure.cause)
+        yield from _requests(failure.traffic, page) if failure.traffic else ()
+        yield from row(page, "advice", *failure.remedies[:1])
+
+
+def _heading(failure: Failure, now: datetime, page: Page) -> Text:
+    return heading(
+        page,
+        "Last failure",
+        f"{age(failure.time, now)} ago",
+        f"phase {failure.phase}" + (f" ({failure.stage})" if failure.stage else ""),
+        failure.exit_code is not None and f"exit code {failure.exit_code}",
+    )
 
 
 def _memory(failure: Failure, page: Page) -> Iterator[Text]:
@@ -71,13 +83,17 @@ def _memory(failure: Failure, page: Page) -> Iterator[Text]:
     )
 
 
-def _traffic(traffic: Traffic, page: Page) -> Iterator[Text]:
-    yield from row(
+def _requests(traffic: Traffic, page: Page) -> list[Text]:
+    return row(
         page,
         "requests",
         f"{traffic.active_requests:,} active with {counted(traffic.active_tokens, 'token')}",
         f"{traffic.queued_requests:,} queued with {counted(traffic.queued_tokens, 'token')}",
     )
+
+
+def _traffic(traffic: Traffic, page: Page) -> Iterator[Text]:
+    yield from _requests(traffic, page)
     occupancy = traffic.kv_occupancy
     yield from row(page, "KV cache", "unknown" if occupancy is None else f"{occupancy:.0%} full")
     for label, requests in (("largest", traffic.largest), ("newest", traffic.newest)):

@@ -28,6 +28,22 @@ def live_load(live: LiveLoad | None, page: Page) -> Iterator[Text]:
             yield from row(page, "", f"and {more} more in -o json")
 
 
+def live_load_in_brief(live: LiveLoad | None, page: Page) -> Iterator[Text]:
+    if live and live.unavailable:
+        yield from row(page, "load", f"not read: {live.unavailable}")
+    elif live and (live.engines or live.gateways):
+        yield from row(page, "engines", *_engine_totals(live.engines), _occupancy(live.engines))
+        yield from row(page, "gateways", *_gateway_totals(live.gateways))
+
+
+def _occupancy(engines: Sequence[PodLoad]) -> str | None:
+    shares = [engine.kv_occupancy for engine in engines if engine.kv_occupancy is not None]
+    if not shares:
+        return None
+    ends = dict.fromkeys(f"{share:.0%}" for share in (min(shares), max(shares)))
+    return f"KV cache {' to '.join(ends)} full"
+
+
 def _engine_totals(engines: Sequence[PodLoad]) -> Iterator[str]:
     if not engines:
         yield "none is running"

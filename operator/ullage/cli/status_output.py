@@ -10,15 +10,17 @@ from rich.text import Text
 from ullage.api.base import Json
 from ullage.cli.page import Page
 from ullage.cli.status_list import tabulate
+from ullage.cli.status_outline import outline
 from ullage.cli.status_snapshot import Selection, Snapshot
 from ullage.cli.status_view import describe
 from ullage.cli.terminal import printable
 
 
 class Printer:
-    def __init__(self, selection: Selection, as_json: bool) -> None:
+    def __init__(self, selection: Selection, as_json: bool, wide: bool = False) -> None:
         self._selection = selection
         self._as_json = as_json
+        self._describe = describe if wide else outline
         self._deployments: Sequence[Snapshot] | None = None
         self._trouble: str | None = None
         self._drawn: list[Text] = []
@@ -65,7 +67,7 @@ class Printer:
     def _sections(self, deployments: Sequence[Snapshot], page: Page) -> list[list[Text]]:
         selection, now = self._selection, datetime.now(UTC)
         if selection.name and deployments:
-            return describe(deployments[0], now, page)
+            return self._describe(deployments[0], now, page)
         if selection.name:
             return [[page.prose(f"{selection.namespace}/{selection.name} was deleted.")]]
         if deployments:

@@ -1,7 +1,8 @@
-"""One deployment for people to read. What its status does not hold is left out."""
+"""One deployment in full, for people to read. What its status does not hold is left out."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from itertools import chain
 
 from rich.text import Text
 
@@ -33,8 +34,8 @@ _LIMITS = {
 def describe(seen: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
     status = seen.status
     sections = [
-        _summary(seen, now, page),
-        _concerns(seen, now, page),
+        chain(summary(seen, now, page), _last_failed(seen, now, page)),
+        concerns(seen, now, page),
         live_load(seen.live, page),
         _memory(status.plan, page),
         _measurement(status.measured, page),
@@ -46,7 +47,7 @@ def describe(seen: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
     return [list(section) for section in sections]
 
 
-def _summary(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
+def summary(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
     status, title = seen.status, f"{seen.namespace}/{seen.name}"
     if ready := status.condition("Ready"):
         verdict, style = _VERDICTS[ready.status]
@@ -78,8 +79,11 @@ def _summary(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
         seats.setdefault(plan.typical_tokens, plan.seats.typical)
         each = (f"{counted(count, 'request')} of {size:,} tokens" for size, count in seats.items())
         yield from row(page, "seats", f"{' or '.join(each)} a replica")
-    # A watch in a small window shows only the top.
-    if failure := status.last_failure:
+
+
+def _last_failed(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
+    """A watch in a small window shows only the top."""
+    if failure := seen.status.last_failure:
         yield from row(page, "last failed", f"{age(failure.time, now)} ago, phase {failure.phase}")
 
 
@@ -95,7 +99,7 @@ def _replicas(seen: Snapshot) -> Iterator[str]:
         yield f"autoscaled from {seen.declared('autoscaling', 'minReplicas')} to {most}"
 
 
-def _concerns(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
+def concerns(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
     ready = seen.status.condition("Ready")
     warnings = seen.status.plan.warnings if seen.status.plan else []
     if seen.concerns or warnings:

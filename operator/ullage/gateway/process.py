@@ -3,18 +3,16 @@
 import asyncio
 import gc
 import logging
-import resource
 import signal
-from contextlib import suppress
 
 import uvloop
 from prometheus_client import disable_created_metrics
 
 from ullage.gateway.server import Gateway
 from ullage.gateway.settings import Settings
+from ullage.process.open_files import raise_open_file_limit
 
 _log = logging.getLogger(__name__)
-_MOST_OPEN_FILES = 1 << 20
 # Requests leave few cycles, and the default of 700 would walk every open stream again and again.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
@@ -40,15 +38,3 @@ async def _serve(settings: Settings) -> None:
             "Draining for up to %g s; a second signal ends it", settings.patience.drain_seconds
         )
         await gateway.drain(give_up)
-
-
-def raise_open_file_limit() -> None:
-    """A stream takes two sockets, and the usual soft limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
-    # macOS reports no hard limit, and refuses more than 10,240.
-    for limit in (wanted, 10_240):
-        if limit > soft:
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
-                return

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ullage.api.units import counted, divide_up
 from ullage.loadtest.ceiling import Case
-from ullage.loadtest.records import Ceiling, Change, Subject
+from ullage.loadtest.records import Ceiling, Change, Step, Subject
 from ullage.loadtest.reserve import Reserve
 
 _TYPICAL, _RESERVE, _CONCURRENT = (
@@ -34,11 +34,7 @@ def advise(ceiling: Ceiling | None, case: Case, reserve: Reserve) -> Advice:
     if ceiling == "compute":
         return _for_compute(case)
     if ceiling == "errors":
-        return Advice(
-            "Mend the failures first: `ullage diagnose` explains an engine's log."
-            if case.step.errors or case.step.ooms
-            else "Raise the limit that refused the requests, such as the queue's bounds."
-        )
+        return Advice(_for_failures(case.step))
     return Advice("Nothing can be advised until the cause is known; the notes say what is missing.")
 
 
@@ -50,6 +46,21 @@ def restore_reserve(subject: Subject, reserve: Reserve) -> Advice | None:
     why = "The reserve did not hold. A larger one is taken from the cache."
     words = "Raise the reserve, or move whatever else uses the GPU."
     return Advice(words, [Change(field=_RESERVE, current=reserve.percent, value=percent, why=why)])
+
+
+def _for_failures(step: Step) -> str:
+    if "host_memory" in step.ooms_by_phase:
+        return (
+            "The host's memory ran out, which no reserve on the GPU mends. Raise the memory in "
+            "podTemplate.resources."
+        )
+    if step.ooms:
+        return "`ullage status` has the cause of the OOM, and the remedies for it."
+    if step.errors:
+        return "Mend the failures first: `ullage diagnose` explains an engine's log."
+    if not step.output_tokens_per_second:
+        return "Every request was refused, so check that the model is still ready."
+    return "Raise the limit that refused the requests, such as the queue's bounds."
 
 
 def _for_cache(case: Case, reserve: Reserve) -> Advice:

@@ -72,7 +72,8 @@ def find_ceiling(case: Case) -> Finding:
     step, target = case.step, case.target
     at = f"At {counted(step.users, 'user')}"
     if step.ooms:
-        return Finding("errors", f"{at} an engine ran out of memory.")
+        phases = " and ".join(sorted(step.ooms_by_phase))
+        return Finding("errors", f"{at} an engine ran out of memory, in the phase {phases}.")
     if SERVER_FAILED in step.misses or are_too_many(step.errors, step, target):
         return _failures(step, at)
     if (step.generator_cpu_share or 0) >= BUSY_GENERATOR_SHARE:

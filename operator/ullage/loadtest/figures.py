@@ -102,7 +102,7 @@ def step_of(users: int, window: Window, target: LatencyTarget) -> Step:
     unstarted = [flight for flight in still_open if flight.first_token_at is None]
     # Leaving these out would let a server pass by starving some of its users.
     overdue_starts = _overdue(window, unstarted, target.first_token_seconds)
-    overdue_ends = _overdue(window, still_open, target.latency_seconds)
+    overdue_ends = overdue_starts | _overdue(window, still_open, target.latency_seconds)
     return Step(
         users=users,
         seconds=window.seconds,
@@ -116,15 +116,15 @@ def step_of(users: int, window: Window, target: LatencyTarget) -> Step:
         requests_per_second=len(answered) / window.seconds if answered else None,
         output_tokens_per_second=window.output_tokens / window.seconds,
         tokens_per_second_per_user=spread(_speeds(window)),
-        first_token_seconds=spread([*_first_token_waits(window), *overdue_starts]),
-        latency_seconds=spread([*latencies, *overdue_ends]),
-        notes=_caveats(window, bool(failed), len(overdue_starts + overdue_ends)),
+        first_token_seconds=spread([*_first_token_waits(window), *overdue_starts.values()]),
+        latency_seconds=spread([*latencies, *overdue_ends.values()]),
+        notes=_caveats(window, latencies, bool(failed), bool(overdue_ends)),
     )
 
 
-def _overdue(window: Window, flights: list[Flight], target_seconds: float | None) -> list[float]:
-    ages = (window.closed_at - flight.sent_at for flight in flights)
-    return [age for age in ages if target_seconds is not None and age > target_seconds]
+def _overdue(window: Window, flights: list[Flight], seconds: float | None) -> dict[Flight, float]:
+    ages = {flight: window.closed_at - flight.sent_at for flight in flights}
+    return {flight: age for flight, age in ages.items() if seconds is not None and age > seconds}
 
 
 def _first_token_waits(window: Window) -> list[float]:
@@ -176,12 +176,17 @@ def _by_words(failed: Sequence[Flight]) -> dict[str, int]:
     return kinds
 
 
-def _caveats(window: Window, has_failures: bool, overdue: int) -> list[str]:
+def _caveats(
+    window: Window, latencies: list[float], has_failures: bool, overdue: bool
+) -> list[str]:
     answered, notes = window.answered, []
     if not answered and not has_failures:
-        notes.append("No request finished, so latency is missing. Raise --step-seconds.")
-    elif any(flight.sent_at < window.began_at for flight in answered[len(answered) // 2 :]):
-        notes.append("Many requests began under fewer users. Raise --step-seconds.")
+        notes.append("No request finished, so latency is not known. Raise --step-seconds.")
+    elif answered and window.seconds < _FEW_REQUESTS * fmean(latencies):
+        notes.append(
+            f"The step was shorter than {_FEW_REQUESTS} requests in a row, so throughput and first "
+            "token can be far off. Raise --step-seconds to ten times the latency."
+        )
     elif 0 < len(answered) < _FEW_REQUESTS:
         notes.append("Few requests finished, so percentiles are rough. Raise --step-seconds.")
     if overdue:

@@ -19,7 +19,7 @@ from ullage.loadtest.misses import SERVER_FAILED, misses_of
 from ullage.loadtest.notes import step_notes
 from ullage.loadtest.records import Ending, LatencyTarget, LoadReport, Step
 from ullage.loadtest.sampler import Sampler
-from ullage.loadtest.samples import with_server_figures
+from ullage.loadtest.samples import with_ooms, with_server_figures
 from ullage.loadtest.survey import Survey, survey
 from ullage.loadtest.target import Target
 from ullage.loadtest.verdict import totals_of, verdict_of
@@ -27,7 +27,7 @@ from ullage.loadtest.workload import Workload
 
 _TICK_SECONDS = 0.5
 _SAMPLES_A_STEP, _SAMPLE_PAUSES_SECONDS = 20, (0.05, 0.5)
-_SECONDS_FOR_A_CRASH_TO_SHOW = 5
+_SECONDS_FOR_A_CRASH_TO_SHOW = 15
 
 
 @dataclass(frozen=True)
@@ -129,10 +129,12 @@ class _Ramp:
                     self._keep(step)
                 return halt, f"All {order.most_requests:,} of --max-requests were sent {at}."
             if halt or (step.errors and not step.requests and not step.output_tokens_per_second):
-                await self._keep_failed(step)
+                await self._keep_last(step, SERVER_FAILED)
                 return "serverFailed", f"The server failed {at}: {next(iter(step.error_counts))}"
-            if self._keep(step).misses and not order.keep_going:
+            if users == order.users[-1] or (misses_of(step, order.target) and not order.keep_going):
+                await self._keep_last(step)
                 break
+            self._keep(step)
         if missed := next((step for step in self.steps if step.misses), None):
             at = f"at {counted(missed.users, 'user')}"
             return "targetMissed", f"The target was missed {at}: {'; '.join(missed.misses)}."
@@ -183,24 +185,23 @@ class _Ramp:
             tokens_per_event=tokens_per_event(crowd.ended, self._tokens_per_event),
         )
 
-    def _keep(self, step: Step, *other_misses: str) -> Step:
+    def _keep(self, step: Step, *other_misses: str) -> None:
         misses = [*other_misses, *misses_of(step, self._order.target)]
         self.steps.append(step.model_copy(update={"misses": misses}))
         self._progress.finish(self.steps[-1])
-        return self.steps[-1]
 
-    async def _keep_failed(self, step: Step) -> None:
+    async def _keep_last(self, step: Step, *other_misses: str) -> None:
         """Why an engine ended shows only some seconds after its requests have failed."""
         await self._crowd.leave()
+        judged, until = step, time.perf_counter() + _SECONDS_FOR_A_CRASH_TO_SHOW
         try:
-            before = self.sampler.samples[0].ooms
-            for _ in range(0 if before is None or step.ooms else _SECONDS_FOR_A_CRASH_TO_SHOW):
-                await asyncio.sleep(1)
-                if (ooms := (self.sampler.samples[-1].ooms or 0) - (before or 0)) > 0:
-                    step = step.model_copy(update={"ooms": ooms})
-                    break
+            is_open = step.errors > 0 and self.sampler.ooms is not None
+            while is_open and not judged.ooms and time.perf_counter() < until:
+                await asyncio.sleep(_SAMPLE_PAUSES_SECONDS[0])
+                if self.sampler.samples[1:]:
+                    judged = with_ooms(step, self.sampler.samples)
         finally:
-            self._keep(step, SERVER_FAILED)
+            self._keep(judged, *other_misses)
 
 
 def _request_seconds(warm_up: Flight, workload: Workload) -> float:

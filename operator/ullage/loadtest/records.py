@@ -57,6 +57,8 @@ class Step(Record):
     peak_kv_occupancy: float | None = None
     preemptions: int | None = None
     ooms: int | None = None
+    ooms_by_phase: dict[str, int] = Field(default_factory=dict)
+    """`runtime` is the GPU's memory under load. The others are the host's, or of a start."""
     gpu_used_bytes: int | None = None
     """The peak on the fullest GPU."""
     gpu_free_bytes: int | None = None
@@ -102,8 +104,8 @@ class Subject(Record):
 class Change(Record):
     field: str
     """Of the spec, such as context.typicalTokens."""
-    current: float | None = None
-    value: float
+    current: int | float | None = None
+    value: int
     why: str
 
 

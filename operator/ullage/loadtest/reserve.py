@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ullage.api.units import counted, format_size
+from ullage.loadtest.misses import SERVER_FAILED
 from ullage.loadtest.records import Step, Subject
 
+UNDER_LOAD = "runtime"
+"""The phase of an OOM on the GPU of an engine that was serving."""
 # As for the operator's ReserveHeld condition.
 _HELD_SHARE = 0.8
 _LEAST_PERCENT, _MOST_PERCENT = 5, 90
@@ -20,6 +23,8 @@ class Reserve:
     planned_bytes: int | None
     least_free_bytes: int | None
     ooms: int
+    """Only those that a larger reserve could have averted."""
+    is_crash_unexplained: bool
 
     @classmethod
     def of(cls, subject: Subject, steps: Sequence[Step]) -> "Reserve":
@@ -34,8 +39,9 @@ class Reserve:
             planned_bytes = int(memory_bytes * subject.reserve_percent / 100)
             if subject.budget:
                 planned_bytes = max(0, min(planned_bytes, subject.budget.reserve_bytes))
-        ooms = sum(step.ooms or 0 for step in steps)
-        return cls(subject.reserve_percent, memory_bytes, planned_bytes, free_bytes, ooms)
+        ooms = sum(step.ooms_by_phase.get(UNDER_LOAD, 0) for step in steps)
+        crashed = any(SERVER_FAILED in step.misses and step.ooms is None for step in steps)
+        return cls(subject.reserve_percent, memory_bytes, planned_bytes, free_bytes, ooms, crashed)
 
     @property
     def held(self) -> bool | None:
@@ -43,18 +49,23 @@ class Reserve:
             return False
         if self.least_free_bytes is None or self.planned_bytes is None:
             return None
-        return self.least_free_bytes >= _HELD_SHARE * self.planned_bytes
+        if self.least_free_bytes < _HELD_SHARE * self.planned_bytes:
+            return False
+        # The peak that ends an engine is too short for a reading to catch.
+        return None if self.is_crash_unexplained else True
 
     @property
     def evidence(self) -> str:
-        sentences = (
-            [f"Engines ran out of memory {counted(self.ooms, 'time')}."] if self.ooms else []
-        )
+        sentences = []
+        if self.ooms:
+            sentences.append(f"Engines ran out of GPU memory {counted(self.ooms, 'time')}.")
         if self.least_free_bytes is not None and self.planned_bytes is not None:
             sentences.append(
                 f"At least {format_size(self.least_free_bytes)} stayed free on the fullest GPU; "
                 f"the reserve is {format_size(self.planned_bytes)}."
             )
+            if self.held is None:
+                sentences.append("But the server failed, and an OOM cannot be ruled out.")
         return " ".join(sentences) or "GPU memory was not measured."
 
     @property

@@ -41,7 +41,7 @@ class Sample:
     counters: dict[tuple[str, str], float] = field(default_factory=dict)
     """By name and page."""
     gpus: Sequence[GpuUse] = ()
-    ooms: int | None = None
+    ooms: Counter[str] | None = None
     gaps: list[str] = field(default_factory=list)
 
 
@@ -109,7 +109,7 @@ def with_server_figures(step: Step, samples: Sequence[Sample], opened_at: float)
     occupancies = [share for sample in window for share in sample.kv_occupancies]
     waiting = [each.waiting_requests for each in window if each.waiting_requests is not None]
     gpus = [gpu for sample in samples[1:] for gpu in sample.gpus]
-    preemptions, ooms = _growth(samples, _PREEMPTIONS), peak(each.ooms for each in samples[1:])
+    preemptions = _growth(samples, _PREEMPTIONS)
     figures = {
         "replicas": peak(sample.replicas for sample in window),
         "peak_running_requests": peak(sample.running_requests for sample in window),
@@ -120,10 +120,20 @@ def with_server_figures(step: Step, samples: Sequence[Sample], opened_at: float)
         "mean_kv_occupancy": fmean(occupancies) if occupancies else None,
         "peak_kv_occupancy": max(occupancies, default=None),
         "preemptions": None if preemptions is None else round(preemptions),
-        "ooms": None if ooms is None else max(0, ooms - (samples[0].ooms or 0)),
         "gpu_used_bytes": peak(gpu.used_bytes for gpu in gpus),
         "gpu_free_bytes": min((gpu.free_bytes for gpu in gpus), default=None),
     }
+    return with_ooms(step.model_copy(update=figures), samples)
+
+
+def with_ooms(step: Step, samples: Sequence[Sample]) -> Step:
+    """Adds those since the first sample. While the last cannot tell, none is not zero."""
+    known = [sample.ooms for sample in samples if sample.ooms is not None]
+    ooms = Counter(step.ooms_by_phase)
+    if known:
+        ooms += known[-1] - (samples[0].ooms or Counter())
+    is_counted = bool(ooms) or (bool(samples) and samples[-1].ooms is not None)
+    figures = {"ooms": ooms.total() if is_counted else None, "ooms_by_phase": dict(ooms)}
     return step.model_copy(update=figures)
 
 

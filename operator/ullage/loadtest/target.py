@@ -1,5 +1,6 @@
 """What a ramp needs of the server under test, whether that is a URL or a deployment."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -20,8 +21,8 @@ class Readings:
     engine_pages: Mapping[str, str] = field(default_factory=dict)
     gateway_pages: Mapping[str, str] = field(default_factory=dict)
     gpus: Sequence[GpuUse] = ()
-    ooms: int | None = None
-    """Since the test began. None where nobody can tell."""
+    ooms: Counter[str] | None = None
+    """By phase, since the test began. None where nobody can tell."""
     gaps: Sequence[str] = ()
     """What could not be read, why, and the fix."""
 
@@ -36,3 +37,4 @@ class Target:
     tokenize_url: str | None = None
     """vLLM's /tokenize, where `base_urls` may not offer it."""
     notes: Sequence[str] = ()
+    open_files_per_user: int = 1

@@ -77,7 +77,8 @@ class _Reader:
                 (gateways if GATEWAY_PREFIX in page else engines)[url] = page
             except _Unread as why:
                 gaps.append(
-                    f"{url} could not be read ({why}). Name other pages with --metrics-url."
+                    f"{url} could not be read ({why}). Name the pages of the engines, and of a "
+                    "gateway's admin port, with --metrics-url."
                 )
 
         async def read_agent(url: str) -> None:

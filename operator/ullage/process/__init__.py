@@ -1,1 +1,1 @@
-"""What the long-running commands share: their log, their port, and reading others' pages."""
+"""What the long-running commands share: their log, port and limits, and others' pages."""

@@ -1,0 +1,85 @@
+"""What the command does with all that only a deployment can tell it."""
+
+import json
+from collections import Counter
+from contextlib import nullcontext
+
+import pytest
+from typer.testing import CliRunner
+
+from loadtest.scripted_server import after, scripted
+from loadtest.test_command import LONG, PROBES, QUICK
+from ullage.cli.app import app
+from ullage.loadtest import ramp
+from ullage.loadtest.records import Subject
+from ullage.loadtest.target import Readings, Target
+
+
+@pytest.fixture
+def run(monkeypatch):
+    def run(server, *flags, name="chat", ooms=Counter, open_files_per_user=1, **subject):
+        async def read():
+            return Readings(ooms=ooms())
+
+        known = Subject(name="team/chat", model="m", **subject)
+        target = Target([f"{server.url}/v1"], known, read, open_files_per_user=open_files_per_user)
+        monkeypatch.setattr(
+            "ullage.cli.loadtest_cluster.deployment_target", lambda *_, **__: nullcontext(target)
+        )
+        result = CliRunner().invoke(app, ["loadtest", name, *QUICK, "--output=json", *flags])
+        return result, json.loads(result.stdout or "null")
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["chat", "llm/chat", "llmdeployment.ullage.dev/chat"])
+def test_a_name_may_carry_its_kind(run, name):
+    with scripted() as server:
+        _, report = run(server, "--max-requests=1", name=name)
+    assert report["subject"]["name"] == "team/chat"
+
+
+@pytest.mark.parametrize(
+    ("declared", "flags", "speed"),
+    [(None, [], 10), (25, [], 25), (25, ["--target-tokens-per-second=0"], 0)],
+)
+def test_the_speed_is_the_flags_then_the_specs_then_ten(run, declared, flags, speed):
+    with scripted() as server:
+        _, report = run(server, "--max-requests=1", *flags, min_tokens_per_second=declared)
+    assert report["target"]["tokensPerSecondPerUser"] == speed
+
+
+@pytest.mark.parametrize(("files", "is_refused"), [(1, False), (3, True)])
+def test_users_are_refused_whose_connections_would_not_fit(run, monkeypatch, files, is_refused):
+    monkeypatch.setattr("ullage.cli.loadtest_run.raise_open_file_limit", lambda: 1024)
+    with scripted() as server:
+        result, _ = run(server, "--users=1,400", "--max-requests=1", open_files_per_user=files)
+    assert ("ulimit -Hn" in result.stderr, not server.seen) == (is_refused, is_refused)
+
+
+@pytest.mark.parametrize(
+    ("diagnosis", "patience_seconds", "ooms", "percents"),
+    [(Counter(runtime=1), 60, 1, [15]), (None, 0.5, None, [])],
+)
+def test_a_crash_is_waited_for_and_is_never_zero_ooms_while_it_is_not_diagnosed(
+    run, monkeypatch, diagnosis, patience_seconds, ooms, percents
+):
+    """The pod's exit shows at once, and its cause only after the step has been measured."""
+    monkeypatch.setattr("ullage.loadtest.crowd._FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(ramp, "_SECONDS_FOR_A_CRASH_TO_SHOW", patience_seconds)
+    monkeypatch.setattr(ramp, "_SAMPLE_PAUSES_SECONDS", (0.001, 0.001))
+    readings, measure = [Counter()], ramp.with_server_figures
+
+    def measure_and_then_diagnose(*arguments):
+        readings.append(diagnosis)
+        return measure(*arguments)
+
+    def crash(handler):
+        readings.append(None)
+        handler.reply(500, b"dead")
+
+    monkeypatch.setattr(ramp, "with_server_figures", measure_and_then_diagnose)
+    with scripted(after(PROBES, crash)) as server:
+        _, report = run(server, LONG, ooms=lambda: readings[-1], reserve_percent=10)
+    assert (report["ending"], report["totals"]["ooms"]) == ("serverFailed", ooms)
+    assert [change["value"] for change in report["verdict"]["changes"]] == percents
