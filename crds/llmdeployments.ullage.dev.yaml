@@ -185,10 +185,12 @@ spec:
                     - name
                     type: object
                     description: A ConfigMap with the model's config.json, read in place of the model.
+                      No commit is then pinned.
                   weightsSize:
                     pattern: ^([1-9][0-9]{0,8}(\.[0-9]+)?|0\.[0-9]{0,2}[1-9][0-9]*) ?[KMGT]i?B?$
                     type: string
-                    description: Size of the whole model as loaded, such as 15.3Gi. Replaces any other.
+                    description: 'Size of the whole model as loaded, such as 15.3Gi. Default: read from
+                      its files, or derived from its config.'
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of model.id and model.pvc
@@ -209,7 +211,9 @@ spec:
                     maximum: 100000000
                     minimum: 1
                     type: integer
-                    description: Length of a usual request. When set, concurrency is planned at this length.
+                    description: 'Length of a usual request. When set, concurrency is planned at this
+                      length. Default: the smaller of maxTokens and 2,048, with concurrency planned at
+                      maxTokens.'
                   maxInputTokens:
                     maximum: 100000000
                     minimum: 1
@@ -278,7 +282,7 @@ spec:
                     description: 'Memory that a pod may use on one GPU as CUDA sees it, such as 22Gi.
                       Default: derived from the nodes'' labels.'
                   reservePercent:
-                    description: Share of each GPU that stays free after start-up.
+                    description: Percent of each GPU that stays free after start-up.
                     maximum: 90
                     minimum: 0
                     type: integer
@@ -447,7 +451,8 @@ spec:
                     minimum: 1
                     type: integer
                   targetKVOccupancy:
-                    description: Mean share of the KV cache in use above which replicas are added.
+                    description: Mean share of the KV cache in use that the replica count aims to stay
+                      under.
                     maximum: 0.99
                     minimum: 0.05
                     type: number
@@ -464,7 +469,8 @@ spec:
                     pattern: ^([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,6}s)?$
                     type: string
                     description: 'How long demand must stay low before replicas go, such as 90s or 5m.
-                      Default: it follows the measured start-up time, and is longer while bursts recur.'
+                      Default: 1 to 5 minutes by the measured start-up time, and more while answers are
+                      long or bursts recur.'
                   idleTimeout:
                     description: 'With minReplicas 0: how long without a request before the model sleeps.'
                     minLength: 2
@@ -502,13 +508,14 @@ spec:
                     type: string
                     default: 30s
                   drainTimeout:
-                    description: How long a stopping pod may finish its requests. Sets the grace period.
+                    description: How long a stopping engine or gateway may finish its requests. Sets the
+                      grace period, so a change restarts both.
                     minLength: 2
                     pattern: ^([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,6}s)?$
                     type: string
                     default: 5m
                   maxUnavailable:
-                    description: 'Replicas that node drains may take at once: a count or a percentage.'
+                    description: 'Engines that node drains may take at once: a count or a percentage.'
                     minimum: 0
                     pattern: ^(100|[0-9]{1,2})%$
                     x-kubernetes-int-or-string: true
@@ -523,7 +530,7 @@ spec:
                     type: boolean
                     default: true
                   replicas:
-                    description: Gateway pods.
+                    description: Number of gateway pods.
                     maximum: 100
                     minimum: 1
                     type: integer
@@ -666,7 +673,7 @@ spec:
                         required:
                         - namespace
                         type: object
-                        description: The pods that scrape the engines, such as Prometheus.
+                        description: 'When enabled: the pods that scrape the engines, such as Prometheus.'
                     type: object
                     description: Keeps clients from going around the gateway.
                     default: {}
@@ -678,7 +685,7 @@ spec:
                           x-kubernetes-int-or-string: true
                         maxProperties: 16
                         type: object
-                        description: Reserved.
+                        description: What the scheduler sets aside.
                       limits:
                         additionalProperties:
                           pattern: ^[0-9]+(\.[0-9]+)?([mkMGT]|[KMGT]i)?$
@@ -740,6 +747,10 @@ spec:
                 x-kubernetes-validations:
                 - message: annotations that start with ullage.dev/ are set by Ullage; choose another key
                   rule: '!has(self.annotations) || !self.annotations.exists(key, key.startsWith(''ullage.dev/''))'
+                - message: annotations that choose an AppArmor or seccomp profile are not allowed; remove
+                    them
+                  rule: '!has(self.annotations) || !self.annotations.exists(key, key.startsWith(''container.apparmor.security.beta.kubernetes.io/'')
+                    || key.startsWith(''container.seccomp.security.alpha.kubernetes.io/'') || key.startsWith(''seccomp.security.alpha.kubernetes.io/''))'
                 - message: apiKeySecretRef, overflow and networkPolicy work only while the gateway is
                     enabled
                   rule: self.?enabled.orValue(true) || !(has(self.apiKeySecretRef) || has(self.overflow)
@@ -788,7 +799,7 @@ spec:
                       type: string
                     maxProperties: 64
                     type: object
-                    description: Pod labels.
+                    description: Pod labels. The gateway pods get them too.
                   annotations:
                     additionalProperties:
                       type: string
@@ -1319,7 +1330,7 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
-                    description: PriorityClass of the pods.
+                    description: PriorityClass of the pods, the gateway's too.
                   schedulerName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -1347,7 +1358,7 @@ spec:
                       - name
                       type: object
                     type: array
-                    description: Registry credentials.
+                    description: Registry credentials. The gateway pods get them too.
                   resources:
                     properties:
                       requests:
@@ -1356,7 +1367,7 @@ spec:
                           x-kubernetes-int-or-string: true
                         maxProperties: 16
                         type: object
-                        description: Reserved.
+                        description: What the scheduler sets aside.
                       limits:
                         additionalProperties:
                           pattern: ^[0-9]+(\.[0-9]+)?([mkMGT]|[KMGT]i)?$
@@ -1491,13 +1502,17 @@ spec:
                   rule: '!has(self.labels) || !self.labels.exists(key, key.startsWith(''ullage.dev/''))'
                 - message: annotations that start with ullage.dev/ are set by Ullage; choose another key
                   rule: '!has(self.annotations) || !self.annotations.exists(key, key.startsWith(''ullage.dev/''))'
+                - message: annotations that choose an AppArmor or seccomp profile are not allowed; remove
+                    them
+                  rule: '!has(self.annotations) || !self.annotations.exists(key, key.startsWith(''container.apparmor.security.beta.kubernetes.io/'')
+                    || key.startsWith(''container.seccomp.security.alpha.kubernetes.io/'') || key.startsWith(''seccomp.security.alpha.kubernetes.io/''))'
                 - message: every entry of volumeMounts must name one of volumes
                   rule: '!has(self.volumeMounts) || self.volumeMounts.all(mount, has(self.volumes) &&
                     self.volumes.exists(volume, volume.name == mount.name))'
                 description: Settings of the engine pods.
                 default: {}
               paused:
-                description: Change nothing, and keep reporting status.
+                description: Change and scale nothing; keep reporting.
                 type: boolean
                 default: false
             required:
@@ -2397,7 +2412,7 @@ spec:
                     - since
                     - neededReplicas
                     type: object
-                    description: A scale-down that waits for scaleDownDelay.
+                    description: A scale-down that waits out its delay.
                   idleSince:
                     format: date-time
                     type: string

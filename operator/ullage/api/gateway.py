@@ -3,7 +3,14 @@
 from pydantic import Field
 
 from ullage.api.base import Declared, Rule
-from ullage.api.pod_template import LabelValue, NameRef, Resources, Toleration, leaves_own_keys
+from ullage.api.pod_template import (
+    KEEPS_CONFINEMENT,
+    LabelValue,
+    NameRef,
+    Resources,
+    Toleration,
+    leaves_own_keys,
+)
 from ullage.api.units import Duration, Size
 
 
@@ -80,13 +87,13 @@ class NetworkPolicySpec(Declared):
         False, description="Let only the gateway, the operator and `monitoring` reach the engines."
     )
     monitoring: MonitoringPeer | None = Field(
-        None, description="The pods that scrape the engines, such as Prometheus."
+        None, description="When enabled: the pods that scrape the engines, such as Prometheus."
     )
 
 
 class GatewaySpec(Declared):
     enabled: bool = Field(True, description="When false, the Service leads straight to vLLM.")
-    replicas: int = Field(2, ge=1, le=100, description="Gateway pods.")
+    replicas: int = Field(2, ge=1, le=100, description="Number of gateway pods.")
     queue: QueueSpec = Field(QueueSpec(), description="Past these bounds the answer is 429.")
     limits: RequestLimits = Field(RequestLimits(), description="What one request may ask for.")
     stall_timeout: Duration = Field(
@@ -114,6 +121,7 @@ class GatewaySpec(Declared):
 
     rules = (
         leaves_own_keys("annotations"),
+        KEEPS_CONFINEMENT,
         Rule(
             "apiKeySecretRef, overflow and networkPolicy work only while the gateway is enabled",
             "self.?enabled.orValue(true) || !(has(self.apiKeySecretRef) || has(self.overflow) "

@@ -19,6 +19,11 @@ Quantity = Annotated[
 ]
 
 OWN_PREFIX = "ullage.dev/"
+_PROFILE_PREFIXES = (
+    "container.apparmor.security.beta.kubernetes.io/",
+    "container.seccomp.security.alpha.kubernetes.io/",
+    "seccomp.security.alpha.kubernetes.io/",
+)
 
 
 class NameRef(Declared):
@@ -145,7 +150,9 @@ def _asks_for_no_gpu(field: str) -> Rule:
 
 
 class Resources(Declared):
-    requests: dict[str, Quantity] | None = Field(None, max_length=16, description="Reserved.")
+    requests: dict[str, Quantity] | None = Field(
+        None, max_length=16, description="What the scheduler sets aside."
+    )
     limits: dict[str, Quantity] | None = Field(None, max_length=16, description="Upper bounds.")
 
     rules = (_asks_for_no_gpu("requests"), _asks_for_no_gpu("limits"))
@@ -214,8 +221,19 @@ def leaves_own_keys(field: str) -> Rule:
     )
 
 
+KEEPS_CONFINEMENT = Rule(
+    "annotations that choose an AppArmor or seccomp profile are not allowed; remove them",
+    "!has(self.annotations) || !self.annotations.exists(key, "
+    + " || ".join(f"key.startsWith('{prefix}')" for prefix in _PROFILE_PREFIXES)
+    + ")",
+    lambda pod: not any(key.startswith(_PROFILE_PREFIXES) for key in pod.annotations or {}),
+)
+
+
 class PodTemplate(Declared):
-    labels: dict[str, LabelValue] | None = Field(None, max_length=64, description="Pod labels.")
+    labels: dict[str, LabelValue] | None = Field(
+        None, max_length=64, description="Pod labels. The gateway pods get them too."
+    )
     annotations: dict[str, str] | None = Field(None, max_length=64, description="Pod annotations.")
     node_selector: dict[str, LabelValue] | None = Field(
         None, description="Node labels to require. The planner looks only at such nodes."
@@ -227,11 +245,15 @@ class PodTemplate(Declared):
     topology_spread_constraints: list[SpreadConstraint] | None = Field(
         None, description="How to spread replicas over zones or nodes."
     )
-    priority_class_name: ObjectName | None = Field(None, description="PriorityClass of the pods.")
+    priority_class_name: ObjectName | None = Field(
+        None, description="PriorityClass of the pods, the gateway's too."
+    )
     scheduler_name: ObjectName | None = Field(None, description="Scheduler to use.")
     runtime_class_name: ObjectName | None = Field(None, description="RuntimeClass, e.g. nvidia.")
     service_account_name: ObjectName | None = Field(None, description="ServiceAccount to run as.")
-    image_pull_secrets: list[NameRef] | None = Field(None, description="Registry credentials.")
+    image_pull_secrets: list[NameRef] | None = Field(
+        None, description="Registry credentials. The gateway pods get them too."
+    )
     resources: Resources | None = Field(
         None, description="CPU and host memory. Each entry replaces the computed one."
     )
@@ -243,6 +265,7 @@ class PodTemplate(Declared):
     rules = (
         leaves_own_keys("labels"),
         leaves_own_keys("annotations"),
+        KEEPS_CONFINEMENT,
         Rule(
             "every entry of volumeMounts must name one of volumes",
             "!has(self.volumeMounts) || self.volumeMounts.all(mount, "
