@@ -45,7 +45,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   # Patch marks the least busy engine as the one to go.
   - apiGroups: [""]
     resources: [pods]

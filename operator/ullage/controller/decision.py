@@ -30,7 +30,7 @@ from ullage.controller.storage import CLAIM_NOT_FOUND, storage_finding
 from ullage.controller.templates import Template, choose_template
 from ullage.manifests.children import base_url, engine_deployment, engine_service_and_budget
 from ullage.manifests.installation import Installation
-from ullage.manifests.names import ENGINE, belongs_to, selector
+from ullage.manifests.names import ENGINE, name_conflict, selector
 
 _IN_SYNC = Finding(RECONCILED, "True", "InSync", "Every object is as declared.")
 _HELD = Finding(
@@ -186,7 +186,7 @@ def _leftovers(seen: Observation, wanted: list[Json]) -> list[Json]:
 def _resize(live: Json | None, replicas: int) -> Json | None:
     if live is None or live["spec"]["replicas"] == replicas:
         return None
-    identity = {key: live["metadata"][key] for key in ("name", "namespace")}
+    identity = {k: v for k, v in live["metadata"].items() if k in ("name", "namespace", "uid")}
     return {"kind": "Deployment", "metadata": identity, "spec": {"replicas": replicas}}
 
 
@@ -200,13 +200,9 @@ def _first_blocker(
 
 
 def _name_conflict(seen: Observation) -> Finding | None:
-    for (kind, name), live in seen.children.items():
-        if not belongs_to(live, seen.resource.metadata.name):
-            message = (
-                f"{kind} {name} exists and does not belong to this LLMDeployment. Delete it, or "
-                "give the LLMDeployment another name."
-            )
-            return Finding.problem(RECONCILED, "NameConflict", message)
+    for live in seen.children.values():
+        if conflict := name_conflict(live, seen.resource.metadata.name):
+            return Finding.refused(RECONCILED, conflict)
     return None
 
 

@@ -27,6 +27,7 @@ from ullage.kube.client import Kube
 from ullage.kube.errors import KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT
 from ullage.manifests.installation import Installation
+from ullage.manifests.names import name_conflict
 from ullage.scaling.policy import TICK_SECONDS, History
 
 _log = logging.getLogger(__name__)
@@ -76,7 +77,8 @@ class Reconciler:
     async def reconcile(self, key: Key, cause: Cause) -> float | None:
         """Returns the seconds until the next look, or None once the LLMDeployment is gone."""
         now = datetime.now(UTC)
-        tracked = self._tracked.setdefault(key, _Tracked(Applier(self._kube), now))
+        applier = Applier(self._kube, lambda live: name_conflict(live, key[1]))
+        tracked = self._tracked.setdefault(key, _Tracked(applier, now))
         last, news = tracked.last_look, None
         urgency = Urgency.AUTOSCALED if last else Urgency.ROUTINE
         if cause is Cause.ITSELF:

@@ -1,8 +1,17 @@
 """Server-side apply that writes only on change, and undoes edits made by hand."""
 
+from collections.abc import Callable
+from http import HTTPStatus
+
 from ullage.api.base import Json
 from ullage.api.digest import digest
+from ullage.api.refusal import Refusal
 from ullage.kube.client import FIELD_MANAGER, Kube
+from ullage.kube.errors import KubeError
+from ullage.kube.kinds import WRITTEN_KINDS
+
+# Apply ignores the version when it creates, and no object has this one.
+_ONLY_IF_ABSENT = {"resourceVersion": "1"}
 
 
 class Applier:
@@ -12,8 +21,9 @@ class Applier:
     normalised quantities. Comparing the live object with its former self can.
     """
 
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, kube: Kube, conflict_with: Callable[[Json], Refusal | None]) -> None:
         self._kube = kube
+        self._conflict_with = conflict_with
         self._applied: dict[tuple[str, str], str] = {}
 
     async def apply(self, manifest: Json, live: Json | None) -> None:
@@ -25,7 +35,26 @@ class Applier:
             guard = {"resourceVersion": live["metadata"]["resourceVersion"]}
             metadata = identity | guard | {"managedFields": managed_fields}
             await self._kube.patch({"kind": manifest["kind"], "metadata": metadata})
-        self._applied[key] = _fingerprint(manifest, await self._kube.apply(manifest))
+        if applied := await self._apply_as_seen(manifest, live):
+            self._applied[key] = _fingerprint(manifest, applied)
+
+    async def _apply_as_seen(self, manifest: Json, live: Json | None) -> Json | None:
+        """Never writes to an object that has taken the name since `live` was read."""
+        metadata = manifest["metadata"]
+        guard = {"uid": live["metadata"]["uid"]} if live else _ONLY_IF_ABSENT
+        try:
+            return await self._kube.apply(manifest | {"metadata": metadata | guard})
+        except KubeError as error:
+            if error.status != HTTPStatus.CONFLICT and "metadata.uid" not in error.message:
+                raise
+            kind = WRITTEN_KINDS[manifest["kind"]]
+            found = await self._kube.get(kind, metadata["namespace"], metadata["name"])
+            if found and (conflict := self._conflict_with(found)):
+                raise conflict from None
+            if live or not found:
+                raise KubeError(HTTPStatus.CONFLICT, "Conflict", error.message) from None
+            # Made a moment ago. The watch will bring it, and with it another reconcile.
+            return None
 
 
 def claim_hand_edits(managed_fields: list[Json]) -> list[Json] | None:

@@ -35,7 +35,9 @@ def engine_deployment(
     """With `keep_available`, pods are replaced in place. Otherwise the new one starts first."""
     owner = resource.metadata
     pinned = json.dumps(commitment.to_json(), separators=(",", ":"), sort_keys=True)
-    annotations = {PINNED_ANNOTATION: pinned, RENDERED_ANNOTATION: template_record}
+    metadata = child_metadata(owner, engine_name(owner.name), ENGINE)
+    annotations = metadata["annotations"]
+    annotations |= {PINNED_ANNOTATION: pinned, RENDERED_ANNOTATION: template_record}
     limits = {"maxSurge": 1, "maxUnavailable": 0}
     if keep_available is not None:
         annotations[KEEP_AVAILABLE_ANNOTATION] = str(keep_available)
@@ -43,8 +45,7 @@ def engine_deployment(
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": child_metadata(owner, engine_name(owner.name), ENGINE)
-        | {"annotations": annotations},
+        "metadata": metadata,
         "spec": {
             "replicas": replicas,
             "selector": {"matchLabels": selector(owner.name, ENGINE)},

@@ -2,10 +2,12 @@
 
 from ullage.api.base import Json
 from ullage.api.digest import digest
+from ullage.api.refusal import Refusal
 from ullage.api.resource import API_VERSION, GROUP, KIND, LLMDeployment, Metadata
 
 DEPLOYMENT_LABEL = f"{GROUP}/deployment"
 COMPONENT_LABEL = "app.kubernetes.io/component"
+CHILD_ANNOTATION = f"{GROUP}/child"
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
 KEEP_AVAILABLE_ANNOTATION = f"{GROUP}/keep-available"
 PINNED_ANNOTATION = f"{GROUP}/pinned"
@@ -57,6 +59,7 @@ def child_metadata(owner: Metadata, name: str, component: str) -> Json:
     if owner.namespace:
         metadata["namespace"] = owner.namespace
     metadata["labels"] = labels(owner.name, component)
+    metadata["annotations"] = {CHILD_ANNOTATION: _mark(owner.name, name)}
     if owner.uid:
         metadata["ownerReferences"] = [
             {
@@ -77,4 +80,21 @@ def belongs_to(child: Json, name: str) -> bool:
         if owner.get("controller"):
             group = owner["apiVersion"].partition("/")[0]
             return (group, owner["kind"], owner["name"]) == (GROUP, KIND, name)
-    return bool(metadata.get("labels", {}).get(DEPLOYMENT_LABEL) == name)
+    mark = metadata.get("annotations", {}).get(CHILD_ANNOTATION)
+    return bool(mark == _mark(name, metadata["name"]))
+
+
+def name_conflict(live: Json, name: str) -> Refusal | None:
+    """For an object that has the name of a child."""
+    if belongs_to(live, name):
+        return None
+    return Refusal(
+        "NameConflict",
+        f"{live['kind']} {live['metadata']['name']} exists and does not belong to this "
+        "LLMDeployment. Delete it, or give the LLMDeployment another name.",
+    )
+
+
+def _mark(owner: str, child: str) -> str:
+    """Not a label, which users set and tools copy. It names the child, so a copy lacks it."""
+    return f"{owner}/{child}"
