@@ -48,7 +48,9 @@ class ControlPlane(Client):
 
 
 @contextmanager
-def control_plane(workdir: Path, controllers: Sequence[str] = ()) -> Iterator[ControlPlane]:
+def control_plane(
+    workdir: Path, controllers: Sequence[str] = (), api_flags: Sequence[str] = ()
+) -> Iterator[ControlPlane]:
     """An empty cluster without nodes on loopback, with its logs under `workdir`.
 
     `controllers` are kube-controller-manager's names, such as `deployment`, `replicaset`, `job`,
@@ -59,7 +61,7 @@ def control_plane(workdir: Path, controllers: Sequence[str] = ()) -> Iterator[Co
     folder = Path(tempfile.mkdtemp(prefix="control-plane-", dir=workdir.resolve()))
     flags = ["--endpoint-reconciler-type=none", "--disable-admission-plugins=ServiceAccount"]
     with Daemons(folder / "logs") as daemons:
-        plane = start_api_server(daemons, folder, "127.0.0.1", flags)
+        plane = start_api_server(daemons, folder, "127.0.0.1", [*flags, *api_flags])
         if controllers:
             start_controllers(daemons, plane, controllers)
         yield plane

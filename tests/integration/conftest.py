@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from integration.audit import AuditLog
 from integration.harness import CHART, OperatorProcess, Space
 from testbed.control_plane import control_plane
 from testbed.waiting import wait_until
@@ -13,8 +14,13 @@ _numbers = itertools.count(1)
 
 
 @pytest.fixture(scope="session")
-def plane(tmp_path_factory):
-    with control_plane(tmp_path_factory.mktemp("plane"), _CONTROLLERS) as started:
+def audit(tmp_path_factory):
+    return AuditLog(tmp_path_factory.mktemp("audit"))
+
+
+@pytest.fixture(scope="session")
+def plane(tmp_path_factory, audit):
+    with control_plane(tmp_path_factory.mktemp("plane"), _CONTROLLERS, audit.flags) as started:
         started.kubectl("apply", "--filename", CHART.parents[1] / "crds")
         wait_until("the CRD", lambda: started.answers("/apis/ullage.dev/v1alpha1/llmdeployments"))
         yield started

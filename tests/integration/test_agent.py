@@ -18,6 +18,11 @@ from testbed.errors import TestbedError
 from testbed.waiting import wait_until
 from ullage.api.units import GIB, MIB
 
+MIG_RIGHTS = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"], "add": ["SYS_ADMIN"]},
+}
+
 
 def rendered(plane, *values):
     text = plane.helm("template", CHART, *(f"--set=agent.{value}" for value in values))
@@ -33,7 +38,7 @@ def test_the_agent_is_off_by_default(plane):
 @pytest.mark.parametrize(
     ("values", "rights", "variable"),
     [
-        (["mig=true"], {"capabilities": {"drop": ["ALL"], "add": ["SYS_ADMIN"]}}, "MIG_MONITOR"),
+        (["mig=true"], MIG_RIGHTS, "MIG_MONITOR"),
         (["privileged=true", "driverPath=/opt/nvidia"], {"privileged": True}, "LD_LIBRARY_PATH"),
     ],
 )

@@ -81,11 +81,9 @@ spec:
             readOnlyRootFilesystem: true
             {{- if $agent.privileged }}
             privileged: true
-            {{- else if $agent.mig }}
-            capabilities: {drop: [ALL], add: [SYS_ADMIN]}
             {{- else }}
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL]{{ if $agent.mig }}, add: [SYS_ADMIN]{{ end }}}
             {{- end }}
           {{- with $agent.driverPath }}
           volumeMounts:
@@ -126,8 +124,9 @@ spec:
         {{- range $agent.scrapeFrom }}
         - {{ toJson . }}
         {{- end }}
+{{- if .Values.watchNamespace }}
 ---
-# The operator finds the agents by their pods, whichever namespaces it serves.
+# The operator finds the agents by their pods, which are outside the namespace that it serves.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -150,4 +149,5 @@ roleRef:
   kind: Role
   name: {{ include "ullage.clusterName" . }}:agents
 {{ include "ullage.subjects" . }}
+{{- end }}
 {{- end }}

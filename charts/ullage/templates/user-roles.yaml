@@ -23,5 +23,8 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [ullage.dev]
-    resources: [llmdeployments, llmdeployments/scale, llmdeployments/status]
+    resources: [llmdeployments]
     verbs: [get, list, watch]
+  - apiGroups: [ullage.dev]
+    resources: [llmdeployments/scale, llmdeployments/status]
+    verbs: [get]
