@@ -6,7 +6,7 @@ import pytest
 
 from controller.test_remediation import RUNTIME, WARMUP, Fleet, diagnosis
 from controller.world import STATED
-from samples import QWEN_8B_CONFIG
+from samples import QWEN_8B_CONFIG, gpu_node
 from ullage.api.diagnosis import Figures
 from ullage.api.units import GIB
 from ullage.vllm.metrics import EngineLoad
@@ -79,6 +79,16 @@ def test_utilization_never_returns_to_a_value_that_failed():
 def test_expandable_segments_are_skipped_where_they_cannot_be_set(engine):
     found = diagnosis("warmup", "expandableSegments", "maxNumSeqs")
     assert Fleet(engine=engine).crash(found).levers == ["maxNumSeqs"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "lever"),
+    [([], "maxNumSeqs"), (["--disable-custom-all-reduce"], "expandableSegments")],
+)
+def test_several_gpus_get_expandable_segments_only_without_vllms_all_reduce(arguments, lever):
+    fleet = Fleet(gpu={"count": 2}, engine={"extraArgs": arguments})
+    fleet.reconcile(nodes=[gpu_node("L4", 2, name="l4")])
+    assert fleet.crash(diagnosis("warmup", "expandableSegments", "maxNumSeqs")).levers == [lever]
 
 
 def test_concurrency_is_not_given_up_while_it_is_not_in_the_way():

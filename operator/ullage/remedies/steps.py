@@ -114,10 +114,10 @@ def _eager(case: Situation) -> Iterator[str]:
 
 def _expandable_segments(case: Situation) -> Iterator[str]:
     engine = case.spec.engine
-    clashes = any(
-        argument.replace("_", "-").startswith(_CLASHING_FLAGS)
-        for argument in engine.extra_args or []
-    )
+    arguments = [argument.replace("_", "-") for argument in engine.extra_args or []]
+    clashes = any(argument.startswith(_CLASHING_FLAGS) for argument in arguments)
+    # vLLM's own all-reduce shares buffers by a CUDA call that refuses expandable segments.
+    clashes |= case.plan.gpu.count > 1 and "--disable-custom-all-reduce" not in arguments
     if not clashes and not any(sets_allocator(entry.name) for entry in engine.env or []):
         yield f"{CUDA_VARIABLE}=expandable_segments:True"
 
