@@ -145,6 +145,24 @@ def test_each_librarys_wording_is_an_oom(error):
             "dtype",
         ),
         ("RuntimeError: Found no NVIDIA driver on your system.", "not_memory", "driver"),
+        ("RuntimeError: The NVIDIA driver on your system is too old", "not_memory", "too old"),
+        (
+            "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=13.0, please",
+            "not_memory",
+            "too old",
+        ),
+        (
+            "Failed: Cuda error /workspace/csrc/custom_all_reduce.cuh:164 'invalid argument'",
+            "not_memory",
+            "all-reduce",
+        ),
+        (
+            "PermissionError: [Errno 13] Permission denied: '/x/flashinfer_cubin/cubins'",
+            "not_memory",
+            "FlashInfer",
+        ),
+        ("PermissionError: [Errno 13] Permission denied: '/cache/vllm'", "not_memory", "write"),
+        ("OSError: [Errno 30] Read-only file system: '/model/x'", "not_memory", "write"),
         ("vllm: error: unrecognized arguments: --swap-space", "not_memory", "command line"),
         (
             "RuntimeError: CUDA error: an illegal memory access was encountered",

@@ -28,7 +28,7 @@ EAGER = Advice(
 )
 BIGGER_GPU = Advice("Use a GPU with more memory, or more GPUs with --tensor-parallel-size.")
 BELOW_CONCURRENCY = Advice("Accept fewer concurrent requests than were declared.", "concurrency")
-LOWER_UTILIZATION = Advice(
+_LOWER_UTILIZATION = Advice(
     "Lower --gpu-memory-utilization by 0.05, which leaves more memory outside the KV cache.",
     "gpuMemoryUtilization",
 )
@@ -93,9 +93,9 @@ def advise_on_oom(phase: Phase, stage: Stage | None, oom: Finding, run: Run) -> 
     if oom.allocation.fragmentation:
         # At start-up the sizes are the likelier cause, and the unused memory a side effect.
         place = 0 if phase in ("runtime", "training", "unknown") else 1
-        advice.insert(place, _expandable_segments(oom, run))
+        advice.insert(place, _expandable_segments(phase, oom, run))
     if oom.allocation.other_process:
-        smaller_share = [LOWER_UTILIZATION] if LOWER_UTILIZATION in advice else []
+        smaller_share = [_LOWER_UTILIZATION] if _LOWER_UTILIZATION in advice else []
         advice = list(dict.fromkeys([FREE_THE_GPU, *smaller_share, *advice]))
     return advice
 
@@ -106,24 +106,24 @@ def _by_phase(phase: Phase, stage: Stage | None, oom: Finding) -> list[Advice]:
     logprobs = [_NO_PROMPT_LOGPROBS] if Work.PROMPT_LOGPROBS in works else []
     # Profiling comes before the cache exists, so utilization has no part in it.
     profile = [*media, FEWER_TOKENS, sequences, _QUANTIZED, BIGGER_GPU]
-    warmup = [LOWER_UTILIZATION, FEWER_TOKENS, sequences]
+    warmup = [_LOWER_UTILIZATION, FEWER_TOKENS, sequences]
     if Work.ESTIMATING_GRAPHS in works:
         profile = [sequences, EAGER, BIGGER_GPU]
     if works & {Work.DUMMY_SAMPLING, Work.SAMPLING}:
         profile = [sequences, FEWER_TOKENS, BELOW_CONCURRENCY, BIGGER_GPU]
-        warmup = [sequences, LOWER_UTILIZATION, BELOW_CONCURRENCY]
+        warmup = [sequences, _LOWER_UTILIZATION, BELOW_CONCURRENCY]
     runtime = {
-        "prefill": [*logprobs, *media, FEWER_TOKENS, LOWER_UTILIZATION],
-        "decode": [sequences, LOWER_UTILIZATION, BELOW_CONCURRENCY],
-        None: [LOWER_UTILIZATION, FEWER_TOKENS, sequences],
+        "prefill": [*logprobs, *media, FEWER_TOKENS, _LOWER_UTILIZATION],
+        "decode": [sequences, _LOWER_UTILIZATION, BELOW_CONCURRENCY],
+        None: [_LOWER_UTILIZATION, FEWER_TOKENS, sequences],
     }
     in_optimizer = Work.OPTIMIZING in works
     advice: dict[Phase, list[Advice]] = {
         "preflight": [Advice("Check with nvidia-smi what fills the GPU, and free it.")],
         "weights": [BIGGER_GPU, _QUANTIZED],
         "profile": profile,
-        "kv_cache": [LOWER_UTILIZATION, Advice("Lower --kv-cache-memory-bytes, if it is set.")],
-        "graph_capture": [LOWER_UTILIZATION, EAGER, sequences],
+        "kv_cache": [_LOWER_UTILIZATION, Advice("Lower --kv-cache-memory-bytes, if it is set.")],
+        "graph_capture": [_LOWER_UTILIZATION, EAGER, sequences],
         "warmup": warmup,
         "runtime": runtime[stage],
         "training": [_SMALLER_STATE, *_TRAINING] if in_optimizer else [*_TRAINING, _SMALLER_STATE],
@@ -131,12 +131,13 @@ def _by_phase(phase: Phase, stage: Stage | None, oom: Finding) -> list[Advice]:
     return advice.get(phase, [_WHOLE_LOG])
 
 
-def _expandable_segments(oom: Finding, run: Run) -> Advice:
+def _expandable_segments(phase: Phase, oom: Finding, run: Run) -> Advice:
     """Under the name in PyTorch's message, unless this PyTorch is known to ignore that one."""
     minor = run.figures.get("minor", _FIRST_MINOR_READING_EITHER_NAME)
     named = oom.allocation.variable if minor >= _FIRST_MINOR_READING_EITHER_NAME else None
+    caveat = "" if phase == "training" else " Over several GPUs, add --disable-custom-all-reduce."
     return Advice(
         f"Set {named or CUDA_VARIABLE}=expandable_segments:True, so that PyTorch can join its "
-        "unused pieces.",
+        f"unused pieces.{caveat}",
         "expandableSegments",
     )

@@ -77,9 +77,16 @@ _NOT_MEMORY = {
         "This GPU does not support the model's dtype or quantization.",
         "Use --dtype float16, another checkpoint, or a newer GPU.",
     ),
+    Fault.OLD_DRIVER: (
+        "The node's driver is too old for the image's CUDA.",
+        "Upgrade the driver: from vLLM 0.20 the official image has CUDA 13, which needs 580 or "
+        "newer. Or use an image built for an older CUDA, or, on a data-centre GPU, set "
+        "VLLM_ENABLE_CUDA_COMPATIBILITY=1.",
+    ),
     Fault.DRIVER: (
         "The GPU or its driver is missing, faulty or does not match the image's CUDA.",
-        "Run nvidia-smi in the pod. Use an image built for that driver and GPU, or mend the node.",
+        "Run nvidia-smi in the pod. If it is missing, set podTemplate.runtimeClassName, usually "
+        "to nvidia. Else use an image built for that driver and GPU, or mend the node.",
     ),
     Fault.SERVICE_LINK: (
         "Kubernetes set VLLM_PORT to a URL, because a Service is named vllm.",
@@ -101,6 +108,20 @@ _NOT_MEMORY = {
     Fault.NETWORK: (
         "The engine's processes could not open a port or reach each other.",
         "Check for a port in use and a small /dev/shm. NCCL_DEBUG=INFO tells more.",
+    ),
+    Fault.ALL_REDUCE: (
+        "vLLM's own all-reduce could not share memory between the GPUs.",
+        "Add --disable-custom-all-reduce, or turn expandable_segments off if it is set.",
+    ),
+    Fault.KERNELS_FOLDER: (
+        "FlashInfer writes into its own package, and the engine does not run as root.",
+        "Use vLLM 0.27 or newer, or mount an emptyDir at the flashinfer_cubin/cubins/flashinfer "
+        "folder that the log names.",
+    ),
+    Fault.FILE_ACCESS: (
+        "The engine may not read or write a file.",
+        "Open the path in the log to the engine's user (2000, group 0, under Ullage), or mount an "
+        "emptyDir there. NFS and many other shared volumes ignore fsGroup.",
     ),
 }
 

@@ -6,14 +6,8 @@ from typing import Any
 
 from ullage.diagnosis.allocation import ALLOCATION_NEEDLES, quote_allocation
 from ullage.diagnosis.batch import DUMP, stage_of_dump
-from ullage.diagnosis.faults import (
-    DETAILS,
-    EXCEPTION,
-    FAULTS,
-    RAISED_BY_THE_ENGINE,
-    Fault,
-    exception_fault,
-)
+from ullage.diagnosis.fault_signs import DETAILS, FAULTS
+from ullage.diagnosis.faults import EXCEPTION, RAISED_BY_THE_ENGINE, Fault, exception_fault
 from ullage.diagnosis.frames import FRAME_NEEDLES, Work, is_frame, read_calls, read_frames
 from ullage.diagnosis.privacy import engines_own, plain_opening
 from ullage.diagnosis.progress import ENDINGS, STEPS, TRAFFIC, Event, Step

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 Meaning = TypeVar("Meaning")
 Meaning_co = TypeVar("Meaning_co", covariant=True)
 
-NUMBER = r"-?[0-9]{1,12}(?:\.[0-9]{1,20})?"
+_NUMBER = r"-?[0-9]{1,12}(?:\.[0-9]{1,20})?"
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Sign(Generic[Meaning_co]):
 
 def signs(meaning: Meaning, needle: str, *wordings: str) -> Sequence[Sign[Meaning]]:
     """In a wording, `<n>` stands for a number."""
-    return [Sign(meaning, needle, re.compile(text.replace("<n>", NUMBER))) for text in wordings]
+    return [Sign(meaning, needle, re.compile(text.replace("<n>", _NUMBER))) for text in wordings]
 
 
 def first_sign(table: Iterable[Sign[Meaning]], line: str) -> tuple[Meaning, re.Match[str]] | None:
