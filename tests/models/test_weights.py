@@ -90,6 +90,7 @@ def mixed(*names):
         (SMALL, compressed(W4, ["language_model.model.layers.1"]), LINEAR / 2, 4.125),
         (SMALL, compressed(W4, ["model.layers.*.mlp"]), ATTENTION, 4.125),
         (SMALL, compressed(W4, ["visual.blocks.0.mlp.up_proj", "gate"]), LINEAR, 4.125),
+        (SMALL, compressed(W4, ["model.layers.*.ml"]), LINEAR, 4.125),
         (SMALL, GPTQ | {"lm_head": True}, LINEAR + TABLE, 4 + 20 / 128),
         (SMALL, GPTQ | {"dynamic": {"-:.*attn.*": {}}}, MLP, 4 + 20 / 128),
         (MOE, {"quant_method": "mxfp4"}, 4 * MLP, 4.25),

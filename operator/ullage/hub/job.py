@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             report = FactsReport(facts=read_folder(options.path, "claim"))
     except Refusal as refusal:
         report = FactsReport(reason=refusal.reason, message=refusal.message)
-    text = encode_report(report)
+    text = _encode_report(report)
     print(text, flush=True)
     try:
         options.report.write_text(text, encoding="ascii")
@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def encode_report(report: FactsReport) -> str:
+def _encode_report(report: FactsReport) -> str:
     """ASCII JSON that fits a termination message.
 
     Facts are short by construction. A message that quotes a long path loses its middle, since the

@@ -32,7 +32,7 @@ FAMILIES = {
     "bloom": _GPT,
     "gpt2": _GPT,
     "opt": _GPT,
-    "gptj": Family(multi_head_by_default=True, mlp_ratio=4),
+    "gptj": _GPT,
     "gpt_neox": Family(multi_head_by_default=True),
     "gpt_bigcode": Family(multi_head_by_default=True, multi_query_by_default=True, mlp_ratio=4),
     "falcon": Family(multi_head_by_default=True, multi_query_by_default=True, mlp_ratio=4),

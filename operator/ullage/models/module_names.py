@@ -24,7 +24,7 @@ class UnreadableQuantization(Exception):
     """The config quantises in a way that Ullage cannot count."""
 
 
-def usual_spelling(name: str) -> str:
+def _usual_spelling(name: str) -> str:
     for pattern, usual in _USUAL_SPELLINGS.items():
         name = re.sub(pattern, usual, name)
     return name
@@ -39,11 +39,11 @@ class ModuleNames:
         for entry in entries:
             if not isinstance(entry, str):
                 raise UnreadableQuantization
-            name = usual_spelling(entry)
+            name = _usual_spelling(entry)
             if name.startswith("re:"):
                 patterns.append(_compiled(name.removeprefix("re:")))
             elif "*" in name:
-                patterns.append(re.compile(translate(name).removesuffix(r"\Z") + r"(\.|$)"))
+                patterns.append(re.compile(f"{translate(name)}|{translate(f'{name}.*')}"))
             else:
                 self._plain.add(name.strip("."))
         if len(patterns) > _MOST_PATTERNS:

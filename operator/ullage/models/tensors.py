@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ullage.api.facts import ModelShape
 from ullage.models.weights import ELEMENT_BYTES
 
-LENGTH_BYTES = 8
+_LENGTH_BYTES = 8
 _MOST_HEADER_BYTES = 25_000_000
 _FLOAT_BYTES = {"BF16": 2, "F16": 2, "F32": 4, "F64": 8}
 # Layers that predict further tokens. vLLM loads them only for speculative decoding.
@@ -48,17 +48,17 @@ class Shard:
 
 def header_end(file_start: bytes) -> int:
     """Where the header of a safetensors file ends. Raises ValueError for any other file."""
-    header_bytes = int.from_bytes(file_start[:LENGTH_BYTES], "little")
-    if len(file_start) <= LENGTH_BYTES or header_bytes > _MOST_HEADER_BYTES:
+    header_bytes = int.from_bytes(file_start[:_LENGTH_BYTES], "little")
+    if len(file_start) <= _LENGTH_BYTES or header_bytes > _MOST_HEADER_BYTES:
         raise ValueError("no safetensors header")
-    return LENGTH_BYTES + header_bytes
+    return _LENGTH_BYTES + header_bytes
 
 
 def parse_header(file_start: bytes, layers: int | None = None) -> Shard:
     """Raises ValueError unless `file_start` holds a whole safetensors header."""
     body = output_layer = skipped = Tensors()
     try:
-        entries = json.loads(file_start[LENGTH_BYTES : header_end(file_start)])
+        entries = json.loads(file_start[_LENGTH_BYTES : header_end(file_start)])
         entries.pop("__metadata__", None)
         for name, entry in entries.items():
             tensor = _tensor(entry["dtype"], *entry["data_offsets"])
