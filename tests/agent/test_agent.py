@@ -216,6 +216,13 @@ def test_once_still_prints_its_report_when_it_exits_with_1(installed):
     assert (result.exit_code, json.loads(result.output)["state"]) == (1, "NoPermission")
 
 
+@pytest.mark.parametrize("others", [[], [Device()]])
+def test_once_exits_with_1_when_a_gpu_is_lost(installed, others):
+    installed.driver.show(*others, Device(errors={"memory": LOST}))
+    result = once(installed)
+    assert (result.exit_code, "NVIDIA L4  Lost" in result.output) == (1, True)
+
+
 @pytest.mark.parametrize(
     "flag", ["--interval-seconds=0", "--timeout-seconds=nan", "--output=json", "--proc=/no/such"]
 )

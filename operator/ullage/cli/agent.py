@@ -19,7 +19,7 @@ _NOT_READ = 1
 
 def agent(
     once: Annotated[
-        bool, Option("--once", help="Print one report. Exits with 1 unless its state is Ok.")
+        bool, Option("--once", help="Print one report. Exits with 1 unless every GPU is Ok.")
     ] = False,
     output: Annotated[
         Output, Option("--output", "-o", help="Format of that report.")
@@ -57,7 +57,7 @@ def agent(
         print(json.dumps(report.to_json(), indent=2))
     else:
         print("\n".join(map(printable, _lines(report))))
-    if report.state != "Ok":
+    if report.state != "Ok" or any(gpu.state != "Ok" for gpu in report.devices):
         raise typer.Exit(_NOT_READ)
 
 
