@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import subprocess
-import sys
 import urllib.request
 
 from gpu_suite.nvml_stand_in import StandInDriver
+from service_process import ServiceProcess
 from testbed.waiting import wait_until
 from ullage.agent.owners import attributed
 from ullage.api.gpu_report import Gpu, GpuMemory, GpuProcess, GpuReport, held_bytes
@@ -17,14 +16,14 @@ UID = "0a1b2c3d-0000-4000-8000-00000000e1e1"
 OTHER_UID = "0a1b2c3d-0000-4000-8000-000000000bad"
 
 
-class Machine:
+class Machine(ServiceProcess):
     """A driver's folder and a /proc, both of the test's own making."""
 
     def __init__(self, folder):
+        super().__init__(folder / "agent.log")
         self.driver = StandInDriver(folder / "driver")
-        self.proc, self._log = folder / "proc", folder / "agent.log"
+        self.proc = folder / "proc"
         self.proc.mkdir()
-        self._process = None
 
     def add_process(self, pid, name, pod_uid=None):
         folder = self.proc / str(pid)
@@ -34,27 +33,12 @@ class Machine:
         (folder / "comm").write_text(f"{name}\n")
 
     def start(self, *flags):
-        with self._log.open("w") as log:
-            command = self._command("--port=0", "--interval-seconds=0.02", *flags)
-            self._process = subprocess.Popen(**command, stderr=log)
+        usual = ["agent", f"--proc={self.proc}", "--port=0", "--interval-seconds=0.02"]
+        self.launch([*usual, *flags], os.environ | self.driver.environment)
         listening = wait_until(
             "the agent", lambda: re.search(r"on 127.0.0.1:(\d+)", self.log()), interval_seconds=0.05
         )
         self.port = int(listening[1])
-
-    def stop(self):
-        """Returns the exit status."""
-        process, self._process = self._process, None
-        if process is None:
-            return None
-        process.terminate()
-        try:
-            return process.wait(timeout=10)
-        finally:
-            process.kill()
-
-    def log(self):
-        return self._log.read_text()
 
     def page(self, path):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -70,10 +54,6 @@ class Machine:
 
     def wait_for_state(self, state):
         return self.wait_for(state, lambda report: report["state"] == state)
-
-    def _command(self, *flags):
-        arguments = [sys.executable, "-m", "ullage", "agent", f"--proc={self.proc}", *flags]
-        return {"args": arguments, "env": os.environ | self.driver.environment}
 
 
 def seen_gpu(*held, name="NVIDIA L4", total_mib=23034, reserved_mib=470, **fields):

@@ -2,47 +2,32 @@
 
 import json
 import os
-import subprocess
-import sys
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+from kubernetes.aio import client, config
+
 from samples import QWEN_8B_CONFIG, gpu_node, spec_with
 from scenario.llm import Llm, llm_manifest, merged
+from service_process import ServiceProcess
 from testbed.waiting import wait_until
+from ullage.kube.client import Kube
 
 CHART = Path(__file__).parents[2] / "charts" / "ullage"
 
 
-class OperatorProcess:
+class OperatorProcess(ServiceProcess):
     def __init__(self, kubeconfig, folder, *flags):
-        self._command = [sys.executable, "-m", "ullage", "operator", "--image=ullage:test", *flags]
+        super().__init__(folder / "operator.log")
+        self._arguments = ["operator", "--image=ullage:test", *flags]
         self._environment = {**os.environ, "KUBECONFIG": str(kubeconfig)}
         self._environment.pop("KUBERNETES_SERVICE_HOST", None)
-        self._log_path = folder / "operator.log"
-        self._process = None
 
     def start(self):
         if self._process is None:
-            with self._log_path.open("a") as log:
-                self._process = subprocess.Popen(
-                    self._command, env=self._environment, stdout=log, stderr=log
-                )
+            self.launch(self._arguments, self._environment)
         assert self._process.poll() is None, self.log()
-
-    def stop(self):
-        """Returns the exit status."""
-        process, self._process = self._process, None
-        if process is None:
-            return None
-        process.terminate()
-        try:
-            return process.wait(timeout=30)
-        finally:
-            process.kill()
-
-    def log(self):
-        return self._log_path.read_text()
 
 
 class Space:
@@ -151,3 +136,15 @@ def now():
 
 def engine_container(deployment):
     return deployment["spec"]["template"]["spec"]["containers"][0]
+
+
+@asynccontextmanager
+async def connected(kubeconfig):
+    """Ullage's client, whatever the environment names."""
+    configuration = client.Configuration()
+    await config.load_kube_config(str(kubeconfig), None, configuration, persist_config=False)
+    kube = Kube(client.ApiClient(configuration))
+    try:
+        yield kube
+    finally:
+        await kube.close()
