@@ -10,7 +10,7 @@ import pytest
 from status.deployments import CRASH, GIB, ago, condition
 from status.stand_in import ENGINE_PAGE, GATEWAY_PAGE, stand_in_cluster
 from ullage.api.refusal import Refusal
-from ullage.cli.loadtest_cluster import deployment_target
+from ullage.cli.loadtest.cluster import deployment_target
 from ullage.loadtest.target import GpuUse
 
 

@@ -27,7 +27,7 @@ def test_a_strict_server_that_counts_nothing_is_measured_and_the_rest_is_null():
             return handler.reply(400, b'{"error":{"message":"unknown field"}}')
         return handler.answer(body, counts=False)
 
-    with scripted(strict) as server:
+    with scripted(strict, {"/v1/models": '{"data":[{"id":"m","max_model_len":-1}]}'}) as server:
         result, report = run(server.url + "/v1/")
     assert (result.exit_code, report["verdict"]["mostUsers"]) == (0, 2)
     assert report["totals"]["meanOutputTokens"] == 4

@@ -24,7 +24,7 @@ def run(monkeypatch):
         known = Subject(name="team/chat", model="m", **subject)
         target = Target([f"{server.url}/v1"], known, read, open_files_per_user=open_files_per_user)
         monkeypatch.setattr(
-            "ullage.cli.loadtest_cluster.deployment_target", lambda *_, **__: nullcontext(target)
+            "ullage.cli.loadtest.cluster.deployment_target", lambda *_, **__: nullcontext(target)
         )
         result = CliRunner().invoke(app, ["loadtest", name, *QUICK, "--output=json", *flags])
         return result, json.loads(result.stdout or "null")
@@ -51,7 +51,7 @@ def test_the_speed_is_the_flags_then_the_specs_then_ten(run, declared, flags, sp
 
 @pytest.mark.parametrize(("files", "is_refused"), [(1, False), (3, True)])
 def test_users_are_refused_whose_connections_would_not_fit(run, monkeypatch, files, is_refused):
-    monkeypatch.setattr("ullage.cli.loadtest_run.raise_open_file_limit", lambda: 1024)
+    monkeypatch.setattr("ullage.cli.loadtest.run.raise_open_file_limit", lambda: 1024)
     with scripted() as server:
         result, _ = run(server, "--users=1,400", "--max-requests=1", open_files_per_user=files)
     assert ("ulimit -Hn" in result.stderr, not server.seen) == (is_refused, is_refused)

@@ -38,6 +38,11 @@ def test_the_first_token_is_the_first_event_with_output(field):
     assert (flight.first_token_at, flight.units) == (3, 1)
 
 
+def test_a_count_below_zero_is_no_count():
+    events = [event({"content": "x"}, usage={"completion_tokens": -1}), b"data: [DONE]\n"]
+    assert read(*events).output_tokens is None
+
+
 def test_a_running_count_is_believed_over_the_number_of_events():
     events = [event({"content": "x"}, usage={"completion_tokens": count}) for count in (1, 5)]
     assert read(*events, b"data: [DONE]\n").units == 5
@@ -50,6 +55,7 @@ def test_a_running_count_is_believed_over_the_number_of_events():
         (b'data: {"object":"error","message":"dead"}\n\n', "dead"),
         (b'data: {"choices":[{"finish_reason":"abort"}]}\n\n', "abort"),
         (b"data: [1]\n\n", "no completion"),
+        (b'data: {"usage":{"completion_tokens":1e999}}\n\n', "no completion"),
         (b'data: {"choi', "ended before"),
     ],
 )

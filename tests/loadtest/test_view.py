@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from loadtest.report_samples import bare_report, bare_step, full_report, full_step, report_saying
-from ullage.cli.loadtest_view import Progress, print_report
+from ullage.cli.loadtest.view import Progress, print_report
 
 
 @pytest.fixture

@@ -8,10 +8,11 @@ import aiohttp
 import pytest
 
 from status.stand_in import ENGINE_PAGE, stand_in_cluster
-from ullage.cli import pod_access, status_live
-from ullage.cli.status_cluster import follow, read
-from ullage.cli.status_output import Printer
-from ullage.cli.status_snapshot import Selection
+from ullage.cli import pod_access
+from ullage.cli.status import live
+from ullage.cli.status.cluster import follow, read
+from ullage.cli.status.output import Printer
+from ullage.cli.status.snapshot import Selection
 from ullage.controller.pods import Pod
 from ullage.kube.kubeconfig import Cluster, find_cluster
 
@@ -94,7 +95,7 @@ async def test_a_deployment_asleep_still_shows_who_waits_for_it(cluster, shown):
 
 
 async def test_a_watch_follows_the_load_and_the_pods(cluster, monkeypatch):
-    monkeypatch.setattr(status_live, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(live, "_POLL_SECONDS", 0.01)
     frames = asyncio.Queue()
     printer = SimpleNamespace(update=lambda seen: frames.put_nowait(seen[0].to_json()["liveLoad"]))
     watch = asyncio.create_task(follow(find_cluster(cluster.kubeconfig, None), CHAT, printer))

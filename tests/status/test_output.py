@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from status.deployments import EVENTFUL, deployment
-from ullage.cli.status_output import Printer
-from ullage.cli.status_snapshot import Selection, Snapshot
+from ullage.cli.status.output import Printer
+from ullage.cli.status.snapshot import Selection, Snapshot
 
 CHAT = Selection("team", "chat")
 CALM, CRASHED = [Snapshot.of(deployment())], [Snapshot.of(deployment(**EVENTFUL))]

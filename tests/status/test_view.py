@@ -21,10 +21,10 @@ from status.deployments import (
 )
 from ullage.api.refusal import Refusal
 from ullage.cli.page import Page
-from ullage.cli.status_list import tabulate
-from ullage.cli.status_outline import outline
-from ullage.cli.status_snapshot import LiveLoad, PodLoad, Snapshot, span
-from ullage.cli.status_view import describe
+from ullage.cli.status.list import tabulate
+from ullage.cli.status.outline import outline
+from ullage.cli.status.snapshot import LiveLoad, PodLoad, Snapshot, span
+from ullage.cli.status.view import describe
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "status.md").read_text()
 FROM_THE_FUTURE = deployment("new", lastFailure=BARE_FAILURE | {"phase": "novel"})

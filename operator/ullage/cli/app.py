@@ -9,12 +9,12 @@ from ullage.cli.agent import agent
 from ullage.cli.compare.command import compare
 from ullage.cli.diagnose.command import diagnose
 from ullage.cli.gateway import gateway
-from ullage.cli.loadtest import loadtest
+from ullage.cli.loadtest.command import loadtest
 from ullage.cli.operator import operator
 from ullage.cli.plan import plan
 from ullage.cli.render import render
 from ullage.cli.simulate.command import simulate
-from ullage.cli.status import status
+from ullage.cli.status.command import status
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -8,6 +8,14 @@ from ullage.loadtest.workload import Lengths
 
 _LONGEST_EVENT_BYTES = 4 << 20
 _FAILED_FINISHES = ("error", "abort")
+_ERRORS_OF_AN_ODD_EVENT = (
+    ValueError,
+    TypeError,
+    AttributeError,
+    LookupError,
+    OverflowError,
+    RecursionError,
+)
 _decode = json.JSONDecoder().raw_decode
 
 Outcome = Literal["answered", "refused", "failed"]
@@ -72,7 +80,7 @@ class StreamReader:
         elif payload:
             try:
                 self._read(_decode(payload)[0], now)
-            except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
+            except _ERRORS_OF_AN_ODD_EVENT:
                 raise BrokenStream("the stream held an event that is no completion") from None
 
     def _read(self, event: dict[str, Any], now: float) -> None:
@@ -82,8 +90,8 @@ class StreamReader:
         has_token = bool(choices) and self._read_choice(event["choices"][0])
         units = flight.units + has_token
         if usage := event.get("usage"):
-            flight.input_tokens = int(usage.get("prompt_tokens") or 0) or None
-            flight.output_tokens = int(usage.get("completion_tokens") or 0) or None
+            flight.input_tokens = max(0, int(usage.get("prompt_tokens") or 0)) or None
+            flight.output_tokens = max(0, int(usage.get("completion_tokens") or 0)) or None
             if has_token and not flight.units and not self.finished:
                 flight.counts_tokens = flight.output_tokens is not None
             if flight.counts_tokens:

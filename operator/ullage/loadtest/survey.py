@@ -73,10 +73,14 @@ async def survey(client: Client, target: Target, model: str | None, asked: Workl
 def _contexts_by_model(listing: dict[str, object]) -> dict[str, int | None]:
     entries = listing.get("data")
     return {
-        str(entry["id"]): length if isinstance(length := entry.get("max_model_len"), int) else None
+        str(entry["id"]): _above_zero(entry.get("max_model_len"))
         for entry in (entries if isinstance(entries, list) else [])
         if isinstance(entry, dict) and entry.get("id")
     }
+
+
+def _above_zero(figure: object) -> int | None:
+    return figure if isinstance(figure, int) and figure > 0 else None
 
 
 class _Probe:

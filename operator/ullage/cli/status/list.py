@@ -6,7 +6,7 @@ from datetime import datetime
 from rich.text import Text
 
 from ullage.api.refusal import Refusal
-from ullage.cli.status_snapshot import Snapshot, age
+from ullage.cli.status.snapshot import Snapshot, age
 from ullage.cli.terminal import printable
 
 _COLUMNS = ("NAMESPACE", "NAME", "READY", "REPLICAS", "SEATS", "LAST FAILURE", "ATTENTION")

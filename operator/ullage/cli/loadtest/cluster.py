@@ -5,11 +5,11 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from ullage.api.refusal import Refusal
-from ullage.cli.loadtest_cluster_readings import Reader
-from ullage.cli.loadtest_cluster_subject import declaration, notes_on, require_serving, subject_of
+from ullage.cli.loadtest.cluster_readings import Reader
+from ullage.cli.loadtest.cluster_subject import declaration, notes_on, require_serving, subject_of
 from ullage.cli.pod_access import Denied, PodAccess, Unreachable, pod_access
-from ullage.cli.status_cluster import find
-from ullage.cli.status_snapshot import Selection
+from ullage.cli.status.cluster import find
+from ullage.cli.status.snapshot import Selection
 from ullage.kube.kubeconfig import find_cluster
 from ullage.kube.port_forward import Tunnel
 from ullage.loadtest.target import Target

@@ -13,8 +13,8 @@ from pathlib import Path
 import uvloop
 
 from ullage.api.refusal import Refusal
-from ullage.cli.loadtest_options import Options, addresses_of, order_of, read_key, subject_of
-from ullage.cli.loadtest_view import Progress, print_report
+from ullage.cli.loadtest.options import Options, addresses_of, order_of, read_key, subject_of
+from ullage.cli.loadtest.view import Progress, print_report
 from ullage.cli.options import Output
 from ullage.cli.terminal import bad_usage, printable
 from ullage.loadtest.ramp import Order, run_ramp
@@ -60,7 +60,7 @@ def _opening(options: Options, key: str | None) -> AbstractAsyncContextManager[T
     if addresses := addresses_of(options):
         return url_target(addresses, subject_of(options, addresses), key)
     # The Kubernetes client is slow to import, which a URL should not pay.
-    from ullage.cli.loadtest_cluster import deployment_target
+    from ullage.cli.loadtest.cluster import deployment_target
 
     return deployment_target(
         options["server"].strip(),

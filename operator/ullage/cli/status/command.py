@@ -1,4 +1,4 @@
-"""`ullage status`: live deployments, explained."""
+"""`ullage status`: its options."""
 
 from contextlib import suppress
 from enum import StrEnum
@@ -45,9 +45,9 @@ def status(
         # The Kubernetes client is slow to import, which no other command should pay.
         import asyncio
 
-        from ullage.cli.status_cluster import follow, read
-        from ullage.cli.status_output import Printer
-        from ullage.cli.status_snapshot import Selection
+        from ullage.cli.status.cluster import follow, read
+        from ullage.cli.status.output import Printer
+        from ullage.cli.status.snapshot import Selection
         from ullage.kube.kubeconfig import find_cluster
 
         cluster = find_cluster(kubeconfig, context)

@@ -93,7 +93,7 @@ def loadtest(
     step that misses the target. Ctrl-C keeps the finished steps. Exits with 0 only if every step
     ran and met the target.
     """
-    from ullage.cli.loadtest_run import run
+    from ullage.cli.loadtest.run import run
 
     with refusals_as_bad_input():
         exit_code = run(command.params)

@@ -9,8 +9,8 @@ from ullage.api.failure import Failure, Traffic
 from ullage.api.status import LLMDeploymentStatus
 from ullage.api.units import counted, format_size
 from ullage.cli.page import Page
-from ullage.cli.status_rows import heading, row
-from ullage.cli.status_snapshot import age, span
+from ullage.cli.status.rows import heading, row
+from ullage.cli.status.snapshot import age, span
 
 
 def remedies(status: LLMDeploymentStatus, now: datetime, page: Page) -> Iterator[Text]:

@@ -9,10 +9,10 @@ from rich.text import Text
 
 from ullage.api.base import Json
 from ullage.cli.page import Page
-from ullage.cli.status_list import tabulate
-from ullage.cli.status_outline import outline
-from ullage.cli.status_snapshot import Selection, Snapshot
-from ullage.cli.status_view import describe
+from ullage.cli.status.list import tabulate
+from ullage.cli.status.outline import outline
+from ullage.cli.status.snapshot import Selection, Snapshot
+from ullage.cli.status.view import describe
 from ullage.cli.terminal import printable
 
 

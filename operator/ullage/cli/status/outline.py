@@ -7,11 +7,11 @@ from rich.text import Text
 
 from ullage.api.units import GIB
 from ullage.cli.page import Page
-from ullage.cli.status_failure import last_failure_in_brief
-from ullage.cli.status_live_view import live_load_in_brief
-from ullage.cli.status_rows import row
-from ullage.cli.status_snapshot import Snapshot, age
-from ullage.cli.status_view import concerns, summary
+from ullage.cli.status.failure import last_failure_in_brief
+from ullage.cli.status.live_view import live_load_in_brief
+from ullage.cli.status.rows import row
+from ullage.cli.status.snapshot import Snapshot, age
+from ullage.cli.status.view import concerns, summary
 
 
 def outline(seen: Snapshot, now: datetime, page: Page) -> list[list[Text]]:

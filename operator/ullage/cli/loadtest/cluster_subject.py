@@ -4,7 +4,7 @@ from ullage.api.plan import Plan
 from ullage.api.refusal import Refusal
 from ullage.api.resource import API_VERSION, KIND, LLMDeployment, parse_resource
 from ullage.api.status import LLMDeploymentStatus, Measured
-from ullage.cli.status_snapshot import Snapshot
+from ullage.cli.status.snapshot import Snapshot
 from ullage.loadtest.records import Subject
 from ullage.manifests.names import served_names
 

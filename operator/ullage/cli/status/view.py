@@ -12,10 +12,10 @@ from ullage.api.status import Measured
 from ullage.api.units import counted, format_size
 from ullage.cli.page import Page
 from ullage.cli.plan_view import ASCII_BLOCKS, BLOCKS, budget_lines
-from ullage.cli.status_failure import last_failure, remedies
-from ullage.cli.status_live_view import live_load
-from ullage.cli.status_rows import heading, row
-from ullage.cli.status_snapshot import Snapshot, age, span
+from ullage.cli.status.failure import last_failure, remedies
+from ullage.cli.status.live_view import live_load
+from ullage.cli.status.rows import heading, row
+from ullage.cli.status.snapshot import Snapshot, age, span
 from ullage.sizing.wording import describe_gpus
 
 _VERDICTS = {

@@ -6,8 +6,8 @@ from rich.text import Text
 
 from ullage.api.units import counted
 from ullage.cli.page import Page
-from ullage.cli.status_rows import heading, row
-from ullage.cli.status_snapshot import LiveLoad, PodLoad
+from ullage.cli.status.rows import heading, row
+from ullage.cli.status.snapshot import LiveLoad, PodLoad
 
 _MOST_REPLICAS_SHOWN = 6
 

@@ -10,9 +10,9 @@ from http import HTTPStatus
 from ullage.api.base import Json
 from ullage.api.refusal import Refusal
 from ullage.cli.pod_access import PodAccess, pod_access
-from ullage.cli.status_live import LiveReader
-from ullage.cli.status_output import Printer
-from ullage.cli.status_snapshot import LiveLoad, Selection, Snapshot
+from ullage.cli.status.live import LiveReader
+from ullage.cli.status.output import Printer
+from ullage.cli.status.snapshot import LiveLoad, Selection, Snapshot
 from ullage.kube.client import Kube
 from ullage.kube.errors import KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT

@@ -8,9 +8,9 @@ from datetime import datetime
 from ullage.api.diagnosis import NOT_ABOUT_MEMORY
 from ullage.api.failure import Crash
 from ullage.api.refusal import Refusal
-from ullage.cli.loadtest_cluster_gpus import AgentReader
+from ullage.cli.loadtest.cluster_gpus import AgentReader
 from ullage.cli.pod_access import PodAccess, Unreachable
-from ullage.cli.status_snapshot import Snapshot
+from ullage.cli.status.snapshot import Snapshot
 from ullage.controller.pods import Pod
 from ullage.kube.errors import KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT

@@ -1,0 +1,1 @@
+"""`ullage loadtest`: a ramp of users against a URL or a deployment."""

@@ -1,0 +1,1 @@
+"""`ullage status`: live deployments, explained."""
