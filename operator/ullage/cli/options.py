@@ -43,7 +43,7 @@ GpuCount = Annotated[
     ),
 ]
 Model = Annotated[
-    str | None, Argument(metavar="[MODEL]", help="A hub id, a folder or a config.json.")
+    str | None, Argument(metavar="MODEL", help="A hub id, a folder or a config.json.")
 ]
 GpuMemory = Annotated[
     str | None, Option(metavar="SIZE", help="Memory of one GPU as CUDA sees it, such as 22Gi.")
