@@ -6,11 +6,13 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-hea
 
 TOOL := PYTHONPATH=e2e $(BIN)/python -m testbed tool
 CRD := llmdeployments.ullage.dev.yaml
+# Each is a module of ullage.api and the file that holds its output.
+GENERATED := crd:crds/$(CRD) crd:charts/ullage/crds/$(CRD) reference:docs/reference.md
 # Every part runs, even after one has missed a target.
 benchmarks = status=0; for part in $(or $(PARTS),$(2)); do \
 	PYTHONPATH=benchmarks:e2e $(BIN)/python -m $(1)_$$part || status=1; done; exit $$status
 
-.PHONY: help install demo down test check e2e e2e-gpu conformance bench-accuracy bench-gateway bench-loadtest bench-operator bench-scaling generate lock
+.PHONY: help install demo down test test-install check e2e e2e-gpu conformance bench-accuracy bench-gateway bench-loadtest bench-operator bench-scaling generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -31,6 +33,9 @@ down: $(VENV) ## Stop the cluster that KEEP=1 left up
 
 test: $(VENV) ## Unit tests, and integration tests on a real API server
 	$(BIN)/pytest
+
+test-install: $(VENV) ## The wheel, the sdist and a git install, on the oldest and the newest Python
+	$(BIN)/pytest tests/installation/clean_environments.py
 
 e2e: $(VENV) ## The chart on the local node, or on the cluster that KUBECONFIG names
 	$(BIN)/pytest e2e/tests
@@ -61,16 +66,18 @@ check: $(VENV) ## Lint, types, import layers, stale generated files, the chart a
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	@for copy in crds/$(CRD) charts/ullage/crds/$(CRD); do \
-		$(BIN)/python -m ullage.api.crd | cmp -s - $$copy \
-			|| { echo "$$copy is stale: run make generate"; exit 1; }; \
+	@for pair in $(GENERATED); do \
+		$(BIN)/python -m ullage.api.$${pair%:*} | cmp -s - $${pair#*:} \
+			|| { echo "$${pair#*:} is stale: run make generate"; exit 1; }; \
 	done
 	"$$($(TOOL) helm)" lint --strict charts/ullage
 	"$$($(TOOL) actionlint)"
 
-generate: $(VENV) ## Write the CRD anew from the models
-	$(BIN)/python -m ullage.api.crd > crds/$(CRD)
-	cp crds/$(CRD) charts/ullage/crds/$(CRD)
+generate: $(VENV) ## Write the CRD and the resource reference anew from the models
+	@for pair in $(GENERATED); do \
+		text=$$($(BIN)/python -m ullage.api.$${pair%:*}) || exit 1; \
+		printf '%s\n' "$$text" > $${pair#*:}; \
+	done
 
 lock: ## Pin the dependencies anew
 	$(LOCK) pyproject.toml --output-file requirements/runtime.txt

@@ -26,7 +26,7 @@ class AutoscalingSpec(Declared):
         alias="targetKVOccupancy",
         ge=0.05,
         le=0.99,
-        description="Mean share of the KV cache in use above which replicas are added.",
+        description="Mean share of the KV cache in use that the replica count aims to stay under.",
     )
     target_queue_depth: int = Field(
         2,
@@ -38,7 +38,8 @@ class AutoscalingSpec(Declared):
     scale_down_delay: Duration | None = Field(
         None,
         description="How long demand must stay low before replicas go, such as 90s or 5m. "
-        "Default: it follows the measured start-up time, and is longer while bursts recur.",
+        "Default: 1 to 5 minutes by the measured start-up time, and more while answers are long or "
+        "bursts recur.",
     )
     idle_timeout: Duration = Field(
         "15m", description="With minReplicas 0: how long without a request before the model sleeps."
@@ -95,7 +96,7 @@ class Bursts(Record):
 
 class ScalingStatus(Record):
     last_decision: ScalingDecision | None = Field(None, description="The last change of count.")
-    lull: Lull | None = Field(None, description="A scale-down that waits for scaleDownDelay.")
+    lull: Lull | None = Field(None, description="A scale-down that waits out its delay.")
     idle_since: datetime | None = Field(None, description="When idleTimeout began to run.")
     throughput: Throughput | None = Field(
         None, description="What one replica sustains. Written only when it has changed by much."

@@ -89,10 +89,14 @@ class ModelSpec(Declared):
         False, description="Let the engine run Python code from the model's repository."
     )
     config_map_ref: ConfigRef | None = Field(
-        None, description="A ConfigMap with the model's config.json, read in place of the model."
+        None,
+        description="A ConfigMap with the model's config.json, read in place of the model. No "
+        "commit is then pinned.",
     )
     weights_size: Size | None = Field(
-        None, description="Size of the whole model as loaded, such as 15.3Gi. Replaces any other."
+        None,
+        description="Size of the whole model as loaded, such as 15.3Gi. Default: read from its "
+        "files, or derived from its config.",
     )
 
     rules = (
@@ -112,7 +116,8 @@ class ContextSpec(Declared):
         None,
         ge=1,
         le=MOST_TOKENS,
-        description="Length of a usual request. When set, concurrency is planned at this length.",
+        description="Length of a usual request. When set, concurrency is planned at this length. "
+        "Default: the smaller of maxTokens and 2,048, with concurrency planned at maxTokens.",
     )
     max_input_tokens: int | None = Field(
         None, ge=1, le=MOST_TOKENS, description="Longest prompt. The gateway refuses longer ones."
@@ -171,7 +176,7 @@ class GpuSpec(Declared):
         "derived from the nodes' labels.",
     )
     reserve_percent: int = Field(
-        10, ge=0, le=90, description="Share of each GPU that stays free after start-up."
+        10, ge=0, le=90, description="Percent of each GPU that stays free after start-up."
     )
 
 
@@ -247,10 +252,12 @@ class RolloutSpec(Declared):
         "autoscaler time.",
     )
     drain_timeout: Duration = Field(
-        "5m", description="How long a stopping pod may finish its requests. Sets the grace period."
+        "5m",
+        description="How long a stopping engine or gateway may finish its requests. Sets the grace "
+        "period, so a change restarts both.",
     )
     max_unavailable: CountOrPercent = Field(
-        1, description="Replicas that node drains may take at once: a count or a percentage."
+        1, description="Engines that node drains may take at once: a count or a percentage."
     )
 
 
@@ -272,7 +279,7 @@ class LLMDeploymentSpec(Declared):
         RemediationSpec(), description="What may be changed after a memory failure."
     )
     pod_template: PodTemplate = Field(PodTemplate(), description="Settings of the engine pods.")
-    paused: bool = Field(False, description="Change nothing, and keep reporting status.")
+    paused: bool = Field(False, description="Change and scale nothing; keep reporting.")
 
     rules = (
         Rule(

@@ -8,10 +8,10 @@ from importlib.metadata import version
 from typing import Annotated
 
 import typer
-import yaml
 
 from ullage.api.base import Json
 from ullage.api.status import LLMDeploymentStatus, ResolvedModel
+from ullage.api.yaml_text import as_yaml
 from ullage.cli import hub_options, options
 from ullage.cli.inputs import Sources
 from ullage.cli.planned import Planned, plan_file
@@ -63,19 +63,11 @@ def render(
         raise typer.Exit(DOES_NOT_FIT)
     for warning in filter(None, (plan.unverified, *plan.warnings)):
         print(f"Warning: {printable(warning)}", file=sys.stderr)
-    # Through JSON, so that YAML writes shared parts out and not as anchors.
-    text = json.dumps(
-        {
-            "apiVersion": "v1",
-            "kind": "List",
-            "items": _manifests(planned, Installation(image, hub=hub)),
-        },
-        indent=2,
-    )
+    items = _manifests(planned, Installation(image, hub=hub))
     if output is Output.JSON:
-        print(text)
+        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))
     else:
-        yaml.safe_dump_all(json.loads(text)["items"], sys.stdout, sort_keys=False, width=100)
+        sys.stdout.write(as_yaml(*items))
 
 
 def _manifests(planned: Planned, installation: Installation) -> list[Json]:
