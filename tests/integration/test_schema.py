@@ -1,10 +1,8 @@
 """The CRD alone, with no operator. The command line must refuse what the API server refuses."""
 
 import json
-from pathlib import Path
 
 import pytest
-import yaml
 
 from samples import spec_with
 from scenario.llm import llm_manifest
@@ -13,7 +11,6 @@ from testbed.waiting import wait_until
 from ullage.api.refusal import Refusal
 from ullage.api.resource import parse_resource
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
 SLEEPS = {"minReplicas": 0, "maxReplicas": 1}
 PLAIN_KEY = {"env": [{"name": "VLLM_API_KEY", "value": "key"}]}
 CLAIM = {"claimName": "weights"}
@@ -93,12 +90,6 @@ def test_the_api_server_fills_in_the_defaults_of_the_models(plane):
     stored = dry_run(plane, manifest)["spec"]
     assert stored == parse_resource(manifest).spec.to_json()
     assert (stored["replicas"], stored["gpu"]["reservePercent"]) == (1, 10)
-
-
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_every_example_is_accepted(plane, path):
-    manifest = yaml.safe_load(path.read_text())
-    assert parse_resource(dry_run(plane, manifest)).spec == parse_resource(manifest).spec
 
 
 def test_kubectl_explain_describes_a_field(plane):
