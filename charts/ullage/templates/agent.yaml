@@ -53,7 +53,8 @@ spec:
         - name: agent
           image: {{ include "ullage.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [agent, --host=0.0.0.0, --port={{ $agent.port }}]
+          # An empty host is every address of both families.
+          args: [agent, --host=, --port={{ $agent.port }}]
           env:
             # NVIDIA's runtime then shows every GPU, and the pod takes none from the scheduler.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}

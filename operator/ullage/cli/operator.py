@@ -1,5 +1,6 @@
 """`ullage operator`: the service that the chart runs."""
 
+import os
 import secrets
 import socket
 from typing import Annotated
@@ -54,7 +55,9 @@ def operator(
 
     with refusals_as_bad_input():
         hub = hub_options.hub_settings(hub_endpoint, hub_proxy, hub_no_proxy, hub_ca_file)
-        installation = Installation(image, tuple(image_pull_secret or ()), hub, own_namespace)
+        # The API server's own Service is of the cluster's first address family.
+        ipv6 = ":" in os.environ.get("KUBERNETES_SERVICE_HOST", "")
+        installation = Installation(image, tuple(image_pull_secret or ()), hub, own_namespace, ipv6)
         start_logging(log_format)
         identity = pod_name or f"{socket.gethostname()}-{secrets.token_hex(4)}"
         settings = ServiceSettings(

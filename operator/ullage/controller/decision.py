@@ -7,6 +7,7 @@ from ullage.api.status import Commitment, LLMDeploymentStatus
 from ullage.controller import health
 from ullage.controller.calibration import calibration
 from ullage.controller.context_seen import context_seen
+from ullage.controller.currency import plan_currency
 from ullage.controller.failures import record_failures
 from ullage.controller.findings import PAUSED, READY, RECONCILED, ROLLED_OUT, Finding
 from ullage.controller.front import arrange_front
@@ -18,7 +19,6 @@ from ullage.controller.planning import (
     accepted,
     candidate_pools,
     choose_plan,
-    plan_currency,
 )
 from ullage.controller.pods import Pod
 from ullage.controller.remediation import mend
@@ -67,10 +67,12 @@ def decide(seen: Observation, installation: Installation) -> Decision:
     failures, remediation = record_failures(seen), None
     template = None
     if commitment:
-        template = choose_template(resource, commitment, installation.hub, live)
+        template = choose_template(resource, commitment, installation.hub, live, installation.ipv6)
         mending = mend(seen, commitment, failures, _running_it(seen, template))
         if mending.commitment is not commitment:
-            template = choose_template(resource, mending.commitment, installation.hub, live)
+            template = choose_template(
+                resource, mending.commitment, installation.hub, live, installation.ipv6
+            )
         commitment, remediation = mending.commitment, mending.finding
         planning = Planning(accepted(commitment.plan), commitment.plan, commitment)
     if spec.paused and template and not is_deployed(seen, template.pod):
@@ -94,7 +96,9 @@ def decide(seen: Observation, installation: Installation) -> Decision:
         health.available(seen, front.reachable and pod is not None),
         resolution.finding,
         planning.finding,
-        plan_currency(spec, commitment, template, candidates) if commitment and template else None,
+        plan_currency(spec, commitment, template, candidates, seen.inventory)
+        if commitment and template
+        else None,
         storage,
         scheduled,
         progress,

@@ -22,7 +22,11 @@ class Template:
 
 
 def choose_template(
-    resource: LLMDeployment, commitment: Commitment, hub: HubSettings, deployment: Json | None
+    resource: LLMDeployment,
+    commitment: Commitment,
+    hub: HubSettings,
+    deployment: Json | None,
+    ipv6: bool = False,
 ) -> Template:
     spec, remedies = resource.spec, commitment.pinned.remedies or []
     inputs = digest(
@@ -35,7 +39,7 @@ def choose_template(
         *((remedy.lever, remedy.value) for remedy in remedies),
     )
     mended = resource.model_copy(update={"spec": with_remedies(spec, remedies)})
-    fresh = engine_pod(mended, commitment, hub)
+    fresh = engine_pod(mended, commitment, hub, ipv6)
     pod = _kept(deployment, inputs) or fresh
     record = {"seal": digest(inputs, pod), "template": pod}
     return Template(pod, json.dumps(record, separators=(",", ":"), sort_keys=True), pod != fresh)

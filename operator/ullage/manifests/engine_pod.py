@@ -62,7 +62,9 @@ while time.monotonic() < deadline:
 """
 
 
-def engine_pod(resource: LLMDeployment, commitment: Commitment, hub: HubSettings) -> Json:
+def engine_pod(
+    resource: LLMDeployment, commitment: Commitment, hub: HubSettings, ipv6: bool = False
+) -> Json:
     spec, pools = resource.spec, [commitment.pinned.pool]
     version = EngineVersion.parse(commitment.pinned.engine_version)
     declared = spec.pod_template.to_json()
@@ -71,7 +73,7 @@ def engine_pod(resource: LLMDeployment, commitment: Commitment, hub: HubSettings
         "image": commitment.pinned.image,
         # Older images have another entrypoint; the vllm command is in all of them.
         "command": ["vllm", "serve"],
-        "args": literal_arguments(_arguments(resource, commitment, version)),
+        "args": literal_arguments(_arguments(resource, commitment, version, ipv6)),
         "ports": [{"name": PORT_NAME, "containerPort": PORT, "protocol": "TCP"}],
         "resources": _resources(spec, commitment),
         "startupProbe": _health_probe(_START_UP_PROBE_PERIOD_SECONDS, start_up_seconds(commitment)),
@@ -121,7 +123,7 @@ def _checkpoint_bytes(commitment: Commitment) -> int:
 
 
 def _arguments(
-    resource: LLMDeployment, commitment: Commitment, version: EngineVersion
+    resource: LLMDeployment, commitment: Commitment, version: EngineVersion, ipv6: bool
 ) -> list[str]:
     model = resource.spec.model
     location, *flags = serve_arguments(
@@ -132,7 +134,8 @@ def _arguments(
         revision=commitment.model.revision or model.revision,
         served_names=served_names(resource),
     )
-    return [location, "--host=0.0.0.0", f"--port={PORT}", *flags]
+    # vLLM opens one socket, and an IPv6 one takes IPv4 too.
+    return [location, f"--host={'::' if ipv6 else '0.0.0.0'}", f"--port={PORT}", *flags]
 
 
 def _storage(spec: LLMDeploymentSpec, gpu_count: int) -> PodPart:

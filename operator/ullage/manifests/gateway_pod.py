@@ -50,7 +50,8 @@ def gateway_pod(
         # A folder, even for one entry: only then does the kubelet bring in a changed key.
         file = "" if flag == "api-keys" else f"/{entry}"
         key_flags[flag] = f"{_SECRETS_FOLDER}/{flag}{file}"
-    flags = _flags(spec) | key_flags | {"max-num-seqs": max_num_seqs}
+    host = "" if installation.ipv6 else "0.0.0.0"  # Empty is every address of both families.
+    flags = {"host": host} | _flags(spec) | key_flags | {"max-num-seqs": max_num_seqs}
     listed_asleep = served_names(resource) if spec.may_sleep else []
     container = {
         "image": installation.image,
@@ -109,7 +110,6 @@ def _engines_key(spec: LLMDeploymentSpec) -> KeyRef | None:
 def _flags(spec: LLMDeploymentSpec) -> dict[str, object]:
     gateway, limits, queue = spec.gateway, spec.gateway.limits, spec.gateway.queue
     flags: dict[str, object] = {
-        "host": "0.0.0.0",
         "port": PORT,
         "admin-port": ADMIN_PORT,
         "max-input-tokens": spec.context.max_input_tokens,

@@ -18,6 +18,8 @@ class Installation:
     hub: HubSettings = field(default_factory=HubSettings)
     namespace: str | None = None
     """Where the operator's pod runs."""
+    ipv6: bool = False
+    """Whether probes and Services use IPv6. Not for all, since a kernel may lack that family."""
 
     def pull_secrets(self, declared: PodTemplate) -> list[Json]:
         """For a pod that runs Ullage's own image."""
