@@ -10,7 +10,7 @@ from ullage.api.facts import ModelFacts, ModelShape
 from ullage.api.plan import Plan
 from ullage.api.pool import GpuPool
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
 from ullage.models.config import facts_from_config
 from ullage.sizing.planner import plan_deployment
 from ullage.vllm.rules import context_limit_tokens, default_batch_limits, memory_rules

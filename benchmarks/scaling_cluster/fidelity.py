@@ -13,7 +13,7 @@ from scenario.llm import Llm
 from testbed.errors import TestbedError
 from ullage.api.resource import parse_resource
 from ullage.api.status import LLMDeploymentStatus
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
 from ullage.simulation.deployment import planned_engine, replay_deployment
 from ullage.simulation.replay import Outcome
 from ullage.simulation.request import Refused, Request, Served

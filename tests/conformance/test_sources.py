@@ -18,7 +18,7 @@ from conformance.source_reading import (
 )
 from ullage.api.facts import ModelShape
 from ullage.api.units import GIB
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
 from ullage.vllm.extra_args import _ADVICE_BY_OWNED_FLAG, _UNCOUNTED_FLAGS, _long_name
 from ullage.vllm.metrics import parse_load
 from ullage.vllm.rules import context_limit_tokens, default_batch_limits, memory_rules
@@ -155,3 +155,10 @@ def test_the_revision_also_pins_the_tokenizer(version):
 def test_the_pods_variables_and_probe_mean_something(version):
     assert {"VLLM_CACHE_ROOT", "VLLM_NO_USAGE_STATS"} <= set(constants(nodes(version, "envs.py")))
     assert '@router.get("/health"' in text(version, "entrypoints/**/*.py")
+
+
+def test_an_ipv6_host_opens_a_socket_that_takes_ipv4_too(version):
+    """The drain hook and port forwarding come over IPv4's loopback."""
+    source = text(version, "entrypoints/**/*.py")
+    (body,) = re.findall(r"(?ms)^def create_server_socket\(.*?^    return sock$", source)
+    assert ("AF_INET6" in body, "V6ONLY" in body) == (True, False)

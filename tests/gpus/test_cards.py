@@ -3,10 +3,12 @@ import pytest
 from sizing.declarations import declare, node
 from ullage.api.refusal import Refusal
 from ullage.api.units import GIB, MIB
-from ullage.gpus.cards import CARDS, names_product
+from ullage.gpus.cards import names_product
 from ullage.gpus.devices import describe_device
 from ullage.gpus.instances import INSTANCES
-from ullage.gpus.nodes import find_pools, pool_for_product
+from ullage.gpus.nodes import find_pools
+from ullage.gpus.pools import pool_for_product
+from ullage.gpus.table import CARDS
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
 from ullage.models.catalog import catalog_facts
 from ullage.sizing.planner import plan_deployment
 from ullage.vllm.versions import choose_engine

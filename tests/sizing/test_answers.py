@@ -8,7 +8,7 @@ from models.small_configs import CONFIGS
 from sizing.declarations import LLAMA_13B, LLAMA_70B, plan
 from ullage.api.refusal import Refusal
 from ullage.api.units import GIB
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
 from ullage.models.catalog import catalog_facts
 from ullage.models.config import facts_from_config
 

@@ -4,7 +4,7 @@ from sizing.declarations import ALONE, LLAMA_8B, LLAMA_13B, LLAMA_70B, QWEN_SMAL
 from ullage.api.facts import ModelFacts
 from ullage.api.refusal import Refusal
 from ullage.api.units import GIB
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
 from ullage.models.catalog import catalog_facts
 from ullage.sizing.planner import describe_refusal
 

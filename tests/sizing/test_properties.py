@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 
 from sizing.declarations import LLAMA_8B, LLAMA_13B, LLAMA_70B, QWEN_SMALL, plan
 from ullage.api.units import MIB
-from ullage.gpus.cards import CARDS
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
+from ullage.gpus.table import CARDS
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 

@@ -6,7 +6,7 @@ from sizing.declarations import LLAMA_8B, QWEN_SMALL, declare
 from ullage.api.cache_layers import AttentionLayers
 from ullage.api.model_parts import Encoder, Experts
 from ullage.api.units import GIB, MIB
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
 from ullage.models.catalog import catalog_facts
 from ullage.sizing.runtime import estimate_runtime
 from ullage.sizing.workload import Workload

@@ -11,7 +11,7 @@ from ullage.api.resource import LLMDeployment
 from ullage.api.spec import Dtype, KvCacheDtype
 from ullage.api.status import ResolvedModel
 from ullage.controller.planning import commit
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
 from ullage.manifests.engine_pod import engine_pod
 from ullage.manifests.hub_access import HubSettings
 from ullage.models.catalog import catalog_facts

@@ -3,7 +3,8 @@ import pytest
 from sizing.declarations import declare, plan
 from ullage.api.refusal import Refusal
 from ullage.api.spec import EngineSpec
-from ullage.vllm.flags import check_extra_args, serve_arguments
+from ullage.vllm.extra_args import check_extra_args
+from ullage.vllm.flags import serve_arguments
 from ullage.vllm.versions import NEWEST_KNOWN_VERSION, choose_engine
 
 

@@ -25,7 +25,8 @@ from ullage.cli.documents import (
 )
 from ullage.cli.settings import with_settings
 from ullage.cli.terminal import bad_usage
-from ullage.gpus.nodes import explain_exclusions, find_pools, pool_for_product
+from ullage.gpus.nodes import explain_exclusions, find_pools
+from ullage.gpus.pools import pool_for_product
 from ullage.hub.lookup import lookup_model
 from ullage.models.config import facts_from_config
 from ullage.vllm.rules import context_limit_tokens

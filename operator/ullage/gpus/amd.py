@@ -9,12 +9,17 @@ from ullage.gpus.clouds import instance_type_key, read_cloud_gpu
 from ullage.gpus.devices import AMD_PARTITIONS, describe_device
 from ullage.gpus.labels import AMD_PARTITION_KEYS, AMD_RESOURCE, Labels, count_in, part_named_by
 from ullage.gpus.offer import Offer, Term, as_labelled
-from ullage.gpus.table import AMD_COMPUTE_UNITS, AMD_DEVICE_IDS, CARD_BY_NAME, Card
+from ullage.gpus.table import (
+    AMD_COMPUTE_UNITS,
+    AMD_DEVICE_IDS,
+    CARD_BY_NAME,
+    GPUS_IN_A_SERVER,
+    Card,
+)
 
 _RESOURCE = re.compile(r"amd\.com/(gpu|[sdtqc]px_nps[0-9])")
 _CARD_BY_ID = {id_: CARD_BY_NAME[name] for name, ids in AMD_DEVICE_IDS.items() for id_ in ids}
 _MODE_BY_PARTS = {parts: mode for mode, parts in AMD_PARTITIONS.items()}
-_CARDS_IN_A_SERVER = 8
 
 
 def is_amd_gpu(resource_name: str) -> bool:
@@ -64,7 +69,7 @@ def _partition_mode(name: str, count: int, card: Card | None, labels: Labels) ->
     # The partition label is optional. Too few compute units, or too many GPUs, tell as much.
     units = _values(labels, "cu-count")
     fewest_units = min(filter(None, map(count_in, units)), default=AMD_COMPUTE_UNITS[card.name])
-    parts = max(round(AMD_COMPUTE_UNITS[card.name] / fewest_units), count / _CARDS_IN_A_SERVER)
+    parts = max(round(AMD_COMPUTE_UNITS[card.name] / fewest_units), count / GPUS_IN_A_SERVER)
     mode = next((mode for most, mode in _MODE_BY_PARTS.items() if parts <= most), "CPX")
     return mode, tuple(units.values())
 

@@ -6,8 +6,6 @@ from functools import lru_cache
 from ullage.gpus.instances import PRODUCT_BY_GKE_ACCELERATOR, instance_of
 from ullage.gpus.table import CARDS, Card
 
-__all__ = ["CARDS", "Card", "card_of", "names_product", "spelled_out", "split_product", "words_of"]
-
 _FILLER_WORDS = frozenset(
     {"nvidia", "tesla", "geforce", "generation", "amd", "instinct", "oam", "vf", "hf"}
 )

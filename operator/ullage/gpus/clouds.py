@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ullage.api.units import MIB
-from ullage.gpus.cards import CARDS, names_product
+from ullage.gpus.cards import names_product
 from ullage.gpus.instances import PRODUCT_BY_GKE_ACCELERATOR, Instance, instance_of
 from ullage.gpus.labels import (
     GKE_ACCELERATOR,
@@ -13,6 +13,7 @@ from ullage.gpus.labels import (
     count_in,
 )
 from ullage.gpus.offer import Term, as_labelled
+from ullage.gpus.table import CARDS
 
 # EC2 states some sizes before ECC takes its sixteenth, and some in other units.
 _AFTER_ECC = 15 / 16

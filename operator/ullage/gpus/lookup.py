@@ -4,9 +4,10 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from ullage.api.refusal import Refusal
-from ullage.gpus.cards import CARDS, Card, names_product, spelled_out, split_product, words_of
+from ullage.gpus.cards import names_product, spelled_out, split_product, words_of
 from ullage.gpus.devices import Device, describe_device, has_part
 from ullage.gpus.instances import INSTANCES
+from ullage.gpus.table import CARDS, Card
 
 _MOST_CHOICES = 8
 _LEAST_LIKENESS = 0.6

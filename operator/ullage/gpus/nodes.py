@@ -14,23 +14,8 @@ from ullage.gpus.clouds import instance_in
 from ullage.gpus.labels import GPU_RESOURCE, INSTANCE_TYPE, PRODUCT, label_of, name_of, resources_of
 from ullage.gpus.offer import Offer, absent, as_labelled
 from ullage.gpus.offers import NodeKind, kind_of
-from ullage.gpus.pools import (
-    GPUS_IN_A_SERVER,
-    UNLABELLED,
-    Member,
-    gpus_in,
-    group_pools,
-    pool_for_product,
-)
+from ullage.gpus.pools import UNLABELLED, Member, gpus_in, group_pools, pool_for_product
 from ullage.gpus.scheduling import rule_holds, scheduling_obstacle
-
-__all__ = [
-    "GPUS_IN_A_SERVER",
-    "explain_exclusions",
-    "find_pools",
-    "node_in_pool",
-    "pool_for_product",
-]
 
 _MOST_REASONS = 4
 _LONGEST_REASON = 220

@@ -25,8 +25,8 @@ from ullage.gpus.lookup import find_devices, unknown_gpu
 from ullage.gpus.offer import Offer, Term
 from ullage.gpus.offers import NodeKind
 from ullage.gpus.pinning import terms_for_devices, terms_for_nodes
+from ullage.gpus.table import GPUS_IN_A_SERVER
 
-GPUS_IN_A_SERVER = 8
 UNLABELLED = "unlabelled GPU"
 
 Member = tuple[Offer, Labels]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from ullage.api.units import GIB, MIB
 
+GPUS_IN_A_SERVER = 8
+
 # CUDA sees less than the label says. This covers the gap on every card that was observed.
 _DRIVER_BYTES = 0.4 * GIB
 _DRIVER_SHARE = 0.006

@@ -4,20 +4,19 @@ from ullage.api.facts import FactsSource, ModelFacts, ModelShape
 from ullage.models.attention import LATENT_FAMILIES, Heads, attention_layers, read_heads
 from ullage.models.cache_precision import fp8_cache_by
 from ullage.models.context import ContextLimit, context_limit
-from ullage.models.decoder import family_name, has_known_defaults, read_decoder
-from ullage.models.families import FAMILIES, Family
+from ullage.models.decoder import (
+    family_name,
+    has_known_defaults,
+    read_decoder,
+    read_hidden_size,
+    read_vocabulary_size,
+)
+from ullage.models.families import FAMILIES, traits_of
 from ullage.models.features import Unsupported, mentions_tower, unsupported_features
 from ullage.models.layer_kinds import ignores_window, layer_kinds, window_tokens
 from ullage.models.layouts import LAYOUTS
 from ullage.models.parts import derived_weights, read_parts
-from ullage.models.settings import (
-    MOST_VOCABULARY,
-    MOST_WIDTH,
-    InvalidConfig,
-    MissingSetting,
-    Settings,
-    parse_settings,
-)
+from ullage.models.settings import InvalidConfig, MissingSetting, Settings, parse_settings
 from ullage.models.state import STATE_FAMILIES, state_layers
 
 _DTYPE_BY_ALIAS = {
@@ -82,12 +81,12 @@ def _shape(root: Settings, config: Settings, model_type: str, assumptions: list[
     family = family_name(model_type)
     kinds = layer_kinds(config, family)
     state = state_layers(config, family, kinds)
-    hidden_size = config.required_count("hidden_size", "n_embd", "n_embed", most=MOST_WIDTH)
+    hidden_size = read_hidden_size(config)
     if state and set(kinds) <= {"state", "none"}:
         # Without attention, the mixer's heads are what the GPUs divide.
         heads = Heads(state.heads, state.heads, max(1, hidden_size // state.heads))
     else:
-        heads = read_heads(config, FAMILIES.get(family, Family()), hidden_size, assumptions)
+        heads = read_heads(config, traits_of(family), hidden_size, assumptions)
     attention = attention_layers(config, family, kinds, heads)
     if not attention and not state:
         raise Unsupported("no layer that keeps a cache")
@@ -107,9 +106,7 @@ def _shape(root: Settings, config: Settings, model_type: str, assumptions: list[
         attention_heads=heads.query,
         kv_heads=heads.key_value,
         head_size=heads.size,
-        vocabulary_size=config.required_count(
-            "vocab_size", "padded_vocab_size", most=MOST_VOCABULARY
-        ),
+        vocabulary_size=read_vocabulary_size(config),
         attention_layers=attention,
         state_layers=state,
         fp8_cache_by=fp8_cache_by(config, assumptions),

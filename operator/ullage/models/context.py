@@ -35,7 +35,7 @@ def context_limit(config: Settings, model_type: str) -> ContextLimit | None:
         return None
     if "gemma3" in model_type:
         return ContextLimit(stated_tokens)
-    rope = _rope(config)
+    rope = _deciding_rope(config)
     rope_type = rope.name("rope_type", "type")
     factor = rope.factor("factor") or 1.0
     if rope_type in _YARN:
@@ -46,9 +46,13 @@ def context_limit(config: Settings, model_type: str) -> ContextLimit | None:
     return ContextLimit(_scaled(stated_tokens, factor))
 
 
-def _rope(config: Settings) -> Settings:
+def rope_settings(config: Settings) -> Settings:
+    return config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+
+
+def _deciding_rope(config: Settings) -> Settings:
     """Where each kind of layer has settings of its own, the last with a factor decides."""
-    rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+    rope = rope_settings(config)
     by_kind = [rope.section(key) for key in rope.values if key.endswith("_attention")]
     return next((each for each in reversed(by_kind) if each.get("factor")), rope)
 

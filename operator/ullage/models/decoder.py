@@ -1,7 +1,7 @@
 """The decoder's settings, out of a multimodal wrapper and with what the file leaves unsaid."""
 
 from ullage.api.base import Json
-from ullage.models.settings import InvalidConfig, Settings
+from ullage.models.settings import MOST_VOCABULARY, MOST_WIDTH, InvalidConfig, Settings
 
 _WRAPPERS = ("thinker_config", "text_config", "llm_config", "language_config")
 
@@ -75,6 +75,14 @@ def family_name(model_type: str) -> str:
 
 def has_known_defaults(model_type: str) -> bool:
     return family_name(model_type) in _DEFAULTS
+
+
+def read_hidden_size(config: Settings) -> int:
+    return config.required_count("hidden_size", "n_embd", "n_embed", most=MOST_WIDTH)
+
+
+def read_vocabulary_size(config: Settings) -> int:
+    return config.required_count("vocab_size", "padded_vocab_size", most=MOST_VOCABULARY)
 
 
 def read_decoder(root: Settings) -> tuple[Settings, str]:

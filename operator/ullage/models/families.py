@@ -47,3 +47,7 @@ FAMILIES = {
         Family(),
     ),
 }
+
+
+def traits_of(family: str) -> Family:
+    return FAMILIES.get(family, Family())

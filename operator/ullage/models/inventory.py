@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from ullage.api.cache_layers import AttentionLayers
 from ullage.api.units import divide_up
+from ullage.models.decoder import read_vocabulary_size
 from ullage.models.layer_kinds import LayerKind
 from ullage.models.layouts import Layout
 from ullage.models.matrices import Matrix, Part, vectors
 from ullage.models.mlp import Mlp
-from ullage.models.settings import MOST_VOCABULARY, MOST_WIDTH, Settings
+from ullage.models.settings import MOST_WIDTH, Settings
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,7 @@ class Decoder:
         return f"{prefix}.{'mixer' if self.layout.one_block_a_layer else name}"
 
     def _tables(self) -> Iterator[Matrix]:
-        config, width = self.config, self.width
-        vocabulary = config.required_count("vocab_size", "padded_vocab_size", most=MOST_VOCABULARY)
+        vocabulary, width = read_vocabulary_size(self.config), self.width
         yield Matrix("embedding", vocabulary, width)
         yield vectors(width)
         if not self.tied:

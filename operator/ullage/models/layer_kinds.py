@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from ullage.models.context import context_limit
-from ullage.models.families import FAMILIES, Family
+from ullage.models.families import traits_of
 from ullage.models.features import Unsupported
 from ullage.models.settings import (
     MOST_CONTEXT_TOKENS,
@@ -129,7 +129,7 @@ def _window_pattern(config: Settings, family: str) -> Callable[[int], LayerKind]
         return lambda index: _kind(letters[index % len(letters)])
     if interval := config.count("sliding_window_pattern", most=MOST_LAYERS):
         return _every(interval, "sliding")
-    if family in ("llama", "ministral") or FAMILIES.get(family, Family()).uniform_window:
+    if family in ("llama", "ministral") or traits_of(family).uniform_window:
         return lambda _: "sliding"
     context = context_limit(config, family)
     if context and window_tokens(config) >= max(context.tokens, context.yarn_tokens or 0):

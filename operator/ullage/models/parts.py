@@ -5,8 +5,8 @@ from typing import Any
 from ullage.api.facts import ModelShape
 from ullage.api.model_parts import WeightLayout
 from ullage.models.attention import attention_layers, read_heads
-from ullage.models.decoder import family_name
-from ullage.models.families import FAMILIES, Family
+from ullage.models.decoder import family_name, read_hidden_size
+from ullage.models.families import traits_of
 from ullage.models.features import mentions_tower
 from ullage.models.inventory import Decoder
 from ullage.models.layer_kinds import layer_count, layer_kinds
@@ -15,12 +15,7 @@ from ullage.models.mlp import Mlp, read_mlp
 from ullage.models.module_names import UnreadableQuantization
 from ullage.models.quantization import quantization_method, read_schemes
 from ullage.models.rotary import rotary_elements
-from ullage.models.settings import (
-    MOST_WIDTH,
-    InvalidConfig,
-    MissingSetting,
-    Settings,
-)
+from ullage.models.settings import InvalidConfig, MissingSetting, Settings
 from ullage.models.totals import PARTS, PLAIN_BYTES, sum_matrices
 from ullage.models.towers import Towers, read_towers
 from ullage.models.weights import ELEMENT_BYTES
@@ -31,8 +26,8 @@ _MOST_PARAMETERS = 10**14
 def read_parts(root: Settings, config: Settings, model_type: str) -> dict[str, Any]:
     """Keyword arguments for ModelShape. `config` is `root` with text_config merged over it."""
     family = family_name(model_type)
-    width = config.required_count("hidden_size", "n_embd", "n_embed", most=MOST_WIDTH)
-    mlp = read_mlp(config, FAMILIES.get(family, Family()), layer_count(config), width)
+    width = read_hidden_size(config)
+    mlp = read_mlp(config, traits_of(family), layer_count(config), width)
     tied = config.flag("tie_word_embeddings", default=ties_by_default(family))
     towers = read_towers(root, width)
     try:
@@ -65,7 +60,7 @@ def _decoder(config: Settings, family: str, mlp: Mlp, width: int, tied: bool) ->
     if (layout := LAYOUTS.get(family)) is None:
         return None
     kinds = layer_kinds(config, family)
-    heads = read_heads(config, FAMILIES.get(family, Family()), width, assumptions=[])
+    heads = read_heads(config, traits_of(family), width, assumptions=[])
     attention = attention_layers(config, family, kinds, heads)
     by_kind = {str(layers.kind): layers for layers in attention}
     if len(by_kind) < len(attention):

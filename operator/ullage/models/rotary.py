@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ullage.api.cache_layers import AttentionLayers
+from ullage.models.context import rope_settings
 from ullage.models.settings import MOST_CONTEXT_TOKENS, MOST_HEADS, Settings
 
 # Video stretches positions, so vLLM makes the table of a multimodal rope this much longer.
@@ -13,7 +14,7 @@ def rotary_elements(config: Settings, attention: Iterable[AttentionLayers]) -> i
     """The tables cover the model's longest context, however short the one that is served."""
     positions = config.count("max_position_embeddings", most=MOST_CONTEXT_TOKENS) or 0
     stated_width = config.count("qk_rope_head_dim", "rotary_dim", most=MOST_HEADS)
-    rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+    rope = rope_settings(config)
     has_plain_window = (config.name("model_type") or "").startswith("gemma3")
     # Layers with the same settings share a table.
     tables = {}

@@ -10,7 +10,8 @@ from ullage.api.plan import Lever
 from ullage.api.pool import GpuPool
 from ullage.api.spec import GpuSpec
 from ullage.api.units import GIB, counted, divide_up, format_size
-from ullage.gpus.nodes import GPUS_IN_A_SERVER, pool_for_product
+from ullage.gpus.pools import pool_for_product
+from ullage.gpus.table import GPUS_IN_A_SERVER
 from ullage.sizing.budget import Sizing, size, size_for
 from ullage.sizing.choice import cost, is_larger, product_name, unsupported_setting
 from ullage.sizing.flags import SMALL_BATCH_TOKENS, least_batch_tokens

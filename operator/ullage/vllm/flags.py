@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from ullage.api.plan import Plan
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import GIB, parse_duration_seconds
-from ullage.vllm.extra_args import check_extra_args
 from ullage.vllm.versions import EngineVersion, drains_on_sigterm, logs_prompts_by_default
-
-__all__ = ["check_extra_args", "planned_flags", "serve_arguments"]
 
 
 def planned_flags(plan: Plan) -> dict[str, int | float]:

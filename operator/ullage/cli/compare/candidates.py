@@ -13,7 +13,7 @@ from ullage.api.units import counted
 from ullage.cli.compare.prices.reader import Price, quoted
 from ullage.gpus.cards import spelled_out
 from ullage.gpus.instances import instance_of
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
 from ullage.sizing.comparison import Candidate, Comparison
 
 COMMON_GPUS = ("L4", "L40S", "A100-80GB", "H100", "H200")

@@ -22,7 +22,7 @@ from ullage.cli.inputs import (
     declared_pools,
 )
 from ullage.cli.terminal import bad_usage
-from ullage.gpus.nodes import pool_for_product
+from ullage.gpus.pools import pool_for_product
 from ullage.sizing.comparison import Candidate, Comparison
 from ullage.vllm.rules import context_limit_tokens
 from ullage.vllm.versions import EngineVersion, choose_engine
