@@ -3,7 +3,7 @@ import json
 from controller.world import World
 from samples import QWEN_8B_CONFIG, gpu_node
 from ullage.api.status import LLMDeploymentStatus
-from ullage.controller import planning
+from ullage.controller import currency, planning
 from ullage.manifests import engine_pod
 from ullage.vllm.versions import Engine, EngineVersion
 
@@ -18,7 +18,8 @@ def test_a_newer_default_image_is_offered_and_taken_only_by_a_replan(monkeypatch
     world = World().reconcile(nodes=[gpu_node("H100")])
     before = world.template
     newer = Engine("vllm/vllm-openai:v0.35.0", EngineVersion.parse("0.35.0"))
-    monkeypatch.setattr(planning, "choose_engine", lambda _: newer)
+    for module in (planning, currency):
+        monkeypatch.setattr(module, "choose_engine", lambda _: newer)
 
     assert (world.reconcile().template, world.reason("PlanCurrent")) == (before, "NewerImage")
     assert image(world.declare(context={"maxTokens": 4096})) != newer.image

@@ -1,8 +1,9 @@
 """The nodes at one moment, and what they offer. Alike deployments share one survey of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar, cast
 
 from ullage.api.base import Json
 from ullage.api.digest import digest
@@ -14,7 +15,9 @@ from ullage.gpus.measured import with_measurements
 from ullage.gpus.nodes import explain_exclusions, find_pools
 
 # Edits must not make it grow while the nodes stay the same.
-_MOST_SURVEYS = 2000
+_MOST_ANSWERS = 10_000
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -29,19 +32,24 @@ class Inventory:
     nodes: Sequence[Json] = ()
     sizes: Mapping[str, GpuReport] = field(default_factory=dict)
     """By node: the agent's last good report, where the labels give no size."""
-    _surveys: dict[str, Survey] = field(default_factory=dict, init=False, compare=False)
+    _answers: dict[str, object] = field(default_factory=dict, init=False, compare=False)
 
     def nodes_for(self, spec: LLMDeploymentSpec) -> Sequence[Json]:
         """With what their agents found, unless the user has stated both name and size."""
         return self.nodes if spec.gpu.memory and spec.gpu.products else self._measured
 
     def survey(self, spec: LLMDeploymentSpec) -> Survey:
-        inputs = digest(spec.gpu, scheduling_rules(spec))
-        if inputs not in self._surveys:
-            if len(self._surveys) >= _MOST_SURVEYS:
-                self._surveys.clear()
-            self._surveys[inputs] = _survey(self.nodes_for(spec), spec)
-        return self._surveys[inputs]
+        inputs = ("survey", spec.gpu, scheduling_rules(spec))
+        return self.once(inputs, lambda: _survey(self.nodes_for(spec), spec))
+
+    def once(self, inputs: tuple[object, ...], compute: Callable[[], Answer]) -> Answer:
+        """For what follows from these nodes and `inputs` alone, and is costly."""
+        key = digest(*inputs)
+        if key not in self._answers:
+            if len(self._answers) >= _MOST_ANSWERS:
+                self._answers.clear()
+            self._answers[key] = compute()
+        return cast(Answer, self._answers[key])
 
     @cached_property
     def _measured(self) -> Sequence[Json]:

@@ -1,4 +1,4 @@
-"""Keeps a plan until its inputs change, and says when a newer one exists."""
+"""Keeps a plan until its inputs change."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,11 +13,10 @@ from ullage.api.resource import REPLAN_ANNOTATION
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.status import Commitment, Pins, ResolvedModel
 from ullage.api.units import counted, format_size
-from ullage.controller.findings import PLAN_CURRENT, PLANNED, Finding
+from ullage.controller.findings import PLANNED, Finding
 from ullage.controller.inventory import Inventory, scheduling_rules
 from ullage.controller.memory import Memory
-from ullage.controller.templates import Template
-from ullage.gpus.measured import hosts_named_by, unsized_offers
+from ullage.gpus.measured import unsized_offers
 from ullage.gpus.nodes import node_in_pool
 from ullage.sizing.choice import rank_pools
 from ullage.sizing.planner import Placement, describe_refusal, plan_deployment
@@ -109,32 +108,6 @@ def commit(
     return Commitment(model=model, plan=placement.plan, pinned=pins)
 
 
-def plan_currency(
-    spec: LLMDeploymentSpec, running: Commitment, template: Template, candidates: Candidates
-) -> Finding:
-    current = Finding(PLAN_CURRENT, "True", "Current", "No newer plan or default image exists.")
-    take_it = f"To take it, which restarts the model, {REPLAN_HINT}."
-    if template.outdated:
-        message = f"This release of Ullage would set up the pods differently. {take_it}"
-        return Finding(PLAN_CURRENT, "False", "NewerTemplate", message)
-    try:
-        engine = choose_engine(spec.engine)
-        image = spec.engine.image or image_on(running.pinned.pool, engine)
-        if image != running.pinned.image:
-            message = f"The default image is now {image}. {take_it}"
-            return Finding(PLAN_CURRENT, "False", "NewerImage", message)
-        fresh = plan_deployment(spec, running.model, candidates.pools, engine.version)
-    except Refusal:
-        return current
-    is_same = running.pinned.remedies or _settings(fresh.plan) == _settings(running.plan)
-    new_hosts = hosts_named_by(fresh.pool) - hosts_named_by(running.pinned.pool)
-    if not fresh.runnable or (is_same and not new_hosts):
-        return current
-    change = f"let pods onto node {min(new_hosts)}" if is_same else f"give {_in_brief(fresh.plan)}"
-    message = f"Planning again would {change}. {take_it}"
-    return Finding(PLAN_CURRENT, "False", "NewerPlan", message)
-
-
 def _place(
     spec: LLMDeploymentSpec,
     model: ResolvedModel,
@@ -183,23 +156,18 @@ def _pool_inputs(spec: LLMDeploymentSpec) -> str:
     return digest(gpu.products, gpu.resource_name, gpu.memory, scheduling_rules(spec))
 
 
-def _settings(plan: Plan) -> tuple[object, ...]:
-    flags = (plan.max_num_seqs, plan.max_num_batched_tokens, plan.gpu_memory_utilization)
-    return (plan.gpu, flags, plan.kv_cache_memory_bytes)
-
-
 def accepted(plan: Plan) -> Finding:
     if plan.unverified:
-        message = f"{_in_brief(plan)}. The plan is unverified: {plan.unverified}"
+        message = f"{in_brief(plan)}. The plan is unverified: {plan.unverified}"
         return Finding(PLANNED, "True", "Unverified", message, warning=True)
     message = (
-        f"{_in_brief(plan)}. At least {format_size(plan.kv_cache_low_bytes)} of cache a GPU seats "
+        f"{in_brief(plan)}. At least {format_size(plan.kv_cache_low_bytes)} of cache a GPU seats "
         f"{counted(plan.seats.full_context, 'request')} of {plan.max_model_len:,} tokens."
     )
     return Finding(PLANNED, "True", "Fits", message)
 
 
-def _in_brief(plan: Plan) -> str:
+def in_brief(plan: Plan) -> str:
     return (
         f"{plan.gpu.count} x {plan.gpu.product} with max-model-len {plan.max_model_len}, "
         f"max-num-seqs {plan.max_num_seqs} and gpu-memory-utilization {plan.gpu_memory_utilization}"

@@ -24,6 +24,7 @@ from ullage.kube.kinds import LLM_DEPLOYMENT
 from ullage.kube.lease import Lease
 from ullage.kube.mirror import Mirror
 from ullage.manifests.installation import Installation
+from ullage.process.collector import collect_seldom
 from ullage.process.listening import listening
 
 _log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ class ServiceSettings:
 
 async def run_operator(installation: Installation, settings: ServiceSettings) -> None:
     disable_created_metrics()  # type: ignore[no-untyped-call]
+    collect_seldom()
     async with AsyncExitStack() as stack:
         # A client of its own, so that renewing never waits behind reconciles.
         lease_kube = await Kube.connect()

@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 # A burst of events becomes one reconcile.
 _SETTLE_SECONDS = 0.1
 # Waking a thousand at once would hold up the autoscaler for seconds.
-_SWEEP_STEP_SECONDS = 0.02
+_SWEEP_STEP_SECONDS = 0.04
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 30.0
 

@@ -1,7 +1,6 @@
 """The gateway as a process: its loop, limits, log and signals."""
 
 import asyncio
-import gc
 import logging
 import signal
 
@@ -10,11 +9,10 @@ from prometheus_client import disable_created_metrics
 
 from ullage.gateway.server import Gateway
 from ullage.gateway.settings import Settings
+from ullage.process.collector import collect_seldom
 from ullage.process.open_files import raise_open_file_limit
 
 _log = logging.getLogger(__name__)
-# Requests leave few cycles, and the default of 700 would walk every open stream again and again.
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
 
 def run_gateway(settings: Settings) -> None:
@@ -30,8 +28,7 @@ async def _serve(settings: Settings) -> None:
             number, lambda: (give_up if stop.is_set() else stop).set()
         )
     async with Gateway.running(settings) as gateway:
-        gc.freeze()
-        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        collect_seldom()
         _log.info("Listening on %s:%d", settings.host, gateway.port)
         await stop.wait()
         _log.info(

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import fmean
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -17,6 +18,7 @@ _PREEMPTIONS = "vllm:num_preemptions_total"
 _CACHE_INFO = "vllm:cache_config_info"
 QUEUE_TIME_HISTOGRAM = "vllm:request_queue_time_seconds"
 _COUNTERS = (_PROMPT_TOKENS, _GENERATED_TOKENS, _PREEMPTIONS)
+_LONGEST_KEPT_LINE = 4096
 
 
 @dataclass(frozen=True)
@@ -69,18 +71,30 @@ def parse_load(page: str) -> EngineLoad:
 
 
 def values_by_name(page: str, names: tuple[str, ...]) -> dict[str, list[float]]:
-    # Histograms make up most of the page, and parsing them would cost the most.
-    wanted = "\n".join(line for line in page.split("\n") if line.startswith(names))
     values = defaultdict(list)
+    # Histograms make up most of the page, and parsing them would cost the most.
+    for line in page.split("\n"):
+        if line.startswith(names):
+            is_constant = line.startswith(_CACHE_INFO) and len(line) <= _LONGEST_KEPT_LINE
+            for name, value in (_kept_samples if is_constant else _samples)(line):
+                values[name].append(value)
+    return values
+
+
+def _samples(line: str) -> list[tuple[str, float]]:
     try:
-        for family in text_string_to_metric_families(wanted):
-            for sample in family.samples:
-                value = _cache_tokens(sample.labels) if sample.name == _CACHE_INFO else sample.value
-                if math.isfinite(value) and value >= 0:
-                    values[sample.name].append(value)
+        samples = [
+            (each.name, _cache_tokens(each.labels) if each.name == _CACHE_INFO else each.value)
+            for family in text_string_to_metric_families(line)
+            for each in family.samples
+        ]
     except (ValueError, IndexError):
         raise MetricsUnreadable("its metrics are not in the Prometheus format") from None
-    return values
+    return [(name, value) for name, value in samples if math.isfinite(value) and value >= 0]
+
+
+# The cache's line never changes, and its thirty labels take as long as the rest of the page.
+_kept_samples = lru_cache(maxsize=1024)(_samples)
 
 
 def _cache_tokens(labels: dict[str, str]) -> int:
