@@ -1,4 +1,4 @@
-# Any image with Python 3.11 or newer, pip and venv will do.
+# Any slim image with Python 3.11 or newer, pip and venv will do.
 ARG BASE_IMAGE=python:3.13-slim-bookworm
 
 FROM ${BASE_IMAGE} AS dependencies
@@ -19,6 +19,13 @@ RUN cd /source \
         --no-cache-dir --no-deps --no-index --root /staging dist/*.whl
 
 FROM dependencies
+# The base image's installers. Nothing at run time needs them.
+RUN rm -rf /usr/share/python-wheels /usr/bin/pip* /usr/local/bin/pip* /usr/local/bin/wheel \
+    && for lib in /usr/lib/python3* /usr/local/lib/python3*; do \
+        rm -rf "$lib"/ensurepip "$lib"/*-packages/pip* "$lib"/*-packages/wheel* \
+            "$lib"/*-packages/setuptools* "$lib"/*-packages/pkg_resources \
+            "$lib"/*-packages/*distutils*; \
+    done
 LABEL org.opencontainers.image.title="Ullage" org.opencontainers.image.licenses="Apache-2.0"
 # USER names whichever uid the pod runs as, since none has an entry in /etc/passwd.
 ENV PATH=/opt/ullage/bin:/usr/local/bin:/usr/bin:/bin PYTHONUNBUFFERED=1 HOME=/tmp USER=ullage
