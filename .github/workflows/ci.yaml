@@ -26,6 +26,7 @@ jobs:
           # The oldest Python that the package supports, and the one in its image.
           - {target: test, python: "3.11", minutes: 20}
           - {target: test, python: "3.13", minutes: 20}
+          - {target: test-install, python: "3.11", minutes: 20}
           - {target: e2e, python: "3.11", minutes: 40, cluster: kind}
     steps:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
