@@ -63,3 +63,12 @@ def test_every_series_vanishes_with_its_deployment():
     )
     metrics.forget(KEY)
     assert b"chat" not in generate_latest(metrics.registry)
+
+
+def test_a_model_that_could_not_be_sized_has_no_zeros_for_its_budget():
+    world = Fleet(config='{"model_type": "novel"}', engine={"allowUnverifiedPlan": True})
+    value = Exported(world)
+    assert (world.seen.status.plan.kv_bytes_per_token, value("gpus")) == (0, 1)
+    assert value("budget_bytes", part="kv_cache") is None
+    assert value("kv_cache_tokens", source="predicted") is None
+    assert value("seats", length="typical") is None

@@ -126,6 +126,11 @@ def _declared(seen: Observation) -> Iterator[_Sample]:
     labels |= {"gpu_product": plan.gpu.product, "engine_version": pins.engine_version}
     yield "info", labels, 1
     yield "gpus", {}, plan.gpu.count
+    for lever, count in Counter(remedy.lever for remedy in pins.remedies or []).items():
+        yield "remedies", {"lever": lever}, count
+    # A model that could not be sized has zeros in its plan, which are no figures.
+    if not plan.kv_bytes_per_token:
+        return
     for name, size_bytes in plan.budget:
         yield "budget_bytes", {"part": name.removesuffix("_bytes")}, size_bytes
     yield "kv_cache_tokens", {"source": "predicted"}, plan.kv_cache_tokens
@@ -133,5 +138,3 @@ def _declared(seen: Observation) -> Iterator[_Sample]:
     yield "kv_cache_bytes", {"source": "low_bound"}, plan.kv_cache_low_bytes
     for length, seats in plan.seats:
         yield "seats", {"length": length}, seats
-    for lever, count in Counter(remedy.lever for remedy in pins.remedies or []).items():
-        yield "remedies", {"lever": lever}, count
