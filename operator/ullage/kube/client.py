@@ -89,7 +89,8 @@ class Kube:
         more = {"limit": str(_PAGE_ITEMS)}
         while True:
             page = await self._call("GET", kind.path(namespace), {**query, **more}, accept=accept)
-            yield page
+            # An empty list of metadata has null for its items.
+            yield page | {"items": page["items"] or []}
             if not page["metadata"].get("continue"):
                 return
             more["continue"] = page["metadata"]["continue"]
