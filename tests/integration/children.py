@@ -1,0 +1,20 @@
+"""An object of each kind that the operator makes, ready to be sent to a namespace."""
+
+from controller.world import World
+from samples import resource_with
+
+WITH_POLICY = {"networkPolicy": {"enabled": True}}
+
+
+def one_of_each_kind(namespace, name="chat"):
+    """They have no owner, or the garbage collector would take them."""
+    model = {"configMapRef": {"name": "config"}}
+    served = World().reconcile(resource=resource_with(name, model=model, gateway=WITH_POLICY))
+    unread = World().reconcile(resource=resource_with(name))
+    found = {each["kind"]: each for each in served.decision.apply + unread.decision.apply}
+    for manifest in found.values():
+        del manifest["metadata"]["ownerReferences"]
+        manifest["metadata"]["namespace"] = namespace
+    found["Deployment"]["spec"]["replicas"] = 0
+    found["Job"]["spec"]["suspend"] = True
+    return found

@@ -1,0 +1,79 @@
+"""Pod Security, as the API server's own admission plug-in judges it."""
+
+import json
+
+import pytest
+import yaml
+
+from compatibility.stored import DECLARED
+from controller.world import World
+from integration.harness import CHART
+from samples import spec_with
+from scenario.llm import llm_manifest
+from testbed.errors import TestbedError
+from ullage.api.refusal import Refusal
+from ullage.api.resource import parse_resource
+
+APPARMOR = "container.apparmor.security.beta.kubernetes.io"
+
+
+def admit(space, templates):
+    pods = [
+        {"apiVersion": "v1", "kind": "Pod", "spec": each["spec"]}
+        | {"metadata": each["metadata"] | {"name": f"pod-{number}"}}
+        for number, each in enumerate(templates)
+    ]
+    stdin = json.dumps({"apiVersion": "v1", "kind": "List", "items": pods})
+    space.kubectl("create", "--dry-run=server", "--filename=-", stdin=stdin)
+
+
+def charts_pod(plane, kind, *values):
+    objects = filter(None, yaml.safe_load_all(plane.helm("template", CHART, *values)))
+    return next(each["spec"]["template"] for each in objects if each["kind"] == kind)
+
+
+def test_engines_gateways_and_facts_jobs_are_restricted_whatever_is_declared(bare_space):
+    templates = []
+    bare_space.plane.apply(*yaml.safe_load_all((DECLARED / "cluster.yaml").read_text()))
+    for name in ("minimal", "full", "claim"):
+        document = yaml.safe_load((DECLARED / f"{name}.yaml").read_text())
+        # The first is read by a Job, and the second gets its pods at once.
+        for reference in (None, {"name": "config"}):
+            document["spec"]["model"]["configMapRef"] = reference
+            resource = parse_resource(document)
+            claim = {"spec": {"accessModes": ["ReadWriteMany"]}}
+            world = World().reconcile(resource=resource, claims={"models": claim})
+            specs = (manifest.get("spec", {}) for manifest in world.decision.apply)
+            templates += [spec["template"] for spec in specs if "template" in spec]
+    components = [each["spec"]["containers"][0]["name"] for each in templates]
+    assert sorted(components) == ["engine"] * 3 + ["facts"] * 3 + ["gateway"] * 2
+    admit(bare_space, templates)
+
+
+def test_the_operator_is_restricted_and_the_agent_would_be_but_for_its_host_pid(bare_space):
+    operator = charts_pod(bare_space.plane, "Deployment")
+    agent = charts_pod(bare_space.plane, "DaemonSet", "--set=agent.enabled=true")
+    with pytest.raises(TestbedError, match=r"violates PodSecurity .*hostPID"):
+        admit(bare_space, [agent])
+    del agent["spec"]["hostPID"]
+    admit(bare_space, [operator, agent])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"podTemplate": {"annotations": {f"{APPARMOR}/engine": "unconfined"}}},
+        {"gateway": {"annotations": {f"{APPARMOR}/gateway": "unconfined"}}},
+        {
+            "podTemplate": {
+                "annotations": {"seccomp.security.alpha.kubernetes.io/pod": "unconfined"}
+            }
+        },
+    ],
+)
+def test_an_annotation_that_would_unconfine_a_pod_is_refused(plane, changes):
+    manifest = llm_manifest("chat", spec_with(**changes))
+    with pytest.raises(TestbedError, match="AppArmor or seccomp"):
+        plane.kubectl("create", "--dry-run=server", "--filename=-", stdin=json.dumps(manifest))
+    with pytest.raises(Refusal, match="AppArmor or seccomp"):
+        parse_resource(manifest)
