@@ -1,11 +1,15 @@
 """Options that more than one command takes."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from ullage.process.logs import LogFormat
+
+
+def option(metavar: str, text: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=text)
 
 
 class Output(StrEnum):

@@ -13,6 +13,7 @@ from ullage.api.units import counted, format_size
 from ullage.cli.page import Page, heading
 from ullage.cli.planned import Planned
 from ullage.cli.terminal import printable
+from ullage.sizing.report import planned_seats
 from ullage.sizing.wording import describe_gpus
 from ullage.vllm.flags import planned_flags, serve_arguments
 
@@ -119,7 +120,7 @@ def _speed(plan: Plan) -> Iterator[Text]:
 
 def _flags(plan: Plan, spec: LLMDeploymentSpec) -> Iterator[Text]:
     yield heading("Flags")
-    seats = plan.seats.typical if spec.context.typical_tokens else plan.seats.full_context
+    seats = planned_seats(plan, spec.context)
     counts_on_gateway = spec.gateway.enabled and plan.max_num_seqs > seats > 0
     for flag, value in planned_flags(plan).items():
         guarded = counts_on_gateway and flag.endswith("max-num-seqs")

@@ -44,7 +44,7 @@ def render(
     hub_no_proxy: hub_options.NoProxy = "",
     hub_ca_file: hub_options.CaFile = None,
     image: Annotated[
-        str, typer.Option(help="Ullage's own image, for the gateway.")
+        str, typer.Option(metavar="NAME:TAG", help="Ullage's own image, for the gateway.")
     ] = f"ullage:{version('ullage')}",
     output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.YAML,
 ) -> None:

@@ -99,9 +99,13 @@ _VALUE = r"true|[\w-]*[0-9][\w-]*(?:\.[\w-]+)?"
 _SET_FIELD = re.compile(rf"\b(?P<verb>[Ss])et {_FIELD.pattern} to (?P<value>{_VALUE})\b")
 
 
+def option_name(parameter: str) -> str:
+    return "--" + parameter.replace("_", "-")
+
+
 def given_settings(parameters: Mapping[str, object]) -> dict[str, object]:
     """From a command's parameters, the options that were given and stand for a field."""
-    values = {f"--{name.replace('_', '-')}": value for name, value in parameters.items()}
+    values = {option_name(name): value for name, value in parameters.items()}
     return {
         option: value
         for option, value in values.items()

@@ -10,6 +10,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.sizing.planner import plan_deployment
+from ullage.sizing.report import planned_seats
 from ullage.sizing.splits import USUAL_GPU_COUNTS
 from ullage.vllm.versions import EngineVersion
 
@@ -154,7 +155,7 @@ class Comparison:
         return Cell(
             context_tokens=tokens,
             fits=True,
-            seats=min(self._cache_seats(plan), plan.max_num_seqs),
+            seats=min(planned_seats(plan, self.spec.context), plan.max_num_seqs),
             tokens_per_second_alone=speed.tokens_per_second_alone if speed else None,
             tokens_per_second_at_full_load=speed.tokens_per_second_at_full_load if speed else None,
             warnings=tuple(text for text in (plan.unverified, *plan.warnings) if text),
@@ -173,17 +174,13 @@ class Comparison:
         spec = spec.model_copy(update=changes)
         return plan_deployment(spec, self.facts, [pool], self.version).plan
 
-    def _cache_seats(self, plan: Plan) -> int:
-        """At the length for which the planner counts concurrency."""
-        return plan.seats.typical if self.spec.context.typical_tokens else plan.seats.full_context
-
     def _shortage(self, plan: Plan) -> str:
         if not plan.kv_cache_low_bytes:
             return "WeightsTooLarge"
         if not plan.seats.full_context:
             return "CacheTooSmall"
         capacity = self.spec.capacity
-        has_seats = self._cache_seats(plan) >= (capacity.concurrent_requests or 1)
+        has_seats = planned_seats(plan, self.spec.context) >= (capacity.concurrent_requests or 1)
         return "TooSlow" if has_seats and capacity.min_tokens_per_second else "TooFewSeats"
 
 

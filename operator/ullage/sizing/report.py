@@ -2,6 +2,7 @@
 
 from ullage.api.plan import Budget, Plan, PlannedGpu, Seats, Speed
 from ullage.api.pool import GpuPool
+from ullage.api.spec import ContextSpec
 from ullage.sizing.budget import Sizing
 from ullage.sizing.speed import offloaded_bytes
 
@@ -57,3 +58,8 @@ def planned_gpu(pool: GpuPool, gpus: int) -> PlannedGpu:
         device_memory_bytes=pool.device_memory_bytes,
         shared=pool.shared,
     )
+
+
+def planned_seats(plan: Plan, context: ContextSpec) -> int:
+    """At the length for which concurrency is declared."""
+    return plan.seats.typical if context.typical_tokens else plan.seats.full_context

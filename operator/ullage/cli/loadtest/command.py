@@ -1,16 +1,12 @@
 """`ullage loadtest`: its options. The generator is imported only when it runs."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from ullage.cli.options import Output
+from ullage.cli.options import Output, option
 from ullage.cli.terminal import refusals_as_bad_input
-
-
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
 
 
 def loadtest(
@@ -19,70 +15,70 @@ def loadtest(
         str,
         typer.Argument(metavar="URL|NAME", help="An OpenAI-compatible URL or an LLMDeployment."),
     ],
-    users: Annotated[str, _option("N,...", "Users at each step.")] = "1,2,4,6,8,10,15,20",
-    step_seconds: Annotated[float, _option("SECONDS", "Measured time of each step.")] = 30,
+    users: Annotated[str, option("N,...", "Users at each step.")] = "1,2,4,6,8,10,15,20",
+    step_seconds: Annotated[float, option("SECONDS", "Measured time of each step.")] = 30,
     input_tokens: Annotated[
-        str | None, _option("TOKENS", "Each prompt, with its chat template. Default: 512.")
+        str | None, option("TOKENS", "Each prompt, with its chat template. Default: 512.")
     ] = None,
-    output_tokens: Annotated[str | None, _option("TOKENS", "Each answer. Default: 128.")] = None,
+    output_tokens: Annotated[str | None, option("TOKENS", "Each answer. Default: 128.")] = None,
     mix: Annotated[
-        str | None, _option("IN:OUT[:WEIGHT],...", "Several lengths, such as 512:128:9,8k:256:1.")
+        str | None, option("IN:OUT[:WEIGHT],...", "Several lengths, such as 512:128:9,8k:256:1.")
     ] = None,
-    trace: Annotated[Path | None, _option("FILE", "Take the lengths from a trace.")] = None,
+    trace: Annotated[Path | None, option("FILE", "Take the lengths from a trace.")] = None,
     shared_prefix: Annotated[
-        str | None, _option("TOKENS", "How much of each prompt is the same. Default: none.")
+        str | None, option("TOKENS", "How much of each prompt is the same. Default: none.")
     ] = None,
-    model: Annotated[str | None, _option("NAME", "Default: the server's first.")] = None,
+    model: Annotated[str | None, option("NAME", "Default: the server's first.")] = None,
     target_first_token_seconds: Annotated[
-        float, _option("SECONDS", "Longest wait for a first token, at p95.")
+        float, option("SECONDS", "Longest wait for a first token, at p95.")
     ] = 2,
     target_tokens_per_second: Annotated[
         float | None,
-        _option("N", "Least median speed a user. Default: the spec's minTokensPerSecond, or 10."),
+        option("N", "Least median speed a user. Default: the spec's minTokensPerSecond, or 10."),
     ] = None,
     target_latency_seconds: Annotated[
-        float | None, _option("SECONDS", "Longest whole request, at p95. Default: any.")
+        float | None, option("SECONDS", "Longest whole request, at p95. Default: any.")
     ] = None,
     target_failed_percent: Annotated[
-        float, _option("PERCENT", "Most refusals and errors together.")
+        float, option("PERCENT", "Most refusals and errors together.")
     ] = 1,
     keep_going: Annotated[
         bool, typer.Option("--keep-going", help="Go on after a step has missed the target.")
     ] = False,
-    max_seconds: Annotated[float, _option("SECONDS", "Bound on the whole test.")] = 3600,
-    max_requests: Annotated[int, _option("N", "Bound on the requests sent.")] = 100_000,
+    max_seconds: Annotated[float, option("SECONDS", "Bound on the whole test.")] = 3600,
+    max_requests: Annotated[int, option("N", "Bound on the requests sent.")] = 100_000,
     timeout_seconds: Annotated[
-        float, _option("SECONDS", "Time without a token after which a request has failed.")
+        float, option("SECONDS", "Time without a token after which a request has failed.")
     ] = 120,
     api_key_file: Annotated[
-        Path | None, _option("FILE", "Holds the key. Default: the variable ULLAGE_API_KEY.")
+        Path | None, option("FILE", "Holds the key. Default: the variable ULLAGE_API_KEY.")
     ] = None,
     metrics_url: Annotated[
         list[str] | None,
-        _option("URL", "For a URL: metrics of an engine or gateway elsewhere. Repeatable."),
+        option("URL", "For a URL: metrics of an engine or gateway elsewhere. Repeatable."),
     ] = None,
     agent_url: Annotated[
-        list[str] | None, _option("URL", "For a URL: a node agent, for GPU memory. Repeatable.")
+        list[str] | None, option("URL", "For a URL: a node agent, for GPU memory. Repeatable.")
     ] = None,
     gpu_index: Annotated[
-        list[int] | None, _option("N", "With --agent-url: the engine's GPU. Default: all.")
+        list[int] | None, option("N", "With --agent-url: the engine's GPU. Default: all.")
     ] = None,
     reserve: Annotated[
-        float | None, _option("PERCENT", "With --agent-url: what should stay free. Default: 10.")
+        float | None, option("PERCENT", "With --agent-url: what should stay free. Default: 10.")
     ] = None,
     max_num_seqs: Annotated[
-        int | None, _option("N", "For a URL: the engine's flag, which its metrics do not tell.")
+        int | None, option("N", "For a URL: the engine's flag, which its metrics do not tell.")
     ] = None,
     namespace: Annotated[
-        str | None, _option("NAME", "Default: the context's.", "--namespace", "-n")
+        str | None, option("NAME", "Default: the context's.", "--namespace", "-n")
     ] = None,
     context: Annotated[
-        str | None, _option("NAME", "The kubeconfig's context. Default: the current.")
+        str | None, option("NAME", "The kubeconfig's context. Default: the current.")
     ] = None,
     kubeconfig: Annotated[
-        Path | None, _option("FILE", "Default: KUBECONFIG, else ~/.kube/config.")
+        Path | None, option("FILE", "Default: KUBECONFIG, else ~/.kube/config.")
     ] = None,
-    html: Annotated[Path | None, _option("FILE", "Also write a report with plots.")] = None,
+    html: Annotated[Path | None, option("FILE", "Also write a report with plots.")] = None,
     output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.TEXT,
 ) -> None:
     """Ramp up users against a served model, and name the first ceiling.

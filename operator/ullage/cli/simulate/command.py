@@ -1,18 +1,14 @@
 """The options of `ullage simulate`. The simulation is imported only when it runs."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ullage.cli import options
 from ullage.cli.inputs import Sources
-from ullage.cli.options import Output
+from ullage.cli.options import Output, option
 from ullage.cli.settings import given_settings, in_option_terms
 from ullage.cli.terminal import bad_usage, refusals_as_bad_input
-
-
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
 
 
 def simulate(
@@ -25,47 +21,47 @@ def simulate(
         ),
     ] = None,
     model: options.Model = None,
-    trace: Annotated[str | None, _option("FILE", "In place of TRACE.")] = None,
+    trace: Annotated[str | None, option("FILE", "In place of TRACE.")] = None,
     file: options.ManifestFile = None,
     rate: Annotated[
-        float, _option("FACTOR", "Send this many times the requests in the same time.")
+        float, option("FACTOR", "Send this many times the requests in the same time.")
     ] = 1,
-    replicas: Annotated[int | None, _option("N", "A fixed count, with no autoscaling.")] = None,
-    min_replicas: Annotated[int | None, _option("N", "Fewest replicas. 0 lets it sleep.")] = None,
-    max_replicas: Annotated[int | None, _option("N", "Autoscale up to this count.")] = None,
+    replicas: Annotated[int | None, option("N", "A fixed count, with no autoscaling.")] = None,
+    min_replicas: Annotated[int | None, option("N", "Fewest replicas. 0 lets it sleep.")] = None,
+    max_replicas: Annotated[int | None, option("N", "Autoscale up to this count.")] = None,
     initial_replicas: Annotated[
-        int | None, _option("N", "Ready at the start. Default: the fewest, and at least 1.")
+        int | None, option("N", "Ready at the start. Default: the fewest, and at least 1.")
     ] = None,
-    scale_down_delay: Annotated[str | None, _option("DURATION", "Such as 90s or 5m.")] = None,
-    idle_timeout: Annotated[str | None, _option("DURATION", "Quiet time before sleep.")] = None,
-    target_kv_occupancy: Annotated[float | None, _option("SHARE", "As in the spec.")] = None,
-    target_queue_depth: Annotated[int | None, _option("N", "As in the spec.")] = None,
+    scale_down_delay: Annotated[str | None, option("DURATION", "Such as 90s or 5m.")] = None,
+    idle_timeout: Annotated[str | None, option("DURATION", "Quiet time before sleep.")] = None,
+    target_kv_occupancy: Annotated[float | None, option("SHARE", "As in the spec.")] = None,
+    target_queue_depth: Annotated[int | None, option("N", "As in the spec.")] = None,
     start_up_seconds: Annotated[
-        float, _option("SECONDS", "Measured: from a new pod to a ready one.")
+        float, option("SECONDS", "Measured: from a new pod to a ready one.")
     ] = 120,
     tokens_per_second: Annotated[
-        float | None, _option("N", "Measured: output of a user who has a replica alone.")
+        float | None, option("N", "Measured: output of a user who has a replica alone.")
     ] = None,
     loaded_tokens_per_second: Annotated[
-        float | None, _option("N", "Measured: output of each user on a full replica.")
+        float | None, option("N", "Measured: output of each user on a full replica.")
     ] = None,
     prefill_tokens_per_second: Annotated[
-        float | None, _option("N", "Measured: speed of reading a prompt of typical length.")
+        float | None, option("N", "Measured: speed of reading a prompt of typical length.")
     ] = None,
     kv_cache_tokens: Annotated[
-        int | None, _option("N", "Measured: a replica's cache, as vLLM logs it.")
+        int | None, option("N", "Measured: a replica's cache, as vLLM logs it.")
     ] = None,
     target_first_token_seconds: Annotated[
-        float | None, _option("SECONDS", "Default: 2, plus 3 times the prompt's prefill.")
+        float | None, option("SECONDS", "Default: 2, plus 3 times the prompt's prefill.")
     ] = None,
     target_tokens_per_second: Annotated[
-        float | None, _option("N", "Default: --min-tokens-per-second, or else 10.")
+        float | None, option("N", "Default: --min-tokens-per-second, or else 10.")
     ] = None,
     target_percent: Annotated[
-        float | None, _option("PERCENT", "Exit with 1 if fewer requests are within the target.")
+        float | None, option("PERCENT", "Exit with 1 if fewer requests are within the target.")
     ] = None,
-    plot: Annotated[str | None, _option("FILE.svg", "Draw replicas, load and latency.")] = None,
-    seed: Annotated[int, _option("N", "For --rate and the choice among gateway pods.")] = 0,
+    plot: Annotated[str | None, option("FILE.svg", "Draw replicas, load and latency.")] = None,
+    seed: Annotated[int, option("N", "For --rate and the choice among gateway pods.")] = 0,
     name: options.DeploymentName = None,
     model_files: options.ModelFiles = None,
     gpu: options.GpuNames = None,
@@ -73,7 +69,7 @@ def simulate(
     gpus: options.GpuCount = None,
     gpu_memory: options.GpuMemory = None,
     context: Annotated[
-        str | None, _option("TOKENS", "Longest request.", "--context", "--max-model-len")
+        str | None, option("TOKENS", "Longest request.", "--context", "--max-model-len")
     ] = None,
     typical: options.Typical = None,
     concurrency: options.Concurrency = None,

@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_snake
 from ullage.api.resource import explain
 from ullage.api.scaling import MOST_REPLICAS, AutoscalingSpec
 from ullage.api.spec import LLMDeploymentSpec
+from ullage.cli.settings import option_name
 from ullage.cli.terminal import bad_usage
 from ullage.simulation.target import Target
 
@@ -33,7 +34,7 @@ _AUTOSCALING_FIELD = re.compile(r"\b(min|max|target|scale|idle)[A-Z]\w+")
 def check_ranges(parameters: Parameters) -> None:
     for name, (least, most) in _RANGE_BY_PARAMETER.items():
         if parameters[name] is not None and not least <= parameters[name] <= most:
-            raise bad_usage(f"{_option(name)} must be between {least:,} and {most:,}.")
+            raise bad_usage(f"{option_name(name)} must be between {least:,} and {most:,}.")
     alone, loaded = parameters["tokens_per_second"], parameters["loaded_tokens_per_second"]
     if alone and loaded and loaded > alone:
         raise bad_usage(
@@ -50,19 +51,23 @@ def with_scaling_options(spec: LLMDeploymentSpec, parameters: Parameters) -> LLM
     }
     if replicas := parameters["replicas"]:
         if given:
-            raise bad_usage(f"--replicas is a fixed count. Leave out it or {_option(min(given))}.")
+            raise bad_usage(
+                f"--replicas is a fixed count. Leave out it or {option_name(min(given))}."
+            )
         return spec.model_copy(update={"replicas": replicas, "autoscaling": None})
     if not given:
         return spec
     fields = dict(spec.autoscaling or {}) | given
     if "max_replicas" not in fields:
-        raise bad_usage(f"{_option(min(given))} is for autoscaling. Give --max-replicas too.")
+        raise bad_usage(f"{option_name(min(given))} is for autoscaling. Give --max-replicas too.")
     try:
         autoscaling = AutoscalingSpec(
             **{AutoscalingSpec.model_fields[name].alias or name: v for name, v in fields.items()}
         )
     except ValidationError as error:
-        problem = _AUTOSCALING_FIELD.sub(lambda field: _option(to_snake(field[0])), explain(error))
+        problem = _AUTOSCALING_FIELD.sub(
+            lambda field: option_name(to_snake(field[0])), explain(error)
+        )
         raise bad_usage(f"{problem}.") from None
     if not (autoscaling.min_replicas or spec.gateway.enabled):
         raise bad_usage("--min-replicas 0 needs the gateway, which holds the waking request.")
@@ -89,7 +94,3 @@ def latency_target(spec: LLMDeploymentSpec, parameters: Parameters) -> Target:
         if speed is not None:
             stated["tokens_per_second"] = speed
     return Target(**stated)
-
-
-def _option(parameter: str) -> str:
-    return "--" + parameter.replace("_", "-")
