@@ -566,7 +566,7 @@ spec:
                         default: 64Mi
                       maxSequences:
                         description: 'Most outputs of one request: n times its prompts. Embeddings may
-                          have 2,048.'
+                          have this many inputs, or 2,048 if that is more.'
                         maximum: 16384
                         minimum: 1
                         type: integer
@@ -587,7 +587,7 @@ spec:
                     description: What one request may ask for.
                     default: {}
                   stallTimeout:
-                    description: How long a replica may make no progress before its requests are ended.
+                    description: How long a replica or a reader may make no progress until a request ends.
                     minLength: 2
                     pattern: ^([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,6}s)?$
                     type: string
@@ -751,6 +751,8 @@ spec:
                     them
                   rule: '!has(self.annotations) || !self.annotations.exists(key, key.startsWith(''container.apparmor.security.beta.kubernetes.io/'')
                     || key.startsWith(''container.seccomp.security.alpha.kubernetes.io/'') || key.startsWith(''seccomp.security.alpha.kubernetes.io/''))'
+                - message: stallTimeout must be at least 1s
+                  rule: '!has(self.stallTimeout) || self.stallTimeout.matches(''[1-9]'')'
                 - message: apiKeySecretRef, overflow and networkPolicy work only while the gateway is
                     enabled
                   rule: self.?enabled.orValue(true) || !(has(self.apiKeySecretRef) || has(self.overflow)
@@ -2270,7 +2272,7 @@ spec:
                 - planInputs
                 - poolInputs
                 type: object
-                description: What is kept until the spec or replan changes.
+                description: What is kept until the plan's inputs change.
               measured:
                 properties:
                   template:

@@ -30,6 +30,7 @@ BROKEN_RULES = [
     ({"gateway": {"enabled": False}, "autoscaling": SLEEPS}, "holds the waking request"),
     ({"gateway": {"apiKeySecretRef": {"name": "k"}}, "engine": PLAIN_KEY}, "from a secretKeyRef"),
     ({"gateway": {"annotations": {"ullage.dev/template": "x"}}}, "are set by Ullage"),
+    ({"gateway": {"stallTimeout": "0m0s"}}, "stallTimeout must be at least 1s"),
     ({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "must not exceed maxReplicas"),
     ({"engine": {"overrides": {"maxNumSeqs": 9, "maxNumBatchedTokens": 8}}}, "at least maxNumSeqs"),
     ({"podTemplate": {"volumes": [{"name": "v"}]}}, "such as hostPath, are not allowed"),

@@ -11,7 +11,7 @@ from ullage.api.pod_template import (
     Toleration,
     leaves_own_keys,
 )
-from ullage.api.units import Duration, Size
+from ullage.api.units import Duration, Size, parse_duration_seconds
 
 
 class QueueSpec(Declared):
@@ -28,7 +28,8 @@ class RequestLimits(Declared):
         128,
         ge=1,
         le=16_384,
-        description="Most outputs of one request: n times its prompts. Embeddings may have 2,048.",
+        description="Most outputs of one request: n times its prompts. Embeddings may have this "
+        "many inputs, or 2,048 if that is more.",
     )
     max_media_items: int = Field(
         32, ge=0, le=10_000, description="Most images, videos and audio clips in one request."
@@ -97,7 +98,8 @@ class GatewaySpec(Declared):
     queue: QueueSpec = Field(QueueSpec(), description="Past these bounds the answer is 429.")
     limits: RequestLimits = Field(RequestLimits(), description="What one request may ask for.")
     stall_timeout: Duration = Field(
-        "60s", description="How long a replica may make no progress before its requests are ended."
+        "60s",
+        description="How long a replica or a reader may make no progress until a request ends.",
     )
     api_key_secret_ref: ApiKeysRef | None = Field(
         None, description="A Secret with the API keys that clients must send. Default: none needed."
@@ -122,6 +124,11 @@ class GatewaySpec(Declared):
     rules = (
         leaves_own_keys("annotations"),
         KEEPS_CONFINEMENT,
+        Rule(
+            "stallTimeout must be at least 1s",
+            "!has(self.stallTimeout) || self.stallTimeout.matches('[1-9]')",
+            lambda gateway: parse_duration_seconds(gateway.stall_timeout) > 0,
+        ),
         Rule(
             "apiKeySecretRef, overflow and networkPolicy work only while the gateway is enabled",
             "self.?enabled.orValue(true) || !(has(self.apiKeySecretRef) || has(self.overflow) "

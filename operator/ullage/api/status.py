@@ -87,7 +87,7 @@ class LLMDeploymentStatus(Record):
     )
     model: ResolvedModel | None = Field(None, description="The model's facts and their source.")
     plan: Plan | None = Field(None, description="The plan for the current spec, fitting or not.")
-    pinned: Pins | None = Field(None, description="What is kept until the spec or replan changes.")
+    pinned: Pins | None = Field(None, description="What is kept until the plan's inputs change.")
     measured: Measured | None = Field(None, description="What a replica really holds.")
     desired_replicas: int | None = Field(None, description="Replicas that should run.")
     replicas: int = Field(0, description="Engine pods that exist and are not stopping.")
