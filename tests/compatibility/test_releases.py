@@ -1,0 +1,115 @@
+"""This code against what each release left behind. A failure is mended in the code."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from compatibility.public_names import public_names
+from compatibility.stored import RELEASES, STORED, label, leaves, read
+from samples import QWEN_8B_CONFIG, gpu_node
+from ullage.api.resource import REPLAN_ANNOTATION, parse_resource
+from ullage.api.status import Commitment, LLMDeploymentStatus
+from ullage.controller import planning, templates
+from ullage.controller.decision import decide
+from ullage.controller.inventory import Inventory
+from ullage.controller.observation import Observation
+from ullage.manifests.installation import Installation
+from ullage.manifests.names import PINNED_ANNOTATION, RENDERED_ANNOTATION
+
+each_stored = pytest.mark.parametrize("path", STORED, ids=label)
+STATUSES = {"kept": lambda llm: llm["status"], "lost": lambda _: {}}
+
+
+def reconciled(llm, status, engine, card="L4"):
+    """The Deployments that a newer operator would apply, by component."""
+    seen = Observation(
+        resource=parse_resource(llm),
+        status=LLMDeploymentStatus.model_validate(status),
+        now=datetime.now(UTC),
+        inventory=Inventory([gpu_node(card)]),
+        children={("Deployment", engine["metadata"]["name"]): engine},
+        config_map={"data": {"config.json": json.dumps(QWEN_8B_CONFIG)}},
+        claims={"models": {"spec": {"accessModes": ["ReadWriteMany"]}}},
+    )
+    applied = decide(seen, Installation("ullage:newer")).apply
+    return {container(each)["name"]: each for each in applied if each["kind"] == "Deployment"}
+
+
+def container(deployment):
+    return deployment["spec"]["template"]["spec"]["containers"][0]
+
+
+def as_rendered(engine):
+    """Without the defaults that the API server adds."""
+    return json.loads(engine["metadata"]["annotations"][RENDERED_ANNOTATION])["template"]
+
+
+@pytest.fixture
+def later_release(monkeypatch):
+    """It renders another pod and plans other flags."""
+    render, plan = templates.engine_pod, planning.plan_deployment
+
+    def other_pod(*arguments):
+        pod = render(*arguments)
+        pod["spec"]["containers"][0]["args"].append("--new-flag")
+        return pod
+
+    def other_plan(spec, *arguments):
+        overrides = spec.engine.overrides.model_copy(update={"max_num_seqs": 3})
+        engine = spec.engine.model_copy(update={"overrides": overrides})
+        return plan(spec.model_copy(update={"engine": engine}), *arguments)
+
+    monkeypatch.setattr(templates, "engine_pod", other_pod)
+    monkeypatch.setattr(planning, "plan_deployment", other_plan)
+
+
+def test_public_names_only_grow():
+    recorded = {
+        line for path in RELEASES.glob("*/names.txt") for line in path.read_text().splitlines()
+    }
+    assert {line.split()[0] for line in recorded} == {"field", "flag", "key", "metric", "value"}
+    assert sorted(recorded - set(public_names())) == []
+
+
+@each_stored
+def test_no_stored_field_is_dropped_or_changed_by_reading(path):
+    llm, engine, _ = read(path)
+    pinned = json.loads(engine["metadata"]["annotations"][PINNED_ANNOTATION])
+    for stored, parsed in (
+        (llm["spec"], parse_resource(llm).spec),
+        (llm["status"], LLMDeploymentStatus.model_validate(llm["status"])),
+        (pinned, Commitment.model_validate(pinned)),
+    ):
+        # Kubernetes reads 2 and "2" as the same quantity.
+        kept = leaves(parsed.to_json())
+        assert {(at, v) for at, v in leaves(stored) - kept if (at, str(v)) not in kept} == set()
+
+
+@each_stored
+@pytest.mark.parametrize("status", STATUSES)
+@pytest.mark.parametrize("card", ["L4", "H100"])
+@pytest.mark.usefixtures("later_release")
+def test_the_engine_pod_stays_though_planning_rendering_and_nodes_differ(path, status, card):
+    llm, engine, _ = read(path)
+    applied = reconciled(llm, STATUSES[status](llm), engine, card)["engine"]
+    assert applied["spec"]["template"] == as_rendered(engine)
+    assert applied["spec"]["selector"] == engine["spec"]["selector"]
+
+
+@pytest.mark.usefixtures("later_release")
+def test_a_replan_takes_what_a_later_release_would_do():
+    llm, engine, _ = read(next(path for path in STORED if path.stem == "claim"))
+    llm["metadata"]["annotations"][REPLAN_ANNOTATION] = "now"
+    arguments = container(reconciled(llm, llm["status"], engine)["engine"])["args"]
+    assert {"--new-flag", "--max-num-seqs=3"} <= set(arguments)
+
+
+@pytest.mark.parametrize("path", [path for path in STORED if read(path)[2]], ids=label)
+def test_the_gateway_takes_the_new_image_and_keeps_its_settings(path):
+    llm, engine, gateway = read(path)
+    applied = reconciled(llm, llm["status"], engine)["gateway"]
+    assert container(applied)["image"] == "ullage:newer"
+    assert set(container(gateway)["args"]) <= set(container(applied)["args"])
+    assert applied["spec"]["selector"] == gateway["spec"]["selector"]
+    assert applied["metadata"]["name"] == gateway["metadata"]["name"]
