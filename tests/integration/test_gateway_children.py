@@ -57,6 +57,7 @@ def test_a_gateway_with_every_setting_runs_restricted_is_kept_whole_and_can_be_t
     (tmp_path / "llm.yaml").write_text(space.kubectl("get", "llm,cm", "-o", "yaml"))
     (tmp_path / "nodes.yaml").write_text(space.kubectl("get", "node", node, "-o", "yaml"))
     render = ["render", "-f", "llm.yaml", "--nodes=nodes.yaml", "--image=ullage:test"]
+    render.append("--own-namespace=ullage")
     text = subprocess.check_output([sys.executable, "-m", "ullage", *render], cwd=tmp_path)
     apply = ("apply", "--server-side", "--field-manager=ullage", "--dry-run=server", "-o", "json")
     stdin = yaml.safe_dump_all(yaml.safe_load_all(text))

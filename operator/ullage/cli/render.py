@@ -46,6 +46,9 @@ def render(
     image: Annotated[
         str, typer.Option(metavar="NAME:TAG", help="Ullage's own image, for the gateway.")
     ] = f"ullage:{version('ullage')}",
+    own_namespace: Annotated[
+        str | None, typer.Option(help="The operator's namespace, for a NetworkPolicy to admit.")
+    ] = None,
     output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.YAML,
 ) -> None:
     """Print the objects that the operator would apply for an LLMDeployment.
@@ -63,7 +66,7 @@ def render(
         raise typer.Exit(DOES_NOT_FIT)
     for warning in filter(None, (plan.unverified, *plan.warnings)):
         print(f"Warning: {printable(warning)}", file=sys.stderr)
-    items = _manifests(planned, Installation(image, hub=hub))
+    items = _manifests(planned, Installation(image, hub=hub, namespace=own_namespace))
     if output is Output.JSON:
         print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))
     else:
