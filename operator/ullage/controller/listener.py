@@ -5,6 +5,7 @@ Its handlers only wake the reconcile: they are edge-triggered, and its timers wo
 
 import itertools
 import logging
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -69,7 +70,9 @@ def _settings(watch_seconds: int) -> kopf.OperatorSettings:
     settings.networking.connect_timeout = _CONNECT_SECONDS
     settings.watching.chunk_size = _PAGE_ITEMS
     settings.watching.server_timeout = watch_seconds
-    settings.watching.client_timeout = settings.watching.inactivity_timeout = 1.5 * watch_seconds
+    settings.watching.client_timeout = 1.5 * watch_seconds
+    # When both expire at once, kopf's retry swallows this one, and its next event ends the process.
+    settings.watching.inactivity_timeout = math.inf
     # Each object's worker would otherwise keep its last body for five seconds.
     settings.queueing.idle_timeout = 0.1
     return settings
