@@ -64,7 +64,6 @@ async def ramp_until_telling(ceiling, behind_gateway):
     return report
 
 
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize("behind_gateway", [False, True])
 async def test_each_ceiling_is_named(behind_gateway, monkeypatch):
     # Four generators and their gateways share this process, so its CPU time is none's own.

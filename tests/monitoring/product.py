@@ -63,6 +63,7 @@ def running_operator(plane, folder):
     (port,) = container["ports"]
     own, (port["containerPort"],) = port["containerPort"], free_ports(1)
     flags = [flag.replace(f"={own}", f"={port['containerPort']}") for flag in container["args"][1:]]
+    flags = [flag.replace("$(POD_NAME)", "operator") for flag in flags]
     process = OperatorProcess(plane.kubeconfig_for("ullage", "ullage"), folder, *flags)
     process.start()
     try:

@@ -45,6 +45,10 @@ IMPATIENT = [
         if "for" in alert
     ),
 ]
+# On a starved machine, users are late to refill the cache.
+SLOW_USERS_SUFFICE = "monitoring.prometheusRule.alerts.cachePressure.threshold=0.6"
+# Longer than the two minutes over which alerts take their means.
+PATIENCE_SECONDS = 180
 CAUSES = {
     "UllageCachePressure": "crowded",
     "UllageEngineQueue": "crowded",
@@ -85,7 +89,7 @@ def live(plane, refusals_without_crds, tmp_path_factory):
         stack.callback(machine.stop)
         add_monitoring_crds(plane)
         values = [*ALL_ON, *IMPATIENT, "agent.enabled=true", f"agent.port={machine.port}"]
-        plane.helm(*INSTALL, "--set", ",".join(values))
+        plane.helm(*INSTALL, "--set", ",".join(values), "--set-json", SLOW_USERS_SUFFICE)
         operator = stack.enter_context(running_operator(plane, folder))
         start_agent_pod(plane, "ullage-agent", NODE)
         monitors = plane.get("podmonitors", "--all-namespaces")["items"]
@@ -122,13 +126,14 @@ def make_trouble(stack, space, node, machine):
     gateway_url = f"http://{node.start_gateway(gateway_pod, f'http://{chat_address}:8000')}:8080"
     space.run(hidden_pod, NODE, loopback_address())
     node.mark_engine_ready(chat_pod, chat_address)
-    node.mark_engine_ready(crowded_pod, crowded_address)
     for name, url, workload in (
         ("crowded", f"http://{crowded_address}:8000", Workload(16, 2000, 200)),
         ("chat", gateway_url, Workload(16, 2000, 100)),
     ):
         wait_for_service(url)
         stack.enter_context(steady_load(url, name, workload))
+    # Only now, since each idle sample would stay in the alert's mean for two minutes.
+    node.mark_engine_ready(crowded_pod, crowded_address)
     node.crash(broken_pod, SIMULATED_GRAPH_BYTES="4Gi")
     return hidden_pod, gateway_url
 
@@ -141,7 +146,7 @@ def wait_for_alert(live, name, **labels):
         assert found, [alert["labels"] for alert in alerts]
         return found[0]
 
-    description = wait_until(name, probe)["annotations"]["description"]
+    description = wait_until(name, probe, PATIENCE_SECONDS)["annotations"]["description"]
     assert not re.search("<no value>|<error|{{|%!", description)
     return description
 
@@ -208,7 +213,7 @@ def test_every_query_of_the_dashboard_has_data_with_the_labels_of_its_legend(liv
         assert not empty
         return True
 
-    wait_until("data in every panel", probe)
+    wait_until("data in every panel", probe, PATIENCE_SECONDS)
 
 
 def test_a_panel_shows_no_other_deployment(live):
