@@ -13,6 +13,10 @@ _MOST_CHOICES = 8
 _LEAST_LIKENESS = 0.6
 
 
+class UnknownCard(Refusal):
+    """As opposed to a name that fits several."""
+
+
 def find_devices(name: str) -> list[Device]:
     """The likeliest device, then its twins in other form factors. Empty for an unknown name."""
     base, part = split_product(spelled_out(name))
@@ -43,7 +47,7 @@ def find_devices(name: str) -> list[Device]:
 def unknown_gpu(name: str) -> Refusal:
     guesses = _similar_names(name)
     hint = f"Did you mean {' or '.join(guesses)}? If not, state" if guesses else "State"
-    return Refusal(
+    return UnknownCard(
         "UnknownGpu",
         f"Ullage does not know the GPU {name!r}. {hint} its memory with gpu.memory, or name a "
         "card such as L4, A100-80GB or H100, or an instance type such as g5.xlarge.",

@@ -2,6 +2,7 @@
 
 from ullage.api.cache_layers import AttentionLayers, StateLayers
 from ullage.api.facts import ModelShape
+from ullage.models.weights import ELEMENT_BYTES
 from ullage.sizing.workload import Workload, element_bytes
 from ullage.vllm.cache_rules import cache_rules
 
@@ -9,7 +10,6 @@ from ullage.vllm.cache_rules import cache_rules
 _SCALED_VALUES = 128
 # The positional part of a latent record, which sparse attention keeps at 16 bits.
 _ROTARY_ELEMENTS = 64
-_STATE_ELEMENT_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 
 
 def has_8_bit_cache(shape: ModelShape, workload: Workload) -> bool:
@@ -40,7 +40,7 @@ def state_bytes(state: StateLayers, workload: Workload, gpus: int) -> int:
     width = element_bytes(workload.dtype)
     recurrent_width = width
     if state.kind != "mamba2" or cache_rules(workload.version).reads_mamba2_dtype:
-        recurrent_width = _STATE_ELEMENT_BYTES.get(state.recurrent_dtype or "", width)
+        recurrent_width = ELEMENT_BYTES.get(state.recurrent_dtype or "", width)
     split_bytes = state.convolution_elements * width + state.recurrent_elements * recurrent_width
     return max(1, split_bytes // gpus + state.shared_elements * width)
 

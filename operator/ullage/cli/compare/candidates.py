@@ -13,6 +13,7 @@ from ullage.api.units import counted
 from ullage.cli.compare.prices.reader import Price, quoted
 from ullage.gpus.cards import spelled_out
 from ullage.gpus.instances import instance_of
+from ullage.gpus.lookup import UnknownCard
 from ullage.gpus.pools import pool_for_product
 from ullage.sizing.comparison import Candidate, Comparison
 
@@ -47,7 +48,7 @@ def from_prices(
         try:
             pool = _pool_of(price, named, counts)
         except Refusal as refusal:
-            result.notes.append(_left_out(price, refusal.message))
+            result.notes.append(_left_out(price, _in_brief(refusal, price)))
             continue
         if products and pool.product not in products:
             continue
@@ -153,13 +154,17 @@ def _add_unpriced(pools: Sequence[GpuPool], result: Candidates) -> None:
 
 
 def _left_out(price: Price, cause: str) -> str:
-    # The whole list of known cards would drown the table, once for each such row.
-    if "does not know" in cause:
-        cause = (
-            f"Ullage does not know the GPU {quoted(price.gpu)}. Correct the name, or compare it "
-            "alone with --gpu and --gpu-memory."
-        )
     return f"Line {price.line} is left out: {cause}"
+
+
+def _in_brief(refusal: Refusal, price: Price) -> str:
+    """The list of known cards would drown the table, once for each such row."""
+    if not isinstance(refusal, UnknownCard):
+        return refusal.message
+    return (
+        f"Ullage does not know the GPU {quoted(price.gpu)}. Correct the name, or compare it "
+        "alone with --gpu and --gpu-memory."
+    )
 
 
 def _plain(name: str) -> str:
