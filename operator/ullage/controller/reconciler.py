@@ -159,6 +159,8 @@ class Reconciler:
                 if resize and (kind, name) == (resize["kind"], resize["metadata"]["name"]):
                     resize = None
             except KubeError as error:
+                if error.retry_after_seconds:
+                    raise
                 refused.append(error)
         if resize:
             await self._kube.patch(resize)
