@@ -26,6 +26,8 @@ class Workload:
 class Tally:
     answers: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    streaming_users: set[int] = field(default_factory=set)
+    """Those whose answer has begun and not yet ended."""
 
 
 def chat_client(url: str) -> openai.OpenAI:
@@ -74,8 +76,12 @@ def steady_load(url: str, model: str, workload: Workload) -> Iterator[Tally]:
             prompt = f"{user}.{request} " + "word " * workload.prompt_words
             try:
                 pieces = stream_answer(client, model, prompt, workload.output_tokens)
-                tally.answers.append("".join(pieces))
+                first = next(pieces)
+                tally.streaming_users.add(user)
+                tally.answers.append(first + "".join(pieces))
+                tally.streaming_users.discard(user)
             except Exception as error:
+                tally.streaming_users.discard(user)
                 tally.failures.append(f"{type(error).__name__}: {error}")
                 stop.wait(0.5)
 

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import BinaryIO, Self, TypeVar
 
 from testbed.errors import TestbedError
 from testbed.waiting import WaitTimeout, wait_until
@@ -71,6 +71,7 @@ class Daemons:
         log_dir.mkdir(parents=True, exist_ok=True)
         self._log_dir = log_dir
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._launchers: dict[str, Callable[[BinaryIO], subprocess.Popen[bytes]]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -88,16 +89,27 @@ class Daemons:
         env: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
     ) -> None:
-        with self._log_path(name).open("wb") as log:
-            self._processes[name] = subprocess.Popen(
-                dying_with_parent(command),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=env,
-                pass_fds=pass_fds,
-                start_new_session=True,  # Ctrl-C must leave them up for the caller's clean-up
-            )
+        self._log_path(name).write_bytes(b"")
+        self._launchers[name] = lambda log: subprocess.Popen(
+            dying_with_parent(command),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=env,
+            pass_fds=pass_fds,
+            start_new_session=True,  # Ctrl-C must leave them up for the caller's clean-up
+        )
+        self.restart(name)
+
+    def stop(self, name: str) -> None:
+        if process := self._processes.pop(name, None):
+            process.kill()
+            process.wait()
+
+    def restart(self, name: str) -> None:
+        self.stop(name)
+        with self._log_path(name).open("ab") as log:
+            self._processes[name] = self._launchers[name](log)
 
     def log(self, name: str) -> str:
         return self._log_path(name).read_text(errors="replace")

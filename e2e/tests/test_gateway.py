@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from scenario.llm import Llm, merged
-from scenario.load import Workload, chat_client, steady_load, stream_answer, wait_for_service
+from scenario.load import chat_client, stream_answer, wait_for_service
 from testbed.waiting import wait_until
 
 MODEL = {"id": "standin/sharded-8b"}
@@ -62,48 +62,6 @@ def test_keys_limits_and_the_lengths_seen(cluster, namespace, deploy):
                 return None
 
         assert wait_until("the new key", is_renewed, 120)
-
-
-def test_rolling_the_gateway_loses_nothing_and_a_killed_engine_only_its_own_streams(
-    cluster, namespace, deploy
-):
-    llm = deploy(model=MODEL, replicas=2)
-    llm.wait_for_status(120, readyReplicas=2)
-    llm.wait_for("Ready", "Serving")
-    engines, workload = llm.pod_names(), Workload(users=4, prompt_words=20, output_tokens=350)
-
-    def gateways():
-        return {pod["metadata"]["name"] for pod in llm.children("pods", "gateway")}
-
-    def ends_in_an_error_event(stream):
-        try:
-            assert "".join(stream)
-        except openai.APIError as error:
-            return not isinstance(error, openai.APIConnectionError)
-        return False
-
-    with cluster.service_url(namespace, llm.name) as url, chat_client(url) as client:
-        wait_for_service(url)
-        with steady_load(url, llm.name, workload) as tally:
-            old = gateways()
-            llm.edit(gateway={"queue": {"maxWait": "20s"}})
-            wait_until("the old gateways to go", lambda: not old & gateways(), 120)
-        assert (tally.failures, llm.pod_names()) == ([], engines)
-
-        # Each takes 20 s, far longer than the kill.
-        streams = [stream_answer(client, llm.name, f"Story {n}", tokens=1000) for n in range(4)]
-        for stream in streams:
-            next(stream)
-
-        def spread():
-            running = {pod: llm.running_requests(pod) for pod in engines}
-            return running if sum(running.values()) == len(streams) else None
-
-        running = wait_until("the engines to count the streams", spread)
-        victim = max(running, key=running.get)
-        llm.kubectl("delete", "pod", victim, "--grace-period=1")
-        assert "".join(stream_answer(client, llm.name, "Meanwhile", tokens=5))
-        assert sum(map(ends_in_an_error_event, streams)) == running[victim]
 
 
 def test_what_the_queue_cannot_hold_goes_to_the_overflow_up_to_its_cap(

@@ -30,6 +30,16 @@ class NodeFolder:
     def namespace_pid_file(self) -> Path:
         return self.path / "namespaces.pid"
 
+    @property
+    def outage_request(self) -> Path:
+        """While this file exists, the node keeps its API server stopped."""
+        return self.path / "outage.requested"
+
+    @property
+    def outage_record(self) -> Path:
+        """Exists from when the API server has stopped until it is back."""
+        return self.path / "outage.begun"
+
     def is_running(self) -> bool:
         try:
             with self.supervisor_pid_file.open() as pid_file:

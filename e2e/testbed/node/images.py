@@ -44,10 +44,14 @@ class Image:
     archive: Path
 
 
-def import_command(image: Image) -> list[str | Path]:
+def ctr_command(*args: str | Path) -> list[str | Path]:
     """To be run in the node's mount namespace."""
-    ctr = [f"--address={settings.CONTAINERD_SOCKET}", "--namespace=k8s.io"]
-    return [debian_program("ctr"), *ctr, "images", "import", image.archive]
+    flags = [f"--address={settings.CONTAINERD_SOCKET}", "--namespace=k8s.io"]
+    return [debian_program("ctr"), *flags, *args]
+
+
+def import_command(image: Image) -> list[str | Path]:
+    return ctr_command("images", "import", image.archive)
 
 
 def build_image(name: str, context: Path) -> Image:

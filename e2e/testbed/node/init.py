@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import sys
+import time
 import urllib.request
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,12 @@ from testbed.node.programs import cni_programs
 from testbed.processes import Daemons, run
 from testbed.tools import tool
 
+# On a real cluster these exit when they cannot renew their Leases. A controller manager that
+# stayed would take the kubelet's silence for a lost node.
+_LEASE_HOLDERS = ("kube-controller-manager", "kube-scheduler")
+# These serve on through an outage, but then back off for up to a minute.
+_SLOW_TO_RECONNECT = ("kube-proxy", "coredns")
+
 
 def main(node: NodeFolder, host_listener: socket.socket) -> None:
     if os.getpid() != 1:
@@ -40,7 +47,10 @@ def main(node: NodeFolder, host_listener: socket.socket) -> None:
         start_controllers(daemons, plane, ["*"])
         wait_until_usable(daemons, plane)
         publish(daemons, plane, node, host_listener)
-        reap_orphans(daemons)
+        while True:
+            reap_orphans(daemons)
+            follow_outage_request(daemons, plane, node)
+            time.sleep(0.1)
 
 
 def set_up_network() -> None:
@@ -116,11 +126,23 @@ def publish(
 
 
 def reap_orphans(daemons: Daemons) -> None:
-    while True:
-        ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+    while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | os.WNOHANG):
         daemons.check()
-        if ended:
-            os.waitpid(ended.si_pid, 0)
+        os.waitpid(ended.si_pid, 0)
+
+
+def follow_outage_request(daemons: Daemons, plane: ControlPlane, node: NodeFolder) -> None:
+    requested, begun = node.outage_request.exists(), node.outage_record.exists()
+    if requested and not begun:
+        for name in ("kube-apiserver", *_LEASE_HOLDERS):
+            daemons.stop(name)
+        node.outage_record.touch()
+    elif begun and not requested:
+        daemons.restart("kube-apiserver")
+        daemons.wait_for("kube-apiserver", partial(plane.answers, "/readyz"))
+        for name in (*_LEASE_HOLDERS, *_SLOW_TO_RECONNECT):
+            daemons.restart(name)
+        node.outage_record.unlink()
 
 
 def answers(url: str) -> bool:
