@@ -13,7 +13,7 @@ from integration.children import WITH_POLICY, one_of_each_kind
 from integration.harness import CHART, OperatorProcess, Space, connected
 from testbed.waiting import wait_until
 from ullage.gateway.discovery import Discovery
-from ullage.kube.kinds import WRITTEN_KINDS
+from ullage.kube.kinds import APPLIED_KINDS, WRITTEN_KINDS
 from ullage.models.catalog import catalog_facts
 
 RBAC = "rbac.authorization.k8s.io"
@@ -123,7 +123,9 @@ def wind_down(space, llm):
         gateway={"enabled": False, "networkPolicy": None},
     )
     llm.wait_for("ModelResolved", "FromConfigMap")
-    wait_until("no gateway", lambda: not llm.children("roles,deployments", "gateway"))
+    kinds = ",".join(kind.plural for kind in APPLIED_KINDS)
+    wait_until("no gateway", lambda: not llm.children(kinds, "gateway"))
+    wait_until("no policy", lambda: not llm.children("networkpolicies"))
 
 
 async def discover(space, llm, account, audit):

@@ -42,8 +42,10 @@ def test_the_crd_keeps_all_that_was_stored_and_the_operator_restarts_no_engine(
             answer = space.kubectl(
                 "patch", "llm", name, *patch, json.dumps({"status": llm["status"]})
             )
-            for part in ("spec", "status"):
-                assert leaves(llm[part]) <= leaves(json.loads(answer)[part])
+            stored = json.loads(answer)
+            assert leaves(stored["status"]) == leaves(llm["status"])
+            # A new default would show in every spec, which the older operator would then refuse.
+            assert stored["spec"] == llm["spec"]
             if name == "minimal":
                 space.kubectl("patch", "llm", name, *patch, '{"status": null}')
             before[name] = engine["spec"]["template"]
@@ -81,6 +83,7 @@ def test_helm_leaves_the_crd_to_kubectl_and_uninstalling_leaves_the_models(tmp_p
         left = plane.get("crd,llm,deployments", "--all-namespaces")["items"]
         assert [each["kind"] for each in left] == [crd["kind"], "LLMDeployment", "Deployment"]
         assert "ullage" not in plane.kubectl("get", "clusterroles,clusterrolebindings")
+        plane.helm("install", "ullage", CHART, "-n", "ullage", "--skip-crds")
 
 
 def status_fields(crd):
