@@ -12,6 +12,7 @@ from gateway_proxy.client import Failure
 from gateway_proxy.contenders import PROXIES, ROUTER, ensure_router
 from gateway_proxy.figures import report, verdicts
 from testbed.errors import TestbedError
+from ullage.process.open_files import raise_open_file_limit
 
 _PARTS = ("cpu", "latency", "streams")
 _MAX_ROUNDS = 50
@@ -40,7 +41,7 @@ def _prepare_host() -> None:
     _, allowed = resource.getrlimit(resource.RLIMIT_NOFILE)
     if allowed < _NEEDED_FILES:
         raise TestbedError(f"`ulimit -Hn` is {allowed}: raise it to {_NEEDED_FILES} or more.")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, allowed))
+    raise_open_file_limit()
 
 
 def _available(wanted: Sequence[str]) -> list[str]:

@@ -4,6 +4,9 @@ from pydantic import Field
 
 from ullage.api.base import Record
 
+RESERVE_HELD_SHARE = 0.8
+"""With less of the reserve free than this, it counts as lost."""
+
 
 class PlannedGpu(Record):
     product: str = Field(description="The GPU chosen.")

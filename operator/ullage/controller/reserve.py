@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from ullage.api.gpu_report import Gpu, GpuMemory, GpuReport
-from ullage.api.plan import Plan
+from ullage.api.plan import RESERVE_HELD_SHARE, Plan
 from ullage.api.status import Commitment, Condition
 from ullage.api.units import MIB, counted, format_size, parse_size_bytes
 from ullage.controller.findings import RESERVE_HELD, Finding
@@ -21,7 +21,7 @@ from ullage.controller.tenants import (
 )
 
 # Shares of the reserve. The gap between them and the wait keep the condition from flapping.
-_LOST_BELOW, _REGAINED_AT = 0.8, 0.9
+_LOST_BELOW, _REGAINED_AT = RESERVE_HELD_SHARE, 0.9
 _LEAST_TIME_LOST = timedelta(minutes=1)
 _SAME_FIGURE_BYTES = 512 * MIB
 _NEWS_BYTES = 128 * MIB

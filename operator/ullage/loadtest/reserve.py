@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ullage.api.plan import RESERVE_HELD_SHARE
 from ullage.api.units import counted, format_size
 from ullage.loadtest.misses import SERVER_FAILED
 from ullage.loadtest.records import Step, Subject
 
 UNDER_LOAD = "runtime"
 """The phase of an OOM on the GPU of an engine that was serving."""
-# As for the operator's ReserveHeld condition.
-_HELD_SHARE = 0.8
 _LEAST_PERCENT, _MOST_PERCENT = 5, 90
 _STEP_AFTER_OOM_PERCENT = 5
 
@@ -49,7 +48,7 @@ class Reserve:
             return False
         if self.least_free_bytes is None or self.planned_bytes is None:
             return None
-        if self.least_free_bytes < _HELD_SHARE * self.planned_bytes:
+        if self.least_free_bytes < RESERVE_HELD_SHARE * self.planned_bytes:
             return False
         # The peak that ends an engine is too short for a reading to catch.
         return None if self.is_crash_unexplained else True
