@@ -1,5 +1,8 @@
 import asyncio
 
+import pytest
+
+from ullage.controller.trimming import trim_child, trim_pod
 from ullage.kube.errors import KubeError
 from ullage.kube.kinds import POD
 from ullage.kube.mirror import Mirror
@@ -37,3 +40,41 @@ async def test_a_deletion_during_a_gap_in_the_watch_is_noticed():
     running.cancel()
     assert [pod["metadata"]["name"] for pod in mirror.group(GROUP)] == ["a", "c"]
     assert changes == [GROUP] * 4
+
+
+class HastyApi:
+    """Its watches end at once, as behind a proxy that cannot stream."""
+
+    def __init__(self, *items):
+        self._items, self._watched = items, False
+
+    async def pages(self, *_):
+        yield {"items": self._items, "metadata": {"resourceVersion": "1"}}
+
+    async def watch(self, *_):
+        assert not self._watched, "opened again without a pause"
+        self._watched = True
+        for event in ():
+            yield event
+
+
+async def listed(*items, **options):
+    mirror = Mirror(HastyApi(*items), POD, group_of=lambda _: GROUP, on_change=id, **options)
+    with pytest.raises(KubeError, match="ended as soon as it began"):
+        await mirror.run_until_failure()
+    return [each["metadata"]["name"] for each in mirror.group(GROUP)]
+
+
+async def test_a_watch_that_ends_at_once_is_a_failure_and_no_hot_loop():
+    assert await listed(item("a")) == ["a"]
+
+
+async def test_an_object_that_cannot_be_trimmed_is_left_out_and_ends_nothing():
+    whole = item("b") | {"spec": {"containers": []}}
+    assert await listed(item("a"), whole, keep=trim_pod) == ["b"]
+
+
+async def test_a_child_with_a_nameless_field_manager_is_kept():
+    child = item("a")
+    child["metadata"]["managedFields"] = [{"operation": "Update", "fieldsV1": {"f:spec": {}}}]
+    assert await listed(child, keep=trim_child) == ["a"]

@@ -62,17 +62,8 @@ def claim_hand_edits(managed_fields: list[Json]) -> list[Json] | None:
 
     Fields of other tools stay theirs, and so does the mark of `kubectl rollout restart`.
     """
-    edits = [
-        entry
-        for entry in managed_fields
-        if entry["manager"].startswith("kubectl")
-        and entry["manager"] != "kubectl-rollout"
-        and "f:spec" in entry.get("fieldsV1", {})
-    ]
-    own = next(
-        (e for e in managed_fields if (e["manager"], e["operation"]) == (FIELD_MANAGER, "Apply")),
-        None,
-    )
+    edits = list(filter(_is_hand_edit, managed_fields))
+    own = next(filter(_is_own, managed_fields), None)
     if not edits or own is None:
         return None
     fields = own["fieldsV1"]
@@ -80,6 +71,16 @@ def claim_hand_edits(managed_fields: list[Json]) -> list[Json] | None:
         fields = _union(fields, {"f:spec": entry["fieldsV1"]["f:spec"]})
     others = [entry for entry in managed_fields if entry is not own and entry not in edits]
     return [own | {"fieldsV1": fields}, *others]
+
+
+def _is_hand_edit(entry: Json) -> bool:
+    manager = entry.get("manager", "")
+    is_kubectl = manager.startswith("kubectl") and manager != "kubectl-rollout"
+    return bool(is_kubectl and "f:spec" in entry.get("fieldsV1", {}))
+
+
+def _is_own(entry: Json) -> bool:
+    return (entry.get("manager"), entry.get("operation")) == (FIELD_MANAGER, "Apply")
 
 
 def _union(left: Json, right: Json) -> Json:

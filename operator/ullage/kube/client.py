@@ -13,6 +13,7 @@ from kubernetes.aio import client, config
 
 from ullage.api.base import Json
 from ullage.api.refusal import Refusal
+from ullage.api.units import MIB
 from ullage.kube.errors import KubeError, ignoring_not_found, network_errors
 from ullage.kube.kinds import POD, WRITTEN_KINDS, Kind
 
@@ -24,6 +25,8 @@ _CALL_TIMEOUT = aiohttp.ClientTimeout(total=30)
 # A log comes from the kubelet, which may be gone, and a reconcile waits for it.
 _LOG_TIMEOUT = aiohttp.ClientTimeout(total=5)
 _PAGE_ITEMS = 100
+# etcd takes objects of 1.5 MiB, and JSON may spend six bytes on one.
+_LONGEST_EVENT_BYTES = 16 * MIB
 # The server ends each watch after this, so a longer silence is a dead connection. Bookmarks would
 # not tell, since a kind that never changes may get none.
 WATCH_SECONDS = 60
@@ -73,8 +76,10 @@ class Kube:
         await self._api.close()
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
-        with ignoring_not_found():
-            return await self._call("GET", kind.path(namespace, name))
+        # A label or a claim's name may be empty, and that path would give the whole list.
+        if name:
+            with ignoring_not_found():
+                return await self._call("GET", kind.path(namespace, name))
         return None
 
     async def pages(
@@ -109,7 +114,7 @@ class Kube:
         timeout = aiohttp.ClientTimeout(total=1.5 * self._watch_seconds, sock_connect=10)
         with network_errors():
             async with await self._open("GET", kind.path(namespace), query, timeout) as reply:
-                async for line in reply.content:
+                while line := await reply.content.readline(max_line_length=_LONGEST_EVENT_BYTES):
                     event = json.loads(line)
                     if event["type"] == "ERROR":
                         raise KubeError.from_status(event["object"])

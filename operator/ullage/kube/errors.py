@@ -7,10 +7,12 @@ from http import HTTPStatus
 from typing import Self
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 
 from ullage.api.base import Json
 
 _LONGEST_RETRY_AFTER_SECONDS = 60
+_GARBLED = (HttpProcessingError, json.JSONDecodeError, UnicodeDecodeError)
 
 
 class KubeError(Exception):
@@ -57,7 +59,7 @@ class KubeError(Exception):
 def network_errors() -> Iterator[None]:
     try:
         yield
-    except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
+    except (aiohttp.ClientError, OSError, *_GARBLED) as error:
         cause = str(error) or type(error).__name__
         raise KubeError(0, "ApiUnreachable", f"the API server did not answer: {cause}") from error
 

@@ -18,6 +18,8 @@ Group = tuple[str, str]
 _log = logging.getLogger(__name__)
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 5.0
+# Less than any that is asked for.
+_SHORTEST_WATCH_SECONDS = 0.5
 
 
 class Mirror:
@@ -104,6 +106,7 @@ class Mirror:
         return str(page["metadata"]["resourceVersion"])
 
     async def _follow(self, version: str) -> str:
+        began, first_version = time.monotonic(), version
         async for event in self._kube.watch(self.kind, self._namespace, self._query, version):
             self._heard_at = time.monotonic()
             metadata = event["object"]["metadata"]
@@ -112,14 +115,23 @@ class Mirror:
                 self._remove([metadata["uid"]])
             elif event["type"] != "BOOKMARK":
                 self._store(event["object"])
+        if version == first_version and time.monotonic() - began < _SHORTEST_WATCH_SECONDS:
+            raise KubeError(0, "ApiUnreachable", "the watch ended as soon as it began")
         self._heard_at = time.monotonic()
         return version
 
     def _store(self, item: Json) -> None:
         uid = item["metadata"]["uid"]
-        # The items of a list do not name their kind.
-        item = self._keep(item | {"apiVersion": self.kind.api_version, "kind": self.kind.name})
-        key, text = self._group_of(item), json.dumps(item, separators=(",", ":"), sort_keys=True)
+        try:
+            # The items of a list do not name their kind.
+            kept = self._keep(item | {"apiVersion": self.kind.api_version, "kind": self.kind.name})
+            key = self._group_of(kept)
+        except Exception:
+            # It would end the process, and again after each restart.
+            _log.exception("%s %s is left out", self.kind.name, item["metadata"]["name"])
+            self._remove([uid])
+            return
+        text = json.dumps(kept, separators=(",", ":"), sort_keys=True)
         if self._groups.get(key, {}).get(uid) == text:
             return
         self._remove([uid])
