@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from ullage.kube.errors import KubeError
@@ -69,3 +71,23 @@ async def test_nobody_waits_after_a_release_or_a_restart_in_the_same_pod(server)
     await restarted.release()
     await second.attempt()
     assert (restarted.is_held(), second.is_held()) == (False, True)
+
+
+async def test_one_renewal_that_hangs_does_not_cost_the_lease(server, monkeypatch):
+    leader, held = server.candidate("a"), []
+
+    async def hang():
+        server.seconds += 6
+        raise TimeoutError
+
+    async def sleep(seconds):
+        server.seconds += seconds
+        held.append(leader.is_held())
+        server.after_get = hang if len(held) == 1 else None
+        if len(held) == 4:
+            raise asyncio.CancelledError
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    with pytest.raises(asyncio.CancelledError):
+        await leader.run()
+    assert held == [True] * 4

@@ -1,3 +1,4 @@
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -18,6 +19,14 @@ class Kubelet:
         return (stamp + self._text).encode()[: int(query["limitBytes"])]
 
 
+def dead_pod(ended):
+    exit_ = {"exitCode": 1, "finishedAt": ended.isoformat(), "message": CAUSE}
+    status = {"containerStatuses": [{"name": "engine", "state": {"terminated": exit_}}]}
+    labels = {"app.kubernetes.io/component": "engine"}
+    metadata = {"name": "chat-0", "namespace": "default", "labels": labels}
+    return Pod({"metadata": metadata, "status": status})
+
+
 @pytest.mark.parametrize(
     ("text", "began_after_seconds", "age_seconds", "phase"),
     [
@@ -34,10 +43,15 @@ async def test_an_exit_is_not_explained_by_another_containers_log(
 ):
     ended = datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=age_seconds)
     began = None if began_after_seconds is None else ended + timedelta(seconds=began_after_seconds)
-    exit_ = {"exitCode": 1, "finishedAt": ended.isoformat(), "message": CAUSE}
-    status = {"containerStatuses": [{"name": "engine", "state": {"terminated": exit_}}]}
-    labels = {"app.kubernetes.io/component": "engine"}
-    metadata = {"name": "chat-0", "namespace": "default", "labels": labels}
-    pod = Pod({"metadata": metadata, "status": status})
-    diagnosis = await diagnose_exit(Kubelet(text, began), pod)
+    diagnosis = await diagnose_exit(Kubelet(text, began), dead_pod(ended))
     assert (diagnosis and diagnosis.phase) == phase
+
+
+async def test_other_tasks_run_while_a_long_log_is_read():
+    kubelet = Kubelet("INFO A request has ended.\n" * 100_000 + CAUSE, None)
+    reading, turns = asyncio.create_task(diagnose_exit(kubelet, dead_pod(datetime.now(UTC)))), 0
+    while not reading.done():
+        turns += 1
+        await asyncio.sleep(0)
+    assert reading.result().phase == "kv_cache"
+    assert turns > 100

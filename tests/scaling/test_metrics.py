@@ -29,6 +29,8 @@ def test_data_parallel_ranks_add_their_requests_and_average_their_caches():
         (REQUESTS + "vllm:kv_cache_usage_perc NaN\n", "lack vllm:kv_cache_usage_perc"),
         ("<html>Not found</html>", "lack vllm:num_requests_running"),
         (REQUESTS + "vllm:kv_cache_usage_perc{ full\n", "not in the Prometheus format"),
+        (REQUESTS + "vllm:kv_cache_usage_perc 1e308\n" * 2, "lack vllm:kv_cache_usage_perc"),
+        pytest.param(REQUESTS * 10_000, "too many series", id="a flood"),
     ],
 )
 def test_a_missing_figure_is_an_error_and_never_a_zero(page, words):

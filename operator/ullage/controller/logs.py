@@ -1,12 +1,13 @@
 """Reads the engines' logs: why one died, and what one got at its start."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from ullage.api.diagnosis import Diagnosis, Figures
-from ullage.api.units import MIB
+from ullage.api.units import KIB, MIB
 from ullage.controller.failures import unrecorded
 from ullage.controller.observation import Observation
 from ullage.controller.pods import Pod
@@ -21,6 +22,7 @@ _HEAD = {"limitBytes": str(2 * MIB)}
 _TAIL = {"tailLines": "10000", "limitBytes": str(16 * MIB)}
 _FIRST_TIME = {"limitBytes": "64", "timestamps": "true"}
 _READS_A_RECONCILE = 4
+_SLICE_BYTES = 16 * KIB
 # The kubelet may be between two containers, or out of reach for a moment.
 _PATIENCE = timedelta(seconds=20)
 
@@ -60,9 +62,9 @@ async def diagnose_exit(kube: Kube, pod: Pod) -> Diagnosis | None:
     reader = LogReader()
     try:
         head = await _read(kube, pod, which | _HEAD)
-        reader.feed(head)
+        await _feed(reader, head)
         if len(head) >= int(_HEAD["limitBytes"]):
-            reader.feed(b"\n" + await _read(kube, pod, which | _TAIL))
+            await _feed(reader, b"\n" + await _read(kube, pod, which | _TAIL))
         diagnosis = reader.diagnose(ending)
         if diagnosis.phase not in ("unknown", "none") or await _began_before_exit(kube, pod, which):
             return diagnosis
@@ -89,12 +91,19 @@ async def _began_before_exit(kube: Kube, pod: Pod, which: dict[str, str]) -> boo
 async def _start_up(kube: Kube, pod: Pod) -> Figures | None:
     reader = LogReader()
     try:
-        reader.feed(await _read(kube, pod, _HEAD))
+        await _feed(reader, await _read(kube, pod, _HEAD))
     except KubeError as error:
         if pod.ready_since and datetime.now(UTC) - pod.ready_since < _PATIENCE:
             return None
         _log.warning("The start of pod %s is not measured: %s", pod.name, error.message)
     return reader.diagnose().figures
+
+
+async def _feed(reader: LogReader, log: bytes) -> None:
+    """A log full of tracebacks takes seconds, which neither the Lease nor others can wait."""
+    for start in range(0, len(log), _SLICE_BYTES):
+        reader.feed(log[start : start + _SLICE_BYTES])
+        await asyncio.sleep(0)
 
 
 async def _read(kube: Kube, pod: Pod, query: dict[str, str]) -> bytes:

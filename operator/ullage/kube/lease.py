@@ -66,6 +66,7 @@ class Lease:
 
     async def run(self) -> None:
         while True:
+            began = self._clock()
             try:
                 async with asyncio.timeout(2 * self._pause_seconds):
                     await self.attempt()
@@ -74,7 +75,8 @@ class Lease:
                     self._unanswered_at = self._clock()
                 why = str(error) or "the API server did not answer in time"
                 _log.warning("Lease %s/%s: %s", self._namespace, self._name, why)
-            await asyncio.sleep(self._pause_seconds)
+            # After an attempt that hung, there is just time for another.
+            await asyncio.sleep(max(0, began + self._pause_seconds - self._clock()))
 
     async def attempt(self) -> None:
         """Takes or renews it, unless it is another's."""

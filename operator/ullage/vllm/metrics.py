@@ -1,6 +1,5 @@
 """An engine's load, from its /metrics page."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,6 +18,9 @@ _CACHE_INFO = "vllm:cache_config_info"
 QUEUE_TIME_HISTOGRAM = "vllm:request_queue_time_seconds"
 _COUNTERS = (_PROMPT_TOKENS, _GENERATED_TOKENS, _PREEMPTIONS)
 _LONGEST_KEPT_LINE = 4096
+# An engine needs about two thousand. The parser takes half a second for a million.
+_MOST_PARSED_CHARACTERS = 250_000
+_LARGEST_VALUE = 2**63
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,13 @@ def parse_load(page: str) -> EngineLoad:
 def values_by_name(page: str, names: tuple[str, ...]) -> dict[str, list[float]]:
     values = defaultdict(list)
     # Histograms make up most of the page, and parsing them would cost the most.
-    for line in page.split("\n"):
-        if line.startswith(names):
-            is_constant = line.startswith(_CACHE_INFO) and len(line) <= _LONGEST_KEPT_LINE
-            for name, value in (_kept_samples if is_constant else _samples)(line):
-                values[name].append(value)
+    lines = [line for line in page.split("\n") if line.startswith(names)]
+    if sum(map(len, lines)) > _MOST_PARSED_CHARACTERS:
+        raise MetricsUnreadable("its metrics have too many series")
+    for line in lines:
+        is_constant = line.startswith(_CACHE_INFO) and len(line) <= _LONGEST_KEPT_LINE
+        for name, value in (_kept_samples if is_constant else _samples)(line):
+            values[name].append(value)
     return values
 
 
@@ -90,7 +94,7 @@ def _samples(line: str) -> list[tuple[str, float]]:
         ]
     except (ValueError, IndexError):
         raise MetricsUnreadable("its metrics are not in the Prometheus format") from None
-    return [(name, value) for name, value in samples if math.isfinite(value) and value >= 0]
+    return [(name, value) for name, value in samples if 0 <= value < _LARGEST_VALUE]
 
 
 # The cache's line never changes, and its thirty labels take as long as the rest of the page.
