@@ -123,7 +123,7 @@ async def _act_in_each_term(
         _log.info("Holding the Lease", extra={"reason": "Leading"})
         metrics.is_leader = True
         async with asyncio.TaskGroup() as tasks:
-            acting = tasks.create_task(workers.run(reconciler.reconcile, roster.keys()))
+            acting = tasks.create_task(workers.run(reconciler.reconcile, roster.keys))
             await lease.lost()
             acting.cancel()
         metrics.is_leader = False

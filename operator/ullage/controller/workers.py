@@ -19,6 +19,8 @@ _SETTLE_SECONDS = 0.1
 _SWEEP_STEP_SECONDS = 0.04
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 30.0
+# An error whose words vary is written to status each time, which wakes its own reconcile.
+_UNWAKEABLE_SHARE_OF_RETRY = 0.1
 
 
 class Cause(Enum):
@@ -51,11 +53,11 @@ class Workers:
     def wake_all(self) -> None:
         self._sweep_due.set()
 
-    async def run(self, reconcile: Reconcile, keys: Iterable[Key]) -> None:
+    async def run(self, reconcile: Reconcile, keys: Callable[[], Iterable[Key]]) -> None:
         """Begins with these, and with those of its last run, which may since have been deleted."""
         earlier, self._alarms = self._alarms, {}
         self._new_keys = asyncio.Queue()
-        for key in (*keys, *earlier):
+        for key in (*keys(), *earlier):
             self.wake(key)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -82,9 +84,9 @@ class Workers:
                 retry_seconds = _FIRST_RETRY_SECONDS
             except Exception as error:
                 _log_failure(error)
-                if isinstance(error, KubeError):
-                    await asyncio.sleep(error.retry_after_seconds)
-                wait_seconds = retry_seconds
+                told_seconds = error.retry_after_seconds if isinstance(error, KubeError) else 0
+                await asyncio.sleep(told_seconds + _UNWAKEABLE_SHARE_OF_RETRY * retry_seconds)
+                wait_seconds = (1 - _UNWAKEABLE_SHARE_OF_RETRY) * retry_seconds
                 retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
             if wait_seconds is None and not alarm.is_set():
                 del self._alarms[key]
