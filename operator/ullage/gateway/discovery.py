@@ -12,11 +12,11 @@ from ullage.kube.client import Kube
 from ullage.kube.kinds import ENDPOINT_SLICE
 from ullage.kube.mirror import Mirror
 from ullage.manifests.engine_pod import PORT
+from ullage.manifests.names import PORT_NAME
 
 Resolve = Callable[[str], Awaitable[list[str]]]
 
 _log = logging.getLogger(__name__)
-_PORT_NAME = "http"
 _DNS_SECONDS = 2.0
 
 
@@ -26,7 +26,7 @@ def ready_replicas(slices: Iterable[Json]) -> dict[str, str]:
     unfit = set()
     for item in sorted(slices, key=lambda item: str(item.get("addressType"))):
         ports = item.get("ports") or []
-        named = [port for port in ports if port.get("name") == _PORT_NAME] or ports
+        named = [port for port in ports if port.get("name") == PORT_NAME] or ports
         number = (named[0].get("port") if named else None) or PORT
         for endpoint in item.get("endpoints") or []:
             address = endpoint["addresses"][0]
