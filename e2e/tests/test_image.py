@@ -2,7 +2,7 @@
 
 import json
 
-from scenario.install import REPOSITORY
+from scenario.install import RELEASE
 from testbed.waiting import wait_until
 
 BUILD_TOOLS = (
@@ -23,11 +23,11 @@ print(json.dumps([path for path in found if re.fullmatch(sys.argv[1], os.path.ba
 """
 
 
-def test_the_image_holds_ullage_and_no_build_tool(cluster, namespace):
+def build_tools_in(cluster, namespace, image):
     container = {
         "name": "look",
-        "image": cluster.provide_image("ullage", REPOSITORY),
-        "command": ["python", "-c", LOOK, rf"ullage|.*\.whl|{BUILD_TOOLS}"],
+        "image": image,
+        "command": ["python3", "-c", LOOK, rf".*\.whl|{BUILD_TOOLS}"],
         "securityContext": {
             "runAsNonRoot": True,
             "allowPrivilegeEscalation": False,
@@ -46,5 +46,14 @@ def test_the_image_holds_ullage_and_no_build_tool(cluster, namespace):
     wait_until("the pod to end", has_ended, 120)
     found = json.loads(cluster.kubectl("logs", "image", "-n", namespace))
     cluster.kubectl("delete", "pod", "image", "-n", namespace)
-    assert "/opt/ullage/bin/ullage" in found
-    assert [path for path in found if not path.endswith("/ullage")] == []
+    return found
+
+
+def test_the_image_holds_no_build_tool(cluster, namespace):
+    pod = cluster.get("deployment", RELEASE, "-n", namespace)["spec"]["template"]["spec"]
+    assert build_tools_in(cluster, namespace, pod["containers"][0]["image"]) == []
+
+
+def test_the_same_search_finds_pip_where_it_was_left(cluster, namespace, engine):
+    image = engine.manifest["spec"]["engine"]["image"]
+    assert "/opt/venv/bin/pip" in build_tools_in(cluster, namespace, image)

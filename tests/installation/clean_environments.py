@@ -41,6 +41,12 @@ for module in pkgutil.walk_packages(ullage.__path__, "ullage."):
     if module.name != "ullage.__main__":
         importlib.import_module(module.name)
 """
+HELP_OF_EACH = """
+import sys
+from ullage.cli.app import app
+for command in sys.argv[1:]:
+    app([command, "--help"], prog_name="ullage", standalone_mode=False)
+"""
 
 
 class Installed:
@@ -69,8 +75,8 @@ def test_every_module_imports_and_every_command_starts(installed):
     installed.run("python", "-c", IMPORT_EVERYTHING)
     for program in ("ullage", "kubectl-ullage"):
         assert installed.run(program, "--version") == f"ullage {version('ullage')}\n"
-    for command in get_group(app).commands:
-        assert f"Usage: ullage {command}" in installed.run("ullage", command, "--help")
+    helps = installed.run("python", "-c", HELP_OF_EACH, *get_group(app).commands)
+    assert re.findall(r"Usage: ullage (\w+)", helps) == list(get_group(app).commands)
 
 
 def test_the_commands_that_need_no_server_do_their_work(installed):
@@ -103,8 +109,9 @@ def test_the_gateway_serves_and_the_load_test_writes_its_report(installed):
         )
         daemons.wait_for("gateway", is_ready)
         with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
-            chunks = list(client.completions.create(model=MODEL, prompt="Hello", stream=True))
-        assert "".join(chunk.choices[0].text for chunk in chunks)
+            hello = [{"role": "user", "content": "Hello"}]
+            chunks = list(client.chat.completions.create(model=MODEL, messages=hello, stream=True))
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
         assert chunks[-1].choices[0].finish_reason
 
         load = "--users=2 --step-seconds=2 --input-tokens=64 --output-tokens=4 -o json"
