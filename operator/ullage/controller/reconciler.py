@@ -71,8 +71,11 @@ class Reconciler:
         """Another operator may act now. What was applied stays known, as it is checked anyway."""
         for key, tracked in self._tracked.items():
             tracked.history, tracked.last_look = History(), None
-            self._observer.forget(key)
-            self._metrics.forget(key)
+            self._stop_following(key)
+
+    def _stop_following(self, key: Key) -> None:
+        self._observer.forget(key)
+        self._metrics.forget(key)
 
     async def reconcile(self, key: Key, cause: Cause) -> float | None:
         """Returns the seconds until the next look, or None once the LLMDeployment is gone."""
@@ -112,12 +115,11 @@ class Reconciler:
         live = await self._kube.get(LLM_DEPLOYMENT, *key)
         if live is None or "deletionTimestamp" in live["metadata"]:
             del self._tracked[key]
-            self._observer.forget(key)
-            self._metrics.forget(key)
+            self._stop_following(key)
             return None
         now = datetime.now(UTC).replace(microsecond=0)
         before = _stored_status(live)
-        decision, seen = _unchanged(before), None
+        decision, seen, quiet = _unchanged(before), None, now - tracked.changed_at
         try:
             seen = await self._observer.observe(parse_resource(live), before, now)
             seen = await with_logs(self._kube, seen)
@@ -127,22 +129,18 @@ class Reconciler:
             await self._carry_out(tracked.applier, decision, seen)
         except Exception as error:
             if not (isinstance(error, KubeError) and error.transient):
-                decision = _explained(decision, before, error)
-                written = await report(self._kube, live, before, decision, now)
+                explained = _explained(decision, before, error)
+                written = await report(self._kube, live, before, explained, now)
                 self._metrics.record(key, seen, before, written)
+                # A child that stays refused must not blind the autoscaler.
+                if seen:
+                    tracked.last_look = _last_look(seen, decision, _poll_seconds(quiet))
             raise
         written = await report(self._kube, live, before, decision, now)
         self._metrics.record(key, seen, before, written)
-        seconds = _seconds_until_full_look(seen, decision, now - tracked.changed_at)
-        if not (seen.resource.spec.autoscaling and seen.deployment and decision.replicas):
-            return seconds
-        tracked.last_look = _LastLook(
-            _for_quick_looks(seen, decision.status),
-            replace(decision.replicas, history=History()),
-            decision.running,
-            now + timedelta(seconds=seconds),
-        )
-        return TICK_SECONDS
+        seconds = _seconds_until_full_look(seen, decision, quiet)
+        tracked.last_look = _last_look(seen, decision, seconds)
+        return TICK_SECONDS if tracked.last_look else seconds
 
     async def _carry_out(self, applier: Applier, decision: Decision, seen: Observation) -> None:
         refused: list[KubeError] = []
@@ -171,11 +169,17 @@ class Reconciler:
             await self._kube.delete(live)
 
 
-def _for_quick_looks(seen: Observation, status: LLMDeploymentStatus) -> Observation:
-    """It is held for every autoscaled deployment, so it keeps only what they read."""
+def _last_look(seen: Observation, decision: Decision, valid_seconds: float) -> _LastLook | None:
+    """It is held for every autoscaled deployment, so it keeps only what quick looks read."""
+    if not (seen.resource.spec.autoscaling and seen.deployment and decision.replicas):
+        return None
     engines = {key: live for key, live in seen.children.items() if live is seen.deployment}
-    return replace(
-        seen, status=status, inventory=Inventory(), children=engines, jobs=(), config_map=None
+    lean = replace(seen, inventory=Inventory(), children=engines, jobs=(), config_map=None)
+    return _LastLook(
+        replace(lean, status=decision.status),
+        replace(decision.replicas, history=History()),
+        decision.running,
+        seen.now + timedelta(seconds=valid_seconds),
     )
 
 
@@ -185,6 +189,10 @@ def _seconds_until_full_look(seen: Observation, decision: Decision, quiet: timed
     settled = settled or decision.status.desired_replicas == 0
     if seen.resource.spec.paused or (settled and not unrecorded(seen.engines, decision.status)):
         return _RESYNC_SECONDS
+    return _poll_seconds(quiet)
+
+
+def _poll_seconds(quiet: timedelta) -> float:
     poll_seconds = _POLL_SHARE_OF_QUIET * quiet.total_seconds()
     return min(max(_FIRST_POLL_SECONDS, poll_seconds), _LONGEST_POLL_SECONDS)
 
