@@ -281,6 +281,8 @@ def test_a_minute_without_the_api_server_loses_nothing_and_restarts_nothing(node
                 answers_go_on()
             assert "ok" not in node.kubectl("get", "--raw", "/livez", check=False).split()
         llm.edit(replicas=3)
+        llm.wait_for_status(replicas=3)
+        # The kubelet has backed off meanwhile, and may take two minutes to hear of the pod.
         site.wait_until_whole(replicas=3)
         (new,) = llm.pod_names() - runs.keys()
         wait_until("the new replica to get work", lambda: llm.running_requests(new))
