@@ -15,6 +15,11 @@ SLEEPS = {"minReplicas": 0, "maxReplicas": 1}
 PLAIN_KEY = {"env": [{"name": "VLLM_API_KEY", "value": "key"}]}
 CLAIM = {"claimName": "weights"}
 
+
+def spilling_to(url):
+    return {"gateway": {"overflow": {"url": url, "model": "m"}}}
+
+
 BROKEN_RULES = [
     ({"model": {"pvc": CLAIM}}, "set exactly one of model.id and model.pvc"),
     ({"model": {"id": None, "dtype": "auto"}}, "set exactly one of model.id and model.pvc"),
@@ -31,6 +36,12 @@ BROKEN_RULES = [
     ({"gateway": {"apiKeySecretRef": {"name": "k"}}, "engine": PLAIN_KEY}, "from a secretKeyRef"),
     ({"gateway": {"annotations": {"ullage.dev/template": "x"}}}, "are set by Ullage"),
     ({"gateway": {"stallTimeout": "0m0s"}}, "stallTimeout must be at least 1s"),
+    (spilling_to("https://api.example:65536/v1"), "no port outside 1 to 65535"),
+    (spilling_to("https://api.example:0/v1"), "no port outside 1 to 65535"),
+    (spilling_to("https://api..example/v1"), "a valid ASCII host"),
+    (spilling_to("https://:443/v1"), "a valid ASCII host"),
+    (spilling_to("https://api.example/@me/v1"), "no @ or backslash"),
+    (spilling_to("https://api.example/a\\b"), "no @ or backslash"),
     ({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "must not exceed maxReplicas"),
     ({"engine": {"overrides": {"maxNumSeqs": 9, "maxNumBatchedTokens": 8}}}, "at least maxNumSeqs"),
     ({"podTemplate": {"volumes": [{"name": "v"}]}}, "such as hostPath, are not allowed"),
@@ -58,7 +69,7 @@ BROKEN_FIELDS = [
     ({"rollout": {"maxUnavailable": -1}}, "maxUnavailable"),
     ({"podTemplate": {"hostNetwork": True}}, "hostNetwork"),
     ({"podTemplate": {"resources": {"limits": {"memory": "lots"}}}}, "memory"),
-    ({"gateway": {"overflow": {"url": "https://me:key@api.example", "model": "m"}}}, "url"),
+    (spilling_to("https://me:key@api.example"), "url"),
     ({"gateway": {"replicas": 0}}, "replicas"),
     ({"replicas": -1}, "replicas"),
 ]
@@ -76,6 +87,14 @@ def test_the_api_server_and_the_command_line_refuse_the_same_spec(plane, changes
         dry_run(plane, manifest)
     with pytest.raises(Refusal, match=words):
         parse_resource(manifest)
+
+
+@pytest.mark.parametrize(
+    "url", ["http://big", "https://a_b.example.:65535/v1/", "http://[fd00::1]:8000/v1"]
+)
+def test_the_api_server_and_the_command_line_take_the_same_overflow_urls(plane, url):
+    manifest = llm_manifest("chat", spec_with(**spilling_to(url)))
+    assert dry_run(plane, manifest)["spec"] == parse_resource(manifest).spec.to_json()
 
 
 @pytest.mark.parametrize("name", ["llama-3.1", "8b", "a" * 64])

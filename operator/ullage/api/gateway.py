@@ -1,5 +1,7 @@
 """What a user declares about the gateway. `ullage gateway` takes its defaults from here too."""
 
+import re
+
 from pydantic import Field
 
 from ullage.api.base import Declared, Rule
@@ -12,6 +14,10 @@ from ullage.api.pod_template import (
     leaves_own_keys,
 )
 from ullage.api.units import Duration, Size, parse_duration_seconds
+
+_HOST = r"[-\w]{1,63}(\.[-\w]{1,63})*\.?|\[[0-9a-fA-F.]*:[0-9a-fA-F:.]+\]"
+_PORT = r"[1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d{2}|655[0-2]\d|6553[0-5]"
+_USABLE_URL = rf"^https?://({_HOST})(:({_PORT}))?(/[^@\\]*)?$"
 
 
 class QueueSpec(Declared):
@@ -71,6 +77,14 @@ class OverflowSpec(Declared):
     )
     max_requests_per_minute: int = Field(
         60, ge=1, le=1_000_000, description="Rate cap, shared out among the gateway pods."
+    )
+
+    rules = (
+        Rule(
+            "url needs a valid ASCII host, no port outside 1 to 65535, and no @ or backslash",
+            f"self.url.matches(r'{_USABLE_URL}')",
+            lambda overflow: bool(re.fullmatch(_USABLE_URL, overflow.url, re.ASCII)),
+        ),
     )
 
 
