@@ -4,6 +4,8 @@ from controller.world import World
 from samples import QWEN_8B_CONFIG, gpu_node
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller import currency, planning
+from ullage.controller.inventory import Inventory
+from ullage.controller.templates import Template
 from ullage.manifests import engine_pod
 from ullage.vllm.versions import Engine, EngineVersion
 
@@ -60,6 +62,19 @@ def test_removing_the_replan_annotation_or_scaling_does_not_plan_again():
     world.reconcile(nodes=[gpu_node("H100"), gpu_node("L4")])
     assert world.declare(replicas=3, rollout={"maxUnavailable": 2}).template == before
     assert world.reason("PlanCurrent") == "NewerPlan"
+
+
+def test_what_is_newer_follows_the_candidates_though_the_nodes_stay_the_same():
+    """A pinned pool without nodes is a candidate too, so the nodes do not tell them all."""
+    world = World().reconcile(nodes=[gpu_node("H100")])
+    spec, running, inventory = world.seen.resource.spec, world.decision.running, Inventory()
+
+    def reason(card):
+        pools = Inventory([gpu_node(card)]).survey(spec).pools
+        candidates = planning.Candidates(pools, pools)
+        return currency.plan_currency(spec, running, Template({}, ""), candidates, inventory).reason
+
+    assert [reason("L4"), reason("H100")] == ["NewerPlan", "Current"]
 
 
 def test_the_plan_survives_the_loss_of_either_status_or_the_deployment():

@@ -27,9 +27,8 @@ def plan_currency(
         message = f"This release of Ullage would set up the pods differently. {_TAKE_IT}"
         return Finding(PLAN_CURRENT, "False", "NewerTemplate", message)
     # Planning would be most of the cost of a reconcile at rest.
-    return inventory.once(
-        ("currency", spec, running), lambda: _replanned(spec, running, candidates)
-    )
+    inputs = ("currency", spec, running, candidates.pools)
+    return inventory.once(inputs, lambda: _replanned(spec, running, candidates))
 
 
 def _replanned(spec: LLMDeploymentSpec, running: Commitment, candidates: Candidates) -> Finding:
