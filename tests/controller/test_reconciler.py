@@ -10,7 +10,7 @@ from ullage.controller.metrics import OperatorMetrics
 from ullage.controller.reconciler import Reconciler
 from ullage.controller.workers import Cause
 from ullage.kube.errors import KubeError
-from ullage.scaling.policy import TICK_SECONDS
+from ullage.scaling.policy import TICK_SECONDS, History
 
 CHAT = ("team", "chat")
 
@@ -19,11 +19,11 @@ class RefusingCluster:
     """Both client and observer. It shows one world, and takes no write but that of status."""
 
     def __init__(self, world):
-        self._seen, self.readings = world.seen, 0
+        self._seen, self.readings, self.uid = world.seen, 0, "1"
 
     async def get(self, *_):
         resource = self._seen.resource.to_json()
-        metadata = resource["metadata"] | {"namespace": "team", "uid": "1", "generation": 1}
+        metadata = resource["metadata"] | {"namespace": "team", "uid": self.uid, "generation": 1}
         return resource | {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata}
 
     async def observe(self, *_):
@@ -36,6 +36,9 @@ class RefusingCluster:
     async def with_readings(self, seen):
         self.readings += 1
         return replace(seen, now=datetime.now(UTC))
+
+    def forget(self, _):
+        pass
 
     async def apply(self, manifest, subresource=""):
         if subresource != "status":
@@ -55,3 +58,24 @@ async def test_the_load_is_still_read_each_tick_while_a_child_is_refused(monkeyp
         await acting.reconcile(CHAT, Cause.ITSELF)
     assert [await acting.reconcile(CHAT, Cause.TIME) for _ in range(3)] == [TICK_SECONDS] * 3
     assert cluster.readings == 4
+
+
+@pytest.mark.parametrize(("uid", "is_kept"), [("1", True), ("successor", False)])
+async def test_history_and_counters_are_kept_only_for_the_same_object(monkeypatch, uid, is_kept):
+    world = World(autoscaling={"minReplicas": 1, "maxReplicas": 4}).reconcile()
+    cluster, metrics, histories = RefusingCluster(world), OperatorMetrics(), []
+
+    def decide(seen, installation, real=reconciler.decide):
+        histories.append(seen.history)
+        return real(seen, installation)
+
+    monkeypatch.setattr(reconciler, "decide", decide)
+    acting = Reconciler(cluster, cluster, world.installation, metrics)
+    for each in ("1", uid):
+        cluster.uid = each
+        with pytest.raises(KubeError, match="a policy refuses it"):
+            await acting.reconcile(CHAT, Cause.ITSELF)
+    errors = metrics.registry.get_sample_value(
+        "ullage_deployment_reconcile_errors_total", {"namespace": "team", "llmdeployment": "chat"}
+    )
+    assert (histories[1] != History(), errors) == (is_kept, 2 if is_kept else 1)

@@ -52,6 +52,7 @@ class _LastLook:
 class _Tracked:
     applier: Applier
     changed_at: datetime
+    uid: str | None = None
     history: History = field(default_factory=History)
     last_look: _LastLook | None = None
 
@@ -69,11 +70,11 @@ class Reconciler:
 
     def stand_down(self) -> None:
         """Another operator may act now. What was applied stays known, as it is checked anyway."""
-        for key, tracked in self._tracked.items():
-            tracked.history, tracked.last_look = History(), None
+        for key in self._tracked:
             self._stop_following(key)
 
     def _stop_following(self, key: Key) -> None:
+        self._tracked[key].history, self._tracked[key].last_look = History(), None
         self._observer.forget(key)
         self._metrics.forget(key)
 
@@ -114,9 +115,15 @@ class Reconciler:
     ) -> float | None:
         live = await self._kube.get(LLM_DEPLOYMENT, *key)
         if live is None or "deletionTimestamp" in live["metadata"]:
-            del self._tracked[key]
             self._stop_following(key)
+            del self._tracked[key]
             return None
+        uid = live["metadata"]["uid"]
+        if tracked.uid not in (None, uid):
+            # Deleted and made again since the last look.
+            self._stop_following(key)
+            news = None
+        tracked.uid = uid
         now = datetime.now(UTC).replace(microsecond=0)
         before = _stored_status(live)
         decision, seen, quiet = _unchanged(before), None, now - tracked.changed_at
