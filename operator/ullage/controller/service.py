@@ -26,6 +26,7 @@ from ullage.kube.mirror import Mirror
 from ullage.manifests.installation import Installation
 from ullage.process.collector import collect_seldom
 from ullage.process.listening import listening
+from ullage.process.open_files import raise_open_file_limit
 
 _log = logging.getLogger(__name__)
 
@@ -46,6 +47,8 @@ class ServiceSettings:
 async def run_operator(installation: Installation, settings: ServiceSettings) -> None:
     disable_created_metrics()  # type: ignore[no-untyped-call]
     collect_seldom()
+    # It keeps a connection to each pod that it reads.
+    raise_open_file_limit()
     async with AsyncExitStack() as stack:
         # A client of its own, so that renewing never waits behind reconciles.
         lease_kube = await Kube.connect()
