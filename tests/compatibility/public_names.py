@@ -7,6 +7,7 @@ import typer
 
 from integration.harness import CHART
 from ullage.agent import metrics as agent
+from ullage.api import resource
 from ullage.api.crd import build_crd
 from ullage.cli.app import app
 from ullage.controller import metrics as operator
@@ -75,5 +76,5 @@ def _metrics():
 
 
 def _keys():
-    constants = vars(names).items()
+    constants = (vars(names) | vars(resource)).items()
     return (f"key {key}" for name, key in constants if name.endswith(("_LABEL", "_ANNOTATION")))
