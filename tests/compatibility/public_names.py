@@ -10,13 +10,14 @@ from ullage.agent import metrics as agent
 from ullage.api import resource
 from ullage.api.crd import build_crd
 from ullage.cli.app import app
+from ullage.controller import findings
 from ullage.controller import metrics as operator
 from ullage.gateway import metrics as gateway
 from ullage.manifests import names
 
 
 def public_names():
-    return sorted({*_fields(), *_flags(), *_values(), *_metrics(), *_keys()})
+    return sorted({*_fields(), *_flags(), *_values(), *_metrics(), *_keys(), *_conditions()})
 
 
 def crd_schema():
@@ -78,3 +79,8 @@ def _metrics():
 def _keys():
     constants = (vars(names) | vars(resource)).items()
     return (f"key {key}" for name, key in constants if name.endswith(("_LABEL", "_ANNOTATION")))
+
+
+def _conditions():
+    constants = (value for name, value in vars(findings).items() if name.isupper())
+    return (f"condition {type_}" for type_ in constants if isinstance(type_, str))

@@ -68,7 +68,8 @@ def test_public_names_only_grow():
     recorded = {
         line for path in RELEASES.glob("*/names.txt") for line in path.read_text().splitlines()
     }
-    assert {line.split()[0] for line in recorded} == {"field", "flag", "key", "metric", "value"}
+    kinds = {"condition", "field", "flag", "key", "metric", "value"}
+    assert {line.split()[0] for line in recorded} == kinds
     assert sorted(recorded - set(public_names())) == []
 
 
