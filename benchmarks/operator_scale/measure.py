@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+import aiohttp
+
 from operator_scale import objects
 from operator_scale.api import Api
 from operator_scale.kubelets import Kubelets
@@ -18,6 +20,7 @@ _PATIENCE_SECONDS = 900
 # Longer than the operator's resync and than a watch.
 REST_SECONDS = 70
 _QUIET_SECONDS = 5
+_SCRAPE_SECONDS = 30
 _OVERLOADS = 20
 _BETWEEN_OVERLOADS_SECONDS = 0.37
 
@@ -44,6 +47,14 @@ class Bench:
             # Status is written after the Deployment, so this is not too early.
             if status.get("desiredReplicas") == 2:
                 self._doubled_at.setdefault(name, time.monotonic())
+
+    async def scrape(self) -> None:
+        """As Prometheus would."""
+        async with aiohttp.ClientSession(raise_for_status=True) as session:
+            while True:
+                await asyncio.sleep(_SCRAPE_SECONDS)
+                async with session.get(self._operator.metrics_url) as reply:
+                    await reply.read()
 
     async def converge_seconds(self, count: int) -> float:
         began = time.monotonic()
@@ -81,6 +92,7 @@ class Bench:
         return await self.reaction_seconds(_OVERLOADS)
 
     async def growth_mb(self, unrelated_pods: int) -> float:
+        await self._quiet()
         before_mb = self._operator.memory_mb()
         pods = objects.unrelated_pods(unrelated_pods)
         await self._api.create_all("/api/v1/namespaces/{namespace}/pods", pods)
@@ -109,7 +121,9 @@ async def prepared(plane: ControlPlane, operator: Operator) -> AsyncIterator[Ben
     kubelets = Kubelets(api)
     bench = Bench(api, kubelets, operator)
     async with api.session, asyncio.TaskGroup() as tasks:
-        background = [tasks.create_task(kubelets.run()), tasks.create_task(bench.follow())]
+        background = [
+            tasks.create_task(job()) for job in (kubelets.run, bench.follow, bench.scrape)
+        ]
         try:
             port = await kubelets.open(plane.credentials)
             await api.create_all("/api/v1/nodes", objects.nodes(port))

@@ -12,7 +12,7 @@ from pathlib import Path
 from scenario.install import REPOSITORY
 from testbed.control_plane import ControlPlane, control_plane
 from testbed.errors import TestbedError
-from testbed.processes import dying_with_parent, tail
+from testbed.processes import dying_with_parent, free_ports, tail
 from testbed.waiting import wait_until
 
 
@@ -20,6 +20,7 @@ from testbed.waiting import wait_until
 class Operator:
     process: subprocess.Popen[bytes]
     log: Path
+    metrics_url: str
 
     def check(self) -> None:
         if self.process.poll() is not None:
@@ -52,6 +53,8 @@ def installed() -> Iterator[tuple[ControlPlane, Operator]]:
             "--image=x",
             "--own-namespace=ullage",
         ]
+        (port,) = free_ports(1)
+        command.append(f"--admin-port={port}")
         environment = os.environ | {"KUBECONFIG": str(plane.kubeconfig_for("ullage", "ullage"))}
         environment.pop("KUBERNETES_SERVICE_HOST", None)
         with (
@@ -60,6 +63,6 @@ def installed() -> Iterator[tuple[ControlPlane, Operator]]:
         ):
             try:
                 wait_until("the operator to lead", lambda: "Leading" in log.read_text())
-                yield plane, Operator(process, log)
+                yield plane, Operator(process, log, f"http://127.0.0.1:{port}/metrics")
             finally:
                 process.kill()
