@@ -3,6 +3,7 @@ import tracemalloc
 
 import pytest
 
+import ullage
 from gateway.rig import CHAT, chat, raw_post, until
 from ullage.api.gateway import RequestLimits
 
@@ -101,7 +102,7 @@ async def test_a_body_is_let_go_once_its_answer_has_begun(rig, padding_bytes):
     try:
         reader, _ = await rig.connect(sent)
         await reader.readuntil(b"data:")
-        in_gateway = tracemalloc.Filter(True, "*/ullage/*")
+        in_gateway = tracemalloc.Filter(True, f"{ullage.__path__[0]}/*")
         traces = tracemalloc.take_snapshot().filter_traces([in_gateway]).traces
     finally:
         tracemalloc.stop()
