@@ -32,7 +32,7 @@ down: $(VENV) ## Stop the cluster that KEEP=1 left up
 	@PYTHONPATH=e2e $(BIN)/python -m testbed down
 
 test: $(VENV) ## Unit tests, and integration tests on a real API server
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
 test-install: $(VENV) ## The wheel, the sdist and a git install, on the oldest and the newest Python
 	$(BIN)/pytest tests/installation/clean_environments.py

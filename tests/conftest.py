@@ -1,6 +1,9 @@
-"""Real vLLM, for the tests that need it. It is imported late, since most runs do without."""
+"""How tests are shared among workers, and real vLLM, which is imported only if it is needed."""
 
 import pytest
+
+# These start API servers, and pods' stand-ins on fixed ports, so they take turns in one worker.
+WITH_A_CLUSTER = {"installation", "integration", "monitoring", "testbed"}
 
 
 def pytest_addoption(parser):
@@ -10,6 +13,13 @@ def pytest_addoption(parser):
         default="simulated",
         help="the engine that tests/contract runs against; real installs vLLM on first use",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        group = "cluster" if item.path.parent.name in WITH_A_CLUSTER else item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_collection_finish(session):
