@@ -1,5 +1,7 @@
 """How tests are shared among workers, and real vLLM, which is imported only if it is needed."""
 
+import signal
+
 import pytest
 
 # These start API servers, and pods' stand-ins on fixed ports, so they take turns in one worker.
@@ -13,6 +15,11 @@ def pytest_addoption(parser):
         default="simulated",
         help="the engine that tests/contract runs against; real installs vLLM on first use",
     )
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
