@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter, ValidationError
 from typer import Option
@@ -14,6 +13,7 @@ from ullage.api.spec import RolloutSpec
 from ullage.api.units import Duration, Size, parse_duration_seconds, parse_size_bytes
 from ullage.cli.options import Logging
 from ullage.cli.terminal import bad_usage, refusals_as_bad_input
+from ullage.cli.urls import is_http_url
 from ullage.gateway.settings import OverflowSettings, Patience, Settings
 from ullage.process.logs import LogFormat, start_logging
 
@@ -144,15 +144,9 @@ def gateway(
 
 
 def _url(flag: str, text: str) -> str:
-    try:
-        parts = urlsplit(text)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        (parts.hostname or "").encode("idna")
-    except ValueError:
-        valid = False
     if "@" in text or "?" in text:
         raise bad_usage(f"{flag} must hold no password and no query; put a key in its key file")
-    if not valid or re.search(r"[\s#\\]", text):
+    if not is_http_url(text) or re.search(r"[\s#\\]", text):
         raise bad_usage(
             f"{flag}: {text!r} is not a URL; write one such as http://localhost:8000/v1"
         )

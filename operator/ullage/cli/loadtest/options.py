@@ -12,6 +12,7 @@ from ullage.api.spec import MOST_TOKENS
 from ullage.api.text import decode_text
 from ullage.cli.settings import parse_tokens
 from ullage.cli.terminal import bad_usage
+from ullage.cli.urls import is_http_url
 from ullage.loadtest.ramp import Order
 from ullage.loadtest.records import LatencyTarget, Subject
 from ullage.loadtest.url_target import Addresses
@@ -133,14 +134,9 @@ def _refuse_given(options: Options, names: tuple[str, ...], why: str) -> None:
 
 def _url(text: str, what: str) -> str:
     """The text is never quoted back, since it may hold a secret."""
-    try:
-        parts = urlsplit(text)
-        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        (parts.hostname or "").encode("idna")
-    except ValueError:
-        is_url = False
-    if not is_url or not text.isprintable() or " " in text:
+    if not is_http_url(text) or not text.isprintable() or " " in text:
         raise bad_usage(f"{what} must be a URL such as http://localhost:8000.")
+    parts = urlsplit(text)
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise bad_usage(
             f"A URL takes no password and no query. Put a key in {_KEY_VARIABLE} or --api-key-file."
