@@ -27,7 +27,7 @@ class Mirror:
 
     After a gap in the watch everything is listed again, so that no deletion is missed.
     `keep` trims an object to the fields that matter; a change to the others goes unreported.
-    Objects are held as JSON text, which takes a sixth of the memory.
+    Objects are held as JSON text, which takes less memory than dictionaries.
     """
 
     def __init__(
