@@ -7,7 +7,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-hea
 TOOL := PYTHONPATH=e2e $(BIN)/python -m testbed tool
 CRD := llmdeployments.ullage.dev.yaml
 # Each is a module of ullage.api and the file that holds its output.
-GENERATED := crd:crds/$(CRD) crd:charts/ullage/crds/$(CRD) reference:docs/reference.md
+GENERATED := crd:crds/$(CRD) crd:charts/ullage/crds/$(CRD) reference:docs/reference/llmdeployment.md
 # Every part runs, even after one has missed a target.
 benchmarks = status=0; for part in $(or $(PARTS),$(2)); do \
 	PYTHONPATH=benchmarks:e2e $(BIN)/python -m $(1)_$$part || status=1; done; exit $$status

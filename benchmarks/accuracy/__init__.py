@@ -1,1 +1,1 @@
-"""The planner's KV cache against start-ups on real GPUs. docs/accuracy.md has the method."""
+"""Predicted against real KV cache. docs/benchmarks/accuracy.md has the method."""

@@ -43,7 +43,7 @@ tolerations: []
 affinity: {}
 priorityClassName: ""
 
-# Reads each node's NVIDIA GPUs, for true sizes, other tenants and the reserve. See docs/agent.md.
+# Reads each node's NVIDIA GPUs, for true sizes, other tenants and the reserve. See docs/concepts/agent.md.
 agent:
   enabled: false
   # Default: the release's namespace, with "-agent". imagePullSecrets must exist there too.
@@ -77,7 +77,7 @@ agent:
   affinity: {}
   priorityClassName: ""
 
-# For Prometheus and Grafana. Ullage itself needs neither. See docs/metrics.md.
+# For Prometheus and Grafana. Ullage itself needs neither. See docs/reference/metrics.md.
 # Each namespace defaults to the release's.
 monitoring:
   # Scrapes the operator, the gateways, the engines and the agents. Needs the Prometheus Operator.
@@ -96,7 +96,7 @@ monitoring:
     # Added to every alert, for routing.
     alertLabels: {}
     # Where you keep this page. Each alert links to its entry there.
-    runbookUrl: docs/troubleshooting.md
+    runbookUrl: docs/guides/troubleshooting.md
     alerts:
       # The share of the KV cache in use.
       cachePressure: {enabled: true, threshold: 0.9, for: 10m, severity: warning}

@@ -70,7 +70,7 @@ def check_supported(version: str) -> None:
     if version not in SUPPORTED_VERSIONS:
         raise TestbedError(
             f"The tests and the demo run on vLLM {' and '.join(SUPPORTED_VERSIONS)}, not on "
-            f"{version!r}. Choose one of those, or see 'Adding a version' in docs/versions.md."
+            f"{version!r}. Choose one of those, or add it: see docs/reference/versions.md."
         )
 
 

@@ -12,7 +12,7 @@ from ullage.cli.app import app
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md", "docs/compare.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/reference/cli.md", "docs/guides/compare.md"])
 def test_a_sample_is_the_start_of_the_commands_output(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     samples = re.findall(r"```console\n\$ ullage (.*)\n([^`]*)```", (ROOT / page).read_text())

@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("images/*/README.md")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("images/*/README.md")]
 MARKDOWN = MarkdownIt().enable("table")
 
 
@@ -48,20 +48,20 @@ def test_each_link_of_a_page_leads_somewhere(page):
 @pytest.mark.parametrize(
     ("link", "is_broken"),
     [
-        ("budget.md#when-it-does-not-fit", False),
+        ("../concepts/budget.md#when-it-does-not-fit", False),
         ("#what-to-plan", False),
-        ("budget.md#what-to-plan", True),
+        ("../concepts/budget.md#what-to-plan", True),
         ("#when-it-does-not-fit", True),
-        ("docs/budget.md", True),
-        ("../..", True),
+        ("docs/concepts/budget.md", True),
+        ("../../..", True),
     ],
 )
 def test_a_wrong_file_or_heading_is_noticed(link, is_broken):
-    assert leads_nowhere(link, ROOT / "docs" / "cli.md") == is_broken
+    assert leads_nowhere(link, ROOT / "docs/reference/cli.md") == is_broken
 
 
 def test_the_pages_that_the_source_names_exist():
     sources = [*ROOT.glob("operator/**/*.py"), *ROOT.glob("charts/*/values.yaml")]
-    named = {name for path in sources for name in re.findall(r"docs/[\w-]+\.md", path.read_text())}
+    named = {name for path in sources for name in re.findall(r"docs/[\w/-]+\.md", path.read_text())}
     assert named
     assert [name for name in named if not (ROOT / name).exists()] == []

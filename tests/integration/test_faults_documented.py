@@ -1,4 +1,4 @@
-"""docs/faults.md names a test for each of its claims."""
+"""docs/concepts/faults.md names a test for each of its claims."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ REPOSITORY = Path(__file__).parents[2]
 
 def named_tests():
     """A test without a path is in the file that its table's heading names."""
-    page, table_file = (REPOSITORY / "docs/faults.md").read_text(), None
+    page, table_file = (REPOSITORY / "docs/concepts/faults.md").read_text(), None
     for file, test in re.findall(r"`([\w/]+\.py)?(?:::)?(test_\w+)?`", page):
         if test:
             yield file or table_file, test

@@ -1,4 +1,4 @@
-"""The examples, and the cluster that docs/examples.md plans them on."""
+"""The examples, and the cluster that docs/guides/examples.md plans them on."""
 
 import yaml
 

@@ -163,6 +163,6 @@ def figures(name):
 
 
 def test_the_manual_lists_every_example_with_its_planned_figures():
-    page = (REPOSITORY / "docs/examples.md").read_text()
+    page = (REPOSITORY / "docs/guides/examples.md").read_text()
     rows = re.findall(r"(?m)^\| \[.*\]\(\.\./examples/(.*?)\.yaml\) \| .*? \| (.*) \|$", page)
     assert {name: row.split(" | ") for name, row in rows} == {name: figures(name) for name in NAMES}

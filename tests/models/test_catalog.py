@@ -33,7 +33,7 @@ def test_a_lookalike_is_not_taken_for_a_catalog_model(model_id):
 
 
 def test_every_entry_is_complete_and_documented():
-    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/models.md").read_text()
     for model_id in catalog_ids():
         facts = catalog_facts(model_id)
         assert facts.weights_bytes, model_id

@@ -113,7 +113,10 @@ def test_each_alert_links_to_a_heading_and_is_in_the_reference(rules):
         page, anchor = rule["annotations"]["runbook_url"].split("#")
         headings = re.findall(r"(?m)^#+ `?(\w+)`?$", (DOCS.parent / page).read_text())
         assert anchor in map(str.lower, headings)
-        assert f"[`{name}`](troubleshooting.md#{anchor})" in (DOCS / "metrics.md").read_text()
+        assert (
+            f"[`{name}`](../guides/troubleshooting.md#{anchor})"
+            in (DOCS / "reference/metrics.md").read_text()
+        )
 
 
 def test_every_reason_in_an_alert_is_one_that_the_operator_gives(rules):

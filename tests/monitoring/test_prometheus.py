@@ -247,7 +247,7 @@ def test_the_dashboards_variables_offer_the_deployments(live):
 
 
 def test_the_reference_names_every_metric_that_ullage_exports(live):
-    reference = (DOCS / "metrics.md").read_text()
+    reference = (DOCS / "reference/metrics.md").read_text()
     names = [name for name in live.prometheus.ask("metadata") if name.startswith("ullage_")]
     assert len(names) > 30
     short = (re.sub("^ullage_(deployment_|gateway_|gpu_)?|_total$", "", name) for name in names)

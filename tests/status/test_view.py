@@ -26,7 +26,7 @@ from ullage.cli.status.outline import outline
 from ullage.cli.status.snapshot import LiveLoad, PodLoad, Snapshot, span
 from ullage.cli.status.view import describe
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "status.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/guides/status.md").read_text()
 FROM_THE_FUTURE = deployment("new", lastFailure=BARE_FAILURE | {"phase": "novel"})
 UNSIZED = PLAN | {"fits": False, "kvBytesPerToken": 0, "seats": {"fullContext": 0, "typical": 0}}
 LIVE = LiveLoad(

@@ -1,4 +1,4 @@
-"""Common GPUs. docs/gpus.md says where the figures come from."""
+"""Common GPUs. docs/reference/gpus.md says where the figures come from."""
 
 from dataclasses import dataclass
 

@@ -24,7 +24,7 @@ _MXFP4_COARSEST_PADDING = 256
 # Scales take less than this on top of the numbers themselves.
 _SCALE_BITS = 1
 
-# docs/weights.md gives the basis of each doubt.
+# docs/concepts/weights.md gives the basis of each doubt.
 _BUFFERS_DOUBT_BYTES = 32 * MIB
 _LOADING_DOUBT = 0.002
 _REPACKING_DOUBT = 0.01

@@ -1,4 +1,4 @@
-"""GPU memory that is neither weights nor cache, by cause. docs/accuracy.md gives each basis."""
+"""GPU memory that is neither weights nor cache, by cause. See docs/benchmarks/accuracy.md."""
 
 import math
 from dataclasses import dataclass

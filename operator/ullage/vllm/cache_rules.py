@@ -1,4 +1,4 @@
-"""How each vLLM version lays out its KV cache. docs/models.md gives the formulas."""
+"""How each vLLM version lays out its KV cache. docs/reference/models.md gives the formulas."""
 
 from dataclasses import dataclass
 from functools import cache

@@ -1,4 +1,4 @@
-"""How each vLLM version spends GPU memory. docs/accuracy.md gives the basis of each rule."""
+"""How each vLLM version spends GPU memory. docs/benchmarks/accuracy.md gives each basis."""
 
 from dataclasses import dataclass, replace
 from typing import Any
