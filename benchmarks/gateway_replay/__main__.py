@@ -10,8 +10,8 @@ from gateway_replay.cases import CASES
 from gateway_replay.report import LOADS, describe, run_cases, summarize
 from gateway_replay.workloads import TEN_USERS, public_trace_path, ten_users
 from ullage.api.refusal import Refusal
+from ullage.inputs.traces import read_trace
 from ullage.simulation.request import Request
-from ullage.simulation.trace import read_trace
 
 _FEWEST_REQUESTS = 100
 

@@ -18,7 +18,7 @@ from scaling_replay.report import describe, plot, summarize
 from scaling_replay.store import code_digest
 from scaling_replay.verdict import Result, run_case
 from ullage.api.refusal import Refusal
-from ullage.simulation.trace import read_trace
+from ullage.inputs.traces import read_trace
 
 _LOADS = (*TRACE_FILES, *SHAPES)
 

@@ -6,7 +6,7 @@ from agent.rig import OTHER_UID, UID, seen_gpu, seen_report, unlabelled_node
 from samples import gpu_node
 from ullage.api.gpu_report import GpuHistory, GpuReport
 from ullage.controller.agents import Agents
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 
 CHAT, CODE = ("team", "chat"), ("team", "code")
 
@@ -16,7 +16,7 @@ def on(node, uid=""):
 
 
 class Cluster:
-    """Stands in for the scraper, the mirrors and the clock."""
+    """Stands in for the scraper, the informers and the clock."""
 
     def __init__(self):
         self.nodes = [gpu_node(name="busy"), gpu_node(name="idle")]

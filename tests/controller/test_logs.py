@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ullage.controller.logs import diagnose_exit
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 
 CAUSE = "ValueError: No available memory for the cache blocks."
 

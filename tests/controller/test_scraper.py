@@ -1,7 +1,7 @@
 import asyncio
 
 from ullage.controller import scraper
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 from ullage.manifests import engine_pod
 
 PAGE = b"vllm:num_requests_running 1\nvllm:num_requests_waiting 0\nvllm:kv_cache_usage_perc 0.5\n"

@@ -10,7 +10,7 @@ from ullage.controller.decision import decide
 from ullage.controller.findings import as_conditions
 from ullage.controller.inventory import Inventory
 from ullage.controller.observation import Observation
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 from ullage.manifests.installation import Installation
 
 START = datetime(2030, 1, 1, tzinfo=UTC)

@@ -106,7 +106,7 @@ async def test_an_object_that_takes_the_name_after_the_check_is_not_written(bare
             place = (WRITTEN_KINDS[kind], bare_space.name, child["metadata"]["name"])
             await applier().apply(child, None)
             own = await kube.get(*place)
-            # Its own creation may not have reached the mirror yet.
+            # Its own creation may not have reached the informer yet.
             await applier().apply(child, None)
             await kube.delete(own)
             await kube.create(lookalike(child))

@@ -13,8 +13,8 @@ from ullage.cli.status import live
 from ullage.cli.status.cluster import follow, read
 from ullage.cli.status.output import Printer
 from ullage.cli.status.snapshot import Selection
-from ullage.controller.pods import Pod
 from ullage.kube.kubeconfig import Cluster, find_cluster
+from ullage.kube.pods import Pod
 
 CHAT = Selection("team", "chat")
 

@@ -15,7 +15,12 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.resource import API_VERSION, KIND, LLMDeployment, parse_resource
 from ullage.api.spec import ConfigRef, LLMDeploymentSpec, ModelSpec
-from ullage.cli.documents import (
+from ullage.cli.settings import with_settings
+from ullage.cli.terminal import bad_usage
+from ullage.gpus.nodes import explain_exclusions, find_pools
+from ullage.gpus.pools import pool_for_product
+from ullage.hub.lookup import lookup_model
+from ullage.inputs.manifests import (
     STANDARD_INPUT,
     checked_nodes,
     file_label,
@@ -23,11 +28,6 @@ from ullage.cli.documents import (
     of_kind,
     read_objects,
 )
-from ullage.cli.settings import with_settings
-from ullage.cli.terminal import bad_usage
-from ullage.gpus.nodes import explain_exclusions, find_pools
-from ullage.gpus.pools import pool_for_product
-from ullage.hub.lookup import lookup_model
 from ullage.models.config import facts_from_config
 from ullage.vllm.rules import context_limit_tokens
 from ullage.vllm.versions import choose_engine

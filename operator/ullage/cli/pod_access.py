@@ -10,11 +10,11 @@ import aiohttp
 from yarl import URL
 
 from ullage.api.refusal import Refusal
-from ullage.controller.pods import Pod
 from ullage.kube.client import Kube
 from ullage.kube.errors import KubeError
 from ullage.kube.kinds import POD
 from ullage.kube.kubeconfig import Cluster
+from ullage.kube.pods import Pod
 from ullage.kube.port_forward import Carry, PodPort, Tunnel, forward, try_forward
 from ullage.process.pages import read_page
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from ullage.api.base import Json
 from ullage.api.gpu_report import GpuHistory, GpuReport
 from ullage.controller.observation import AgentReadings
-from ullage.controller.pods import Pod
 from ullage.controller.reserve import is_news
 from ullage.controller.scraper import Scraper
 from ullage.gpus.labels import name_of
 from ullage.gpus.measured import unsized_offers, with_measurements
 from ullage.gpus.offers import MeasuredNode
-from ullage.kube.mirror import Group
+from ullage.kube.informer import Group
+from ullage.kube.pods import Pod
 
 _POLL_SECONDS = 5
 _SETTLE_SECONDS = 0.1

@@ -20,7 +20,6 @@ from ullage.controller.planning import (
     candidate_pools,
     choose_plan,
 )
-from ullage.controller.pods import Pod
 from ullage.controller.remediation import mend
 from ullage.controller.replicas import Replicas, choose_replicas, removal_marks
 from ullage.controller.reserve import reserve_finding
@@ -28,6 +27,7 @@ from ullage.controller.resolution import resolve_model
 from ullage.controller.rollout import is_deployed, steer_rollout, template_digest
 from ullage.controller.storage import CLAIM_NOT_FOUND, storage_finding
 from ullage.controller.templates import Template, choose_template
+from ullage.kube.pods import Pod
 from ullage.manifests.children import base_url, engine_deployment, engine_service_and_budget
 from ullage.manifests.installation import Installation
 from ullage.manifests.names import ENGINE, name_conflict, selector

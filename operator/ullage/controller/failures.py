@@ -8,8 +8,8 @@ from ullage.api.diagnosis import Diagnosis
 from ullage.api.failure import Crash, Failure, Incident, Traffic
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.observation import Observation
-from ullage.controller.pods import Pod
 from ullage.controller.tenants import with_gpu_history
+from ullage.kube.pods import Pod
 
 _CRASHES_KEPT = 20
 _REQUESTS_SHOWN = 3

@@ -9,7 +9,7 @@ from ullage.api.status import Commitment
 from ullage.controller.findings import GATEWAY_READY, Finding
 from ullage.controller.health import pods_refused
 from ullage.controller.observation import Observation
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 from ullage.manifests.children import front_service
 from ullage.manifests.gateway import gateway_objects, network_policy
 from ullage.manifests.gateway_pod import gateway_pod, secrets_by_flag

@@ -13,8 +13,8 @@ from ullage.api.units import counted
 from ullage.controller.findings import AVAILABLE, READY, SCHEDULED, Finding
 from ullage.controller.observation import Observation, condition_of
 from ullage.controller.planning import REPLAN_HINT
-from ullage.controller.pods import Pod
 from ullage.gpus.nodes import node_in_pool
+from ullage.kube.pods import Pod
 
 _MOUNT_AND_PULL = timedelta(minutes=20)
 _REASON_BY_PHASE = {"host_memory": "HostOutOfMemory"} | dict.fromkeys(

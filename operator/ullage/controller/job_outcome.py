@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ullage.api.base import Json
 from ullage.api.facts import FactsReport, ModelFacts
 from ullage.api.refusal import Refusal
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 
 CANNOT_START = "FactsJobCannotStart"
 FAILED = "FactsJobFailed"

@@ -10,10 +10,10 @@ from ullage.api.diagnosis import Diagnosis, Figures
 from ullage.api.units import KIB, MIB
 from ullage.controller.failures import unrecorded
 from ullage.controller.observation import Observation
-from ullage.controller.pods import Pod
 from ullage.diagnosis.reader import Exit, LogReader
 from ullage.kube.client import Kube
 from ullage.kube.errors import KubeError
+from ullage.kube.pods import Pod
 from ullage.manifests.names import ENGINE, TEMPLATE_ANNOTATION
 
 _log = logging.getLogger(__name__)

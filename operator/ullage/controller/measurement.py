@@ -6,7 +6,7 @@ from statistics import median_high
 from ullage.api.plan import Plan
 from ullage.api.status import Measured
 from ullage.controller.observation import Observation
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 
 # Later than this, a pod's last turn to Ready was not its first.
 _LONGEST_START_UP_SECONDS = 2 * 3600

@@ -12,7 +12,7 @@ from ullage.api.gpu_report import GpuHistory, GpuReport
 from ullage.api.resource import LLMDeployment
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.inventory import Inventory
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 from ullage.manifests.names import ENGINE, GATEWAY, belongs_to, child_name
 from ullage.scaling.policy import History
 from ullage.vllm.metrics import EngineLoad

@@ -14,13 +14,13 @@ from ullage.controller.agents import Agents
 from ullage.controller.failures import unrecorded
 from ullage.controller.inventory import Inventory
 from ullage.controller.observation import AgentReadings, Observation
-from ullage.controller.pods import Pod
 from ullage.controller.scraper import Scraper
 from ullage.controller.storage import claim_names
 from ullage.controller.trimming import trim_child, trim_node, trim_pod
 from ullage.kube import kinds
 from ullage.kube.client import Kube
-from ullage.kube.mirror import Mirror
+from ullage.kube.informer import Informer
+from ullage.kube.pods import Pod
 from ullage.manifests.installation import AGENT_LABELS
 from ullage.manifests.names import (
     DEPLOYMENT_LABEL,
@@ -59,7 +59,7 @@ class Observer:
         self._namespace = namespace
         self._wake_all = wake_all
         self._inventory: Inventory | None = None
-        self._nodes = Mirror(
+        self._nodes = Informer(
             kube,
             kinds.NODE,
             group_of=lambda _: _ALL_NODES,
@@ -67,7 +67,7 @@ class Observer:
             keep=trim_node,
         )
         self._children = {
-            kind: Mirror(
+            kind: Informer(
                 kube,
                 kind,
                 group_of=_owner_key,
@@ -78,8 +78,8 @@ class Observer:
             )
             for kind in (*kinds.APPLIED_KINDS, kinds.JOB, kinds.POD)
         }
-        self.mirrors = [self._nodes, *self._children.values()]
-        self._agent_pods = Mirror(
+        self.informers = [self._nodes, *self._children.values()]
+        self._agent_pods = Informer(
             kube,
             kinds.POD,
             group_of=lambda pod: ("", pod["spec"].get("nodeName", "")),
@@ -100,8 +100,8 @@ class Observer:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for mirror in self.mirrors:
-                tasks.create_task(mirror.run())
+            for informer in self.informers:
+                tasks.create_task(informer.run())
             if self._has_agents:
                 # The first plans should know the measured sizes, but can do without.
                 tasks.create_task(self._agent_pods.run())
@@ -117,8 +117,8 @@ class Observer:
         self, resource: LLMDeployment, status: LLMDeploymentStatus, now: datetime
     ) -> Observation:
         await self._started.wait()
-        for mirror in self.mirrors:
-            await mirror.require_current()
+        for informer in self.informers:
+            await informer.require_current()
         spec, name = resource.spec, resource.metadata.name
         namespace = str(resource.metadata.namespace)
         key = (namespace, name)
@@ -200,7 +200,7 @@ class Observer:
         }
         # That Deployment holds the pins and the rollout's state, so a stale copy will not do.
         found.pop((kinds.DEPLOYMENT.name, engine_name(name)), None)
-        # An object of the same name that is somebody else's is in no mirror.
+        # An object of the same name that is somebody else's is in no informer.
         missing = [
             (k, child) for k, child in _child_names(name, gateway) if (k.name, child) not in found
         ]

@@ -13,7 +13,7 @@ from ullage.controller.failures import Failures
 from ullage.controller.findings import REMEDIATION, Finding
 from ullage.controller.observation import Observation
 from ullage.controller.planning import REPLAN_HINT
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 from ullage.remedies.alternatives import spec_choices
 from ullage.remedies.choice import Situation, choose_remedy
 

@@ -11,7 +11,6 @@ from ullage.api.status import Commitment, Condition
 from ullage.api.units import MIB, counted, format_size, parse_size_bytes
 from ullage.controller.findings import RESERVE_HELD, Finding
 from ullage.controller.observation import Observation
-from ullage.controller.pods import Pod
 from ullage.controller.tenants import (
     Tenant,
     bytes_beyond_their_share,
@@ -19,6 +18,7 @@ from ullage.controller.tenants import (
     other_tenants,
     others_share_bytes,
 )
+from ullage.kube.pods import Pod
 
 # Shares of the reserve. The gap between them and the wait keep the condition from flapping.
 _LOST_BELOW, _REGAINED_AT = RESERVE_HELD_SHARE, 0.9

@@ -9,8 +9,8 @@ from ullage.api.spec import RolloutSpec
 from ullage.api.units import counted, parse_duration_seconds
 from ullage.controller.findings import ROLLED_OUT, Finding
 from ullage.controller.observation import Observation
-from ullage.controller.pods import Pod
 from ullage.controller.room import Wait, wait_for_room
+from ullage.kube.pods import Pod
 from ullage.manifests.names import KEEP_AVAILABLE_ANNOTATION, TEMPLATE_ANNOTATION
 
 _COMPLETE = Finding(ROLLED_OUT, "True", "Complete", "The newest template has come up.")

@@ -10,10 +10,10 @@ from ullage.api.base import Json
 from ullage.api.pool import GpuPool
 from ullage.api.units import parse_quantity_millis
 from ullage.controller.observation import Observation, condition_of
-from ullage.controller.pods import Pod
 from ullage.controller.storage import exclusive_claims
 from ullage.gpus.nodes import node_in_pool
 from ullage.gpus.scheduling import scheduling_obstacle
+from ullage.kube.pods import Pod
 from ullage.manifests.names import ENGINE
 
 _EXCEEDED_QUOTA = re.compile(

@@ -11,7 +11,7 @@ from yarl import URL
 from ullage.api import gpu_report
 from ullage.api.gateway_report import REPORT_PATH, GatewayReport
 from ullage.api.gpu_report import GpuHistory, GpuReport
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 from ullage.manifests import engine_pod, gateway_pod
 from ullage.process.pages import read_page
 from ullage.vllm.metrics import EngineLoad, MetricsUnreadable, parse_load

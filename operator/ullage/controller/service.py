@@ -20,9 +20,9 @@ from ullage.controller.scraper import Scraper
 from ullage.controller.workers import Workers
 from ullage.kube.client import Kube
 from ullage.kube.errors import KubeError
+from ullage.kube.informer import Informer
 from ullage.kube.kinds import LLM_DEPLOYMENT
 from ullage.kube.lease import Lease
-from ullage.kube.mirror import Mirror
 from ullage.manifests.installation import Installation
 from ullage.process.collector import collect_seldom
 from ullage.process.listening import listening
@@ -72,7 +72,7 @@ async def run_operator(installation: Installation, settings: ServiceSettings) ->
         reconciler = Reconciler(kube, observer, installation, metrics)
         if settings.admin_port:
             admin = admin_application(
-                metrics, lambda: _dead_watch(observer.mirrors, roster, lease, settings)
+                metrics, lambda: _dead_watch(observer.informers, roster, lease, settings)
             )
             await stack.enter_async_context(
                 listening(admin, None, settings.admin_port, "--admin-port")
@@ -134,11 +134,13 @@ async def _act_in_each_term(
 
 
 def _dead_watch(
-    mirrors: Sequence[Mirror], roster: Roster, lease: Lease, settings: ServiceSettings
+    informers: Sequence[Informer], roster: Roster, lease: Lease, settings: ServiceSettings
 ) -> str | None:
     """While the API server is away every watch is silent, and a restart would mend nothing."""
     patience_seconds = _SILENT_PERIODS_OF_A_DEAD_WATCH * settings.watch_seconds
-    dead = [mirror.kind.plural for mirror in mirrors if mirror.silent_seconds > patience_seconds]
+    dead = [
+        informer.kind.plural for informer in informers if informer.silent_seconds > patience_seconds
+    ]
     dead += [LLM_DEPLOYMENT.plural] if roster.is_deaf() else []
     if not dead or lease.answered_seconds() < patience_seconds:
         return None

@@ -2,7 +2,7 @@
 
 from ullage.api.status import Commitment
 from ullage.controller.observation import Observation
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 from ullage.manifests.names import TEMPLATE_ANNOTATION
 from ullage.scaling.signals import Capacity, Phase, ReplicaState, Signals
 

@@ -9,7 +9,7 @@ from ullage.api.failure import Failure
 from ullage.api.gpu_report import Gpu, GpuHistory, GpuProcess, Spell, held_bytes
 from ullage.api.plan import Plan
 from ullage.api.units import MIB, counted, format_size
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 
 # Less than any CUDA context: a display server, or the MPS daemon.
 _NEGLIGIBLE_BYTES = 64 * MIB

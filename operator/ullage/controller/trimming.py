@@ -1,4 +1,4 @@
-"""What the mirrors keep of each kind. A change to anything else wakes no reconcile."""
+"""What the informers keep of each kind. A change to anything else wakes no reconcile."""
 
 from ullage.api.base import Json
 from ullage.kube.applier import claim_hand_edits

@@ -9,8 +9,8 @@ from yarl import URL
 
 from ullage.api.base import Json
 from ullage.kube.client import Kube
+from ullage.kube.informer import Informer
 from ullage.kube.kinds import ENDPOINT_SLICE
-from ullage.kube.mirror import Mirror
 from ullage.manifests.engine_pod import PORT
 from ullage.manifests.names import PORT_NAME
 
@@ -68,7 +68,7 @@ class Discovery:
         self._on_list = on_list
         self._resolve = resolve
         self._changed = asyncio.Event()
-        self._mirror = Mirror(
+        self._informer = Informer(
             kube,
             ENDPOINT_SLICE,
             group_of=lambda _: service,
@@ -82,18 +82,18 @@ class Discovery:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch())
             stopgap = tasks.create_task(self._follow_dns())
-            await self._mirror.synced.wait()
+            await self._informer.synced.wait()
             stopgap.cancel()
             self.problem = None
             while True:
                 self._changed.clear()
-                self._on_list(ready_replicas(self._mirror.group(self._service)))
+                self._on_list(ready_replicas(self._informer.group(self._service)))
                 await self._changed.wait()
 
     async def _watch(self) -> None:
         while True:
             try:
-                await self._mirror.run()
+                await self._informer.run()
             except Exception:
                 # Whatever the API server or a login plug-in does, open streams must go on.
                 _log.exception("Watching the replicas failed")

@@ -10,11 +10,11 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import GpuSpec
 from ullage.api.units import counted
-from ullage.cli.compare.prices.reader import Price, quoted
 from ullage.gpus.cards import spelled_out
 from ullage.gpus.instances import instance_of
 from ullage.gpus.lookup import UnknownCard
 from ullage.gpus.pools import pool_for_product
+from ullage.inputs.prices.reader import Price, quoted
 from ullage.sizing.comparison import Candidate, Comparison
 
 COMMON_GPUS = ("L4", "L40S", "A100-80GB", "H100", "H200")

@@ -11,17 +11,17 @@ from typer import Option
 from ullage.api.spec import MOST_TOKENS
 from ullage.cli import options
 from ullage.cli.compare.lists import parse_counts, parse_lengths_tokens
-from ullage.cli.compare.prices.headings import Basis
-from ullage.cli.compare.prices.reader import read_prices
 from ullage.cli.compare.question import Question, answer
 from ullage.cli.compare.report import as_csv, as_json, reworded
 from ullage.cli.compare.view import print_comparison
-from ullage.cli.documents import STANDARD_INPUT
 from ullage.cli.inputs import (
     Sources,
 )
 from ullage.cli.settings import given_settings, in_option_terms, parse_gpu_names
 from ullage.cli.terminal import DOES_NOT_FIT, bad_usage, printable, refusals_as_bad_input
+from ullage.inputs.manifests import STANDARD_INPUT
+from ullage.inputs.prices.headings import Basis
+from ullage.inputs.prices.reader import read_prices
 
 
 class Output(StrEnum):

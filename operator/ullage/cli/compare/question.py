@@ -12,7 +12,6 @@ from ullage.cli.compare.candidates import (
     from_names,
     from_prices,
 )
-from ullage.cli.compare.prices.reader import PriceList
 from ullage.cli.compare.report import Report
 from ullage.cli.inputs import (
     Declaration,
@@ -23,6 +22,7 @@ from ullage.cli.inputs import (
 )
 from ullage.cli.terminal import bad_usage
 from ullage.gpus.pools import pool_for_product
+from ullage.inputs.prices.reader import PriceList
 from ullage.sizing.comparison import Candidate, Comparison
 from ullage.vllm.rules import context_limit_tokens
 from ullage.vllm.versions import EngineVersion, choose_engine

@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 
 from ullage.api.diagnosis import Diagnosis
-from ullage.cli.documents import STANDARD_INPUT, invalid_file
 from ullage.cli.options import Format, Output
 from ullage.cli.terminal import refusals_as_bad_input
+from ullage.inputs.manifests import STANDARD_INPUT, invalid_file
 
 _CHUNK_BYTES = 256 * 1024
 _GZIP_MARK = b"\x1f\x8b"

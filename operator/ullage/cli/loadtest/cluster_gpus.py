@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from ullage.api.gpu_report import REPORT_PATH, GpuReport
 from ullage.cli.pod_access import Denied, PodAccess, Unreachable
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 from ullage.loadtest.target import GpuUse
 from ullage.manifests.installation import AGENT_LABELS
 

@@ -11,9 +11,9 @@ from ullage.api.refusal import Refusal
 from ullage.cli.loadtest.cluster_gpus import AgentReader
 from ullage.cli.pod_access import PodAccess, Unreachable
 from ullage.cli.status.snapshot import Snapshot
-from ullage.controller.pods import Pod
 from ullage.kube.errors import KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT
+from ullage.kube.pods import Pod
 from ullage.kube.port_forward import Tunnel
 from ullage.loadtest.target import Readings
 from ullage.manifests import engine_pod, gateway_pod

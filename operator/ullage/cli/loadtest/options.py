@@ -13,11 +13,11 @@ from ullage.api.text import decode_text
 from ullage.cli.settings import parse_tokens
 from ullage.cli.terminal import bad_usage
 from ullage.cli.urls import is_http_url
+from ullage.inputs.traces import read_trace
 from ullage.loadtest.ramp import Order
 from ullage.loadtest.records import LatencyTarget, Subject
 from ullage.loadtest.url_target import Addresses
 from ullage.loadtest.workload import Lengths, Workload
-from ullage.simulation.trace import read_trace
 
 Options = Mapping[str, Any]
 

@@ -20,13 +20,13 @@ from ullage.cli.simulate.settings import (
 )
 from ullage.cli.simulate.view import print_report
 from ullage.cli.terminal import DOES_NOT_FIT, TARGET_MISSED, bad_usage
+from ullage.inputs.traces import read_trace
 from ullage.simulation.deployment import planned_engine, replay_deployment, replica_bounds
 from ullage.simulation.rate import at_rate
 from ullage.simulation.request import Request
 from ullage.simulation.scaled import ScaledOutcome
 from ullage.simulation.speeds import MeasuredSpeeds
 from ullage.simulation.summary import summarize
-from ullage.simulation.trace import read_trace
 
 MOST_REQUESTS = 5_000_000
 MOST_DAYS = 31

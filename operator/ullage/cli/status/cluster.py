@@ -15,9 +15,9 @@ from ullage.cli.status.output import Printer
 from ullage.cli.status.snapshot import LiveLoad, Selection, Snapshot
 from ullage.kube.client import Kube
 from ullage.kube.errors import KubeError
+from ullage.kube.informer import Informer
 from ullage.kube.kinds import LLM_DEPLOYMENT
 from ullage.kube.kubeconfig import Cluster
-from ullage.kube.mirror import Mirror
 
 _FRAME_SECONDS = 0.25
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.5, 10.0
@@ -71,14 +71,14 @@ async def _frames(
 ) -> AsyncGenerator[tuple[list[Json], LiveLoad | None]]:
     """What exists and its load, a few times a second, until the connection fails."""
     async with pod_access(cluster) as access:
-        mirror = Mirror(
+        informer = Informer(
             access.kube,
             LLM_DEPLOYMENT,
             group_of=lambda _: _ONE_GROUP,
             on_change=lambda _: None,
             namespace=selection.namespace,
         )
-        tasks = [asyncio.create_task(mirror.run_until_failure())]
+        tasks = [asyncio.create_task(informer.run_until_failure())]
         if reader := _live_reader(access, selection):
             tasks.append(asyncio.create_task(reader.follow()))
         try:
@@ -88,8 +88,8 @@ async def _frames(
                 )
                 for task in ended:
                     task.result()
-                if mirror.synced.is_set() and (reader is None or reader.latest):
-                    yield mirror.group(_ONE_GROUP), reader.latest if reader else None
+                if informer.synced.is_set() and (reader is None or reader.latest):
+                    yield informer.group(_ONE_GROUP), reader.latest if reader else None
         finally:
             for task in tasks:
                 task.cancel()

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from ullage.api.gateway_report import REPORT_PATH, GatewayReport
 from ullage.cli.pod_access import Denied, PodAccess, Unreachable
 from ullage.cli.status.snapshot import LiveLoad, PodLoad
-from ullage.controller.pods import Pod
+from ullage.kube.pods import Pod
 from ullage.manifests import engine_pod, gateway_pod
 from ullage.manifests.names import DEPLOYMENT_LABEL, ENGINE, GATEWAY
 from ullage.vllm.metrics import MetricsUnreadable, parse_load

@@ -22,7 +22,7 @@ _LONGEST_RETRY_SECONDS = 5.0
 _SHORTEST_WATCH_SECONDS = 0.5
 
 
-class Mirror:
+class Informer:
     """Objects are filed under `group_of(object)`, and `on_change` hears of each changed group.
 
     After a gap in the watch everything is listed again, so that no deletion is missed.

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import yaml
 
-from ullage.cli.compare.prices.headings import is_header, names_gpus, read_heading
-from ullage.cli.compare.prices.units import plain
+from ullage.inputs.prices.headings import is_header, names_gpus, read_heading
+from ullage.inputs.prices.units import plain
 
 _DELIMITERS = ",;\t|"
 _Values = list[tuple[str, str]]

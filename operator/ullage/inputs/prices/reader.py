@@ -7,9 +7,11 @@ from operator import eq
 
 from ullage.api.refusal import Refusal
 from ullage.api.units import counted
-from ullage.cli.compare.prices.headings import Basis, basis_in, read_heading
-from ullage.cli.compare.prices.lines import Line, LineError, read_lines
-from ullage.cli.compare.prices.units import (
+from ullage.gpus.instances import Instance, instance_of
+from ullage.inputs.manifests import file_label, invalid_file, read_text
+from ullage.inputs.prices.headings import Basis, basis_in, read_heading
+from ullage.inputs.prices.lines import Line, LineError, read_lines
+from ullage.inputs.prices.units import (
     Amount,
     currency_in,
     period_in,
@@ -18,8 +20,6 @@ from ullage.cli.compare.prices.units import (
     same_currency,
     words_of,
 )
-from ullage.cli.documents import file_label, invalid_file, read_text
-from ullage.gpus.instances import Instance, instance_of
 from ullage.sizing.splits import MOST_GPUS
 
 _MOST_FILE_BYTES = 1024**2

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ullage.api.refusal import Refusal
-from ullage.cli.compare.prices.headings import Basis
-from ullage.cli.compare.prices.reader import read_prices
+from ullage.inputs.prices.headings import Basis
+from ullage.inputs.prices.reader import read_prices
 
 PLAIN = "GPU,Price per hour\nL4,0.80\nH100,4\n"
 

@@ -4,8 +4,8 @@ import pytest
 
 from ullage.controller.trimming import trim_child, trim_pod
 from ullage.kube.errors import KubeError
+from ullage.kube.informer import Informer
 from ullage.kube.kinds import POD
-from ullage.kube.mirror import Mirror
 
 GROUP = ("team", "chat")
 
@@ -34,11 +34,11 @@ class ExpiringApi:
 
 async def test_a_deletion_during_a_gap_in_the_watch_is_noticed():
     api, changes = ExpiringApi(), []
-    mirror = Mirror(api, POD, group_of=lambda _: GROUP, on_change=changes.append)
-    running = asyncio.create_task(mirror.run())
+    informer = Informer(api, POD, group_of=lambda _: GROUP, on_change=changes.append)
+    running = asyncio.create_task(informer.run())
     await asyncio.wait_for(api.watching_again.wait(), 30)
     running.cancel()
-    assert [pod["metadata"]["name"] for pod in mirror.group(GROUP)] == ["a", "c"]
+    assert [pod["metadata"]["name"] for pod in informer.group(GROUP)] == ["a", "c"]
     assert changes == [GROUP] * 4
 
 
@@ -59,10 +59,10 @@ class HastyApi:
 
 
 async def listed(*items, **options):
-    mirror = Mirror(HastyApi(*items), POD, group_of=lambda _: GROUP, on_change=id, **options)
+    informer = Informer(HastyApi(*items), POD, group_of=lambda _: GROUP, on_change=id, **options)
     with pytest.raises(KubeError, match="ended as soon as it began"):
-        await mirror.run_until_failure()
-    return [each["metadata"]["name"] for each in mirror.group(GROUP)]
+        await informer.run_until_failure()
+    return [each["metadata"]["name"] for each in informer.group(GROUP)]
 
 
 async def test_a_watch_that_ends_at_once_is_a_failure_and_no_hot_loop():

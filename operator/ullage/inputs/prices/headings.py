@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 
-from ullage.cli.compare.prices.units import currency_in, period_in, words_of
+from ullage.inputs.prices.units import currency_in, period_in, words_of
 
 
 class Basis(StrEnum):

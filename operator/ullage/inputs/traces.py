@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ullage.api.refusal import Refusal
 from ullage.api.text import decode_text
+from ullage.inputs.trace_values import BadValue, read_count, read_prefix, read_times
 from ullage.simulation.request import Request
-from ullage.simulation.trace_values import BadValue, read_count, read_prefix, read_times
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 20

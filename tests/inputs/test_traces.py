@@ -4,8 +4,8 @@ import json
 import pytest
 
 from ullage.api.refusal import Refusal
+from ullage.inputs.traces import parse_trace, read_trace
 from ullage.simulation.request import Request
-from ullage.simulation.trace import parse_trace, read_trace
 
 EXPECTED = [Request(0, 1200, 7), Request(1.5, 30, 400)]
 AZURE = (

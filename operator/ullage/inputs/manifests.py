@@ -13,7 +13,7 @@ from ullage.api.base import Json
 from ullage.api.refusal import Refusal
 from ullage.api.resource import explain
 from ullage.api.text import decode_text
-from ullage.cli.strict_yaml import RepeatedKeyError, load_documents
+from ullage.inputs.strict_yaml import RepeatedKeyError, load_documents
 
 STANDARD_INPUT = "-"
 MOST_FILE_BYTES = 256 * 1024**2

@@ -1,0 +1,1 @@
+"""Readers of the files that users give to commands: manifests, traces and price lists."""
