@@ -131,8 +131,8 @@ def _declared(seen: Observation) -> Iterator[_Sample]:
     # A model that could not be sized has zeros in its plan, which are no figures.
     if not plan.kv_bytes_per_token:
         return
-    for name, size_bytes in plan.budget:
-        yield "budget_bytes", {"part": name.removesuffix("_bytes")}, size_bytes
+    for part in ("weights", "kv_cache", "runtime", "reserve"):
+        yield "budget_bytes", {"part": part}, getattr(plan.budget, f"{part}_bytes")
     yield "kv_cache_tokens", {"source": "predicted"}, plan.kv_cache_tokens
     yield "kv_cache_bytes", {"source": "predicted"}, plan.budget.kv_cache_bytes
     yield "kv_cache_bytes", {"source": "low_bound"}, plan.kv_cache_low_bytes
