@@ -1,13 +1,5 @@
-"""What every option that takes a URL asks of it."""
+"""The check of an option that takes a URL."""
 
-from urllib.parse import urlsplit
+from ullage.process.urls import is_http_url
 
-
-def is_http_url(text: str) -> bool:
-    """Whether it has a scheme, host and port that a client could connect to."""
-    try:
-        parts = urlsplit(text)
-        (parts.hostname or "").encode("idna")
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
+__all__ = ["is_http_url"]

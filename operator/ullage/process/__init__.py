@@ -1,1 +1,1 @@
-"""What the long-running commands share: their log, port and limits, and others' pages."""
+"""What long-running commands share: logging, listening, resource limits and HTTP requests."""
