@@ -2,19 +2,18 @@
 
 import asyncio
 from contextlib import AsyncExitStack
-from types import SimpleNamespace
 
 import aiohttp
 import pytest
 
 from status.stand_in import ENGINE_PAGE, stand_in_cluster
-from ullage.cli import pod_access
-from ullage.cli.status import live
-from ullage.cli.status.cluster import follow, read
-from ullage.cli.status.output import Printer
-from ullage.cli.status.snapshot import Selection
+from ullage.cli.status.printer import Printer
+from ullage.kube import pod_access
 from ullage.kube.kubeconfig import Cluster, find_cluster
+from ullage.kube.llm_deployments import Selection
 from ullage.kube.pods import Pod
+from ullage.status import live_load, reader
+from ullage.status.reader import read_snapshots, watch_snapshots
 
 CHAT = Selection("team", "chat")
 
@@ -28,7 +27,7 @@ async def cluster(tmp_path):
 @pytest.fixture
 def shown(cluster, capsys):
     async def show(selection=CHAT):
-        deployments = await read(find_cluster(cluster.kubeconfig, None), selection)
+        deployments = await read_snapshots(find_cluster(cluster.kubeconfig, None), selection)
         Printer(selection, as_json=False, wide=True).print(deployments)
         out, err = capsys.readouterr()
         assert not err
@@ -76,7 +75,7 @@ async def test_without_the_right_one_line_says_why_and_the_rest_stays(
 
 
 async def test_pods_that_hang_are_given_up(cluster, shown, monkeypatch):
-    monkeypatch.setattr(pod_access, "_PAGE_SECONDS", 0.05)
+    monkeypatch.setattr(pod_access, "_GET_SECONDS", 0.05)
     cluster.pages = {name: dict.fromkeys(pages) for name, pages in cluster.pages.items()}
     assert "No live load: no pod gave it (no answer in 0.05 s)" in await shown()
 
@@ -95,10 +94,15 @@ async def test_a_deployment_asleep_still_shows_who_waits_for_it(cluster, shown):
 
 
 async def test_a_watch_follows_the_load_and_the_pods(cluster, monkeypatch):
-    monkeypatch.setattr(live, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(live_load, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(reader, "_REFRESH_SECONDS", 0.01)
     frames = asyncio.Queue()
-    printer = SimpleNamespace(update=lambda seen: frames.put_nowait(seen[0].to_json()["liveLoad"]))
-    watch = asyncio.create_task(follow(find_cluster(cluster.kubeconfig, None), CHAT, printer))
+
+    def on_update(snapshots, _):
+        frames.put_nowait(snapshots[0].to_json()["liveLoad"])
+
+    found = find_cluster(cluster.kubeconfig, None)
+    watch = asyncio.create_task(watch_snapshots(found, CHAT, on_update))
     async with asyncio.timeout(30):
         assert (await frames.get())["engines"] == [
             {"pod": "e1", "runningRequests": 3, "waitingRequests": 1, "kvOccupancy": 0.5}
@@ -110,8 +114,8 @@ async def test_a_watch_follows_the_load_and_the_pods(cluster, monkeypatch):
     await asyncio.gather(watch, return_exceptions=True)
 
 
-async def test_in_a_pod_a_page_is_read_without_the_api_server(cluster):
+async def test_in_a_pod_metrics_are_read_without_the_api_server(cluster):
     async with aiohttp.ClientSession() as session, AsyncExitStack() as exits:
         access = pod_access.PodAccess(Cluster((), "in-cluster", "team"), None, session, exits)
-        page = await access.page(Pod(cluster.pods["e1"]), cluster.pod_server.port, "/metrics")
-    assert page == ENGINE_PAGE
+        body = await access.get(Pod(cluster.pods["e1"]), cluster.pod_server.port, "/metrics")
+    assert body == ENGINE_PAGE

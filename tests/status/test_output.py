@@ -4,8 +4,9 @@ import sys
 import pytest
 
 from status.deployments import EVENTFUL, deployment
-from ullage.cli.status.output import Printer
-from ullage.cli.status.snapshot import Selection, Snapshot
+from ullage.cli.status.printer import Printer
+from ullage.kube.llm_deployments import Selection
+from ullage.status.snapshot import Snapshot
 
 CHAT = Selection("team", "chat")
 CALM, CRASHED = [Snapshot.of(deployment())], [Snapshot.of(deployment(**EVENTFUL))]

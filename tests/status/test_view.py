@@ -21,10 +21,12 @@ from status.deployments import (
 )
 from ullage.api.refusal import Refusal
 from ullage.cli.page import Page
+from ullage.cli.status.ages import span
 from ullage.cli.status.list import tabulate
 from ullage.cli.status.outline import outline
-from ullage.cli.status.snapshot import LiveLoad, PodLoad, Snapshot, span
 from ullage.cli.status.view import describe
+from ullage.status.live_load import LiveLoad, PodLoad
+from ullage.status.snapshot import Snapshot
 
 MANUAL = (Path(__file__).parents[2] / "docs/guides/status.md").read_text()
 FROM_THE_FUTURE = deployment("new", lastFailure=BARE_FAILURE | {"phase": "novel"})

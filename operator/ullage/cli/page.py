@@ -10,6 +10,7 @@ from ullage.cli.terminal import printable
 
 _NARROWEST_TEXT = 40
 _WIDEST_TEXT = 100
+_LABEL_CELLS = 12
 
 
 def heading(title: str, aside: str = "") -> Text:
@@ -17,6 +18,8 @@ def heading(title: str, aside: str = "") -> Text:
 
 
 class Page:
+    """Makes lines that are wrapped to the terminal and safe to print, and prints them."""
+
     def __init__(self) -> None:
         self.console = Console(soft_wrap=True)
         self.width = max(_NARROWEST_TEXT, min(self.console.width, _WIDEST_TEXT))
@@ -26,6 +29,23 @@ class Page:
             self.width, first_indent, later_indent, break_on_hyphens=False, break_long_words=False
         )
         return Text(wrapper.fill(printable(text)))
+
+    def heading(self, title: str, *notes: object) -> Text:
+        """Notes that are None, False or empty are left out."""
+        note = ", ".join(str(note) for note in notes if note)
+        line = self.prose(f"{title}: {note}" if note else title, later_indent="  ")
+        line.stylize("bold", 0, len(title))
+        return line
+
+    def row(self, label: str, *parts: object, label_cells: int = _LABEL_CELLS) -> list[Text]:
+        """Parts that are None, False or empty are left out, and so is a row that has no other."""
+        indent = f"  {label:<{label_cells - 1}} "
+        text = "; ".join(str(part) for part in parts if part)
+        return [self.prose(text, indent, " " * len(indent))] if text else []
+
+    def rows(self, label: str, texts: Iterable[str]) -> list[Text]:
+        """One below the other, with the label beside the first."""
+        return [line for n, text in enumerate(texts) for line in self.row("" if n else label, text)]
 
     @property
     def has_unicode(self) -> bool:

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Self
 
 import aiohttp
 
@@ -39,20 +40,20 @@ async def try_forward(kube: Kube, to: PodPort) -> None:
 async def forward(
     kube: Kube, to: PodPort, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    """Carries one connection until either side ends it."""
+    """Forwards one connection until either side ends it."""
     async with kube.websocket(*_request(to)) as socket:
-        ways = [
+        directions = [
             asyncio.create_task(_send(reader, socket)),
             asyncio.create_task(_receive(socket, writer)),
         ]
         try:
-            ended, _ = await asyncio.wait(ways, return_when=asyncio.FIRST_COMPLETED)
+            ended, _ = await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
             with suppress(OSError, aiohttp.ClientError):
                 ended.pop().result()
         finally:
-            for way in ways:
-                way.cancel()
-            await asyncio.gather(*ways, return_exceptions=True)
+            for direction in directions:
+                direction.cancel()
+            await asyncio.gather(*directions, return_exceptions=True)
 
 
 def _request(to: PodPort) -> tuple[str, dict[str, str], str]:
@@ -80,23 +81,24 @@ async def _receive(socket: aiohttp.ClientWebSocketResponse, writer: asyncio.Stre
             await writer.drain()
 
 
-Carry = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+ConnectionHandler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 
 class Tunnel:
-    """A listener on loopback that hands each connection to `carry`."""
+    """A listener on loopback that hands each connection to `handler`."""
 
-    def __init__(self, carry: Carry) -> None:
-        self._carry = carry
+    def __init__(self, handler: ConnectionHandler) -> None:
+        self._handler = handler
         self._server: asyncio.Server | None = None
         self._connections: set[asyncio.Task[None]] = set()
         self.url = ""
         self.failure: KubeError | None = None
         """Why a connection last failed, since its client sees only that it closed."""
 
-    async def open(self) -> None:
+    async def open(self) -> Self:
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0, backlog=_BACKLOG)
         self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return self
 
     async def close(self) -> None:
         if self._server:
@@ -113,6 +115,6 @@ class Tunnel:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            await self._carry(reader, writer)
+            await self._handler(reader, writer)
         except KubeError as error:
             self.failure = error

@@ -7,10 +7,9 @@ from pathlib import Path
 from ullage.api.refusal import Refusal
 from ullage.cli.loadtest.cluster_readings import Reader
 from ullage.cli.loadtest.cluster_subject import declaration, notes_on, require_serving, subject_of
-from ullage.cli.pod_access import Denied, PodAccess, Unreachable, pod_access
-from ullage.cli.status.cluster import find
-from ullage.cli.status.snapshot import Selection
 from ullage.kube.kubeconfig import find_cluster
+from ullage.kube.llm_deployments import Selection, StoredDeployment, find_deployments
+from ullage.kube.pod_access import AccessDenied, PodAccess, PodUnreachable, pod_access
 from ullage.kube.port_forward import Tunnel
 from ullage.loadtest.target import Target
 from ullage.manifests import engine_pod, gateway_pod
@@ -32,7 +31,8 @@ async def deployment_target(
     cluster = find_cluster(kubeconfig, context)
     selection = Selection.of(namespace or cluster.namespace, name)
     async with pod_access(cluster) as access:
-        (seen,) = await find(access.kube, cluster, selection)
+        (found,) = await find_deployments(access.kube, cluster.context, selection)
+        seen = StoredDeployment.of(found)
         require_serving(seen)
         resource, reader = declaration(seen), Reader(access, seen)
         notes = notes_on(resource, seen.status)
@@ -57,10 +57,10 @@ async def _tunnel(access: PodAccess, reader: Reader, has_gateway: bool, name: st
         await reader.list_pods()
         if not reader.ready(component):
             raise Refusal("NotReady", f"{name} has no ready {component} pod; see `ullage status`")
-        return await access.spread(lambda: reader.ready(component), port)
-    except Unreachable as error:
+        return await access.balance(lambda: reader.ready(component), port)
+    except PodUnreachable as error:
         raise Refusal(
-            "Forbidden" if isinstance(error, Denied) else "Unreachable",
+            "Forbidden" if isinstance(error, AccessDenied) else "Unreachable",
             f"cannot reach {name}: {error}. Or run the test in a pod of the cluster, or give a URL "
             "that leads to the deployment",
         ) from None

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from ullage.api.gpu_report import REPORT_PATH, GpuReport
-from ullage.cli.pod_access import Denied, PodAccess, Unreachable
+from ullage.kube.pod_access import AccessDenied, PodAccess, PodUnreachable
 from ullage.kube.pods import Pod
 from ullage.loadtest.target import GpuUse
 from ullage.manifests.installation import AGENT_LABELS
@@ -34,9 +34,9 @@ class AgentReader:
             if time.monotonic() >= retry_at:
                 try:
                     return _used_by(engines, await self._report(node))
-                except Unreachable as error:
+                except PodUnreachable as error:
                     # A slow answer is worth another try at once, and a missing right is not.
-                    if self._agents.pop(node, None) is None or isinstance(error, Denied):
+                    if self._agents.pop(node, None) is None or isinstance(error, AccessDenied):
                         self._troubles[node] = time.monotonic() + _RETRY_SECONDS, str(error)
                     trouble = str(error)
             gaps.append(f"GPU memory could not be read: {trouble}.")
@@ -48,17 +48,17 @@ class AgentReader:
     async def _report(self, node: str) -> GpuReport:
         agent = self._agents[node] = self._agents.get(node) or await self._agent_on(node)
         try:
-            page = await self._access.page(agent, agent.port or 0, REPORT_PATH)
+            page = await self._access.get(agent, agent.port or 0, REPORT_PATH)
             return GpuReport.model_validate_json(page)
         except ValidationError:
-            raise Unreachable("the node agent is of another release than this ullage") from None
+            raise PodUnreachable("the node agent is of another release than this ullage") from None
 
     async def _agent_on(self, node: str) -> Pod:
         try:
             found = await self._access.pods(None, AGENT_LABELS, node)
-        except Denied:
+        except AccessDenied:
             found = []
-            with suppress(Denied):
+            with suppress(AccessDenied):
                 found = await self._access.pods(_USUAL_NAMESPACE, AGENT_LABELS, node)
             absent = (
                 "no node agent is visible to you; if the chart's agent.enabled is set, ask to list "
@@ -68,13 +68,13 @@ class AgentReader:
             absent = "no node agent runs beside the engines; set the chart's agent.enabled"
         if agent := next((pod for pod in found if pod.loaded and pod.port), None):
             return agent
-        raise Unreachable(absent)
+        raise PodUnreachable(absent)
 
 
 def _used_by(engines: Sequence[Pod], report: GpuReport) -> list[GpuUse]:
     if report.state != "Ok":
-        raise Unreachable(f"a node agent says {report.state}: {report.message}".rstrip("."))
+        raise PodUnreachable(f"a node agent says {report.state}: {report.message}".rstrip("."))
     own = [gpu.memory for gpu in report.devices if any(gpu.runs(pod.uid) for pod in engines)]
     if uses := [GpuUse(each.used_bytes, each.free_bytes, each.total_bytes) for each in own if each]:
         return uses
-    raise Unreachable("a node agent sees no engine on its GPUs")
+    raise PodUnreachable("a node agent sees no engine on its GPUs")

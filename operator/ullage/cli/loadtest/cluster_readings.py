@@ -9,10 +9,10 @@ from ullage.api.diagnosis import NOT_ABOUT_MEMORY
 from ullage.api.failure import Crash
 from ullage.api.refusal import Refusal
 from ullage.cli.loadtest.cluster_gpus import AgentReader
-from ullage.cli.pod_access import PodAccess, Unreachable
-from ullage.cli.status.snapshot import Snapshot
 from ullage.kube.errors import KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT
+from ullage.kube.llm_deployments import StoredDeployment
+from ullage.kube.pod_access import PodAccess, PodUnreachable
 from ullage.kube.pods import Pod
 from ullage.kube.port_forward import Tunnel
 from ullage.loadtest.target import Readings
@@ -25,7 +25,7 @@ _Exit = tuple[str, datetime]
 
 
 class Reader:
-    def __init__(self, access: PodAccess, start: Snapshot) -> None:
+    def __init__(self, access: PodAccess, start: StoredDeployment) -> None:
         self._access = access
         self._namespace, self._name = start.namespace, start.name
         self._agents = AgentReader(access)
@@ -49,13 +49,13 @@ class Reader:
         gaps: list[str] = []
         try:
             await self.list_pods()
-        except Unreachable as error:
+        except PodUnreachable as error:
             gaps.append(f"The deployment's pods could not be listed: {error}.")
         engines, gateways = (
             [pod for pod in self._pods if pod.component == component and pod.loaded]
             for component in (ENGINE, GATEWAY)
         )
-        await self._access.keep_only([*self._pods, *self._agents.pods])
+        await self._access.close_other_tunnels([*self._pods, *self._agents.pods])
         engine_pages, gateway_pages, gpus, ooms = await asyncio.gather(
             self._pages(engines, engine_pod.PORT, gaps),
             self._pages(gateways, gateway_pod.ADMIN_PORT, gaps),
@@ -71,8 +71,8 @@ class Reader:
 
         async def read(pod: Pod) -> None:
             try:
-                pages[pod.name] = await self._access.page(pod, port, "/metrics")
-            except Unreachable as error:
+                pages[pod.name] = await self._access.get(pod, port, "/metrics")
+            except PodUnreachable as error:
                 gaps.append(f"The metrics of pod {pod.name} could not be read: {error}.")
 
         await asyncio.gather(*map(read, pods))
@@ -98,7 +98,7 @@ class Reader:
         resource = await self._access.kube.get(LLM_DEPLOYMENT, self._namespace, self._name)
         if resource is None:
             raise Refusal("NotFound", "the deployment was deleted")
-        recorded = _crashes_of(Snapshot.of(resource))
+        recorded = _crashes_of(StoredDeployment.of(resource))
         self._crashes |= {key: recorded[key] for key in recorded.keys() - self._earlier}
 
     def _exits(self) -> set[_Exit]:
@@ -106,5 +106,5 @@ class Reader:
         return {(pod.name, ended) for pod in engines if (ended := pod.last_exit_at)}
 
 
-def _crashes_of(seen: Snapshot) -> dict[_Exit, Crash]:
+def _crashes_of(seen: StoredDeployment) -> dict[_Exit, Crash]:
     return {(crash.pod, crash.time): crash for crash in seen.status.recent_crashes or []}

@@ -4,12 +4,12 @@ from ullage.api.plan import Plan
 from ullage.api.refusal import Refusal
 from ullage.api.resource import API_VERSION, KIND, LLMDeployment, parse_resource
 from ullage.api.status import LLMDeploymentStatus, Measured
-from ullage.cli.status.snapshot import Snapshot
+from ullage.kube.llm_deployments import StoredDeployment
 from ullage.loadtest.records import Subject
 from ullage.manifests.names import served_names
 
 
-def require_serving(seen: Snapshot) -> None:
+def require_serving(seen: StoredDeployment) -> None:
     title, ready = f"{seen.namespace}/{seen.name}", seen.status.condition("Ready")
     follow = f"`ullage status {seen.name} -n {seen.namespace} --watch`"
     if ready is None or seen.outdated:
@@ -26,7 +26,7 @@ def require_serving(seen: Snapshot) -> None:
         )
 
 
-def declaration(seen: Snapshot) -> LLMDeployment:
+def declaration(seen: StoredDeployment) -> LLMDeployment:
     metadata = {"name": seen.name, "namespace": seen.namespace}
     try:
         return parse_resource(

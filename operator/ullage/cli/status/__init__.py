@@ -1,1 +1,1 @@
-"""`ullage status`: live deployments, explained."""
+"""`ullage status`: its options and views. `ullage.status` reads the cluster."""

@@ -7,11 +7,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ullage.api.refusal import Refusal
-from ullage.cli.terminal import refusals_as_bad_input
+from ullage.cli.terminal import bad_usage, refusals_as_bad_input
 
 
-class Output(StrEnum):
+class StatusFormat(StrEnum):
     TEXT = "text"
     WIDE = "wide"
     JSON = "json"
@@ -35,25 +34,25 @@ def status(
     ] = None,
     watch: Annotated[bool, Option("--watch", "-w", help="Follow changes until Ctrl-C.")] = False,
     output: Annotated[
-        Output, Option("--output", "-o", help="One screen, every detail, or JSON.")
-    ] = Output.TEXT,
+        StatusFormat, Option("--output", "-o", help="One screen, every detail, or JSON.")
+    ] = StatusFormat.TEXT,
 ) -> None:
     """Explain a live deployment: its budget, load, last scaling decision and last failure."""
     with refusals_as_bad_input(), suppress(*([KeyboardInterrupt] if watch else [])):
         if name and all_namespaces:
-            raise Refusal("InvalidOption", "a name needs one namespace; use -n in place of -A")
+            raise bad_usage("a name needs one namespace; use -n in place of -A")
         # The Kubernetes client is slow to import, which no other command should pay.
         import asyncio
 
-        from ullage.cli.status.cluster import follow, read
-        from ullage.cli.status.output import Printer
-        from ullage.cli.status.snapshot import Selection
+        from ullage.cli.status.printer import Printer
         from ullage.kube.kubeconfig import find_cluster
+        from ullage.kube.llm_deployments import Selection
+        from ullage.status.reader import read_snapshots, watch_snapshots
 
         cluster = find_cluster(kubeconfig, context)
         selection = Selection.of(None if all_namespaces else namespace or cluster.namespace, name)
-        printer = Printer(selection, as_json=output is Output.JSON, wide=output is Output.WIDE)
+        printer = Printer(selection, output is StatusFormat.JSON, output is StatusFormat.WIDE)
         if watch:
-            asyncio.run(follow(cluster, selection, printer))
+            asyncio.run(watch_snapshots(cluster, selection, printer.update))
         else:
-            printer.print(asyncio.run(read(cluster, selection)))
+            printer.print(asyncio.run(read_snapshots(cluster, selection)))

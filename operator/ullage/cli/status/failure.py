@@ -5,51 +5,48 @@ from datetime import datetime
 
 from rich.text import Text
 
-from ullage.api.failure import Failure, Traffic
+from ullage.api.failure import Failure, RequestSize, Traffic
 from ullage.api.status import LLMDeploymentStatus
 from ullage.api.units import counted, format_size
 from ullage.cli.page import Page
-from ullage.cli.status.rows import heading, row
-from ullage.cli.status.snapshot import age, span
+from ullage.cli.status.ages import age, span
 
 
 def remedies(status: LLMDeploymentStatus, now: datetime, page: Page) -> Iterator[Text]:
     if status.pinned and status.pinned.remedies:
-        yield heading(page, "Remedies applied")
+        yield page.heading("Remedies applied")
         for remedy in status.pinned.remedies:
-            yield from row(page, f"{age(remedy.time, now)} ago", remedy.message)
+            yield from page.row(f"{age(remedy.time, now)} ago", remedy.message)
 
 
 def last_failure(status: LLMDeploymentStatus, now: datetime, page: Page) -> Iterator[Text]:
     if (failure := status.last_failure) is None:
         return
     yield _heading(failure, now, page)
-    yield from row(page, "pod", failure.pod + (f" on {failure.node}" if failure.node else ""))
-    yield from row(page, "cause", failure.cause)
+    yield from page.row("pod", failure.pod + (f" on {failure.node}" if failure.node else ""))
+    yield from page.row("cause", failure.cause)
     yield from _memory(failure, page)
     if failure.traffic:
         yield from _traffic(failure.traffic, page)
     elif failure.phase == "runtime":
-        yield from row(page, "requests", "unknown: no gateway reported them")
-    for place, advice in enumerate(failure.remedies):
-        yield from row(page, "" if place else "advice", f"{place + 1}. {advice}")
+        yield from page.row("requests", "unknown: no gateway reported them")
+    yield from page.rows("advice", (f"{n}. {text}" for n, text in enumerate(failure.remedies, 1)))
     if len(crashes := status.recent_crashes or []) > 1:
         pods = counted(len({crash.pod for crash in crashes}), "pod")
         history = f"{len(crashes)} on record in the last {age(crashes[0].time, now)}, in {pods}"
-        yield from row(page, "crashes", history)
+        yield from page.row("crashes", history)
 
 
 def last_failure_in_brief(failure: Failure | None, now: datetime, page: Page) -> Iterator[Text]:
     if failure:
         yield _heading(failure, now, page)
-        yield from row(page, "cause", failure.cause)
+        yield from page.row("cause", failure.cause)
         yield from _requests(failure.traffic, page) if failure.traffic else ()
-        yield from row(page, "advice", *failure.remedies[:1])
+        yield from page.row("advice", *failure.remedies[:1])
 
 
 def _heading(failure: Failure, now: datetime, page: Page) -> Text:
-    return heading(
-        page,
+    return page.heading(
         "Last failure",
         f"{age(failure.time, now)} ago",
         f"phase {failure.phase}" + (f" ({failure.stage})" if failure.stage else ""),
@@ -73,9 +70,8 @@ def _memory(failure: Failure, page: Page) -> Iterator[Text]:
         ("{} in all", figures.total_bytes),
         ("{} asked for", figures.requested_bytes),
     )
-    yield from row(page, "by stage", *by_stage)
-    yield from row(
-        page,
+    yield from page.row("by stage", *by_stage)
+    yield from page.row(
         "GPU memory",
         *on_gpu,
         failure.fragmentation and "fragmented",
@@ -84,8 +80,7 @@ def _memory(failure: Failure, page: Page) -> Iterator[Text]:
 
 
 def _requests(traffic: Traffic, page: Page) -> list[Text]:
-    return row(
-        page,
+    return page.row(
         "requests",
         f"{traffic.active_requests:,} active with {counted(traffic.active_tokens, 'token')}",
         f"{traffic.queued_requests:,} queued with {counted(traffic.queued_tokens, 'token')}",
@@ -95,9 +90,11 @@ def _requests(traffic: Traffic, page: Page) -> list[Text]:
 def _traffic(traffic: Traffic, page: Page) -> Iterator[Text]:
     yield from _requests(traffic, page)
     occupancy = traffic.kv_occupancy
-    yield from row(page, "KV cache", "unknown" if occupancy is None else f"{occupancy:.0%} full")
-    for label, requests in (("largest", traffic.largest), ("newest", traffic.newest)):
-        for place, request in enumerate(requests):
-            size = f"{request.prompt_tokens:,} in, {request.output_tokens:,} out"
-            line = f"{request.id}: {size}, {span(request.age_seconds)} old"
-            yield from row(page, "" if place else label, line)
+    yield from page.row("KV cache", "unknown" if occupancy is None else f"{occupancy:.0%} full")
+    yield from page.rows("largest", map(_request, traffic.largest))
+    yield from page.rows("newest", map(_request, traffic.newest))
+
+
+def _request(request: RequestSize) -> str:
+    size = f"{request.prompt_tokens:,} in, {request.output_tokens:,} out"
+    return f"{request.id}: {size}, {span(request.age_seconds)} old"

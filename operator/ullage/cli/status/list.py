@@ -6,8 +6,9 @@ from datetime import datetime
 from rich.text import Text
 
 from ullage.api.refusal import Refusal
-from ullage.cli.status.snapshot import Snapshot, age
+from ullage.cli.status.ages import age
 from ullage.cli.terminal import printable
+from ullage.status.snapshot import Snapshot
 
 _COLUMNS = ("NAMESPACE", "NAME", "READY", "REPLICAS", "SEATS", "LAST FAILURE", "ATTENTION")
 _UNKNOWN = "-"
@@ -22,18 +23,18 @@ def tabulate(deployments: Sequence[Snapshot], now: datetime, namespaces: bool) -
     return lines
 
 
-def _cells(seen: Snapshot, now: datetime) -> list[str]:
+def _cells(snapshot: Snapshot, now: datetime) -> list[str]:
     try:
-        status = seen.status
+        status = snapshot.status
     except Refusal as refusal:
         return [_UNKNOWN] * 4 + [refusal.reason]
     if (ready := status.condition("Ready")) is None:
         return [_UNKNOWN] * 4 + ["NoStatus"]
     plan, failure, wanted = status.plan, status.last_failure, status.desired_replicas
     reasons = [
-        *(["NewerSpec"] if seen.outdated else []),
+        *(["NewerSpec"] if snapshot.outdated else []),
         *([ready.reason] if ready.status != "True" else []),
-        *(concern.reason for concern in seen.concerns),
+        *(concern.reason for concern in snapshot.concerns),
     ]
     return [
         ready.status,

@@ -12,11 +12,11 @@ from ullage.api.status import Measured
 from ullage.api.units import counted, format_size
 from ullage.cli.page import Page
 from ullage.cli.plan_view import ASCII_BLOCKS, BLOCKS, budget_lines
+from ullage.cli.status.ages import age, span
 from ullage.cli.status.failure import last_failure, remedies
-from ullage.cli.status.live_view import live_load
-from ullage.cli.status.rows import heading, row
-from ullage.cli.status.snapshot import Snapshot, age, span
+from ullage.cli.status.load import live_load
 from ullage.sizing.wording import describe_gpus
+from ullage.status.snapshot import Snapshot
 
 _VERDICTS = {
     "True": ("is ready", "bold green"),
@@ -31,24 +31,24 @@ _LIMITS = {
 }
 
 
-def describe(seen: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
-    status = seen.status
+def describe(snapshot: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
+    status = snapshot.status
     sections = [
-        chain(summary(seen, now, page), _last_failed(seen, now, page)),
-        concerns(seen, now, page),
-        live_load(seen.live, page),
+        chain(summary(snapshot, now, page), _last_failed(snapshot, now, page)),
+        concerns(snapshot, now, page),
+        live_load(snapshot.live, page),
         _memory(status.plan, page),
         _measurement(status.measured, page),
-        _load(seen, now, page),
-        _scaling(seen, now, page),
+        _load(snapshot, now, page),
+        _scaling(snapshot, now, page),
         remedies(status, now, page),
         last_failure(status, now, page),
     ]
     return [list(section) for section in sections]
 
 
-def summary(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
-    status, title = seen.status, f"{seen.namespace}/{seen.name}"
+def summary(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
+    status, title = snapshot.status, f"{snapshot.namespace}/{snapshot.name}"
     if ready := status.condition("Ready"):
         verdict, style = _VERDICTS[ready.status]
         since = age(ready.last_transition_time, now)
@@ -58,65 +58,63 @@ def summary(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
         yield page.prose(ready.message)
     else:
         yield page.prose(f"{title} has no status yet. If this lasts, check that the operator runs.")
-    if seen.outdated:
+    if snapshot.outdated:
         yield page.prose(
             f"This describes generation {status.observed_generation} of the spec; the operator "
-            f"has not acted on generation {seen.generation} yet."
+            f"has not acted on generation {snapshot.generation} yet."
         )
     plan, pinned = status.plan, status.pinned
-    yield from row(
-        page,
+    yield from page.row(
         "model",
-        seen.model,
+        snapshot.model,
         pinned and f"vLLM {pinned.engine_version}",
         plan and describe_gpus(plan.gpu.product, plan.gpu.count, plan.gpu.shared),
     )
-    yield from row(page, "url", status.url)
+    yield from page.row("url", status.url)
     if ready:
-        yield from row(page, "replicas", *_replicas(seen))
+        yield from page.row("replicas", *_replicas(snapshot))
     if plan and plan.kv_bytes_per_token:
         seats = {plan.max_model_len: plan.seats.full_context}
         seats.setdefault(plan.typical_tokens, plan.seats.typical)
         each = (f"{counted(count, 'request')} of {size:,} tokens" for size, count in seats.items())
-        yield from row(page, "seats", f"{' or '.join(each)} a replica")
+        yield from page.row("seats", f"{' or '.join(each)} a replica")
 
 
-def _last_failed(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
+def _last_failed(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
     """A watch in a small window shows only the top."""
-    if failure := seen.status.last_failure:
-        yield from row(page, "last failed", f"{age(failure.time, now)} ago, phase {failure.phase}")
+    if failure := snapshot.status.last_failure:
+        yield from page.row("last failed", f"{age(failure.time, now)} ago, phase {failure.phase}")
 
 
-def _replicas(seen: Snapshot) -> Iterator[str]:
-    status = seen.status
+def _replicas(snapshot: Snapshot) -> Iterator[str]:
+    status = snapshot.status
     wanted = "" if status.desired_replicas is None else f" of {status.desired_replicas} wanted"
     yield f"{status.ready_replicas} ready{wanted}"
     if status.replicas > status.ready_replicas:
         yield f"{status.replicas - status.ready_replicas} not ready"
     if status.replicas > status.updated_replicas:
         yield f"{status.replicas - status.updated_replicas} on an earlier template"
-    if most := seen.declared("autoscaling", "maxReplicas"):
-        yield f"autoscaled from {seen.declared('autoscaling', 'minReplicas')} to {most}"
+    if most := snapshot.declared("autoscaling", "maxReplicas"):
+        yield f"autoscaled from {snapshot.declared('autoscaling', 'minReplicas')} to {most}"
 
 
-def concerns(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
-    ready = seen.status.condition("Ready")
-    warnings = seen.status.plan.warnings if seen.status.plan else []
-    if seen.concerns or warnings:
-        yield heading(page, "Needs attention")
-    for concern in seen.concerns:
+def concerns(snapshot: Snapshot, now: datetime, page: Page) -> list[Text]:
+    ready = snapshot.status.condition("Ready")
+    warnings = snapshot.status.plan.warnings if snapshot.status.plan else []
+    items = []
+    for concern in snapshot.concerns:
         # The time is that of the status, which says nothing about a warning on a true condition.
         since = "" if concern.status == "True" else f", {age(concern.last_transition_time, now)}"
         message = "see above" if ready and concern.message in ready.message else concern.message
-        yield page.prose(f"{concern.type} ({concern.reason}{since}): {message}", "  - ", "    ")
-    for warning in warnings:
-        yield page.prose(f"The plan warns: {warning}", "  - ", "    ")
+        items.append(f"{concern.type} ({concern.reason}{since}): {message}")
+    items += (f"The plan warns: {warning}" for warning in warnings)
+    return page.listed("Needs attention", items, "- ")
 
 
 def _memory(plan: Plan | None, page: Page) -> Iterator[Text]:
     """A model that could not be sized has a plan, and zeros in place of a budget."""
     if plan and plan.kv_bytes_per_token and plan.gpu.memory_bytes:
-        blocks = BLOCKS if page.console.encoding.startswith("utf") else ASCII_BLOCKS
+        blocks = BLOCKS if page.has_unicode else ASCII_BLOCKS
         title, *parts = budget_lines(plan, blocks)
         note = ", as planned" if plan.fits else ", in a plan that does not fit"
         yield title.append(note, style="not bold")
@@ -140,30 +138,29 @@ def _measurement(measured: Measured | None, page: Page) -> Iterator[Text]:
     if measured.start_up_seconds is not None:
         rows.append(Text(f"  {'start-up':<22}{span(measured.start_up_seconds):>13}"))
     if rows:
-        yield heading(page, "Engine").append(f"{'predicted':>18}{'measured':>13}")
+        yield page.heading("Engine").append(f"{'predicted':>18}{'measured':>13}")
         yield from rows
 
 
-def _load(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
-    scaling, lengths = seen.status.scaling, seen.status.context
+def _load(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
+    scaling, lengths = snapshot.status.scaling, snapshot.status.context
     rows = []
     if scaling and (decision := scaling.last_decision):
-        rows += row(page, f"{age(decision.time, now)} ago", *_load_at(decision))
-    if scaling and (pace := scaling.throughput):
-        sustained = f"a replica sustains {pace.tokens_per_second:,.0f} tokens a second"
-        rows += row(page, "capacity", f"{sustained}, bound by {_LIMITS[pace.limit]}")
+        rows += page.row(f"{age(decision.time, now)} ago", *_load_at(decision))
+    if scaling and (capacity := scaling.throughput):
+        sustained = f"a replica sustains {capacity.tokens_per_second:,.0f} tokens a second"
+        rows += page.row("capacity", f"{sustained}, bound by {_LIMITS[capacity.limit]}")
     if lengths:
         suggested = lengths.suggested_typical_tokens
-        rows += row(
-            page,
+        rows += page.row(
             "lengths",
             f"median {lengths.median_tokens:,} and p95 {lengths.p95_tokens:,} tokens in "
             f"{counted(lengths.requests, 'request')}, last changed {age(lengths.time, now)} ago",
-            suggested != seen.declared("context", "typicalTokens")
+            suggested != snapshot.declared("context", "typicalTokens")
             and f"they suggest context.typicalTokens: {suggested}",
         )
     if rows:
-        yield heading(page, "Load", "as last recorded")
+        yield page.heading("Load", "as last recorded")
         yield from rows
 
 
@@ -186,20 +183,20 @@ def _load_at(decision: ScalingDecision) -> Iterator[str]:
         yield f"{counted(decision.unserved_requests, 'request')} not served"
 
 
-def _scaling(seen: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
-    if (scaling := seen.status.scaling) is None:
+def _scaling(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
+    if (scaling := snapshot.status.scaling) is None:
         return
     rows = []
     if decision := scaling.last_decision:
-        rows += row(page, f"{age(decision.time, now)} ago", decision.message)
-    if lull := scaling.lull:
-        needed = counted(lull.needed_replicas, "replica")
-        rows += row(page, "lull", f"at most {needed} needed for {age(lull.since, now)}")
+        rows += page.row(f"{age(decision.time, now)} ago", decision.message)
+    if window := scaling.lull:
+        needed = counted(window.needed_replicas, "replica")
+        rows += page.row("stabilizing", f"at most {needed} needed for {age(window.since, now)}")
     if scaling.idle_since:
-        rows += row(page, "idle", f"no request for {age(scaling.idle_since, now)}")
+        rows += page.row("idle", f"no request for {age(scaling.idle_since, now)}")
     if (bursts := scaling.bursts) and bursts.until > now:
         height = f"{bursts.tokens_per_second:,.0f} tokens a second"
-        rows += row(page, "bursts", f"room for {height} is kept for {age(now, bursts.until)} more")
+        rows += page.row("bursts", f"room for {height} is kept for {age(now, bursts.until)} more")
     if rows:
-        yield heading(page, "Scaling")
+        yield page.heading("Scaling")
         yield from rows

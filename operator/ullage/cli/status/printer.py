@@ -11,18 +11,21 @@ from ullage.api.base import Json
 from ullage.cli.page import Page
 from ullage.cli.status.list import tabulate
 from ullage.cli.status.outline import outline
-from ullage.cli.status.snapshot import Selection, Snapshot
 from ullage.cli.status.view import describe
 from ullage.cli.terminal import printable
+from ullage.kube.llm_deployments import Selection
+from ullage.status.snapshot import Snapshot
 
 
 class Printer:
+    """Remembers what it last printed, so that a watch prints only changes."""
+
     def __init__(self, selection: Selection, as_json: bool, wide: bool = False) -> None:
         self._selection = selection
         self._as_json = as_json
         self._describe = describe if wide else outline
         self._deployments: Sequence[Snapshot] | None = None
-        self._trouble: str | None = None
+        self._error: str | None = None
         self._drawn: list[Text] = []
 
     def print(self, deployments: Sequence[Snapshot]) -> None:
@@ -32,24 +35,24 @@ class Printer:
             page = Page()
             page.print(self._sections(deployments, page))
 
-    def update(self, deployments: Sequence[Snapshot], trouble: str | None = None) -> None:
-        """One moment of a watch. With `trouble`, the deployments are as they were last seen."""
+    def update(self, deployments: Sequence[Snapshot], error: str | None = None) -> None:
+        """One update of a watch. With an error, the deployments are as they were last read."""
         page = Page()
         if sys.stdout.isatty() and not (self._as_json or page.console.is_dumb_terminal):
-            self._redraw(deployments, trouble, page)
+            self._redraw(deployments, error, page)
             return
-        if trouble != self._trouble:
-            print(f"ullage: {printable(trouble or 'connected again')}", file=sys.stderr)
+        if error != self._error:
+            print(f"ullage: {printable(error or 'connected again')}", file=sys.stderr)
         if deployments != self._deployments and self._as_json:
             print(json.dumps(self._json(deployments)), flush=True)
         elif deployments != self._deployments:
             stamp = Text(f"--- {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
             first, *rest = self._sections(deployments, page)
             page.print([[stamp, *first], *rest])
-        self._deployments, self._trouble = deployments, trouble
+        self._deployments, self._error = deployments, error
 
-    def _redraw(self, deployments: Sequence[Snapshot], trouble: str | None, page: Page) -> None:
-        notice = [page.prose(f"Out of date: {trouble}")] if trouble else []
+    def _redraw(self, deployments: Sequence[Snapshot], error: str | None, page: Page) -> None:
+        notice = [page.prose(f"Out of date: {error}")] if error else []
         sections = [notice, *self._sections(deployments, page)]
         text = Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
         width, height = page.console.size
@@ -72,7 +75,7 @@ class Printer:
             return [[page.prose(f"{selection.namespace}/{selection.name} was deleted.")]]
         if deployments:
             return [tabulate(deployments, now, namespaces=selection.namespace is None)]
-        return [[page.prose(f"There is no LLMDeployment in {selection.place}.")]]
+        return [[page.prose(f"There is no LLMDeployment in {selection.scope}.")]]
 
     def _json(self, deployments: Sequence[Snapshot]) -> Json:
         name, namespace = self._selection.name, self._selection.namespace

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
+from ullage.api.base import Record
 from ullage.api.gateway_report import REPORT_PATH, GatewayReport
-from ullage.cli.pod_access import Denied, PodAccess, Unreachable
-from ullage.cli.status.snapshot import LiveLoad, PodLoad
+from ullage.kube.pod_access import AccessDenied, PodAccess, PodUnreachable
 from ullage.kube.pods import Pod
 from ullage.manifests import engine_pod, gateway_pod
 from ullage.manifests.names import DEPLOYMENT_LABEL, ENGINE, GATEWAY
@@ -17,14 +17,32 @@ _POLL_SECONDS = 2
 _POLL_WHEN_DENIED_SECONDS = 60
 
 
-class LiveReader:
+class PodLoad(Record):
+    pod: str
+    running_requests: int | None = None
+    waiting_requests: int | None = None
+    kv_occupancy: float | None = None
+    unavailable: str | None = None
+    """Why there are no figures."""
+
+
+class LiveLoad(Record):
+    engines: list[PodLoad] = Field(default_factory=list)
+    gateways: list[PodLoad] = Field(default_factory=list)
+    unavailable: str | None = None
+    """Why no pod could be read."""
+
+
+class LoadReader:
+    """Scrapes the engines and gateways of one deployment."""
+
     def __init__(self, access: PodAccess, namespace: str, name: str) -> None:
         self._access = access
         self._namespace, self._name = namespace, name
         self._denied = False
         self.latest: LiveLoad | None = None
 
-    async def follow(self) -> None:
+    async def poll(self) -> None:
         while True:
             self.latest = await self.read()
             await asyncio.sleep(_POLL_WHEN_DENIED_SECONDS if self._denied else _POLL_SECONDS)
@@ -33,10 +51,10 @@ class LiveReader:
         self._denied = False
         try:
             listed = await self._access.pods(self._namespace, {DEPLOYMENT_LABEL: self._name})
-        except Unreachable as error:
+        except PodUnreachable as error:
             return LiveLoad(unavailable=self._cause(error))
         pods = sorted((pod for pod in listed if pod.loaded), key=lambda pod: pod.name)
-        await self._access.keep_only(pods)
+        await self._access.close_other_tunnels(pods)
         engines, gateways = await asyncio.gather(
             asyncio.gather(*(self._load(pod) for pod in pods if pod.component == ENGINE)),
             asyncio.gather(*(self._load(pod) for pod in pods if pod.component == GATEWAY)),
@@ -51,11 +69,11 @@ class LiveReader:
     async def _load(self, pod: Pod) -> PodLoad:
         try:
             if pod.component == GATEWAY:
-                page = await self._access.page(pod, gateway_pod.ADMIN_PORT, REPORT_PATH)
-                demand = GatewayReport.model_validate_json(page).demand
+                body = await self._access.get(pod, gateway_pod.ADMIN_PORT, REPORT_PATH)
+                demand = GatewayReport.model_validate_json(body).demand
                 return PodLoad(pod=pod.name, waiting_requests=demand.queued_requests)
-            load = parse_load(await self._access.page(pod, engine_pod.PORT, "/metrics"))
-        except (Unreachable, MetricsUnreadable) as error:
+            load = parse_load(await self._access.get(pod, engine_pod.PORT, "/metrics"))
+        except (PodUnreachable, MetricsUnreadable) as error:
             return PodLoad(pod=pod.name, unavailable=self._cause(error))
         except ValidationError:
             return PodLoad(pod=pod.name, unavailable="it is of another release than this ullage")
@@ -67,5 +85,5 @@ class LiveReader:
         )
 
     def _cause(self, error: Exception) -> str:
-        self._denied |= isinstance(error, Denied)
+        self._denied |= isinstance(error, AccessDenied)
         return str(error)

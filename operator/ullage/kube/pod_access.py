@@ -1,4 +1,4 @@
-"""The commands' way to pods: straight from a pod of the cluster, and else by port-forward."""
+"""How a command reaches pods: by their addresses from inside the cluster, else by port-forward."""
 
 import asyncio
 from collections import Counter
@@ -15,24 +15,28 @@ from ullage.kube.errors import KubeError
 from ullage.kube.kinds import POD
 from ullage.kube.kubeconfig import Cluster
 from ullage.kube.pods import Pod
-from ullage.kube.port_forward import Carry, PodPort, Tunnel, forward, try_forward
-from ullage.process.pages import read_page
+from ullage.kube.port_forward import PodPort, Tunnel, forward, try_forward
+from ullage.process.responses import BadResponse, fetch_text
 
 _LIST_SECONDS = 2
-_PAGE_SECONDS = 2
+_GET_SECONDS = 2
 
 
-class Unreachable(Exception):
+class PodUnreachable(Exception):
     """The message says why, and names no pod."""
 
 
-class Denied(Unreachable):
-    def __init__(self, act: str, right: str, namespace: str | None) -> None:
+class AccessDenied(PodUnreachable):
+    """RBAC forbids it. The message names the permission to ask for."""
+
+    def __init__(self, action: str, permission: str, namespace: str | None) -> None:
         place = f"in namespace {namespace}" if namespace else "across the cluster"
-        super().__init__(f"you may not {act} {place}; ask for {right}")
+        super().__init__(f"you may not {action} {place}; ask for {permission}")
 
 
 class PodAccess:
+    """Lists pods and makes requests to them. Get one from `pod_access`."""
+
     def __init__(
         self, cluster: Cluster, kube: Kube, session: aiohttp.ClientSession, exits: AsyncExitStack
     ) -> None:
@@ -43,7 +47,7 @@ class PodAccess:
         self.kube = kube
         self.direct = not cluster.files
         """A kubeconfig may name another cluster, even in a pod."""
-        exits.push_async_callback(self.keep_only, ())
+        exits.push_async_callback(self.close_other_tunnels, ())
 
     async def pods(
         self, namespace: str | None, labels: Mapping[str, str], node: str | None = None
@@ -55,37 +59,31 @@ class PodAccess:
                 pages = self.kube.pages(POD, namespace, query)
                 return [Pod(each) async for page in pages for each in page["items"]]
         except TimeoutError:
-            raise Unreachable(f"the API server listed no pods in {_LIST_SECONDS} s") from None
+            raise PodUnreachable(f"the API server listed no pods in {_LIST_SECONDS} s") from None
         except KubeError as error:
             if error.status == HTTPStatus.FORBIDDEN:
-                raise Denied("list pods", "the `view` role", namespace) from None
+                raise AccessDenied("list pods", "the `view` role", namespace) from None
             if error.status == HTTPStatus.UNAUTHORIZED:
                 await self._log_in_again()
-            raise Unreachable(error.message) from None
+            raise PodUnreachable(error.message) from None
 
-    async def page(self, pod: Pod, port: int, path: str) -> str:
+    async def get(self, pod: Pod, port: int, path: str) -> str:
         to = _port_of(pod, port)
         tunnel = None if self.direct else await self._tunnel_to(to)
         root = URL(tunnel.url) if tunnel else URL.build(scheme="http", host=pod.ip or "", port=port)
         try:
-            async with (
-                asyncio.timeout(_PAGE_SECONDS),
-                self._session.get(root.with_path(path), allow_redirects=False) as reply,
-            ):
-                if reply.status != HTTPStatus.OK:
-                    raise Unreachable(f"{path} answered {reply.status}")
-                if (page := await read_page(reply)) is None:
-                    raise Unreachable(f"{path} is larger than 4 MiB")
+            return await fetch_text(self._session, root.with_path(path), _GET_SECONDS)
+        except BadResponse as error:
+            raise PodUnreachable(str(error)) from None
         except TimeoutError:
             hint = "; a NetworkPolicy may keep this pod out" if self.direct else ""
-            raise Unreachable(f"no answer in {_PAGE_SECONDS} s{hint}") from None
+            raise PodUnreachable(f"no answer in {_GET_SECONDS} s{hint}") from None
         except aiohttp.ClientError:
             if tunnel and tunnel.failure:
                 raise _explained(tunnel.failure, to) from None
-            raise Unreachable("the connection failed") from None
-        return page.decode(errors="replace")
+            raise PodUnreachable("the connection failed") from None
 
-    async def spread(self, pods: Callable[[], Sequence[Pod]], port: int) -> Tunnel:
+    async def balance(self, pods: Callable[[], Sequence[Pod]], port: int) -> Tunnel:
         """In place of a Service: each connection goes to whichever of `pods` then has fewest."""
         first = _port_of(pods()[0], port)
         try:
@@ -94,7 +92,7 @@ class PodAccess:
             raise _explained(error, first) from None
         connections: Counter[PodPort] = Counter()
 
-        async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             if to := min(
                 (_port_of(pod, port) for pod in pods()), key=connections.__getitem__, default=None
             ):
@@ -104,26 +102,28 @@ class PodAccess:
                 finally:
                     connections[to] -= 1
 
-        tunnel = await _opened(carry)
+        tunnel = await Tunnel(handle).open()
         self._exits.push_async_callback(tunnel.close)
         return tunnel
 
-    async def keep_only(self, pods: Sequence[Pod]) -> None:
-        """Closes the ways that `page` opened to any other."""
+    async def close_other_tunnels(self, pods: Sequence[Pod]) -> None:
+        """Closes the port-forwards that `get` opened to any pod but these."""
         names = {pod.name for pod in pods}
         gone = [self._tunnels.pop(to) for to in list(self._tunnels) if to.pod not in names]
         await asyncio.gather(*(tunnel.close() for tunnel in gone))
 
     async def _tunnel_to(self, to: PodPort) -> Tunnel:
         if to not in self._tunnels:
-            tunnel = await _opened(lambda reader, writer: forward(self.kube, to, reader, writer))
+            tunnel = await Tunnel(
+                lambda reader, writer: forward(self.kube, to, reader, writer)
+            ).open()
             if self._tunnels.setdefault(to, tunnel) is not tunnel:
                 await tunnel.close()
         self._tunnels[to].failure = None
         return self._tunnels[to]
 
     async def _log_in_again(self) -> None:
-        """Tokens expire. The old client stays open, since it may still carry answers."""
+        """Tokens expire. The old client stays open, since it may still serve port-forwards."""
         with suppress(Refusal):
             self.kube = await self._exits.enter_async_context(self._cluster.connected())
 
@@ -136,17 +136,11 @@ async def pod_access(cluster: Cluster) -> AsyncIterator[PodAccess]:
         yield PodAccess(cluster, kube, await exits.enter_async_context(session), exits)
 
 
-async def _opened(carry: Carry) -> Tunnel:
-    tunnel = Tunnel(carry)
-    await tunnel.open()
-    return tunnel
-
-
 def _port_of(pod: Pod, port: int) -> PodPort:
     return PodPort(pod.raw["metadata"]["namespace"], pod.name, port)
 
 
-def _explained(error: KubeError, to: PodPort) -> Unreachable:
+def _explained(error: KubeError, to: PodPort) -> PodUnreachable:
     if error.status == HTTPStatus.FORBIDDEN:
-        return Denied("port-forward", "get and create on pods/portforward", to.namespace)
-    return Unreachable(f"the port-forward failed: {error.message}")
+        return AccessDenied("port-forward", "get and create on pods/portforward", to.namespace)
+    return PodUnreachable(f"the port-forward failed: {error.message}")

@@ -6,34 +6,32 @@ from rich.text import Text
 
 from ullage.api.units import counted
 from ullage.cli.page import Page
-from ullage.cli.status.rows import heading, row
-from ullage.cli.status.snapshot import LiveLoad, PodLoad
+from ullage.status.live_load import LiveLoad, PodLoad
 
 _MOST_REPLICAS_SHOWN = 6
 
 
 def live_load(live: LiveLoad | None, page: Page) -> Iterator[Text]:
     if live and live.unavailable:
-        yield heading(page, "No live load", live.unavailable)
+        yield page.heading("No live load", live.unavailable)
     elif live and (live.engines or live.gateways):
-        yield heading(page, "Live load")
-        yield from row(page, "engines", *_engine_totals(live.engines))
-        yield from row(page, "gateways", *_gateway_totals(live.gateways))
-        # The silent and the fullest are what a person looks for, and names keep the rows still.
-        by_need = sorted(live.engines, key=lambda e: (not e.unavailable, -(e.kv_occupancy or 0)))
-        shown = sorted(by_need[:_MOST_REPLICAS_SHOWN], key=lambda engine: engine.pod)
-        for place, engine in enumerate(shown):
-            yield from row(page, "" if place else "replicas", f"{engine.pod}: {_replica(engine)}")
-        if more := len(by_need) - len(shown):
-            yield from row(page, "", f"and {more} more in -o json")
+        yield page.heading("Live load")
+        yield from page.row("engines", *_engine_totals(live.engines))
+        yield from page.row("gateways", *_gateway_totals(live.gateways))
+        # Show the unreachable and the fullest, sorted by name so that rows stay put in a watch.
+        ranked = sorted(live.engines, key=lambda e: (not e.unavailable, -(e.kv_occupancy or 0)))
+        shown = sorted(ranked[:_MOST_REPLICAS_SHOWN], key=lambda engine: engine.pod)
+        yield from page.rows("replicas", (f"{each.pod}: {_replica(each)}" for each in shown))
+        if more := len(ranked) - len(shown):
+            yield from page.row("", f"and {more} more in -o json")
 
 
 def live_load_in_brief(live: LiveLoad | None, page: Page) -> Iterator[Text]:
     if live and live.unavailable:
-        yield from row(page, "load", f"not read: {live.unavailable}")
+        yield from page.row("load", f"not read: {live.unavailable}")
     elif live and (live.engines or live.gateways):
-        yield from row(page, "engines", *_engine_totals(live.engines), _occupancy(live.engines))
-        yield from row(page, "gateways", *_gateway_totals(live.gateways))
+        yield from page.row("engines", *_engine_totals(live.engines), _occupancy(live.engines))
+        yield from page.row("gateways", *_gateway_totals(live.gateways))
 
 
 def _occupancy(engines: Sequence[PodLoad]) -> str | None:
@@ -51,19 +49,19 @@ def _engine_totals(engines: Sequence[PodLoad]) -> Iterator[str]:
         running = sum(engine.running_requests or 0 for engine in answered)
         waiting = sum(engine.waiting_requests or 0 for engine in answered)
         yield f"{counted(running, 'request')} running and {waiting:,} waiting"
-    yield from _silent(engines)
+    yield from _unread(engines)
 
 
 def _gateway_totals(gateways: Sequence[PodLoad]) -> Iterator[str]:
     if answered := [gateway for gateway in gateways if not gateway.unavailable]:
         waiting = sum(gateway.waiting_requests or 0 for gateway in answered)
         yield f"{counted(waiting, 'request')} waiting"
-    yield from _silent(gateways)
+    yield from _unread(gateways)
 
 
-def _silent(pods: Sequence[PodLoad]) -> Iterator[str]:
-    if silent := sum(bool(pod.unavailable) for pod in pods):
-        yield f"{silent} of {len(pods)} not read"
+def _unread(pods: Sequence[PodLoad]) -> Iterator[str]:
+    if unread := sum(bool(pod.unavailable) for pod in pods):
+        yield f"{unread} of {len(pods)} not read"
 
 
 def _replica(engine: PodLoad) -> str:

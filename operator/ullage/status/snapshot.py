@@ -1,0 +1,51 @@
+"""One deployment at one moment, and which of its conditions need attention."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ullage.api.base import Json
+from ullage.api.status import Condition
+from ullage.kube.llm_deployments import StoredDeployment
+from ullage.status.live_load import LiveLoad
+
+# Conditions with these reasons can be true, and a person should still look.
+_WARNING_REASONS = (
+    "AtMaximum",
+    "ConfigMapMissing",
+    "CountersMissing",
+    "GatewayDegraded",
+    "InvalidModelConfig",
+    "OtherTenants",
+    "Unverified",
+)
+
+
+@dataclass(frozen=True)
+class Snapshot(StoredDeployment):
+    """A deployment with its live load, which is read only when the user names it."""
+
+    live: LiveLoad | None = None
+
+    def to_json(self) -> Json:
+        identity = {"name": self.name, "namespace": self.namespace, "generation": self.generation}
+        return identity | self.raw_status | ({"liveLoad": self.live.to_json()} if self.live else {})
+
+    def declared(self, section: str, field: str) -> Any:
+        return self.spec.get(section, {}).get(field)
+
+    @property
+    def model(self) -> str:
+        claim = self.declared("model", "pvc")
+        return f"claim {claim['claimName']}" if claim else str(self.declared("model", "id"))
+
+    @property
+    def concerns(self) -> list[Condition]:
+        """The conditions other than Ready that need attention."""
+        model_is_unread = bool(self.status.model and self.status.model.note)
+        return [
+            condition
+            for condition in self.status.conditions
+            if (condition.status != "True" and condition.type != "Ready")
+            or (condition.status == "True" and condition.reason in _WARNING_REASONS)
+            or (condition.type == "ModelResolved" and model_is_unread)
+        ]
