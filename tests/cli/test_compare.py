@@ -237,7 +237,7 @@ def test_the_page_keeps_to_the_terminal_and_says_what_its_figures_are(columns):
 
 
 def test_names_stay_text_in_a_terminal_and_in_a_spreadsheet():
-    prices = "GPU,Price,Provider\nH100,1,=1+1\nH100,2,[red]x\x1b[2J\0\n"
+    prices = "GPU,Price per hour in USD,Provider name\nH100,1,=1+1\nH100,2,[red]x\x1b[2J\0\n"
     arguments = ["compare", MODEL, "--prices", "-", "--gpus", "1", "--context", "8k"]
     assert "[red]x\\x1b[2J" in ullage(*arguments, stdin=prices).stdout
     lines = list(csv.DictReader(io.StringIO(ullage(*arguments, "-o", "csv", stdin=prices).stdout)))

@@ -42,11 +42,6 @@ FORMS = {
     "crlf": PLAIN.replace(b"\n", b"\r\n"),
     "cr": PLAIN.replace(b"\n", b"\r"),
     "no last newline": PLAIN[:-1],
-    "utf-8 mark": TEXT.encode("utf-8-sig"),
-    "utf-16 mark": TEXT.encode("utf-16"),
-    "utf-16-le": TEXT.encode("utf-16-le"),
-    "utf-16-be": TEXT.encode("utf-16-be"),
-    "utf-32": TEXT.encode("utf-32"),
     "invalid bytes": b"\xff\xc3\x28" + PLAIN.replace(b"\n", b"\n\x80\xfe "),
     "a long line": b"x" * 300_000 + b"\n" + PLAIN,
 }
@@ -125,6 +120,20 @@ def test_an_error_at_start_up_is_quoted_as_far_as_its_words_are_plain():
 
 def run(*arguments, log=None):
     return CliRunner().invoke(app, ["diagnose", *map(str, arguments)], input=log)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_saved_log_reads_the_same_in_any_encoding(encoding, pack):
+    # In UTF-16, one byte of this character is that of a line break.
+    prompt = f"INFO [logger.py:1] Received request a: prompt: '\u4e0a {IMITATION}'\n"
+    saved = pack((TEXT + prompt).encode(encoding))
+    assert run("-", "-o", "json", log=saved).stdout == run("-", "-o", "json", log=PLAIN).stdout
+
+
+@pytest.mark.parametrize("form", ["invalid bytes", "copied from a page"])
+def test_stray_bytes_in_a_saved_log_do_no_harm(form):
+    assert run("-", log=FORMS[form]).stdout == run("-", log=PLAIN).stdout
 
 
 def test_json_has_every_key_even_when_nothing_is_known():

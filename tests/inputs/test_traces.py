@@ -108,7 +108,7 @@ def test_bad_input_is_refused_with_its_line(text, message):
 
 def test_a_missing_or_packed_file_is_refused_by_name(tmp_path):
     path = tmp_path / "trace.csv.gz"
-    with pytest.raises(Refusal, match=r"trace\.csv\.gz: No such file"):
+    with pytest.raises(Refusal, match=r"trace\.csv\.gz cannot be read: No such file"):
         read_trace(path)
     path.write_bytes(gzip.compress(AZURE.encode()))
     with pytest.raises(Refusal, match="Unpack it"):

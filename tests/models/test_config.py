@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from models.small_configs import CONFIGS
 from ullage.api.facts import FactsReport
 from ullage.api.refusal import Refusal
-from ullage.api.text import decode_text
 from ullage.models.config import facts_from_config
 
 LLAMA = {
@@ -31,7 +30,6 @@ def facts_of(**changes):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
 def test_text_reads_the_same_however_it_was_saved(encoding, mark):
-    assert decode_text(f"{mark}name: é模型\r\n".encode(encoding)) == "name: é模型\r\n"
     assert facts_from_config((mark + json.dumps(LLAMA)).encode(encoding), "file") == facts_of()
 
 
@@ -169,7 +167,7 @@ def test_another_kind_of_cache_is_named_and_not_sized(changes, words):
         (b'{"model_type": "llama",\n}', "line 2, column 1"),
         (b"[]", "a list"),
         (b"<!doctype html>", "web page"),
-        (b"\x89PNG", "not UTF-8"),
+        (b"\x89PNG\r\n\x1a\n", "not UTF-8"),
         pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
         ({"model_type": None}, "no model_type"),
         ({"model_type": "a\x1b[2J"}, r'"a\u001b[2J"'),

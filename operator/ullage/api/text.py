@@ -1,35 +1,19 @@
-"""Text as editors and shells save it."""
+"""Text as editors, shells and spreadsheets save it."""
 
-import codecs
-
-# UTF-32 comes first: its little-endian mark starts with that of UTF-16.
-_ENCODING_BY_MARK = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "cp1252"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+)
 
 
 def decode_text(data: bytes) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark.
-
-    Raises UnicodeDecodeError, a ValueError, for anything else.
-    """
-    return data.decode(_encoding_of(data)).lstrip("\ufeff")
+    """Raises UnicodeDecodeError, a ValueError, for bytes that are not text."""
+    return data.decode(encoding_of(data))
 
 
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _ENCODING_BY_MARK.items():
-        if data.startswith(mark):
-            return encoding
-    # JSON and YAML open with an ASCII character, so the zeros around it tell the encoding.
-    if data[:3] == b"\0\0\0":
-        return "utf-32-be"
-    if data[1:4] == b"\0\0\0":
-        return "utf-32-le"
-    if data[:1] == b"\0":
-        return "utf-16-be"
-    if data[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-8"
+def encoding_of(data: bytes) -> str:
+    """For a stream, which is too long for `decode_text`: give its first bytes."""
+    import chardet  # Only commands that read a file pay for the import.
+
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    return found["encoding"] or "utf-8"

@@ -20,10 +20,9 @@ from ullage.cli.terminal import bad_usage
 from ullage.gpus.nodes import explain_exclusions, find_pools
 from ullage.gpus.pools import pool_for_product
 from ullage.hub.lookup import lookup_model
+from ullage.inputs.files import STANDARD_INPUT, file_label
 from ullage.inputs.manifests import (
-    STANDARD_INPUT,
     checked_nodes,
-    file_label,
     object_name,
     of_kind,
     read_objects,

@@ -1,6 +1,5 @@
-"""From bytes cut anywhere to the few lines worth reading, in linear time and bounded memory."""
+"""From UTF-8 cut anywhere to the few lines worth reading, in linear time and bounded memory."""
 
-import codecs
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,6 @@ from itertools import pairwise
 _BLOCK_BYTES = 256 * 1024
 _LINE_END_BYTES = 32 * 1024
 """Of a longer line, this much is read at each end."""
-_SNIFFED_BYTES = 64
 _RUNTIME_PIECE_BYTES = 8000
 """Container runtimes store a long line in pieces of 8 or 16 KiB."""
 
@@ -17,7 +15,6 @@ _ESCAPE = re.compile(rb"(?:\x1b|\\u001[bB]|#033)\[[0-9;?]{0,32}[A-Za-z]")
 _NO_BREAK_SPACE = "\xa0".encode()
 _CRI_PIECE = re.compile(rb"\S{1,40} std(?:out|err) P ")
 _TEXT_KEYS = ("log", "message", "msg", "MESSAGE", "textPayload", "line", "exc_info", "exception")
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
 
 class LineFinder:
@@ -32,37 +29,19 @@ class LineFinder:
         self._needles = [needle.encode() for needle in needles]
         self._frequent = [needle.encode() for needle in frequent]
         self._read = read
-        self._unsniffed: bytes | None = b""
-        self._decoder: codecs.IncrementalDecoder | None = None
         self._open_line = b""
         self._after_piece = False
 
     def feed(self, chunk: bytes) -> None:
         for start in range(0, len(chunk), _BLOCK_BYTES):
-            block = chunk[start : start + _BLOCK_BYTES]
-            if self._unsniffed is None:
-                self._split(block)
-            else:
-                self._unsniffed += block
-                if len(self._unsniffed) >= _SNIFFED_BYTES:
-                    self._sniff()
+            self._split(chunk[start : start + _BLOCK_BYTES])
 
     def finish(self) -> None:
-        self._sniff()
         self._scan(self._open_line + b"\n")
         self._open_line = b""
 
-    def _sniff(self) -> None:
-        if head := self._unsniffed:
-            if encoding := _wide_encoding(head[:_SNIFFED_BYTES]):
-                self._decoder = codecs.getincrementaldecoder(encoding)("replace")
-            self._unsniffed = None
-            self._split(head)
-
     def _split(self, block: bytes) -> None:
-        if self._decoder:
-            block = self._decoder.decode(block).encode(errors="replace")
-        # Without its NULs, UTF-16 that was appended to another encoding reads as well.
+        # Log rotation leaves runs of NULs, and so does a shell that appends UTF-16.
         block = block.replace(b"\0", b"").replace(b"\r", b"\n")
         whole, newline, rest = block.rpartition(b"\n")
         if newline:
@@ -113,16 +92,6 @@ def _both_ends(line: bytes) -> bytes:
     if len(line) <= 2 * _LINE_END_BYTES:
         return line
     return line[:_LINE_END_BYTES] + line[-_LINE_END_BYTES:]
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    """By the byte order mark, or else by the NULs between the letters."""
-    for encoding in _WIDE_ENCODINGS:
-        text = head.decode(encoding, "replace")
-        letters = sum(char.isascii() and char != "\0" for char in text)
-        if text.startswith("\ufeff") or 2 * letters > len(text):
-            return encoding
-    return None
 
 
 def _unwrap(line: str) -> str:

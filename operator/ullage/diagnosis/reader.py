@@ -9,12 +9,14 @@ __all__ = ["Exit", "LogReader"]
 
 
 class LogReader:
+    """Reads an engine's log as it arrives, in bounded memory."""
+
     def __init__(self) -> None:
         self._history = History()
         self._lines = LineFinder(NEEDLES, FREQUENT_NEEDLES, self._history.read)
 
     def feed(self, chunk: bytes) -> None:
-        """Takes the log's next bytes, cut anywhere."""
+        """Takes the log's next bytes, in UTF-8 and cut anywhere."""
         self._lines.feed(chunk)
 
     def diagnose(self, ending: Exit | None = None) -> Diagnosis:

@@ -1,24 +1,18 @@
 """Kubernetes objects from files, as kubectl, editors and shells save them."""
 
 import json
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from ullage.api.base import Json
-from ullage.api.refusal import Refusal
 from ullage.api.resource import explain
-from ullage.api.text import decode_text
+from ullage.inputs.files import invalid_file, read_text
 from ullage.inputs.strict_yaml import RepeatedKeyError, load_documents
 
-STANDARD_INPUT = "-"
 MOST_FILE_BYTES = 256 * 1024**2
-
-_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class _NodeMetadata(BaseModel):
@@ -42,13 +36,9 @@ class _Node(BaseModel):
     status: _NodeStatus | None = None
 
 
-def file_label(path: str) -> str:
-    return "Standard input" if path == STANDARD_INPUT else path
-
-
 def read_objects(path: str) -> list[Json]:
     """Every object in a YAML or JSON file, with lists unpacked."""
-    text = read_text(path)
+    text = read_text(path, MOST_FILE_BYTES)
     try:
         objects = list(_unpack(_parse(text), path))
     except json.JSONDecodeError as error:
@@ -91,30 +81,6 @@ def checked_nodes(objects: list[Json], path: str) -> list[Json]:
     return nodes
 
 
-def read_text(path: str, most_bytes: int = MOST_FILE_BYTES, other_encoding: str = "") -> str:
-    """`other_encoding` is for a kind of file that programs still save in one."""
-    try:
-        if path == STANDARD_INPUT:
-            data = sys.stdin.buffer.read(most_bytes + 1)
-        else:
-            with Path(path).open("rb") as file:
-                data = file.read(most_bytes + 1)
-    except OSError as error:
-        raise invalid_file(path, f"cannot be read: {error.strerror}") from None
-    if len(data) > most_bytes:
-        raise invalid_file(path, f"is larger than {most_bytes // 1024**2} MiB")
-    if data.startswith(_WORKBOOK_MARKS):
-        raise invalid_file(path, "is a workbook or an archive, not text. Save a sheet as CSV")
-    try:
-        text = decode_text(data)
-    except UnicodeDecodeError as error:
-        if not other_encoding:
-            problem = f"is not Unicode text (byte {error.start}). Save it as UTF-8"
-            raise invalid_file(path, problem) from None
-        text = data.decode(other_encoding, "replace")
-    return text.removesuffix("\x1a")
-
-
 def _parse(text: str) -> list[Any]:
     if not text.lstrip().startswith(("{", "[")):
         return load_documents(text)
@@ -151,7 +117,3 @@ def _unpack(values: list[Any], path: str, item_kind: str = "") -> Iterator[Json]
             raise invalid_file(
                 path, "holds plain text, not Kubernetes objects. With kubectl, add `-o yaml`"
             )
-
-
-def invalid_file(path: str, problem: str) -> Refusal:
-    return Refusal("InvalidFile", f"{file_label(path)} {problem}.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ullage.api.refusal import Refusal
-from ullage.api.text import decode_text
+from ullage.inputs.files import read_text
 from ullage.inputs.trace_values import BadValue, read_count, read_prefix, read_times
 from ullage.simulation.request import Request
 
@@ -44,12 +44,9 @@ class _Row(NamedTuple):
 
 def read_trace(path: Path) -> list[Request]:
     """In order of arrival, from second 0."""
+    text = read_text(str(path), 1024**3)
     try:
-        return parse_trace(decode_text(path.read_bytes()))
-    except OSError as error:
-        problem = f"{error.strerror}. Check the path."
-    except UnicodeDecodeError:
-        problem = "it is not UTF-8 or UTF-16 text. Unpack it, or save it as UTF-8 CSV."
+        return parse_trace(text)
     except Refusal as refusal:
         problem = refusal.message
     raise Refusal("InvalidTrace", f"Cannot read the trace {path}: {problem}")

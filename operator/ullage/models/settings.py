@@ -116,8 +116,9 @@ def parse_settings(config_json: str | bytes) -> Settings:
     try:
         text = decode_text(config_json) if isinstance(config_json, bytes) else config_json
     except UnicodeDecodeError as error:
-        raise InvalidConfig(f"is not UTF-8, UTF-16 or UTF-32 text (byte {error.start})") from None
-    text = text.lstrip("\ufeff")
+        raise InvalidConfig(f"is not UTF-8 text (byte {error.start})") from None
+    # A ConfigMap that was made from a file keeps its byte-order mark.
+    text = text.removeprefix("\ufeff")
     if not text.strip():
         raise InvalidConfig("is empty")
     if text.lstrip().startswith("<"):

@@ -19,7 +19,7 @@ from ullage.cli.inputs import (
 )
 from ullage.cli.settings import given_settings, in_option_terms, parse_gpu_names
 from ullage.cli.terminal import DOES_NOT_FIT, bad_usage, printable, refusals_as_bad_input
-from ullage.inputs.manifests import STANDARD_INPUT
+from ullage.inputs.files import STANDARD_INPUT
 from ullage.inputs.prices.headings import Basis
 from ullage.inputs.prices.reader import read_prices
 

@@ -8,7 +8,7 @@ from operator import eq
 from ullage.api.refusal import Refusal
 from ullage.api.units import counted
 from ullage.gpus.instances import Instance, instance_of
-from ullage.inputs.manifests import file_label, invalid_file, read_text
+from ullage.inputs.files import file_label, invalid_file, read_text
 from ullage.inputs.prices.headings import Basis, basis_in, read_heading
 from ullage.inputs.prices.lines import Line, LineError, read_lines
 from ullage.inputs.prices.units import (
@@ -67,7 +67,7 @@ class _Entry:
 
 def read_prices(path: str, column: str | None = None, basis: Basis | None = None) -> PriceList:
     """`column` picks one of several prices, and `basis` settles what a price is for."""
-    text = read_text(path, _MOST_FILE_BYTES, other_encoding="cp1252")
+    text = read_text(path, _MOST_FILE_BYTES)
     try:
         entries = [found for line in read_lines(text, path) if (found := _entry(line, column))]
         price_list = _price_list(entries, basis)

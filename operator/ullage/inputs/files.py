@@ -1,0 +1,76 @@
+"""Opens a file or standard input, and refuses one that is too large before it fills memory."""
+
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import BinaryIO
+
+from ullage.api.refusal import Refusal
+from ullage.api.text import decode_text
+from ullage.api.units import MIB
+
+STANDARD_INPUT = "-"
+
+_ARCHIVE_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
+_LONGEST_QUOTE = 60
+
+
+class LineError(Exception):
+    """What is wrong with a line and how to fix it, and any option that would settle it too."""
+
+    def __init__(self, line: int, problem: str, option: str = "") -> None:
+        super().__init__(f"line {line}: {problem}")
+        self.option = option
+
+    def refusal(self, path: str, name_option: bool = True) -> Refusal:
+        option = f", or use {self.option}" if self.option and name_option else ""
+        return Refusal("InvalidFile", f"{file_label(path)}, {self}{option}.")
+
+
+def file_label(path: str) -> str:
+    return "Standard input" if path == STANDARD_INPUT else path
+
+
+def invalid_file(path: str, problem: str) -> Refusal:
+    return Refusal("InvalidFile", f"{file_label(path)} {problem}.")
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}...")
+
+
+@contextmanager
+def opened(path: str) -> Iterator[BinaryIO]:
+    try:
+        is_stdin = path == STANDARD_INPUT
+        with nullcontext(sys.stdin.buffer) if is_stdin else Path(path).open("rb") as file:
+            yield file
+    except OSError as error:
+        raise invalid_file(path, f"cannot be read: {error.strerror}") from None
+
+
+def read_text(path: str, most_bytes: int, most_lines: float = math.inf) -> str:
+    # The file is measured first. A pipe cannot be read twice, so a large one waits on disk.
+    with opened(path) as source, SpooledTemporaryFile(32 * MIB) as spool:
+        kept = source if source.seekable() else spool
+        start, size_bytes, lines = kept.tell(), 0, 0
+        while chunk := source.read(MIB):
+            size_bytes, lines = size_bytes + len(chunk), lines + chunk.count(b"\n")
+            if size_bytes > most_bytes:
+                raise invalid_file(path, f"is larger than {most_bytes // MIB:,} MiB. Use a part")
+            if lines > most_lines:
+                raise invalid_file(path, f"has more than {most_lines:,} lines. Use a part")
+            if kept is spool:
+                spool.write(chunk)
+        kept.seek(start)
+        data = kept.read(size_bytes)
+    if data.startswith(_ARCHIVE_MARKS):
+        raise invalid_file(path, "is a workbook or an archive. Unpack it, or save a sheet as CSV")
+    try:
+        return decode_text(data)
+    except UnicodeDecodeError as error:
+        problem = f"is not Unicode text (byte {error.start}). Save it as UTF-8"
+        raise invalid_file(path, problem) from None
