@@ -12,14 +12,14 @@ cachePressure:
     {{ $value | humanizePercentage }} full, as the mean of its replicas.
 
 gatewayQueue:
-  # With no replica open there is no quotient: the model is waking, or else it is unavailable.
+  # With no replica serving this has no value: the model is waking, or else it is unavailable.
   expr: |
     sum by (namespace, llmdeployment) (avg_over_time(ullage_gateway_queued_requests{$SERVED}[2m]))
     / max by (namespace, llmdeployment) (
       sum by (namespace, llmdeployment, pod) (ullage_gateway_replica_open{$SERVED}) > 0
     )
     > $THRESHOLD
-  summary: A queue stands in a model's gateway.
+  summary: Requests keep waiting in a model's gateway.
   description: >-
     {{ $value | printf "%.1f" }} requests for each replica wait in the gateway of
     {{ $labels.namespace }}/{{ $labels.llmdeployment }}.
@@ -30,7 +30,7 @@ engineQueue:
       sum by (namespace, llmdeployment, pod) (avg_over_time(vllm:num_requests_waiting{$SERVED}[2m]))
     )
     > $THRESHOLD
-  summary: A queue stands in a model's engine.
+  summary: Requests keep waiting in a model's engine.
   description: >-
     {{ $value | printf "%.1f" }} requests wait inside a replica of
     {{ $labels.namespace }}/{{ $labels.llmdeployment }}.

@@ -15,11 +15,11 @@ watchNamespace: ""
 # A second operator stands by, and takes over within leaseSeconds when the first one's node is lost.
 replicas: 1
 leaseSeconds: 15
-# How often each watch is opened anew. Keep it under the idle timeout of any proxy before the API
-# server. After three such periods of silence the liveness probe fails.
+# How often each watch is reopened. Keep it under the idle timeout of any proxy before the API
+# server. The liveness probe fails when a watch has stalled for three times as long.
 watchSeconds: 60
 
-# How engines and facts Jobs reach the model hub. A change here rolls the models that use the hub.
+# How engines and Jobs reach the model hub. A change here rolls the models that use the hub.
 hub:
   # A mirror, such as https://hub.example.com.
   endpoint: ""
@@ -43,7 +43,8 @@ tolerations: []
 affinity: {}
 priorityClassName: ""
 
-# Reads each node's NVIDIA GPUs, for true sizes, other tenants and the reserve. See docs/concepts/agent.md.
+# Reads each node's NVIDIA GPUs, for their true size, free memory and other users.
+# See docs/concepts/agent.md.
 agent:
   enabled: false
   # Default: the release's namespace, with "-agent". imagePullSecrets must exist there too.
