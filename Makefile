@@ -5,6 +5,10 @@ VENV := .venv/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 TOOL := PYTHONPATH=e2e $(BIN)/python -m testbed tool
+# More workers than cores, since many tests wait. tests/conftest.py groups and orders them.
+PARALLEL := $(BIN)/pytest --dist=loadgroup --no-loadscope-reorder
+# Without bytecode, each worker and each process that a test starts would compile the sources anew.
+unexport PYTHONDONTWRITEBYTECODE
 CRD := llmdeployments.ullage.dev.yaml
 # Each is a module of ullage.api and the file that holds its output.
 GENERATED := crd:crds/$(CRD) crd:charts/ullage/crds/$(CRD) reference:docs/reference/llmdeployment.md
@@ -12,7 +16,7 @@ GENERATED := crd:crds/$(CRD) crd:charts/ullage/crds/$(CRD) reference:docs/refere
 benchmarks = status=0; for part in $(or $(PARTS),$(2)); do \
 	PYTHONPATH=benchmarks:e2e $(BIN)/python -m $(1)_$$part || status=1; done; exit $$status
 
-.PHONY: help install demo down test test-install check e2e e2e-gpu conformance bench-accuracy bench-gateway bench-loadtest bench-operator bench-scaling generate lock
+.PHONY: help install demo down test-unit test test-install check e2e e2e-gpu conformance bench-accuracy bench-gateway bench-loadtest bench-operator bench-scaling generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -31,8 +35,11 @@ demo: $(VENV) ## The whole loop on a real cluster; KEEP=1 leaves it up, ENGINE=v
 down: $(VENV) ## Stop the cluster that KEEP=1 left up
 	@PYTHONPATH=e2e $(BIN)/python -m testbed down
 
-test: $(VENV) ## Unit tests, and integration tests on a real API server
-	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
+test-unit: $(VENV) ## The tests that need only Python
+	$(PARALLEL) --numprocesses=3 -m "not integration"
+
+test: $(VENV) ## Those, and the integration tests on a real API server
+	$(PARALLEL) --numprocesses=4
 
 test-install: $(VENV) ## The wheel, the sdist and a git install, on the oldest and the newest Python
 	$(BIN)/pytest tests/installation/clean_environments.py

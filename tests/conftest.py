@@ -1,11 +1,20 @@
-"""How tests are shared among workers, and real vLLM, which is imported only if it is needed."""
+"""Which tests are unit tests, how workers share them, and the fixtures of several folders."""
 
+import gc
 import signal
+from pathlib import Path
 
 import pytest
 
-# These start API servers, and pods' stand-ins on fixed ports, so they take turns in one worker.
-WITH_A_CLUSTER = {"installation", "integration", "monitoring", "testbed"}
+from testbed.control_plane import control_plane
+from testbed.errors import TestbedError
+from testbed.waiting import wait_until
+
+TESTS = Path(__file__).parent
+# Tests here need no mark to be integration tests.
+INTEGRATION = ["conformance", "contract", "installation", "integration", "monitoring"]
+# Tests that take one of these fixtures share a worker, and so an API server. The first match wins.
+CLUSTER_FIXTURES = ["no_operator", "plane", "empty_plane"]
 
 
 def pytest_addoption(parser):
@@ -17,16 +26,39 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure():
-    """A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt."""
+def pytest_configure(config):
+    config.addinivalue_line("markers", "integration: needs more than Python, or waits in real time")
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays until the end, so looking for garbage in it only takes time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        group = "cluster" if item.path.parent.name in WITH_A_CLUSTER else item.path.parent.name
-        item.add_marker(pytest.mark.xdist_group(group))
+def pytest_collection_modifyitems(config, items):
+    for item in filter(lambda item: item.path.is_relative_to(TESTS), items):
+        file, cluster = item.path.relative_to(TESTS), _cluster_fixture(item)
+        if cluster or file.parts[0] in INTEGRATION:
+            item.add_marker(pytest.mark.integration)
+        item.add_marker(pytest.mark.xdist_group(cluster or str(file)))
+    if hasattr(config, "workerinput"):
+        # The longest groups start first, each in a worker of its own.
+        items.sort(
+            key=lambda it: (not _cluster_fixture(it), not it.get_closest_marker("integration"))
+        )
+
+
+def _cluster_fixture(item):
+    return next((name for name in CLUSTER_FIXTURES if name in item.fixturenames), None)
 
 
 def pytest_collection_finish(session):
@@ -43,7 +75,6 @@ def pytest_collection_finish(session):
         return
     import real_vllm
     from scenario.engines import prepare_vllm_cpu
-    from testbed.errors import TestbedError
 
     try:
         if "vllm_for_pods" in fixtures:
@@ -54,6 +85,29 @@ def pytest_collection_finish(session):
             real_vllm.ensure_model()
     except TestbedError as error:
         pytest.exit(str(error), returncode=2)
+
+
+@pytest.fixture(scope="session")
+def _reused_plane(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("empty"), ["deployment", "replicaset"]) as plane:
+        yield plane
+
+
+@pytest.fixture(scope="module")
+def empty_plane(_reused_plane):
+    """An API server with no CRD, node, workload or release. It is emptied again for each file."""
+    plane = _reused_plane
+    yield plane
+    if plane.get_all("secrets", "ullage", "owner=helm"):
+        plane.helm("uninstall", "ullage", "--namespace=ullage")
+    groups = {crd["spec"]["group"] for crd in plane.get_all("crd")}
+
+    def is_empty():
+        kinds = "crd,nodes,deployments,replicasets,pods"
+        plane.delete_all(kinds)
+        return not (plane.get_all(kinds) or any(plane.answers(f"/apis/{g}") for g in groups))
+
+    wait_until("an empty cluster", is_empty)
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,7 @@ def installed_chart(
     settings = {"image.repository": repository, "image.tag": tag, **(values or {})}
     if not cluster.disposable:
         settings["watchNamespace"] = namespace
-    had_crd = bool(cluster.get(_CRD, "--ignore-not-found"))
+    had_crd = bool(cluster.kubectl("get", _CRD, "--ignore-not-found"))
     flags = [f"--set-string={key}={value}" for key, value in settings.items()]
     flags += [f"--values={values_file}"] if values_file else []
     try:

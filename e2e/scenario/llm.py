@@ -1,6 +1,5 @@
 """An LLMDeployment in a cluster, seen as its user sees it."""
 
-import json
 from dataclasses import dataclass
 from typing import Self
 
@@ -47,17 +46,17 @@ class Llm:
         return self.client.kubectl("--namespace", self.namespace, *args)
 
     def get(self) -> Manifest:
-        return self.client.get("llm", self.name, "--namespace", self.namespace)
+        return self.client.get("llm", self.name, self.namespace)
 
     def status(self) -> Manifest:
         return dict(self.get().get("status", {}))
 
     def edit(self, **spec: object) -> None:
-        self.kubectl("patch", "llm", self.name, "--type=merge", "-p", json.dumps({"spec": spec}))
+        self.client.patch("llm", self.name, {"spec": spec}, self.namespace)
 
-    def children(self, kind: str, component: str = "engine") -> list[Manifest]:
+    def children(self, kinds: str, component: str = "engine") -> list[Manifest]:
         labels = f"ullage.dev/deployment={self.name},app.kubernetes.io/component={component}"
-        return list(self.client.get(kind, "--namespace", self.namespace, "-l", labels)["items"])
+        return self.client.get_all(kinds, self.namespace, labels)
 
     def pods(self, component: str = "engine") -> list[Manifest]:
         """Those that are not stopping."""
@@ -85,8 +84,7 @@ class Llm:
     def events(self) -> list[Manifest]:
         """Not those of an earlier LLMDeployment of the same name."""
         subject = f"involvedObject.uid={self.get()['metadata']['uid']}"
-        found = self.client.get("events", "-n", self.namespace, "--field-selector", subject)
-        return list(found["items"])
+        return self.client.get_all("events", self.namespace, fields=subject)
 
     def wait_for(self, type_: str, reason: str, timeout_seconds: float = 60) -> Manifest:
         """The condition, once it gives this reason for the current generation."""

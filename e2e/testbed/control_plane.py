@@ -1,14 +1,11 @@
 """A real etcd and kube-apiserver, with chosen controllers. Needs no privilege."""
 
-import http.client
-import ssl
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from http import HTTPStatus
+from contextlib import contextmanager
 from pathlib import Path
 
-from testbed.client import Client
+from testbed.api_client import ApiClient
 from testbed.credentials import Credentials
 from testbed.processes import Daemons, free_ports
 from testbed.tools import tool
@@ -17,34 +14,18 @@ SERVICE_RANGE = "10.96.0.0/16"
 API_SERVICE_ADDRESS = "10.96.0.1"
 
 
-class ControlPlane(Client):
+class ControlPlane(ApiClient):
     def __init__(self, folder: Path, address: str, port: int) -> None:
-        self.url = f"https://{address}:{port}"
-        self.credentials = Credentials.create(
-            folder / "pki", ["127.0.0.1", address, API_SERVICE_ADDRESS]
-        )
-        self._folder, self._address, self._port = folder, address, port
-        super().__init__(self.credentials.write_kubeconfig(folder / "admin.kubeconfig", self.url))
+        url = f"https://{address}:{port}"
+        keys = Credentials.create(folder / "pki", ["127.0.0.1", address, API_SERVICE_ADDRESS])
+        super().__init__(keys.write_kubeconfig(folder / "admin.kubeconfig", url), url, keys)
+        self._folder = folder
 
     def kubeconfig_for(self, namespace: str, service_account: str) -> Path:
         """A kubeconfig with no more rights than an existing service account has."""
         token = self.kubectl("create", "token", service_account, "-n", namespace, "--duration=24h")
         path = self._folder / f"{namespace}.{service_account}.kubeconfig"
         return self.credentials.write_kubeconfig(path, self.url, token.strip())
-
-    def answers(self, path: str) -> bool:
-        """Whether a GET of this API path succeeds, far more cheaply than kubectl can tell."""
-        trust = ssl.create_default_context(cafile=self.credentials.authority)
-        headers = {"Authorization": f"Bearer {self.credentials.admin_token}"}
-        connection = http.client.HTTPSConnection(
-            self._address, self._port, context=trust, timeout=5
-        )
-        with closing(connection):
-            try:
-                connection.request("GET", path, headers=headers)
-                return connection.getresponse().status == HTTPStatus.OK
-            except (OSError, http.client.HTTPException):
-                return False
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """What a person would look at first when a namespace misbehaves."""
 
+import json
+
 from testbed.client import Client
 from testbed.errors import TestbedError
 from testbed.processes import tail
@@ -11,11 +13,13 @@ LOG_LINES = 30
 def describe_namespace(client: Client, namespace: str) -> str:
     """Never raises, since that would hide the failure that it is called to explain."""
 
+    options = ("-n", namespace, "--request-timeout=10s")
+
     def kubectl(*args: str) -> str:
-        return client.kubectl(*args, "-n", namespace, "--request-timeout=10s", check=False)
+        return client.kubectl(*args, *options, check=False)
 
     try:
-        pods = client.get("pods", "-n", namespace, "--request-timeout=10s")["items"]
+        pods = json.loads(client.kubectl("get", "pods", "--output=json", *options))["items"]
     except TestbedError as error:
         return f"The cluster does not answer: {error}"
     sections = {

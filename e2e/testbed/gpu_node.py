@@ -1,6 +1,5 @@
 """A GPU node as the scheduler sees one: NVIDIA's labels and an extended resource."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -75,7 +74,7 @@ class FakeGpuNode:
     @contextmanager
     def posing_as(self, gpus: FakeGpus) -> Iterator[str]:
         outer = self._current
-        node = outer[0] if outer else choose_node(self._client.get("nodes")["items"])
+        node = outer[0] if outer else choose_node(self._client.get_all("nodes"))
         self._current = (node, gpus)
         try:
             self._show(node, gpus)
@@ -93,16 +92,14 @@ class FakeGpuNode:
         self._set_capacity(node, str(gpus.count))
 
     def _set_labels(self, node: str, labels: dict[str, str | None], mark: str | None) -> None:
-        self._patch(node, {"metadata": {"labels": labels, "annotations": {FAKE_MARK: mark}}})
+        metadata = {"labels": labels, "annotations": {FAKE_MARK: mark}}
+        self._client.patch("node", node, {"metadata": metadata})
 
     def _set_capacity(self, node: str, count: str | None) -> None:
         # The kubelet would copy capacity to allocatable, but only at its next report.
         status = {"capacity": {RESOURCE: count}, "allocatable": {RESOURCE: count}}
-        self._patch(node, {"status": status}, "--subresource=status")
+        self._client.patch("node", node, {"status": status}, part="status")
         wait_until(
             f"{node} to offer {count or 'no'} GPUs",
             lambda: self._client.get("node", node)["status"]["allocatable"].get(RESOURCE) == count,
         )
-
-    def _patch(self, node: str, patch: Manifest, *flags: str) -> None:
-        self._client.kubectl("patch", "node", node, "--type=merge", "-p", json.dumps(patch), *flags)

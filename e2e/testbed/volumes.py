@@ -34,7 +34,7 @@ def bind_claim(client: Client, namespace: str, name: str, folder: Path, read_onl
         }
     )
     # Named after this very claim, so that a later one of the same name gets a volume of its own.
-    uid = client.get("pvc", name, "-n", namespace)["metadata"]["uid"]
+    uid = client.get("pvc", name, namespace)["metadata"]["uid"]
     client.apply(
         {
             "apiVersion": "v1",
@@ -50,5 +50,5 @@ def bind_claim(client: Client, namespace: str, name: str, folder: Path, read_onl
     )
     wait_until(
         f"the claim {name} to bind",
-        lambda: client.get("pvc", name, "-n", namespace)["status"]["phase"] == "Bound",
+        lambda: client.get("pvc", name, namespace)["status"]["phase"] == "Bound",
     )

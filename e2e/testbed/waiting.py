@@ -8,6 +8,8 @@ from testbed.errors import TestbedError
 
 T = TypeVar("T")
 
+_FIRST_PAUSE_SECONDS = 0.03
+
 
 class WaitTimeout(TestbedError):
     """What was awaited did not happen in time."""
@@ -22,9 +24,10 @@ def wait_until(
     """Return the probe's first truthy result.
 
     A failed assertion or a missing key means "not yet", so a probe can index into a status that
-    is still empty. The last such failure goes into the timeout's message.
+    is still empty. The last such failure goes into the timeout's message. The pauses begin short,
+    and grow to `interval_seconds`.
     """
-    deadline = time.monotonic() + timeout_seconds
+    began = time.monotonic()
     while True:
         try:
             if result := probe():
@@ -32,9 +35,9 @@ def wait_until(
             last_seen = repr(result)
         except (AssertionError, LookupError) as error:
             last_seen = f"{type(error).__name__}: {error}"
-        if time.monotonic() >= deadline:
+        if (waited_seconds := time.monotonic() - began) >= timeout_seconds:
             raise WaitTimeout(
                 f"Gave up after {timeout_seconds:g} s waiting for: {description}. "
                 f"Last seen: {last_seen}"
             )
-        time.sleep(interval_seconds)
+        time.sleep(min(interval_seconds, max(_FIRST_PAUSE_SECONDS, waited_seconds / 8)))

@@ -38,8 +38,8 @@ def namespace(cluster, installation, request):
     if request.session.testsfailed > failures_before:
         print(cluster.diagnostics(installation))
     cluster.kubectl("delete", "llm", "--all", "-n", installation)
-    ours = ("pods", "-n", installation, "-l", "ullage.dev/deployment")
-    wait_until("the GPUs to be free", lambda: not cluster.get(*ours)["items"], 120)
+    ours = ("pods", installation, "ullage.dev/deployment")
+    wait_until("the GPUs to be free", lambda: not cluster.get_all(*ours), 120)
 
 
 @pytest.fixture(scope="session")

@@ -38,7 +38,7 @@ class Site:
         if component != "operator":
             return self.llm.children("pods", component)
         label = "app.kubernetes.io/component=operator"
-        return self.cluster.get("pods", "-n", self.llm.namespace, "-l", label)["items"]
+        return self.cluster.get_all("pods", self.llm.namespace, label)
 
     def runs(self, *components):
         """Changes when a pod of these is replaced, or its container restarts."""
@@ -143,8 +143,8 @@ def shared_site(cluster, installation, engine, slow_loader):
             llm.kubectl("delete", "llm", "--all")
             cluster.helm("rollback", RELEASE, "1", "-n", installation)
             llm.kubectl("rollout", "status", f"deployment/{RELEASE}", "--timeout=5m")
-            ours = ("pods", "-n", installation, "-l", "ullage.dev/deployment")
-            wait_until("the GPUs to be free", lambda: not cluster.get(*ours)["items"], 120)
+            ours = ("pods", installation, "ullage.dev/deployment")
+            wait_until("the GPUs to be free", lambda: not cluster.get_all(*ours), 120)
 
 
 @pytest.fixture

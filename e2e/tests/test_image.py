@@ -40,7 +40,7 @@ def build_tools_in(cluster, namespace, image):
     cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 
     def has_ended():
-        phase = cluster.get("pod", "image", "-n", namespace)["status"]["phase"]
+        phase = cluster.get("pod", "image", namespace)["status"]["phase"]
         return phase in ("Succeeded", "Failed")
 
     wait_until("the pod to end", has_ended, 120)
@@ -50,7 +50,7 @@ def build_tools_in(cluster, namespace, image):
 
 
 def test_the_image_holds_no_build_tool(cluster, namespace):
-    pod = cluster.get("deployment", RELEASE, "-n", namespace)["spec"]["template"]["spec"]
+    pod = cluster.get("deployment", RELEASE, namespace)["spec"]["template"]["spec"]
     assert build_tools_in(cluster, namespace, pod["containers"][0]["image"]) == []
 
 

@@ -71,10 +71,10 @@ def test_a_model_keeps_serving_while_the_operator_is_away(cluster, namespace, de
     llm = deploy(model=MODEL)
     llm.wait_for("Ready", "Serving")
     pods = llm.pod_names()
-    operator_pods = ("pods", "-n", namespace, "-l", "app.kubernetes.io/component=operator")
+    operator_pods = ("pods", namespace, "app.kubernetes.io/component=operator")
     llm.kubectl("scale", "deployment/ullage", "--replicas=0")
     try:
-        wait_until("the operator to stop", lambda: not cluster.get(*operator_pods)["items"])
+        wait_until("the operator to stop", lambda: not cluster.get_all(*operator_pods))
         with cluster.service_url(namespace, llm.name) as url, chat_client(url) as client:
             wait_for_service(url)
             assert "".join(stream_answer(client, llm.name, "Hello", tokens=5))

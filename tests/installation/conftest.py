@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from monitoring.chart import ALL_ON
+from monitoring.product import add_monitoring_crds
 from scenario.install import REPOSITORY
-from testbed.control_plane import control_plane
 from testbed.processes import run
 
 
@@ -19,32 +20,12 @@ def distributions(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
+def released(empty_plane, tmp_path_factory):
     """An API server that knows Ullage only from the chart's archive."""
-    folder = tmp_path_factory.mktemp("released")
-    with control_plane(folder, ["deployment", "replicaset"]) as plane:
-        plane.apply(_monitoring_crd("PodMonitor"), _monitoring_crd("PrometheusRule"))
-        plane.kubectl("wait", "crd", "--all", "--for=condition=Established")
-        plane.helm("package", REPOSITORY / "charts/ullage", f"--destination={folder}")
-        (archive,) = folder.glob("ullage-*.tgz")
-        parts = ("podMonitor", "prometheusRule", "dashboard")
-        flags = [f"--set=monitoring.{part}.enabled=true" for part in parts]
-        plane.helm("install", "ullage", archive, "-n", "ullage", "--create-namespace", *flags)
-        yield plane
-
-
-def _monitoring_crd(kind):
-    """Stands in for the Prometheus Operator's, and accepts any fields."""
-    group, plural = "monitoring.coreos.com", f"{kind.lower()}s"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-        },
-    }
+    plane, folder = empty_plane, tmp_path_factory.mktemp("released")
+    add_monitoring_crds(plane)
+    plane.helm("package", REPOSITORY / "charts/ullage", f"--destination={folder}")
+    (archive,) = folder.glob("ullage-*.tgz")
+    flags = [f"--set={value}" for value in ALL_ON]
+    plane.helm("install", "ullage", archive, "-n", "ullage", "--create-namespace", *flags)
+    return plane

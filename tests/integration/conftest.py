@@ -6,7 +6,8 @@ import pytest
 
 from integration.audit import AuditLog
 from integration.harness import CHART, OperatorProcess, Space
-from testbed.control_plane import control_plane
+from testbed.control_plane import control_plane, start_controllers
+from testbed.processes import Daemons
 from testbed.waiting import wait_until
 
 _CONTROLLERS = ["deployment", "replicaset", "job", "garbagecollector", "horizontalpodautoscaling"]
@@ -20,15 +21,20 @@ def audit(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def plane(tmp_path_factory, audit):
-    with control_plane(tmp_path_factory.mktemp("plane"), _CONTROLLERS, audit.flags) as started:
-        started.kubectl("apply", "--filename", CHART.parents[1] / "crds")
-        wait_until("the CRD", lambda: started.answers("/apis/ullage.dev/v1alpha1/llmdeployments"))
-        yield started
+    """With the CRD, and the chart as the release `ullage`."""
+    folder = tmp_path_factory.mktemp("plane")
+    with control_plane(folder, api_flags=audit.flags) as plane, Daemons(folder) as daemons:
+        plane.kubectl("apply", "--filename", CHART.parents[1] / "crds")
+        plane.helm("install", "ullage", CHART, "-n", "ullage", "--create-namespace", "--skip-crds")
+        wait_until("the CRD", lambda: plane.answers("/apis/ullage.dev/v1alpha1/llmdeployments"))
+        # Only now, since the garbage collector looks for new kinds only twice a minute.
+        start_controllers(daemons, plane, _CONTROLLERS)
+        yield plane
 
 
 @pytest.fixture(scope="session")
 def operator_process(plane, tmp_path_factory):
-    plane.helm("install", "ullage", CHART, "-n", "ullage", "--create-namespace", "--skip-crds")
+    """The one that tests share. It serves all namespaces, and starts when a test first needs it."""
     process = OperatorProcess(
         plane.kubeconfig_for("ullage", "ullage"),
         tmp_path_factory.mktemp("op"),
@@ -36,6 +42,12 @@ def operator_process(plane, tmp_path_factory):
     )
     yield process
     process.stop()
+
+
+@pytest.fixture(scope="module")
+def no_operator(operator_process):
+    """For a file whose tests start operators of their own."""
+    operator_process.stop()
 
 
 @pytest.fixture

@@ -2,17 +2,18 @@
 
 import json
 import os
-from contextlib import asynccontextmanager
+import secrets
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kubernetes.aio import client, config
+import yaml
 
 from samples import QWEN_8B_CONFIG, gpu_node, spec_with
 from scenario.llm import Llm, llm_manifest, merged
 from service_process import ServiceProcess
+from testbed.processes import run
+from testbed.tools import tool
 from testbed.waiting import wait_until
-from ullage.kube.client import Kube
 
 CHART = Path(__file__).parents[2] / "charts" / "ullage"
 
@@ -42,8 +43,8 @@ class Space:
         )
 
     def clear(self):
-        self.kubectl("delete", "llm", "--all", "--wait=false")
-        self.kubectl("delete", "nodes", "-l", f"test={self.name}", "--wait=false")
+        self.plane.delete_all("llm", self.name)
+        self.plane.delete_all("nodes", labels=f"test={self.name}")
 
     def kubectl(self, *args, **options):
         return self.plane.kubectl("--namespace", self.name, *args, **options)
@@ -85,9 +86,11 @@ class Space:
 
         return wait_until(f"{count} new {component} pods", untouched)
 
+    def bind(self, pod, node):
+        self.plane.create(self._object("Binding", pod["metadata"]["name"], target={"name": node}))
+
     def run(self, pod, node, ip="127.0.0.1"):
-        binding = self._object("Binding", pod["metadata"]["name"], target={"name": node})
-        self.kubectl("create", "--filename=-", stdin=json.dumps(binding))
+        self.bind(pod, node)
         self.set_container(pod, {"running": {"startedAt": now()}}, ready=True, podIP=ip)
 
     def set_container(self, pod, state, *, ready=False, last_state=None, restarts=0, **status):
@@ -121,9 +124,7 @@ class Space:
         return pod
 
     def _set_status(self, pod, status):
-        patch = json.dumps({"status": status})
-        name = pod["metadata"]["name"]
-        self.kubectl("patch", "pod", name, "--subresource=status", "--type=merge", "-p", patch)
+        self.plane.patch("pod", pod["metadata"]["name"], {"status": status}, self.name, "status")
 
     def _object(self, kind, name, api_version="v1", **fields):
         metadata = {"name": name, "namespace": self.name}
@@ -138,13 +139,11 @@ def engine_container(deployment):
     return deployment["spec"]["template"]["spec"]["containers"][0]
 
 
-@asynccontextmanager
-async def connected(kubeconfig):
-    """Ullage's client, whatever the environment names."""
-    configuration = client.Configuration()
-    await config.load_kube_config(str(kubeconfig), None, configuration, persist_config=False)
-    kube = Kube(client.ApiClient(configuration))
-    try:
-        yield kube
-    finally:
-        await kube.close()
+def loopback_address():
+    """Engines and gateways have fixed ports, so each needs an address that nobody else uses."""
+    return "127." + ".".join(str(2 + secrets.randbelow(250)) for _ in range(3))
+
+
+def chart_objects(*arguments):
+    text = run([tool("helm"), "template", "ullage", CHART, *arguments])
+    return [each for each in yaml.safe_load_all(text) if each]

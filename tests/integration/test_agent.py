@@ -7,11 +7,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-import yaml
 
 from agent.rig import OTHER_UID, Machine
 from gpu_suite.nvml_stand_in import Device
-from integration.harness import CHART, OperatorProcess, now
+from integration.harness import CHART, OperatorProcess, chart_objects, now
 from integration.test_chart import may
 from samples import gpu_node
 from testbed.errors import TestbedError
@@ -24,13 +23,12 @@ MIG_RIGHTS = {
 }
 
 
-def rendered(plane, *values):
-    text = plane.helm("template", CHART, *(f"--set=agent.{value}" for value in values))
-    return {each["kind"]: each for each in yaml.safe_load_all(text) if each}
+def rendered(*values):
+    return {each["kind"]: each for each in chart_objects(*(f"--set=agent.{v}" for v in values))}
 
 
-def test_the_agent_is_off_by_default(plane):
-    objects = rendered(plane)
+def test_the_agent_is_off_by_default():
+    objects = rendered()
     assert not {"DaemonSet", "Namespace"} & objects.keys()
     assert "--agent-namespace" not in json.dumps(objects)
 
@@ -44,9 +42,9 @@ def test_the_agent_is_off_by_default(plane):
 )
 def test_further_rights_come_only_with_their_values(plane, values, rights, variable):
     more = ["enabled=true", "runtimeClassName=nvidia", "namespace=kube-public"]
-    daemon_set = rendered(plane, *more, *values)["DaemonSet"]
+    daemon_set = rendered(*more, *values)["DaemonSet"]
     if "privileged" not in rights:  # This API server admits no privileged container.
-        plane.kubectl("create", "--dry-run=server", "--filename=-", stdin=json.dumps(daemon_set))
+        plane.create(daemon_set, dry_run=True)
     pod = daemon_set["spec"]["template"]["spec"]
     assert pod["containers"][0]["securityContext"] == {"readOnlyRootFilesystem": True, **rights}
     assert variable in json.dumps(pod["containers"][0]["env"])
@@ -57,9 +55,9 @@ def test_further_rights_come_only_with_their_values(plane, values, rights, varia
     ("value", "words"),
     [("namespace=default", "its own"), ("driverPath=/x", "privileged"), ("port=80", "schema")],
 )
-def test_values_that_cannot_work_are_refused(plane, value, words):
+def test_values_that_cannot_work_are_refused(value, words):
     with pytest.raises(TestbedError, match=words):
-        rendered(plane, "enabled=true", value)
+        rendered("enabled=true", value)
 
 
 @pytest.fixture
@@ -97,13 +95,12 @@ def kubelet_status(plane):
 
 
 @pytest.fixture
-def own_operator(plane, bare_space, operator_process, machine, tmp_path):
+def own_operator(plane, bare_space, no_operator, machine, tmp_path):
     """For one namespace, so that only the agent's Role lets it see the agent's pods."""
-    operator_process.stop()
     name = bare_space.name
     values = [f"watchNamespace={name}", "agent.enabled=true", f"agent.port={machine.port}"]
     plane.helm("install", "ullage", CHART, "-n", name, "--skip-crds", "--set", ",".join(values))
-    template = plane.get("deployment", "ullage", "-n", name)["spec"]["template"]
+    template = plane.get("deployment", "ullage", name)["spec"]["template"]
     flags = [flag for flag in template["spec"]["containers"][0]["args"][1:] if "admin" not in flag]
     process = OperatorProcess(plane.kubeconfig_for(name, "ullage"), tmp_path, *flags)
     process.start()
@@ -115,12 +112,12 @@ def own_operator(plane, bare_space, operator_process, machine, tmp_path):
 
 def start_agent_pod(plane, namespace, node):
     """As the DaemonSet's controller and the kubelet would, past the namespace's Pod Security."""
-    template = plane.get("daemonset", "ullage-agent", "-n", namespace)["spec"]["template"]
+    template = plane.get("daemonset", "ullage-agent", namespace)["spec"]["template"]
     metadata = template["metadata"] | {"name": "agent", "namespace": namespace}
     spec = template["spec"] | {"nodeName": node}
     plane.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
-    status = json.dumps({"status": {"phase": "Running", "podIP": "127.0.0.1"}})
-    plane.kubectl("patch", "pod", "agent", "-n", namespace, "--subresource=status", "-p", status)
+    status = {"status": {"phase": "Running", "podIP": "127.0.0.1"}}
+    plane.patch("pod", "agent", status, namespace, "status")
     return spec
 
 

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from integration.harness import CHART, OperatorProcess, Space
+from integration.harness import CHART, OperatorProcess, Space, chart_objects
 from testbed.errors import TestbedError
 
 PEM = "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----\n"
@@ -12,7 +12,6 @@ def may(plane, verb, resource, account="ullage:ullage", namespace="default"):
     return plane.kubectl("auth", "can-i", *arguments, check=False).strip() == "yes"
 
 
-@pytest.mark.usefixtures("operator_process")
 def test_the_operator_can_neither_read_secrets_nor_write_a_spec(plane):
     assert may(plane, "list", "llmdeployments")
     assert not any(may(plane, verb, "secrets") for verb in ("get", "list", "watch"))
@@ -24,15 +23,14 @@ def test_the_operator_can_neither_read_secrets_nor_write_a_spec(plane):
     "value",
     ["imgae.tag=1", "hub.endpoint=mirror", "hub.proxy=http://me:secret@proxy", "hub.caBundle=x"],
 )
-def test_the_values_schema_refuses_a_mistake(plane, value):
+def test_the_values_schema_refuses_a_mistake(value):
     with pytest.raises(TestbedError, match="schema"):
-        plane.helm("template", CHART, "--set", value)
+        chart_objects("--set", value)
 
 
 def test_a_release_for_one_namespace_serves_only_that_and_passes_on_the_hub_settings(
-    plane, bare_space, operator_process, tmp_path
+    plane, bare_space, no_operator, tmp_path
 ):
-    operator_process.stop()
     name, elsewhere = bare_space.name, Space(plane, "elsewhere")
     (tmp_path / "ca.pem").write_text(PEM)
     hub = {"endpoint": "https://hub.example", "proxy": "http://proxy.example", "noProxy": "a,b"}
@@ -43,7 +41,7 @@ def test_a_release_for_one_namespace_serves_only_that_and_passes_on_the_hub_sett
     )
     assert not may(plane, "list", "pods", f"{name}:ullage", "elsewhere")
 
-    template = plane.get("deployment", "ullage", "-n", name)["spec"]["template"]
+    template = plane.get("deployment", "ullage", name)["spec"]["template"]
     assert template["metadata"]["annotations"]["ullage.dev/ca-bundle"] == PEM
     _, *flags = template["spec"]["containers"][0]["args"]
     flags = [f.replace("/etc/ullage", str(tmp_path)) for f in flags if "admin-port" not in f]

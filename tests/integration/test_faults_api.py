@@ -20,8 +20,7 @@ WOKEN_SECONDS = 40
 
 
 @pytest.fixture(scope="module")
-def shared_operator(plane, operator_process, tmp_path_factory):
-    operator_process.stop()
+def shared_operator(plane, no_operator, tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     with proxied_operator(plane, folder, "only", f"--watch-seconds={WATCH_SECONDS}") as started:
         yield started
@@ -83,7 +82,7 @@ def forbidden(plane, verb, resource):
 
     (role,) = (
         role["metadata"]["name"]
-        for role in plane.get("clusterroles")["items"]
+        for role in plane.get_all("clusterroles")
         if any("llmdeployments/status" in r.get("resources", []) for r in role["rules"] or [])
         and any(resource in r.get("resources", []) for r in role["rules"])
     )
@@ -192,7 +191,7 @@ def test_what_a_quota_refuses_shows_in_a_condition_and_comes_once_it_is_raised(s
         space.add("ResourceQuota", "quota", spec={"hard": hard})
 
         def is_in_force():
-            status = space.plane.get("resourcequota", "quota", "-n", space.name)["status"]
+            status = space.plane.get("resourcequota", "quota", space.name)["status"]
             return status["hard"] == hard and status["used"].keys() == hard.keys()
 
         wait_until("the quota to be in force", is_in_force)

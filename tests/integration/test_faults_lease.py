@@ -24,7 +24,7 @@ class Pair:
         self.wait_for_the_gateway_of(self.first)
 
     def holder(self):
-        return self._plane.get("lease", "ullage", "-n", "ullage")["spec"]["holderIdentity"]
+        return self._plane.get("lease", "ullage", "ullage")["spec"]["holderIdentity"]
 
     def gateway(self):
         return self.llm.children("deployments", "gateway")[0]
@@ -53,11 +53,10 @@ class Pair:
 
 
 @pytest.fixture
-def pair(bare_space, operator_process, tmp_path):
-    operator_process.stop()
+def pair(bare_space, no_operator, tmp_path):
     plane = bare_space.plane
     with ExitStack() as stack:
-        stack.callback(plane.kubectl, "delete", "lease", "ullage", "-n", "ullage")
+        stack.callback(plane.delete, "lease", "ullage", "ullage")
 
         def start(name, *flags):
             return stack.enter_context(proxied_operator(plane, tmp_path, name, *flags))

@@ -20,8 +20,7 @@ def usual_limit():
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
-def test_the_operator_raises_its_limit(plane, operator_process, usual_limit, tmp_path):
-    operator_process.stop()
+def test_the_operator_raises_its_limit(plane, no_operator, usual_limit, tmp_path):
     with proxied_operator(plane, tmp_path, "only") as operator:
         operator.wait_for_role(leader=True)
         families = text_string_to_metric_families(operator.page("/metrics")[1])

@@ -2,12 +2,9 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from integration.harness import now
+from integration.harness import loopback_address, now
 from testbed.waiting import wait_until
 from ullage.manifests.engine_pod import PORT
-
-# Engines listen on a fixed port, so the stand-in takes a loopback address that is seldom in use.
-ENGINE_IP = "127.83.14.2"
 
 
 def metrics_page(running, waiting, kv, kv_name="kv_cache_usage_perc"):
@@ -28,19 +25,19 @@ def engine_metrics(page):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer((ENGINE_IP, PORT), Handler) as server:
+    with ThreadingHTTPServer((loopback_address(), PORT), Handler) as server:
         server.page, server.scrapes = page, 0
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield server
         finally:
             server.shutdown()
 
 
-def autoscaled(space, node, **changes):
+def autoscaled(space, node, engine, **changes):
     """Only once it serves: a full cache just after a replica has joined is given time to empty."""
     llm = space.deploy()
-    space.run(*space.new_pods(llm), node, ENGINE_IP)
+    space.run(*space.new_pods(llm), node, engine.server_address[0])
     llm.wait_for("Ready", "Serving")
     llm.edit(**changes)
     return llm
@@ -55,7 +52,7 @@ def test_kubectl_scale_and_a_real_hpa_work_through_the_scale_subresource(space):
     llm = space.serving()
     space.kubectl("scale", "llm/chat", "--replicas=2")
     status = llm.wait_for_status(replicas=2)
-    assert len(space.plane.get("pods", "-n", space.name, "-l", status["selector"])["items"]) == 2
+    assert len(space.plane.get_all("pods", space.name, status["selector"])) == 2
 
     target = {"apiVersion": "ullage.dev/v1alpha1", "kind": "LLMDeployment", "name": "chat"}
     spec = {"scaleTargetRef": target, "minReplicas": 3, "maxReplicas": 5}
@@ -63,7 +60,7 @@ def test_kubectl_scale_and_a_real_hpa_work_through_the_scale_subresource(space):
     llm.wait_for_status(replicas=3)
 
     def hpa_reasons():
-        conditions = space.plane.get("hpa", "chat", "-n", space.name)["status"]["conditions"]
+        conditions = space.plane.get("hpa", "chat", space.name)["status"]["conditions"]
         return {condition["reason"] for condition in conditions}
 
     # It asks for metrics only once it has read a valid selector. No metrics server runs here.
@@ -77,7 +74,7 @@ def test_replicas_follow_the_load_and_hold_while_it_is_unknown(space):
     node = space.add_node("H100")
     with engine_metrics(metrics_page(running=5, waiting=0, kv=0.95)) as engine:
         llm = autoscaled(
-            space, node, replicas=9, autoscaling={"maxReplicas": 8, "scaleDownDelay": "1s"}
+            space, node, engine, replicas=9, autoscaling={"maxReplicas": 8, "scaleDownDelay": "1s"}
         )
         status = llm.wait_for_status(replicas=2)
         assert status["scaling"]["lastDecision"]["signal"] == "KVOccupancy"
@@ -105,7 +102,9 @@ def test_a_scale_down_that_was_waiting_goes_on_after_a_restart_and_rest_writes_n
 ):
     node = space.add_node("H100")
     with engine_metrics(metrics_page(running=5, waiting=0, kv=0.95)) as engine:
-        llm = autoscaled(space, node, autoscaling={"maxReplicas": 8, "scaleDownDelay": "1h"})
+        llm = autoscaled(
+            space, node, engine, autoscaling={"maxReplicas": 8, "scaleDownDelay": "1h"}
+        )
         llm.wait_for_status(replicas=2)
         engine.page = metrics_page(running=0, waiting=0, kv=0)
         lull = wait_until("a lull", lambda: llm.status()["scaling"].get("lull"))

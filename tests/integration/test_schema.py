@@ -1,7 +1,5 @@
 """The CRD alone, with no operator. The command line must refuse what the API server refuses."""
 
-import json
-
 import pytest
 
 from samples import spec_with
@@ -75,16 +73,11 @@ BROKEN_FIELDS = [
 ]
 
 
-def dry_run(plane, manifest):
-    arguments = ("create", "--dry-run=server", "--output=json", "--filename=-")
-    return json.loads(plane.kubectl(*arguments, stdin=json.dumps(manifest)))
-
-
 @pytest.mark.parametrize(("changes", "words"), BROKEN_RULES + BROKEN_FIELDS)
 def test_the_api_server_and_the_command_line_refuse_the_same_spec(plane, changes, words):
     manifest = llm_manifest("chat", spec_with(**changes))
     with pytest.raises(TestbedError, match=words):
-        dry_run(plane, manifest)
+        plane.create(manifest, dry_run=True)
     with pytest.raises(Refusal, match=words):
         parse_resource(manifest)
 
@@ -94,20 +87,20 @@ def test_the_api_server_and_the_command_line_refuse_the_same_spec(plane, changes
 )
 def test_the_api_server_and_the_command_line_take_the_same_overflow_urls(plane, url):
     manifest = llm_manifest("chat", spec_with(**spilling_to(url)))
-    assert dry_run(plane, manifest)["spec"] == parse_resource(manifest).spec.to_json()
+    assert plane.create(manifest, dry_run=True)["spec"] == parse_resource(manifest).spec.to_json()
 
 
 @pytest.mark.parametrize("name", ["llama-3.1", "8b", "a" * 64])
 def test_a_name_that_no_service_can_have_is_refused(plane, name):
     with pytest.raises(TestbedError, match="the name becomes a Service's"):
-        dry_run(plane, llm_manifest(name, spec_with()))
+        plane.create(llm_manifest(name, spec_with()), dry_run=True)
     with pytest.raises(Refusal, match="the name becomes a Service's"):
         parse_resource(llm_manifest(name, spec_with()))
 
 
 def test_the_api_server_fills_in_the_defaults_of_the_models(plane):
     manifest = llm_manifest("chat", spec_with(autoscaling={"maxReplicas": 4}))
-    stored = dry_run(plane, manifest)["spec"]
+    stored = plane.create(manifest, dry_run=True)["spec"]
     assert stored == parse_resource(manifest).spec.to_json()
     assert (stored["replicas"], stored["gpu"]["reservePercent"]) == (1, 10)
 

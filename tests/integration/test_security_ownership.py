@@ -1,17 +1,18 @@
 """What Ullage did not make, it does not take over, change or delete."""
 
 import copy
+import json
 import re
 
 import pytest
 
 from integration.children import WITH_POLICY, one_of_each_kind
-from integration.harness import connected
 from samples import spec_with
 from scenario.llm import Llm, llm_manifest
 from ullage.api.refusal import Refusal
 from ullage.kube.applier import Applier
 from ullage.kube.kinds import APPLIED_KINDS, JOB, WRITTEN_KINDS
+from ullage.kube.kubeconfig import find_cluster
 from ullage.manifests.names import belongs_to, name_conflict
 
 KINDS = [kind.name for kind in (*APPLIED_KINDS, JOB)]
@@ -28,13 +29,14 @@ def written(plane, manifests):
     """Each object's identity, and what anybody but Kubernetes wrote to it."""
     names = [f"{each['kind']}/{each['metadata']['name']}" for each in manifests]
     namespace = manifests[0]["metadata"]["namespace"]
+    text = plane.kubectl("get", *names, "-n", namespace, "--show-managed-fields", "-o", "json")
     return [
         (
             [live["metadata"].get(key) for key in ("uid", "labels", "ownerReferences")],
             [live.get(key) for key in ("spec", "rules", "subjects")],
             [entry for entry in live["metadata"]["managedFields"] if entry["manager"] == "ullage"],
         )
-        for live in plane.get(*names, "-n", namespace, "--show-managed-fields")["items"]
+        for live in json.loads(text)["items"]
     ]
 
 
@@ -97,7 +99,7 @@ def test_of_two_deployments_that_need_one_name_the_first_keeps_it(space, first, 
 
 
 async def test_an_object_that_takes_the_name_after_the_check_is_not_written(bare_space):
-    async with connected(bare_space.plane.kubeconfig) as kube:
+    async with find_cluster(bare_space.plane.kubeconfig, None).connected() as kube:
 
         def applier():
             return Applier(kube, lambda live: name_conflict(live, "chat"))

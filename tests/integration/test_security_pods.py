@@ -1,13 +1,11 @@
 """Pod Security, as the API server's own admission plug-in judges it."""
 
-import json
-
 import pytest
 import yaml
 
 from compatibility.stored import DECLARED
 from controller.world import World
-from integration.harness import CHART
+from integration.harness import chart_objects
 from samples import spec_with
 from scenario.llm import llm_manifest
 from testbed.errors import TestbedError
@@ -18,18 +16,14 @@ APPARMOR = "container.apparmor.security.beta.kubernetes.io"
 
 
 def admit(space, templates):
-    pods = [
-        {"apiVersion": "v1", "kind": "Pod", "spec": each["spec"]}
-        | {"metadata": each["metadata"] | {"name": f"pod-{number}"}}
-        for number, each in enumerate(templates)
-    ]
-    stdin = json.dumps({"apiVersion": "v1", "kind": "List", "items": pods})
-    space.kubectl("create", "--dry-run=server", "--filename=-", stdin=stdin)
+    for template in templates:
+        metadata = template["metadata"] | {"name": "pod", "namespace": space.name}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+        space.plane.create(pod, dry_run=True)
 
 
-def charts_pod(plane, kind, *values):
-    objects = filter(None, yaml.safe_load_all(plane.helm("template", CHART, *values)))
-    return next(each["spec"]["template"] for each in objects if each["kind"] == kind)
+def charts_pod(kind, *values):
+    return next(each["spec"]["template"] for each in chart_objects(*values) if each["kind"] == kind)
 
 
 def test_engines_gateways_and_facts_jobs_are_restricted_whatever_is_declared(bare_space):
@@ -51,8 +45,8 @@ def test_engines_gateways_and_facts_jobs_are_restricted_whatever_is_declared(bar
 
 
 def test_the_operator_is_restricted_and_the_agent_would_be_but_for_its_host_pid(bare_space):
-    operator = charts_pod(bare_space.plane, "Deployment")
-    agent = charts_pod(bare_space.plane, "DaemonSet", "--set=agent.enabled=true")
+    operator = charts_pod("Deployment")
+    agent = charts_pod("DaemonSet", "--set=agent.enabled=true")
     with pytest.raises(TestbedError, match=r"violates PodSecurity .*hostPID"):
         admit(bare_space, [agent])
     del agent["spec"]["hostPID"]
@@ -74,6 +68,6 @@ def test_the_operator_is_restricted_and_the_agent_would_be_but_for_its_host_pid(
 def test_an_annotation_that_would_unconfine_a_pod_is_refused(plane, changes):
     manifest = llm_manifest("chat", spec_with(**changes))
     with pytest.raises(TestbedError, match="AppArmor or seccomp"):
-        plane.kubectl("create", "--dry-run=server", "--filename=-", stdin=json.dumps(manifest))
+        plane.create(manifest, dry_run=True)
     with pytest.raises(Refusal, match="AppArmor or seccomp"):
         parse_resource(manifest)

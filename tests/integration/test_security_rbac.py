@@ -10,10 +10,11 @@ import yaml
 
 from integration.audit import Right
 from integration.children import WITH_POLICY, one_of_each_kind
-from integration.harness import CHART, OperatorProcess, Space, connected
+from integration.harness import CHART, OperatorProcess, Space, chart_objects
 from testbed.waiting import wait_until
 from ullage.gateway.discovery import Discovery
 from ullage.kube.kinds import APPLIED_KINDS, WRITTEN_KINDS
+from ullage.kube.kubeconfig import find_cluster
 from ullage.models.catalog import catalog_facts
 
 RBAC = "rbac.authorization.k8s.io"
@@ -39,11 +40,6 @@ def bound_rights(objects):
     return set().union(*(rights_of(roles[role["kind"], role["name"]]) for role in bound))
 
 
-def rendered(plane, *values):
-    text = plane.helm("template", CHART, "--set=agent.enabled=true", *values)
-    return [each for each in yaml.safe_load_all(text) if each]
-
-
 @dataclass
 class Life:
     space: Space
@@ -56,9 +52,8 @@ class Life:
 
 
 @pytest.fixture(scope="module")
-def life(plane, audit, operator_process, tmp_path_factory):
+def life(plane, audit, no_operator, tmp_path_factory):
     """A deployment from start to end, under a release for one namespace that has agents."""
-    operator_process.stop()
     space = Space(plane, SERVED)
     values = f"--set=watchNamespace={SERVED},agent.enabled=true,leaseSeconds=10"
     plane.helm("install", RELEASE, CHART, "-n", HOME, "--create-namespace", "--skip-crds", values)
@@ -138,7 +133,8 @@ async def discover(space, llm, account, audit):
         return any(right.verb == "watch" for right in audit.rights_used(space.name, account))
 
     service = (space.name, llm.deployment()["metadata"]["name"])
-    async with connected(space.plane.kubeconfig_for(space.name, account)) as kube:
+    cluster = find_cluster(space.plane.kubeconfig_for(space.name, account), None)
+    async with cluster.connected() as kube:
         task = asyncio.create_task(Discovery(kube, service, lambda _: None, no_dns).run())
         await asyncio.to_thread(wait_until, "the gateway's watch", watched)
         task.cancel()
@@ -202,8 +198,8 @@ def grant(user, rights):
     return [head | {"kind": "Role", "rules": rules}, head | {"kind": "RoleBinding"} | binding]
 
 
-def test_a_release_for_all_namespaces_has_the_same_rights_once_and_the_agent_none(plane, life):
-    objects = rendered(plane)
+def test_a_release_for_all_namespaces_has_the_same_rights_once_and_the_agent_none(life):
+    objects = chart_objects("--set=agent.enabled=true")
     everywhere = sorted(right[1:] for right in bound_rights(objects))
     assert everywhere == sorted({right[1:] for right in life.granted})
     (agent,) = (each["spec"]["template"]["spec"] for each in objects if each["kind"] == "DaemonSet")
@@ -212,7 +208,7 @@ def test_a_release_for_all_namespaces_has_the_same_rights_once_and_the_agent_non
 
 @pytest.mark.parametrize("role", ["edit", "view"])
 def test_users_get_no_more_on_an_llmdeployment_than_on_a_deployment(plane, role):
-    (ours,) = (each for each in rendered(plane) if each["metadata"]["name"].endswith(f":{role}"))
+    (ours,) = (each for each in chart_objects() if each["metadata"]["name"].endswith(f":{role}"))
     built_in = rights_of(plane.get("clusterrole", f"system:aggregate-to-{role}"))
     for right in rights_of(ours):
         assert right.group == "ullage.dev"

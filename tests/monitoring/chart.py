@@ -5,9 +5,7 @@ import re
 
 import yaml
 
-from integration.harness import CHART
-from testbed.processes import run
-from testbed.tools import tool
+from integration.harness import CHART, chart_objects
 
 DOCS = CHART.parents[1] / "docs"
 DASHBOARD = json.loads((CHART / "dashboards/ullage.json").read_text())
@@ -21,8 +19,7 @@ ALL_ON = [
 
 def rendered(*values):
     flags = ["--api-versions=monitoring.coreos.com/v1", *(f"--set={each}" for each in values)]
-    text = run([tool("helm"), "template", "ullage", CHART, "--namespace=ullage", *flags])
-    return [each for each in yaml.safe_load_all(text) if each]
+    return chart_objects("--namespace=ullage", *flags)
 
 
 def of_kind(kind, objects):

@@ -3,16 +3,15 @@
 There is no kubelet: each pod's process runs here, on a loopback address that is its pod's.
 """
 
-import json
 import os
-import secrets
 import ssl
 import sys
 import threading
 from contextlib import contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from integration.harness import CHART, OperatorProcess, now
+from integration.harness import CHART, OperatorProcess, loopback_address, now
 from samples import gpu_node
 from testbed.processes import free_ports, run
 from testbed.waiting import wait_until
@@ -26,11 +25,6 @@ _SIMULATED = {
     "SIMULATED_TOKENS_PER_SECOND": "200",
     "SIMULATED_PREFILL_TOKENS_PER_SECOND": "50000",
 }
-
-
-def loopback_address():
-    """Engines and gateways have fixed ports, so each needs an address that nobody else uses."""
-    return "127." + ".".join(str(2 + secrets.randbelow(250)) for _ in range(3))
 
 
 def add_monitoring_crds(plane):
@@ -51,14 +45,14 @@ def add_monitoring_crds(plane):
                 },
             }
         )
-    path = "/apis/monitoring.coreos.com/v1/prometheusrules"
-    wait_until("the CRDs", lambda: plane.answers(path), interval_seconds=0.05)
+        path = f"/apis/monitoring.coreos.com/v1/{plural}"
+        wait_until(f"the CRD of {kind}", partial(plane.answers, path))
 
 
 @contextmanager
 def running_operator(plane, folder):
     """With the chart's arguments and pod, but for the port's number."""
-    template = plane.get("deployment", "ullage", "-n", "ullage")["spec"]["template"]
+    template = plane.get("deployment", "ullage", "ullage")["spec"]["template"]
     (container,) = template["spec"]["containers"]
     (port,) = container["ports"]
     own, (port["containerPort"],) = port["containerPort"], free_ports(1)
@@ -69,8 +63,8 @@ def running_operator(plane, folder):
     try:
         metadata = template["metadata"] | {"name": "operator", "namespace": "ullage"}
         plane.apply({"apiVersion": "v1", "kind": "Pod", **template, "metadata": metadata})
-        status = json.dumps({"status": {"phase": "Running", "podIP": "127.0.0.1"}})
-        plane.kubectl("patch", "pod/operator", "-n", "ullage", "--subresource=status", "-p", status)
+        status = {"status": {"phase": "Running", "podIP": "127.0.0.1"}}
+        plane.patch("pod", "operator", status, "ullage", "status")
         yield process
     finally:
         process.stop()
@@ -134,9 +128,7 @@ class Node:
         command = _engine_command(pod, loopback_address())
         log = run(command, env=os.environ | _SIMULATED | variables, check=False)
         self._logs[pod["metadata"]["name"]] = log
-        binding = {"target": {"name": NODE}, "metadata": {"name": pod["metadata"]["name"]}}
-        binding |= {"apiVersion": "v1", "kind": "Binding"}
-        self._space.kubectl("create", "--filename=-", stdin=json.dumps(binding))
+        self._space.bind(pod, NODE)
         ended = {"exitCode": 1, "startedAt": started, "finishedAt": now()}
         self._space.set_container(pod, {"terminated": ended})
 

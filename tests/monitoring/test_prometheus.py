@@ -15,7 +15,7 @@ import pytest
 
 from agent.rig import OTHER_UID, Machine
 from gpu_suite.nvml_stand_in import Device
-from integration.harness import CHART, Space, now
+from integration.harness import CHART, Space, loopback_address, now
 from integration.test_agent import start_agent_pod
 from monitoring.chart import (
     ALERT_VALUES,
@@ -25,9 +25,8 @@ from monitoring.chart import (
     dashboard_queries,
     scrape_config,
 )
-from monitoring.product import NODE, Node, add_monitoring_crds, loopback_address, running_operator
+from monitoring.product import NODE, Node, add_monitoring_crds, running_operator
 from scenario.load import Workload, steady_load, wait_for_service
-from testbed.control_plane import control_plane
 from testbed.errors import TestbedError
 from testbed.processes import Daemons
 from testbed.prometheus import running_prometheus
@@ -63,24 +62,18 @@ CAUSES = {
 
 
 @pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with control_plane(tmp_path_factory.mktemp("plane"), ["deployment", "replicaset"]) as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
-def refusals_without_crds(plane):
+def refusals_without_crds(empty_plane):
     refusals = {}
     for part in ("podMonitor", "prometheusRule"):
         with pytest.raises(TestbedError) as refusal:
-            plane.helm(*INSTALL, f"--set=monitoring.{part}.enabled=true")
+            empty_plane.helm(*INSTALL, f"--set=monitoring.{part}.enabled=true")
         refusals[part] = str(refusal.value)
     return refusals
 
 
 @pytest.fixture(scope="module")
-def live(plane, refusals_without_crds, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("product")
+def live(empty_plane, refusals_without_crds, tmp_path_factory):
+    plane, folder = empty_plane, tmp_path_factory.mktemp("product")
     with ExitStack() as stack:
         machine = Machine(folder)
         machine.driver.install()
@@ -92,8 +85,8 @@ def live(plane, refusals_without_crds, tmp_path_factory):
         plane.helm(*INSTALL, "--set", ",".join(values), "--set-json", SLOW_USERS_SUFFICE)
         operator = stack.enter_context(running_operator(plane, folder))
         start_agent_pod(plane, "ullage-agent", NODE)
-        monitors = plane.get("podmonitors", "--all-namespaces")["items"]
-        (rule,) = plane.get("prometheusrules", "--all-namespaces")["items"]
+        monitors = plane.get_all("podmonitors")
+        (rule,) = plane.get_all("prometheusrules")
         configs = [scrape_config(monitor, plane.kubeconfig) for monitor in monitors]
         prometheus = stack.enter_context(
             running_prometheus(folder / "prometheus", configs, rule["spec"]["groups"])

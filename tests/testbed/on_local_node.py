@@ -74,7 +74,7 @@ def python_pod(name, image, code, **container):
 
 def ending_of(cluster, *selector):
     def terminated():
-        found = cluster.get("pods", *selector)
+        found = json.loads(cluster.kubectl("get", "pods", *selector, "--output=json"))
         return found.get("items", [found])[0]["status"]["containerStatuses"][0]["state"][
             "terminated"
         ]

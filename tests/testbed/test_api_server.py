@@ -1,27 +1,22 @@
 """The parts of the test bed that need no more than a real API server."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from testbed.client import Client
 from testbed.cluster import open_cluster
-from testbed.control_plane import control_plane
 from testbed.errors import TestbedError
 from testbed.waiting import wait_until
 
 
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with control_plane(tmp_path_factory.mktemp("plane"), ["deployment"]) as plane:
-        yield plane
-
-
 @pytest.fixture
-def foreign(plane, monkeypatch):
+def foreign(empty_plane, monkeypatch):
     monkeypatch.delenv("ULLAGE_CLUSTER", raising=False)
-    monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
+    monkeypatch.setenv("KUBECONFIG", str(empty_plane.kubeconfig))
     with open_cluster() as cluster:
         yield cluster
-        cluster.kubectl("delete", "nodes", "--all")
+        empty_plane.delete_all("nodes")
 
 
 def node(name, labels=None, capacity=None, **spec):
@@ -42,22 +37,39 @@ def add_nodes(cluster, *nodes):
     cluster.kubectl("taint", "nodes", "--all", "node.kubernetes.io/not-ready-")
 
 
-def test_only_the_named_controllers_run(plane):
-    plane.kubectl("create", "deployment", "web", "--image=web")
-    assert wait_until("a ReplicaSet", lambda: plane.get("replicasets")["items"])
-    assert plane.get("pods")["items"] == []
+def test_only_the_named_controllers_run(empty_plane):
+    empty_plane.kubectl("create", "job", "once", "--image=web")
+    empty_plane.kubectl("create", "deployment", "web", "--image=web")
+    pods = wait_until("a pod", lambda: empty_plane.get_all("pods"))
+    assert [pod["metadata"]["labels"] for pod in pods] == [{"app": "web", "pod-template-hash": ANY}]
+    assert empty_plane.get("job", "once")["status"] == {}
 
 
-def test_a_service_account_has_only_the_rights_it_was_given(plane):
-    plane.kubectl("create", "serviceaccount", "reader")
-    reader = Client(plane.kubeconfig_for("default", "reader"))
+def test_calls_over_http_give_what_kubectl_gives(empty_plane):
+    """The scenarios run on both: over HTTP in these tests, and by kubectl on a whole cluster."""
+    kubectl = Client(empty_plane.kubeconfig)
+    metadata = {"name": "both", "labels": {"by": "both"}}
+    empty_plane.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+    patched = kubectl.patch("cm", "both", {"data": {"key": "value"}})
+    assert patched["data"] == {"key": "value"}
+    for client in (kubectl, empty_plane):
+        assert client.get("cm", "both") == client.get("configmap", "both", "default") == patched
+        assert client.get_all("cm,services", labels="by=both") == [patched]
+        assert client.get_all("configmaps", "default", fields="metadata.name=other") == []
+        with pytest.raises(TestbedError, match='"other" not found'):
+            client.get("cm", "other")
+
+
+def test_a_service_account_has_only_the_rights_it_was_given(empty_plane):
+    empty_plane.kubectl("create", "serviceaccount", "reader")
+    reader = Client(empty_plane.kubeconfig_for("default", "reader"))
     assert "Forbidden" in reader.kubectl("get", "pods", check=False)
 
 
-def test_the_users_kubeconfig_is_never_written(plane, foreign):
-    before = plane.kubeconfig.read_bytes()
+def test_the_users_kubeconfig_is_never_written(empty_plane, foreign):
+    before = empty_plane.kubeconfig.read_bytes()
     foreign.kubectl("config", "set-context", "--current", "--namespace=other")
-    assert plane.kubeconfig.read_bytes() == before
+    assert empty_plane.kubeconfig.read_bytes() == before
     assert (foreign.kind, foreign.disposable) == ("foreign", False)
 
 

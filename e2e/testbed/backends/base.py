@@ -73,7 +73,7 @@ class Cluster(Client, ABC):
         return describe_namespace(self, namespace)
 
     def _cluster_address(self, namespace: str, service: str, port: int) -> str:
-        spec = self.get("service", service, "-n", namespace)["spec"]
+        spec = self.get("service", service, namespace)["spec"]
         if spec.get("clusterIP", "None") == "None":
             raise TestbedError(f"The Service {service} has no cluster address to connect to.")
         if port not in (ports := [entry["port"] for entry in spec["ports"]]):
