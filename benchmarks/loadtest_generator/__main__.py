@@ -9,7 +9,7 @@ from loadtest_generator import paced
 from loadtest_generator.command import run_loadtest
 from real_vllm.serving import launch
 from testbed.errors import TestbedError
-from ullage.loadtest.records import Step
+from ullage.loadtest.results import StepResult
 
 _USERS = (10, 100, 500)
 _STEP_SECONDS = 15
@@ -45,23 +45,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0 if met else 1
 
 
-def _offered(step: Step) -> float:
+def _offered(step: StepResult) -> float:
     """Tokens a second, for users who lose no time between requests."""
     return step.users * _OUTPUT_TOKENS / paced.due_seconds(_OUTPUT_TOKENS)
 
 
-def _ratios(step: Step) -> dict[str, float]:
+def _ratios(step: StepResult) -> dict[str, float]:
     speed = step.tokens_per_second_per_user
     ratios = {
         "throughput": (step.output_tokens_per_second or math.nan) / _offered(step),
         "speed a user p50": speed.p50 * paced.BETWEEN_TOKENS_SECONDS if speed else math.nan,
     }
-    for name, spread, offered_seconds in (
+    for name, percentiles, offered_seconds in (
         ("first token", step.first_token_seconds, paced.due_seconds(1)),
         ("latency", step.latency_seconds, paced.due_seconds(_OUTPUT_TOKENS)),
     ):
-        ratios[f"{name} p50"] = spread.p50 / offered_seconds if spread else math.nan
-        ratios[f"{name} p95"] = spread.p95 / offered_seconds if spread else math.nan
+        ratios[f"{name} p50"] = percentiles.p50 / offered_seconds if percentiles else math.nan
+        ratios[f"{name} p95"] = percentiles.p95 / offered_seconds if percentiles else math.nan
     return ratios
 
 

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Sequence
 
 from testbed.errors import TestbedError
-from ullage.loadtest.records import LoadReport, Step
+from ullage.loadtest.results import LoadReport, StepResult
 
 
 def run_loadtest(
     url: str, users: Sequence[int], seconds: float, input_tokens: int, output_tokens: int
-) -> list[Step]:
+) -> list[StepResult]:
     """A missed latency target does not matter here, but a failed request does."""
     command = [
         *(sys.executable, "-m", "ullage", "loadtest", url, "--keep-going", "--output=json"),

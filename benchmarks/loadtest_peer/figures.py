@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ullage.loadtest.records import Step
+from ullage.loadtest.results import StepResult
 
 TOLERANCE = 0.1
 THROUGHPUT = "output tokens a second"
@@ -16,7 +16,7 @@ INPUT, OUTPUT = "mean input tokens", "mean output tokens"
 Figures = dict[str, float]
 
 
-def figures_of(step: Step) -> Figures:
+def figures_of(step: StepResult) -> Figures:
     latency, first_token = step.latency_seconds, step.first_token_seconds
     return {
         INPUT: step.mean_input_tokens or math.nan,

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from agent.rig import OTHER_UID, UID, Machine
 from gpu_suite.nvml_stand_in import DIE, HANG, NOT_AVAILABLE, Device
 from ullage.agent.metrics import ReportMetrics
-from ullage.agent.sampler import Sampler
+from ullage.agent.sampler import GpuSampler
 from ullage.api.units import GIB, MIB
 from ullage.cli.app import app
 
@@ -35,7 +35,7 @@ def installed(tmp_path_factory):
 
 def sample(machine, *cards, timeout_seconds=20, **options):
     async def once():
-        sampler = Sampler(machine.proc, timeout_seconds)
+        sampler = GpuSampler(machine.proc, timeout_seconds)
         report = await sampler.sample()
         assert await sampler.close()
         return report

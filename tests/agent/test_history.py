@@ -1,13 +1,13 @@
 from datetime import UTC, datetime, timedelta
 
-from ullage.agent.history import History
+from ullage.agent.history import MemoryHistory
 from ullage.api.gpu_report import Gpu, GpuMemory, GpuReport
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
 def spells_after(used_by_second):
-    history = History()
+    history = MemoryHistory()
     for second, used in used_by_second.items():
         report = GpuReport(state="Hung")
         if used is not None:

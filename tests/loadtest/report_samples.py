@@ -4,25 +4,25 @@ from datetime import UTC, datetime
 
 from ullage.api.plan import Budget, PlannedGpu
 from ullage.api.units import GIB
-from ullage.loadtest.records import (
-    Change,
+from ullage.loadtest.results import (
     LatencyTarget,
     LoadReport,
-    Spread,
-    Step,
-    Subject,
+    Percentiles,
+    ServerInfo,
+    SpecChange,
+    StepResult,
     Totals,
     Verdict,
 )
 
 
-def spread(median):
-    return Spread(mean=median, p50=median, p95=median * 1.6, p99=median * 2)
+def percentiles(median):
+    return Percentiles(mean=median, p50=median, p95=median * 1.6, p99=median * 2)
 
 
 def bare_step(users, **changes):
     """Nothing was answered, and the server said nothing."""
-    return Step(users=users, seconds=30, requests=0, refusals=0, errors=0).model_copy(
+    return StepResult(users=users, seconds=30, requests=0, refusals=0, errors=0).model_copy(
         update=changes
     )
 
@@ -33,9 +33,9 @@ def full_step(users, **changes):
         users,
         requests=int(users * speed * 30 / 256),
         output_tokens_per_second=(users - queued) * speed,
-        tokens_per_second_per_user=spread(speed),
-        first_token_seconds=spread(0.08 + 0.04 * users + 0.5 * queued),
-        latency_seconds=spread(256 / speed + 0.5 * queued),
+        tokens_per_second_per_user=percentiles(speed),
+        first_token_seconds=percentiles(0.08 + 0.04 * users + 0.5 * queued),
+        latency_seconds=percentiles(256 / speed + 0.5 * queued),
         queue_seconds=0.002 + 0.45 * queued,
         peak_running_requests=users - queued,
         peak_queue_depth=queued,
@@ -53,7 +53,7 @@ def bare_report(*steps, **changes):
     return LoadReport(
         started=datetime(2026, 3, 4, 5, 6, tzinfo=UTC),
         version="0.1.0",
-        subject=Subject(name="http://127.0.0.1:8000", model="Qwen/Qwen3-8B"),
+        subject=ServerInfo(name="http://127.0.0.1:8000", model="Qwen/Qwen3-8B"),
         workload="2,048 input and 256 output tokens",
         target=LatencyTarget(first_token_seconds=2, tokens_per_second_per_user=20),
         steps=list(steps),
@@ -74,7 +74,7 @@ def full_report(**changes):
     return bare_report(
         *map(full_step, (1, 2, 4, 6, 8, 10, 15)),
         last,
-        subject=Subject(
+        subject=ServerInfo(
             name="models/chat",
             model="Qwen/Qwen3-8B",
             replicas=1,
@@ -118,7 +118,9 @@ def full_report(**changes):
             reserve_held=True,
             reserve_evidence="At least 2.00 GiB stayed free.",
             changes=[
-                Change(field="gpu.reservePercent", current=10, value=5, why="Half was never used.")
+                SpecChange(
+                    field="gpu.reservePercent", current=10, value=5, why="Half was never used."
+                )
             ],
             advice="Give the cache more room, or add a replica.",
         ),
@@ -130,7 +132,7 @@ def report_saying(words):
     """With `words` wherever a server or a user can put some."""
     report = full_report()
     gpu = report.subject.gpu.model_copy(update={"product": words})
-    change = Change(field="gpu.reservePercent", value=5, why=words)
+    change = SpecChange(field="gpu.reservePercent", value=5, why=words)
     return full_report(
         subject=report.subject.model_copy(update={"name": words, "model": words, "gpu": gpu}),
         steps=[full_step(1, errors=1, error_counts={words: 1}, misses=[words])],

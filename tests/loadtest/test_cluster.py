@@ -1,4 +1,4 @@
-"""A deployment as the target, behind a stand-in API server."""
+"""A deployment as the server under test, behind a stand-in API server."""
 
 import asyncio
 import json
@@ -8,10 +8,9 @@ import aiohttp
 import pytest
 
 from status.deployments import CRASH, GIB, ago, condition
-from status.stand_in import ENGINE_PAGE, GATEWAY_PAGE, stand_in_cluster
+from status.stand_in import stand_in_cluster
 from ullage.api.refusal import Refusal
-from ullage.cli.loadtest.cluster import deployment_target
-from ullage.loadtest.target import GpuUse
+from ullage.loadtest.servers.deployment import open_deployment
 
 
 @pytest.fixture
@@ -26,11 +25,11 @@ async def session():
         yield opened
 
 
-def target_in(cluster, name="chat"):
-    return deployment_target(name, namespace=None, context=None, kubeconfig=cluster.kubeconfig)
+def server_in(cluster, name="chat"):
+    return open_deployment(name, namespace=None, context=None, kubeconfig=cluster.kubeconfig)
 
 
-async def answering_pods(session, target, users):
+async def answering_pods(session, server, users):
     """All are held open at once."""
     everyone = asyncio.Barrier(users)
 
@@ -39,7 +38,7 @@ async def answering_pods(session, target, users):
         await everyone.wait()
 
     async def hold():
-        async with session.post(target.base_urls[0], data=held_body()) as reply:
+        async with session.post(server.root_url, data=held_body()) as reply:
             await reply.read()
             return reply.headers["X-Pod"]
 
@@ -55,44 +54,44 @@ async def test_the_key_and_the_bytes_pass_unchanged_and_as_they_come(cluster, se
         yield rest
 
     async with (
-        target_in(cluster) as target,
-        session.post(target.base_urls[0], data=body(), headers={"Authorization": "mine"}) as reply,
+        server_in(cluster) as server,
+        session.post(server.root_url, data=body(), headers={"Authorization": "mine"}) as reply,
     ):
         assert await reply.content.readexactly(5) == b"first"
         echoed.set()
         assert (await reply.read(), reply.headers["X-Key"]) == (rest, "mine")
-    assert target.base_urls[0].startswith("http://127.0.0.1:")
-    assert "adds latency" in target.notes[0]
-    assert target.open_files_per_user == 3
+    assert server.root_url.startswith("http://127.0.0.1:")
+    assert "adds latency" in server.notes[0]
+    assert server.open_files_per_user == 3
 
 
 async def test_more_users_than_a_pool_holds_are_spread_over_the_ready_gateways(cluster, session):
     cluster.add("g3", "gateway", ready=False)
-    async with target_in(cluster) as target:
-        assert await answering_pods(session, target, 110) == ["g1:8080"] * 55 + ["g2:8080"] * 55
+    async with server_in(cluster) as server:
+        assert await answering_pods(session, server, 110) == ["g1:8080"] * 55 + ["g2:8080"] * 55
 
 
 async def test_without_a_gateway_users_go_to_the_engines_that_are_ready_by_then(cluster, session):
     cluster.resource["spec"]["gateway"] = {"enabled": False}
-    async with target_in(cluster) as target:
+    async with server_in(cluster) as server:
         del cluster.pods["e1"]
         cluster.add("e2", "engine")
         cluster.add("e3", "engine")
-        assert (await target.read()).engine_pages.keys() == {"e2", "e3"}
-        assert await answering_pods(session, target, 2) == ["e2:8000", "e3:8000"]
+        assert (await server.scrape()).engines.keys() == {"e2", "e3"}
+        assert await answering_pods(session, server, 2) == ["e2:8000", "e3:8000"]
 
 
-async def test_the_subject_has_what_was_declared_planned_and_measured(cluster):
+async def test_the_server_info_has_what_was_declared_planned_and_measured(cluster):
     declared = {"engine": {"overrides": {"maxNumSeqs": 26}}, "capacity": {"minTokensPerSecond": 9}}
     cluster.resource["spec"] |= declared
-    async with target_in(cluster, "llm/chat") as target:
-        subject = target.subject
-    assert (subject.name, subject.model, subject.replicas) == ("team/chat", "Qwen/Qwen3-8B", 2)
-    assert (subject.weights_bytes, subject.kv_cache_tokens) == (16396000000, 16544)
-    assert (subject.max_num_seqs, subject.reserve_percent) == (26, 10)
-    assert (subject.overrides, subject.min_tokens_per_second) == (["maxNumSeqs"], 9)
-    assert subject.kv_cache_low_tokens == pytest.approx(2024601234 / 147456, abs=16)
-    assert "autoscaled up to 2" in target.notes[1]
+    async with server_in(cluster, "llm/chat") as server:
+        info = server.info
+    assert (info.name, info.model, info.replicas) == ("team/chat", "Qwen/Qwen3-8B", 2)
+    assert (info.weights_bytes, info.kv_cache_tokens) == (16396000000, 16544)
+    assert (info.max_num_seqs, info.reserve_percent) == (26, 10)
+    assert (info.overrides, info.min_tokens_per_second) == (["maxNumSeqs"], 9)
+    assert info.kv_cache_low_tokens == pytest.approx(2024601234 / 147456, abs=16)
+    assert "autoscaled up to 2" in server.notes[1]
 
 
 @pytest.mark.parametrize(
@@ -120,23 +119,24 @@ async def test_what_cannot_be_tested_is_refused_with_the_fix(
     cluster.resource["status"] |= status
     cluster.forbidden.add((forbidden, "team"))
     with pytest.raises(Refusal, match=words):
-        async with target_in(cluster, name):
+        async with server_in(cluster, name):
             pass
 
 
-async def test_a_pod_that_does_not_answer_is_a_gap_beside_the_others_pages(cluster):
-    async with target_in(cluster) as target:
+async def test_a_pod_that_does_not_answer_is_a_warning_beside_the_others_metrics(cluster):
+    async with server_in(cluster) as server:
         cluster.pages["g2"] = {}
-        seen = await target.read()
-    assert (seen.engine_pages, seen.gateway_pages) == ({"e1": ENGINE_PAGE}, {"g1": GATEWAY_PAGE})
-    assert any("metrics of pod g2" in gap for gap in seen.gaps)
+        sample = await server.scrape()
+    assert (list(sample.engines), list(sample.gateways)) == (["e1"], ["g1"])
+    assert (sample.running_requests, sample.waiting_requests) == (3, 3)
+    assert any("metrics of pod g2" in warning for warning in sample.warnings)
 
 
 async def test_a_token_that_expires_is_renewed(cluster):
-    async with target_in(cluster) as target:
+    async with server_in(cluster) as server:
         cluster.issue_token("second")
-        seen = await target.read()
-    assert (seen.engine_pages.keys(), seen.ooms) == ({"e1"}, {})
+        sample = await server.scrape()
+    assert (sample.engines.keys(), sample.ooms) == ({"e1"}, {})
 
 
 def gpu_report(*owners, state="Ok"):
@@ -153,7 +153,7 @@ OURS_IS_SECOND = gpu_report("stranger", "e1")
 
 
 @pytest.mark.parametrize(
-    ("namespace", "report", "forbidden", "gap"),
+    ("namespace", "report", "forbidden", "warning"),
     [
         ("gpus", OURS_IS_SECOND, None, None),
         ("ullage-agent", OURS_IS_SECOND, ("pods", None), None),
@@ -165,14 +165,15 @@ OURS_IS_SECOND = gpu_report("stranger", "e1")
         (None, None, None, "set the chart's agent.enabled"),
     ],
 )
-async def test_only_the_engines_own_gpus_are_read(cluster, namespace, report, forbidden, gap):
+async def test_only_the_engines_own_gpus_are_read(cluster, namespace, report, forbidden, warning):
     if namespace:
         cluster.add("agent", "agent", namespace, report=report)
     cluster.forbidden.add(forbidden)
-    async with target_in(cluster) as target:
-        for seen in (await target.read(), await target.read()):
-            assert seen.gpus == ([] if gap else [GpuUse(GIB, 8 * GIB, 9 * GIB)])
-            assert [gap in each for each in seen.gaps] == ([True] if gap else [])
+    async with server_in(cluster) as server:
+        for sample in (await server.scrape(), await server.scrape()):
+            sizes = [(gpu.used_bytes, gpu.free_bytes, gpu.total_bytes) for gpu in sample.gpus]
+            assert sizes == ([] if warning else [(GIB, 8 * GIB, 9 * GIB)])
+            assert [warning in each for each in sample.warnings] == ([True] if warning else [])
 
 
 async def test_ooms_are_those_since_the_start_even_when_the_status_forgets_them(cluster):
@@ -181,20 +182,20 @@ async def test_ooms_are_those_since_the_start_even_when_the_status_forgets_them(
         cluster.resource["status"]["recentCrashes"] = crashes
 
     record((90, "runtime"))
-    async with target_in(cluster) as target:
-        assert (await target.read()).ooms == {}
+    async with server_in(cluster) as server:
+        assert (await server.scrape()).ooms == {}
         record((90, "runtime"), (30, "runtime"), (20, "not_memory"))
-        assert (await target.read()).ooms == {"runtime": 1}
+        assert (await server.scrape()).ooms == {"runtime": 1}
         record((10, "host_memory"))
-        seen = await target.read()
-    assert seen.ooms == {"runtime": 1, "host_memory": 1}
-    assert "no sign of an OOM" in str(seen.gaps)
+        sample = await server.scrape()
+    assert sample.ooms == {"runtime": 1, "host_memory": 1}
+    assert "no sign of an OOM" in str(sample.warnings)
 
 
 async def test_a_crash_without_a_diagnosis_yet_is_not_zero_ooms(cluster):
-    async with target_in(cluster) as target:
+    async with server_in(cluster) as server:
         (container,) = cluster.pods["e1"]["status"]["containerStatuses"]
         container["state"] = {"terminated": {"finishedAt": ago(5)}}
-        assert (await target.read()).ooms is None
+        assert (await server.scrape()).ooms is None
         cluster.resource["status"]["recentCrashes"] = [CRASH | {"pod": "e1", "time": ago(5)}]
-        assert (await target.read()).ooms == {"runtime": 1}
+        assert (await server.scrape()).ooms == {"runtime": 1}

@@ -66,7 +66,7 @@ def test_prompts_have_their_length_and_share_only_what_was_asked(prefix_tokens, 
     ],
 )
 def test_a_failing_server_ends_the_test_and_the_key_is_never_shown(fault, words, monkeypatch):
-    monkeypatch.setattr("ullage.loadtest.crowd._FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("ullage.loadtest.users._FIRST_PAUSE_SECONDS", 0.001)
     with scripted(after(PROBES, fault)) as server:
         result, report = run(server.url, LONG, "--keep-going", key="sk-secret")
     assert (result.exit_code, report["ending"]) == (1, "serverFailed")

@@ -11,20 +11,22 @@ from loadtest.scripted_server import after, scripted
 from loadtest.test_command import LONG, PROBES, QUICK
 from ullage.cli.app import app
 from ullage.loadtest import ramp
-from ullage.loadtest.records import Subject
-from ullage.loadtest.target import Readings, Target
+from ullage.loadtest.analysis.server_stats import ServerSample
+from ullage.loadtest.results import ServerInfo
+from ullage.loadtest.servers.base import ServerUnderTest
 
 
 @pytest.fixture
 def run(monkeypatch):
     def run(server, *flags, name="chat", ooms=Counter, open_files_per_user=1, **subject):
         async def read():
-            return Readings(ooms=ooms())
+            return ServerSample(ooms=ooms())
 
-        known = Subject(name="team/chat", model="m", **subject)
-        target = Target([f"{server.url}/v1"], known, read, open_files_per_user=open_files_per_user)
+        known = ServerInfo(name="team/chat", model="m", **subject)
+        target = ServerUnderTest(server.url, known, read, open_files_per_user=open_files_per_user)
         monkeypatch.setattr(
-            "ullage.cli.loadtest.cluster.deployment_target", lambda *_, **__: nullcontext(target)
+            "ullage.loadtest.servers.deployment.open_deployment",
+            lambda *_, **__: nullcontext(target),
         )
         result = CliRunner().invoke(app, ["loadtest", name, *QUICK, "--output=json", *flags])
         return result, json.loads(result.stdout or "null")
@@ -51,24 +53,24 @@ def test_the_speed_is_the_flags_then_the_specs_then_ten(run, declared, flags, sp
 
 @pytest.mark.parametrize(("files", "is_refused"), [(1, False), (3, True)])
 def test_users_are_refused_whose_connections_would_not_fit(run, monkeypatch, files, is_refused):
-    monkeypatch.setattr("ullage.cli.loadtest.run.raise_open_file_limit", lambda: 1024)
+    monkeypatch.setattr("ullage.loadtest.run.raise_open_file_limit", lambda: 1024)
     with scripted() as server:
         result, _ = run(server, "--users=1,400", "--max-requests=1", open_files_per_user=files)
     assert ("ulimit -Hn" in result.stderr, not server.seen) == (is_refused, is_refused)
 
 
 @pytest.mark.parametrize(
-    ("diagnosis", "patience_seconds", "ooms", "percents"),
-    [(Counter(runtime=1), 60, 1, [15]), (None, 0.5, None, [])],
+    ("diagnosis", "wait_seconds", "ooms", "percents"),
+    [(Counter(runtime=1), 60, 1, [15]), (None, 0.05, None, [])],
 )
 def test_a_crash_is_waited_for_and_is_never_zero_ooms_while_it_is_not_diagnosed(
-    run, monkeypatch, diagnosis, patience_seconds, ooms, percents
+    run, monkeypatch, diagnosis, wait_seconds, ooms, percents
 ):
     """The pod's exit shows at once, and its cause only after the step has been measured."""
-    monkeypatch.setattr("ullage.loadtest.crowd._FIRST_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(ramp, "_SECONDS_FOR_A_CRASH_TO_SHOW", patience_seconds)
+    monkeypatch.setattr("ullage.loadtest.users._FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(ramp, "_SECONDS_FOR_A_CRASH_TO_SHOW", wait_seconds)
     monkeypatch.setattr(ramp, "_SAMPLE_PAUSES_SECONDS", (0.001, 0.001))
-    readings, measure = [Counter()], ramp.with_server_figures
+    readings, measure = [Counter()], ramp.with_server_stats
 
     def measure_and_then_diagnose(*arguments):
         readings.append(diagnosis)
@@ -78,7 +80,7 @@ def test_a_crash_is_waited_for_and_is_never_zero_ooms_while_it_is_not_diagnosed(
         readings.append(None)
         handler.reply(500, b"dead")
 
-    monkeypatch.setattr(ramp, "with_server_figures", measure_and_then_diagnose)
+    monkeypatch.setattr(ramp, "with_server_stats", measure_and_then_diagnose)
     with scripted(after(PROBES, crash)) as server:
         _, report = run(server, LONG, ooms=lambda: readings[-1], reserve_percent=10)
     assert (report["ending"], report["totals"]["ooms"]) == ("serverFailed", ooms)

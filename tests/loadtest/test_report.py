@@ -8,9 +8,10 @@ from xml.etree import ElementTree
 import pytest
 
 from loadtest.report_samples import bare_report, bare_step, full_report, full_step, report_saying
-from ullage.loadtest.report import render_html, wording
+from ullage.loadtest.report import wording
 from ullage.loadtest.report.charts import panels
-from ullage.loadtest.report.figures import number, percent
+from ullage.loadtest.report.formats import number, percent
+from ullage.loadtest.report.html import render_html
 
 
 def main_of(report):
@@ -32,7 +33,7 @@ def panel_of(report, title):
     return next(panel for panel in panels(report) if panel.title == title)
 
 
-def test_the_page_leads_with_the_verdict():
+def test_the_html_leads_with_the_verdict():
     verdict = words_of(main_of(full_report())[0])
     assert verdict.startswith("The target held up to 10 users, and was missed with 15")
     assert "The KV cache came first." in verdict
@@ -71,7 +72,7 @@ def test_the_headline_says_how_far_the_target_held(report, headline, tone):
     assert (verdict[0].text, verdict.get("class")) == (headline, f"verdict {tone}")
 
 
-def test_the_page_lists_the_figures_over_all_steps():
+def test_the_html_lists_the_figures_over_all_steps():
     assert tiles_of(full_report()) == {
         "Weights": "15.00 GiB on one GPU",
         "Peak cache use": "99% of 27,648 tokens",
@@ -104,9 +105,9 @@ def test_a_plot_with_no_figure_is_named_and_not_drawn():
 
 def test_the_plots_show_the_target_and_where_it_was_missed():
     panel = panel_of(full_report(), "Time to first token")
-    assert (panel.level.value, panel.shaded) == (2, [(12.5, math.inf)])
-    assert panel_of(full_report(), "Speed for each user").level.value == 20
-    assert panel_of(full_report(), "Latency of a whole request").level is None
+    assert (panel.reference.value, panel.shaded) == (2, [(12.5, math.inf)])
+    assert panel_of(full_report(), "Speed for each user").reference.value == 20
+    assert panel_of(full_report(), "Latency of a whole request").reference is None
 
 
 def test_a_wide_ramp_has_a_logarithmic_axis():
@@ -137,7 +138,7 @@ def test_long_text_is_cut_short():
 def test_errors_are_summed_over_steps_and_the_rarest_are_counted_together():
     counts = {f"error {times}": times for times in range(1, 14)}
     report = bare_report(bare_step(1, error_counts=counts), bare_step(2, error_counts=counts))
-    first, *_, last = ((fact.label, fact.value) for fact in wording.errors(report))
+    first, *_, last = ((row.label, row.value) for row in wording.errors(report))
     assert (first, last) == (("26 x", "error 13"), ("12 x", "3 other messages; -o json has all"))
 
 

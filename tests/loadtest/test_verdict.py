@@ -2,29 +2,29 @@ import pytest
 
 from sizing.declarations import plan
 from ullage.api.units import GIB
-from ullage.loadtest.misses import SERVER_FAILED, misses_of
-from ullage.loadtest.records import LatencyTarget, Spread, Step, Subject
-from ullage.loadtest.verdict import verdict_of
-from ullage.loadtest.workload import Lengths, Workload
+from ullage.loadtest.analysis.slo import SERVER_FAILED, violations
+from ullage.loadtest.analysis.verdict import verdict_of
+from ullage.loadtest.results import LatencyTarget, Percentiles, ServerInfo, StepResult
+from ullage.loadtest.workload import Lengths, RequestMix
 
 TARGET = LatencyTarget(first_token_seconds=2, tokens_per_second_per_user=10)
-KNOWN = Subject(name="n", model="m", kv_cache_tokens=20_000, max_num_seqs=16)
+KNOWN = ServerInfo(name="n", model="m", kv_cache_tokens=20_000, max_num_seqs=16)
 LATE = {"wait": 5, "mean_queue_depth": 4, "peak_queue_depth": 4}
 
 
 def step(users, wait=0.1, speed=50, running=None, kv=None, **figures):
-    made = Step(
+    made = StepResult(
         **{"users": users, "seconds": 30, "requests": 60, "refusals": 0, "errors": 0} | figures,
-        first_token_seconds=Spread(mean=wait, p50=wait, p95=wait, p99=wait),
-        tokens_per_second_per_user=Spread(mean=speed, p50=speed, p95=speed, p99=speed),
+        first_token_seconds=Percentiles(mean=wait, p50=wait, p95=wait, p99=wait),
+        tokens_per_second_per_user=Percentiles(mean=speed, p50=speed, p95=speed, p99=speed),
         peak_running_requests=running,
         peak_kv_occupancy=kv,
     )
-    return made.model_copy(update={"misses": misses_of(made, TARGET)})
+    return made.model_copy(update={"misses": violations(made, TARGET)})
 
 
 def judge(last, subject=KNOWN, tokens=500):
-    return verdict_of([step(1), last], subject, TARGET, Workload([Lengths(tokens - 50, 50)]))
+    return verdict_of([step(1), last], subject, TARGET, RequestMix([Lengths(tokens - 50, 50)]))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def judge(last, subject=KNOWN, tokens=500):
         ({"speed": 6, "generator_cpu_share": 0.99}, 500, None, False),
     ],
 )
-def test_the_ceiling_follows_from_the_evidence(figures, tokens, ceiling, needs_hardware):
+def test_the_bottleneck_follows_from_the_evidence(figures, tokens, ceiling, needs_hardware):
     verdict = judge(step(40, **figures), tokens=tokens)
     assert (verdict.most_users, verdict.ceiling) == (1, ceiling)
     assert verdict.needs_hardware == needs_hardware
@@ -54,7 +54,7 @@ def test_the_ceiling_follows_from_the_evidence(figures, tokens, ceiling, needs_h
 
 def planned(fields):
     made = plan("L4", fields)
-    return made, Subject(
+    return made, ServerInfo(
         name="n",
         model="m",
         gpu=made.gpu,

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ullage.plots import Axis, Level, Panel, Series, render_inline_svg, render_svg
+from ullage.plots import Axis, Panel, ReferenceLine, Series, render_inline_svg, render_svg
 from ullage.plots.scale import fit_scale, tick_text
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -97,7 +97,7 @@ def test_a_label_in_several_panels_has_one_colour_and_one_legend_entry():
 
 def test_a_level_stretches_the_axis_and_a_shade_ends_with_it():
     series = [Series("a", [(0, 1), (10, 2)])]
-    panel = Panel("", series, Axis(), Axis(), Level("target", 50), [(5, math.inf)])
+    panel = Panel("", series, Axis(), Axis(), ReferenceLine("target", 50), [(5, math.inf)])
     root = ElementTree.fromstring(render_inline_svg(panel, description="", width=400, height=300))
     [[(left, _), (right, _)]], [shade] = runs_drawn(root), root.iter(f"{SVG}rect")
     assert {"target", "50"} <= set(texts(root))

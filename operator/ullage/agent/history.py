@@ -7,8 +7,8 @@ from ullage.api.gpu_report import GpuHistory, GpuReport, Spell
 _KEPT = timedelta(minutes=5)
 
 
-class History:
-    """An engine's memory rarely moves, so equal samples are kept as one spell."""
+class MemoryHistory:
+    """An engine's memory rarely moves, so equal samples are kept as one interval."""
 
     def __init__(self) -> None:
         self._ended: list[Spell] = []
@@ -19,8 +19,8 @@ class History:
         time = report.time or now
         for device in report.devices:
             gpu = device.model_copy(update={"utilization_percent": None})
-            goes_on = gpu.label in before and before[gpu.label].gpu == gpu
-            since = before.pop(gpu.label).since if goes_on else time
+            is_unchanged = gpu.label in before and before[gpu.label].gpu == gpu
+            since = before.pop(gpu.label).since if is_unchanged else time
             self._current[gpu.label] = Spell(since=since, until=time, gpu=gpu)
         ended = (*self._ended, *before.values())
         self._ended = [spell for spell in ended if now - spell.until <= _KEPT]

@@ -1,5 +1,9 @@
-"""One sample of the machine's GPUs. The only module that calls the driver."""
+"""The only module that calls the driver, run as a child process by `sampler`.
 
+Each line on its input asks for one sample of the machine's GPUs on its output.
+"""
+
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,7 +18,7 @@ from ullage.api.gpu_report import AgentState, Gpu, GpuMemory, GpuProcess, GpuRep
 _Answer = TypeVar("_Answer")
 _Handle = Any
 
-_TROUBLES: dict[int, tuple[AgentState, str]] = {
+_DRIVER_ERRORS: dict[int, tuple[AgentState, str]] = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "NoDriver",
         "libnvidia-ml.so.1 is not found. If the node has NVIDIA's driver, set the chart's "
@@ -47,19 +51,19 @@ _GPU_STATES: dict[int, GpuState] = {
 
 
 def sample(proc: Path) -> GpuReport:
-    """The driver is let go each time, since an open handle blocks its upgrade and MIG changes."""
+    """The driver is released each time, since an open handle blocks its upgrade and MIG changes."""
     try:
         pynvml.nvmlInit()
         try:
             cards = range(pynvml.nvmlDeviceGetCount())
             gpus = [gpu for index in cards for gpu in _card_and_slices(index, proc)]
-            version = _Queries().ask("driverVersion", pynvml.nvmlSystemGetDriverVersion)
+            version = _Queries().call("driverVersion", pynvml.nvmlSystemGetDriverVersion)
         finally:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
         other: tuple[AgentState, str] = ("Failed", f"NVML answered: {error}. See the node's dmesg.")
-        state, message = _TROUBLES.get(error.value, other)
+        state, message = _DRIVER_ERRORS.get(error.value, other)
         return GpuReport(state=state, message=message)
     if not gpus:
         message = "The driver shows no GPU. In a container, set NVIDIA_VISIBLE_DEVICES=all."
@@ -73,7 +77,7 @@ class _Queries:
     def __init__(self) -> None:
         self.unknown: dict[str, GpuState] = {}
 
-    def ask(self, what: str, query: Callable[..., _Answer], *arguments: object) -> _Answer | None:
+    def call(self, what: str, query: Callable[..., _Answer], *arguments: object) -> _Answer | None:
         try:
             return query(*arguments)
         except pynvml.NVMLError as error:
@@ -94,34 +98,34 @@ def _card_and_slices(index: int, proc: Path) -> Iterator[Gpu]:
         yield Gpu(index=index, state=_state_of(error))
         return
     queries = _Queries()
-    capability = queries.ask("computeCapability", _capability, handle)
-    partitioned = bool(queries.ask("partitioned", _is_partitioned, handle))
-    places = queries.ask("slices", _slice_places, handle) if partitioned else None
+    capability = queries.call("computeCapability", _capability, handle)
+    partitioned = bool(queries.call("partitioned", _is_partitioned, handle))
+    indexes = queries.call("slices", _slice_indexes, handle) if partitioned else None
     card = Gpu(index=index, state="Ok", compute_capability=capability)
     yield _read(card.model_copy(update={"partitioned": partitioned}), handle, queries, proc)
-    for place in places or ():
-        part = card.model_copy(update={"slice": place})
+    for slice_index in indexes or ():
+        part = card.model_copy(update={"slice": slice_index})
         try:
-            part_handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, place)
+            slice_handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slice_index)
         except pynvml.NVMLError as error:
             if error.value != pynvml.NVML_ERROR_NOT_FOUND:
                 yield part.model_copy(update={"state": _state_of(error)})
         else:
-            yield _read(part, part_handle, _Queries(), proc)
+            yield _read(part, slice_handle, _Queries(), proc)
 
 
 def _read(gpu: Gpu, handle: _Handle, queries: _Queries, proc: Path) -> Gpu:
-    memory = queries.ask("memory", _memory, handle)
+    memory = queries.call("memory", _memory, handle)
     # A partitioned card would list its slices' processes a second time.
-    processes = None if gpu.partitioned else queries.ask("processes", _processes, handle, proc)
+    processes = None if gpu.partitioned else queries.call("processes", _processes, handle, proc)
     if memory and processes is not None:
         memory = attributed(memory, processes)
     readings = {
         "memory": memory,
         "processes": processes,
-        "uuid": queries.ask("uuid", pynvml.nvmlDeviceGetUUID, handle),
-        "name": queries.ask("name", pynvml.nvmlDeviceGetName, handle),
-        "utilization_percent": queries.ask("utilizationPercent", _utilization_percent, handle),
+        "uuid": queries.call("uuid", pynvml.nvmlDeviceGetUUID, handle),
+        "name": queries.call("name", pynvml.nvmlDeviceGetName, handle),
+        "utilization_percent": queries.call("utilizationPercent", _utilization_percent, handle),
     }
     unknown = queries.unknown
     state = "Lost" if "Lost" in unknown.values() else unknown.get("memory", "Ok")
@@ -138,7 +142,7 @@ def _is_partitioned(handle: _Handle) -> bool:
     return mode is not None and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE
 
 
-def _slice_places(handle: _Handle) -> range:
+def _slice_indexes(handle: _Handle) -> range:
     return range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle))
 
 
@@ -188,3 +192,8 @@ def _if_supported(query: Callable[..., Any], *arguments: object) -> Any:
         if _state_of(error) != "Unsupported":
             raise
         return None
+
+
+if __name__ == "__main__":
+    for _ in sys.stdin:
+        print(sample(Path(sys.argv[1])).model_dump_json(exclude_none=True), flush=True)

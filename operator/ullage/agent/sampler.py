@@ -18,11 +18,11 @@ _EXIT_SECONDS = 1
 _SAMPLES_A_PROCESS = 1000
 
 
-class Sampler:
+class GpuSampler:
     def __init__(self, proc: Path, timeout_seconds: float) -> None:
-        self._command = (sys.executable, "-P", "-m", "ullage.agent.probe", str(proc))
+        self._command = (sys.executable, "-P", "-m", "ullage.agent.nvml", str(proc))
         self._timeout_seconds = timeout_seconds
-        self._probe: Process | None = None
+        self._child: Process | None = None
         self._samples_left = 0
         self._hung = GpuReport(
             state="Hung",
@@ -35,7 +35,7 @@ class Sampler:
             return self._hung
         try:
             async with asyncio.timeout(self._timeout_seconds):
-                report = await self._ask()
+                report = await self._request()
         except TimeoutError:
             report = self._hung
         except (OSError, ValueError):
@@ -46,24 +46,30 @@ class Sampler:
             await self.close()
         return report
 
+    async def sample_once(self) -> GpuReport:
+        try:
+            return await self.sample()
+        finally:
+            await self.close()
+
     async def close(self) -> bool:
         """False while the process is stuck in the kernel, where others must not pile up."""
         self._samples_left = 0
-        if self._probe:
+        if self._child:
             with suppress(ProcessLookupError):
-                self._probe.kill()
+                self._child.kill()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._probe.wait(), _EXIT_SECONDS)
-                self._probe = None
-        return self._probe is None
+                await asyncio.wait_for(self._child.wait(), _EXIT_SECONDS)
+                self._child = None
+        return self._child is None
 
-    async def _ask(self) -> GpuReport:
-        if self._probe is None:
+    async def _request(self) -> GpuReport:
+        if self._child is None:
             self._samples_left = _SAMPLES_A_PROCESS
-            self._probe = await asyncio.create_subprocess_exec(
+            self._child = await asyncio.create_subprocess_exec(
                 *self._command, stdin=PIPE, stdout=PIPE, limit=16 * MIB, start_new_session=True
             )
-        assert self._probe.stdin
-        assert self._probe.stdout
-        self._probe.stdin.write(b"\n")
-        return GpuReport.model_validate_json(await self._probe.stdout.readline())
+        assert self._child.stdin
+        assert self._child.stdout
+        self._child.stdin.write(b"\n")
+        return GpuReport.model_validate_json(await self._child.stdout.readline())

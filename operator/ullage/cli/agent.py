@@ -38,8 +38,8 @@ def agent(
     """Report the memory of this machine's NVIDIA GPUs, by process and by pod."""
     import asyncio
 
-    from ullage.agent.sampler import Sampler
-    from ullage.agent.server import report_once, serve
+    from ullage.agent.sampler import GpuSampler
+    from ullage.agent.server import serve
 
     with refusals_as_bad_input():
         for flag, seconds in (("interval", interval_seconds), ("timeout", timeout_seconds)):
@@ -47,12 +47,12 @@ def agent(
                 raise bad_usage(f"--{flag}-seconds must be from 0.01 to 3600")
         if output is Output.JSON and not once:
             raise bad_usage("--output needs --once; the service has its JSON at /report")
-        sampler = Sampler(proc, timeout_seconds)
+        sampler = GpuSampler(proc, timeout_seconds)
         if not once:
             start_logging(log_format)
             asyncio.run(serve(sampler, host, port, interval_seconds))
             return
-    report = asyncio.run(report_once(sampler))
+    report = asyncio.run(sampler.sample_once())
     if output is Output.JSON:
         print(json.dumps(report.to_json(), indent=2))
     else:

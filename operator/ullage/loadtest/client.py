@@ -13,16 +13,16 @@ from email.utils import parsedate_to_datetime
 import aiohttp
 
 from ullage.api.base import Json
-from ullage.loadtest.flight import BrokenStream, Flight, Outcome, StreamReader, error_words
+from ullage.loadtest.stream import BrokenStream, Outcome, RequestRecord, StreamParser, error_message
+from ullage.process.responses import fetch, read_body
 
 _REFUSALS = (429, 503)
 _LONGEST_PROBLEM = 200
-_LARGEST_PAGE_BYTES = 8 << 20
 _LOOKUP_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Dialect:
+class RequestFormat:
     """The route and the fields that a server takes."""
 
     chat: bool = True
@@ -32,7 +32,7 @@ class Dialect:
 
     @property
     def path(self) -> str:
-        return "/chat/completions" if self.chat else "/completions"
+        return "/v1/chat/completions" if self.chat else "/v1/completions"
 
     def prompt(self, model: str, text: str) -> Json:
         if self.chat:
@@ -52,14 +52,7 @@ def bearer(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-async def read_page(reply: aiohttp.ClientResponse) -> str:
-    page = bytearray()
-    while len(page) < _LARGEST_PAGE_BYTES and (data := await reply.content.readany()):
-        page += data
-    return page.decode(errors="replace")
-
-
-def failure_words(error: Exception) -> str:
+def describe_failure(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientSSLError):
         return f"TLS failed: {error.os_error}"
     if isinstance(error, aiohttp.ClientConnectorError):
@@ -70,80 +63,79 @@ def failure_words(error: Exception) -> str:
     return "no answer in time" if isinstance(error, TimeoutError) else "the connection broke"
 
 
-class Client:
-    def __init__(self, http: aiohttp.ClientSession, key: str | None, stall_seconds: float) -> None:
-        self._http = http
-        self._key = key
-        self.stall_seconds = stall_seconds
-        self.sent_requests = 0
+class OpenAIClient:
+    """Sends streaming completions. `Preflight` finds the `model` and `format` to send them with."""
 
-    @classmethod
-    @asynccontextmanager
-    async def open(cls, key: str | None, stall_seconds: float) -> AsyncIterator["Client"]:
-        async with aiohttp.ClientSession(
+    def __init__(self, root_url: str, model: str, key: str | None, stall_seconds: float) -> None:
+        self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(),
             # A compressed stream arrives in lumps, and a sticky cookie would pin every user.
             headers={"Accept-Encoding": "identity", **bearer(key)},
             cookie_jar=aiohttp.DummyCookieJar(),
-        ) as http:
-            yield cls(http, key, stall_seconds)
+        )
+        self._root_url, self._key, self._stall_seconds = root_url, key, stall_seconds
+        self.model, self.format = model, RequestFormat()
+        self.sent_requests = 0
 
-    async def look_up(self, url: str, body: Json | None = None) -> Json:
+    async def aclose(self) -> None:
+        await self._http.close()
+
+    async def look_up(self, path: str, query: Json | None = None) -> Json:
         """Empty when the server does not offer it."""
+        url, seconds = self._root_url + path, min(_LOOKUP_SECONDS, self._stall_seconds)
+        data = json.dumps(query).encode() if query else None
+        headers = {"Content-Type": "application/json"} if query else None
         with suppress(aiohttp.ClientError, OSError, ValueError, RecursionError):
-            async with (
-                asyncio.timeout(min(_LOOKUP_SECONDS, self.stall_seconds)),
-                self._http.request(
-                    "POST" if body else "GET", url, json=body, allow_redirects=False
-                ) as reply,
-            ):
-                found = json.loads(await read_page(reply))
-                if reply.status == 200 and isinstance(found, dict):
-                    return found
+            status, body = await fetch(self._http, url, seconds, body=data, headers=headers)
+            if status == 200 and body and isinstance(found := json.loads(body), dict):
+                return found
         return {}
 
-    async def fly(self, flight: Flight, url: str, body: Json) -> None:
-        """Fills in the flight as its answer streams. A failure is its outcome, and not raised."""
+    async def send(self, request: RequestRecord, prompt: str) -> None:
+        """Fills in the record as the answer streams. A failure is its outcome, and not raised."""
+        url = self._root_url + self.format.path
+        body = self.format.request(self.model, prompt, request.lengths.output_tokens)
         self.sent_requests += 1
         outcome: Outcome = "failed"
-        reader = StreamReader(flight)
         try:
             async with (
-                self._unless_stalled(flight),
-                self._http.post(url, json=body, allow_redirects=False) as reply,
+                self._unless_stalled(request),
+                self._http.post(url, json=body, allow_redirects=False) as response,
             ):
-                outcome, problem = await self._receive(flight, reader, reply)
+                outcome, problem = await self._receive(request, response)
         except BrokenStream as broken:
             problem = str(broken)
         except TimeoutError:
-            problem = f"no token for {self.stall_seconds:g} s"
+            problem = f"no token for {self._stall_seconds:g} s"
         except (aiohttp.ClientError, OSError) as error:
-            problem = failure_words(error)
+            problem = describe_failure(error)
         if self._key:
             problem = problem.replace(self._key, "[key]")
-        flight.problem = " ".join(problem.split())[:_LONGEST_PROBLEM]
-        flight.outcome, flight.ended_at = outcome, time.perf_counter()
+        request.problem = " ".join(problem.split())[:_LONGEST_PROBLEM]
+        request.outcome, request.ended_at = outcome, time.perf_counter()
 
     async def _receive(
-        self, flight: Flight, reader: StreamReader, reply: aiohttp.ClientResponse
+        self, request: RequestRecord, response: aiohttp.ClientResponse
     ) -> tuple[Outcome, str]:
-        flight.status = reply.status
-        if reply.status != 200:
-            flight.retry_after_seconds = retry_after_seconds(reply.headers.get("Retry-After", ""))
-            words = await read_page(reply)
+        request.status = response.status
+        if response.status != 200:
+            request.retry_after_seconds = retry_after_seconds(
+                response.headers.get("Retry-After", "")
+            )
+            message = (await read_body(response) or b"").decode(errors="replace")
             with suppress(ValueError, RecursionError):
-                words = error_words(json.loads(words))
-            problem = f"{reply.status} {words.strip() or reply.reason}"
-            return "refused" if reply.status in _REFUSALS else "failed", problem
-        if "X-Ullage-Overflow" in reply.headers:
+                message = error_message(json.loads(message))
+            problem = f"{response.status} {message.strip() or response.reason}"
+            return "refused" if response.status in _REFUSALS else "failed", problem
+        if "X-Ullage-Overflow" in response.headers:
             return "refused", "sent on to the gateway's overflow endpoint"
-        read, clock = reply.content.readany, time.perf_counter
-        while not reader.done and (data := await read()):
-            reader.feed(data, clock())
-        if reply.content_type in ("application/json", "text/html") and not flight.units:
-            return "failed", f"the answer is {reply.content_type}, and not a stream"
-        reader.close(clock())
+        parser, read, clock = StreamParser(request), response.content.readany, time.perf_counter
+        while not parser.done and (data := await read()):
+            parser.feed(data, clock())
+        if response.content_type in ("application/json", "text/html") and not request.units:
+            return "failed", f"the answer is {response.content_type}, and not a stream"
+        parser.close(clock())
         # Reading to the end keeps the connection for the next request.
         with suppress(TimeoutError, aiohttp.ClientError):
             async with asyncio.timeout(0.05):
@@ -151,21 +143,21 @@ class Client:
         return "answered", ""
 
     @asynccontextmanager
-    async def _unless_stalled(self, flight: Flight) -> AsyncIterator[None]:
+    async def _unless_stalled(self, request: RequestRecord) -> AsyncIterator[None]:
         """One timer a request and none a token. A server's keep-alive comments do not reset it."""
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle
 
         def check() -> None:
             nonlocal timer
-            silent_seconds = time.perf_counter() - (flight.last_token_at or flight.sent_at)
-            if silent_seconds >= self.stall_seconds:
+            silent_seconds = time.perf_counter() - (request.last_token_at or request.sent_at)
+            if silent_seconds >= self._stall_seconds:
                 deadline.reschedule(loop.time())
             else:
-                timer = loop.call_later(self.stall_seconds - silent_seconds + 0.001, check)
+                timer = loop.call_later(self._stall_seconds - silent_seconds + 0.001, check)
 
         async with asyncio.timeout(None) as deadline:
-            timer = loop.call_later(self.stall_seconds, check)
+            timer = loop.call_later(self._stall_seconds, check)
             try:
                 yield
             finally:

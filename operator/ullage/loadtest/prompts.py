@@ -19,8 +19,8 @@ _FEWEST_OWN_WORDS = 4
 
 
 @dataclass(frozen=True)
-class Ruler:
-    """The server's count for a prompt of so many words."""
+class PromptScale:
+    """How many tokens the server counts for a prompt of so many words."""
 
     template_tokens: float = 0
     tokens_per_word: float = 1
@@ -43,13 +43,13 @@ def random_text(random: Random, words: int) -> str:
 class Prompts:
     """Seeded by the system, so that no run finds an earlier one's prompts in a prefix cache."""
 
-    def __init__(self, ruler: Ruler, shared_prefix_tokens: int = 0) -> None:
-        self._ruler = ruler
+    def __init__(self, scale: PromptScale, shared_prefix_tokens: int = 0) -> None:
+        self._scale = scale
         self._random = Random()
-        shared_words = round(shared_prefix_tokens / ruler.tokens_per_word)
+        shared_words = round(shared_prefix_tokens / scale.tokens_per_word)
         self._prefix = random_text(self._random, shared_words).split()
 
     def write(self, tokens: int) -> str:
-        words = self._ruler.words(tokens)
+        words = self._scale.words(tokens)
         shared = self._prefix[: words - _FEWEST_OWN_WORDS]
         return " ".join([*shared, random_text(self._random, words - len(shared))])

@@ -5,33 +5,40 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from ullage.loadtest.samples import Sample, sample_of
-from ullage.loadtest.target import Target
+from ullage.loadtest.analysis.server_stats import ServerSample
+from ullage.loadtest.servers.base import ServerUnderTest
+
+_NO_ENGINE_METRICS = (
+    "No engine's metrics were read, so KV occupancy is the gateway's booking and preemptions are "
+    "missing. For a URL, name each engine's metrics with --metrics-url."
+)
 
 
-class Sampler:
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self.samples: list[Sample] = []
-        self.gaps: dict[str, None] = {}
+class MetricsSampler:
+    def __init__(self, server: ServerUnderTest) -> None:
+        self._server = server
+        self.samples: list[ServerSample] = []
+        self.warnings: dict[str, None] = {}
         """Each once, in order."""
         self.cache_tokens: int | None = None
         self.ooms: Counter[str] | None = None
         """The last count that could be read."""
 
-    async def look(self) -> None:
-        sample = sample_of(await self._target.read(), time.perf_counter())
+    async def scrape(self) -> None:
+        sample = replace(await self._server.scrape(), at=time.perf_counter())
         self.samples.append(sample)
-        self.gaps |= dict.fromkeys(sample.gaps)
-        self.cache_tokens = sample.cache_tokens or self.cache_tokens
+        self.warnings |= dict.fromkeys(sample.warnings)
+        if sample.kv_occupancies and not sample.engines:
+            self.warnings[_NO_ENGINE_METRICS] = None
+        self.cache_tokens = min(sample.cache_sizes, default=None) or self.cache_tokens
         self.ooms = self.ooms if sample.ooms is None else sample.ooms
 
-    async def keep_looking(self, pause_seconds: float) -> None:
+    async def poll(self, pause_seconds: float) -> None:
         while True:
             await asyncio.sleep(pause_seconds)
-            await self.look()
+            await self.scrape()
 
-    def take(self) -> list[Sample]:
+    def take(self) -> list[ServerSample]:
         """The last sample stays, as the start of the next step's counters."""
         taken, self.samples = self.samples, [replace(self.samples[-1], ooms=self.ooms)]
         return taken

@@ -5,6 +5,7 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, count
+from statistics import fmean
 from typing import NamedTuple
 
 from ullage.api.refusal import Refusal
@@ -23,7 +24,9 @@ class Lengths(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Workload:
+class RequestMix:
+    """The workload: prompt and answer lengths, each with a weight."""
+
     lengths: Sequence[Lengths]
     shared_prefix_tokens: int = 0
     """Part of each prompt's length."""
@@ -31,11 +34,11 @@ class Workload:
 
     @property
     def mean_input_tokens(self) -> float:
-        return self._mean([each.input_tokens for each in self.lengths])
+        return fmean([each.input_tokens for each in self.lengths], self._weights)
 
     @property
     def mean_output_tokens(self) -> float:
-        return self._mean([each.output_tokens for each in self.lengths])
+        return fmean([each.output_tokens for each in self.lengths], self._weights)
 
     @property
     def longest_input_tokens(self) -> int:
@@ -48,7 +51,7 @@ class Workload:
         for index in count():
             yield ordered[bisect(bounds, (0.5 + index * _GOLDEN_RATIO) % 1 * bounds[-1])]
 
-    def within(self, context_tokens: int | None) -> "Workload":
+    def within(self, context_tokens: int | None) -> "RequestMix":
         """A trace loses the requests that are too long. Stated lengths are refused."""
         if context_tokens is None:
             return self
@@ -63,14 +66,14 @@ class Workload:
             "--output-tokens.",
         )
 
-    def in_words(self) -> str:
+    def describe(self) -> str:
         if self.trace_name:
             words = (
                 f"lengths from {self.trace_name}, on average {self.mean_input_tokens:,.0f} tokens "
                 f"in and {self.mean_output_tokens:,.0f} out"
             )
         else:
-            total = sum(each.weight for each in self.lengths)
+            total = sum(self._weights)
             words = "; ".join(
                 (f"{each.weight / total:.0%} with " if self.lengths[1:] else "")
                 + f"{each.input_tokens:,} tokens in and {each.output_tokens:,} out"
@@ -80,6 +83,6 @@ class Workload:
             words += f", with a shared prefix of {self.shared_prefix_tokens:,}"
         return words
 
-    def _mean(self, tokens: Sequence[int]) -> float:
-        weights = [each.weight for each in self.lengths]
-        return sum(t * weight for t, weight in zip(tokens, weights, strict=True)) / sum(weights)
+    @property
+    def _weights(self) -> list[float]:
+        return [each.weight for each in self.lengths]

@@ -7,8 +7,8 @@ from ullage.plots.marks import (
     INK,
     Pen,
     element,
-    level_line,
     path_data,
+    reference_line,
     text,
     text_width,
 )
@@ -33,10 +33,10 @@ class Drawing:
         x_steps = max(2, int(width / _X_STEP_PIXELS) - 1)
         y_steps = max(2, int((self._bottom - _TOP) / _Y_STEP_PIXELS))
         self._x = fit_scale(panel.x, [x for x, _ in points], x_steps)
-        self._levels = [
-            each.value for each in [panel.level] if each and can_show(panel.y, each.value)
+        self._references = [
+            each.value for each in [panel.reference] if each and can_show(panel.y, each.value)
         ]
-        self._y = fit_scale(panel.y, [y for _, y in points] + self._levels, y_steps)
+        self._y = fit_scale(panel.y, [y for _, y in points] + self._references, y_steps)
         self.left = _LABEL_PIXELS + max(map(text_width, map(tick_text, self._y.ticks)), default=0)
         """Of the plotted area. A figure widens it, so that its panels line up."""
 
@@ -45,7 +45,9 @@ class Drawing:
             self._series(series, runs, pens[series.label])
             for series, runs in zip(self._panel.series, self._runs, strict=True)
         )
-        drawn += "".join(level_line(self.left, self._right, self._down(y)) for y in self._levels)
+        drawn += "".join(
+            reference_line(self.left, self._right, self._down(y)) for y in self._references
+        )
         x, y = round(self.left - _OVERHANG), _TOP - _OVERHANG
         width, height = round(self._right + _OVERHANG - x), round(self._bottom + _OVERHANG - y)
         # An inner svg cuts off what lies outside it, and needs no id as a clip path would.

@@ -12,11 +12,11 @@ from ullage.plots.marks import (
     Pen,
     element,
     escaped,
-    level_line,
+    reference_line,
     text,
     text_width,
 )
-from ullage.plots.panel import Level, Panel, Series
+from ullage.plots.panel import Panel, ReferenceLine, Series
 
 _MARGIN = 12
 _LINE_PIXELS = 18
@@ -57,7 +57,7 @@ def render_svg(
             heading.write(panel.title, font_weight="bold")
             if not shares_legend:
                 heading.add_legend(panel.series, pens)
-            heading.add_level(panel.level)
+            heading.add_reference(panel.reference)
         heading_height = max(heading.height for _, _, heading in row)
         for column, (_, pens, heading) in enumerate(row):
             drawing = drawings[first + column]
@@ -74,7 +74,7 @@ def render_inline_svg(panel: Panel, *, description: str, width: int, height: int
     """One panel and its legend, in the colours of the page, which also shows the title."""
     pens, legend = _pens(panel.series), _Heading(width)
     legend.add_legend(panel.series, pens)
-    legend.add_level(panel.level)
+    legend.add_reference(panel.reference)
     # Room for one line, so that plots side by side line up with or without a legend.
     top = max(legend.height, _LINE_PIXELS) + 2
     drawn = _moved(Drawing(panel, width, height - top).markup(pens), 0, top)
@@ -129,10 +129,10 @@ class _Heading:
             for each in alike.values():
                 self._add_sample(each, pens[label], x)
 
-    def add_level(self, level: Level | None) -> None:
-        if level:
-            x = self._add_entry(level.label)
-            self.parts.append(level_line(x, x + _SAMPLE_PIXELS, self.height - 4))
+    def add_reference(self, reference: ReferenceLine | None) -> None:
+        if reference:
+            x = self._add_entry(reference.label)
+            self.parts.append(reference_line(x, x + _SAMPLE_PIXELS, self.height - 4))
 
     def _add_entry(self, label: str) -> float:
         """Returns where its sample goes."""

@@ -52,7 +52,7 @@ def path_data(runs: Iterable[Iterable[Point]]) -> str:
     return "".join("M" + " ".join(f"{_short(x)},{_short(y)}" for x, y in run) for run in runs)
 
 
-def level_line(left: float, right: float, y: float) -> str:
+def reference_line(left: float, right: float, y: float) -> str:
     data = path_data([[(left, y), (right, y)]])
     return element("path", d=data, stroke=INK, stroke_width=1.2, stroke_dasharray="6 4")
 
@@ -63,6 +63,8 @@ def _short(number: float) -> str:
 
 @dataclass(frozen=True)
 class Pen:
+    """The colour and marker of the nth series."""
+
     number: int
 
     @property

@@ -34,7 +34,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Level:
+class ReferenceLine:
     """A line across the panel, such as a target."""
 
     label: str
@@ -47,6 +47,6 @@ class Panel:
     series: Sequence[Series]
     x: Axis
     y: Axis
-    level: Level | None = None
+    reference: ReferenceLine | None = None
     shaded: Sequence[tuple[float, float]] = ()
     """Ranges of x, cut off at the ends of the axis."""

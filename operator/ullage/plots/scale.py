@@ -11,6 +11,8 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Scale:
+    """Maps the values of an axis to its length."""
+
     low: float
     high: float
     ticks: Sequence[float]

@@ -4,20 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ullage.api.base import Json
+from ullage.api.conditions import WARNING_REASONS, ConditionType
 from ullage.api.status import Condition
 from ullage.kube.llm_deployments import StoredDeployment
 from ullage.status.live_load import LiveLoad
-
-# Conditions with these reasons can be true, and a person should still look.
-_WARNING_REASONS = (
-    "AtMaximum",
-    "ConfigMapMissing",
-    "CountersMissing",
-    "GatewayDegraded",
-    "InvalidModelConfig",
-    "OtherTenants",
-    "Unverified",
-)
 
 
 @dataclass(frozen=True)
@@ -45,7 +35,7 @@ class Snapshot(StoredDeployment):
         return [
             condition
             for condition in self.status.conditions
-            if (condition.status != "True" and condition.type != "Ready")
-            or (condition.status == "True" and condition.reason in _WARNING_REASONS)
-            or (condition.type == "ModelResolved" and model_is_unread)
+            if (condition.status != "True" and condition.type != ConditionType.READY)
+            or (condition.status == "True" and condition.reason in WARNING_REASONS)
+            or (condition.type == ConditionType.MODEL_RESOLVED and model_is_unread)
         ]

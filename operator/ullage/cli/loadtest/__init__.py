@@ -1,1 +1,1 @@
-"""`ullage loadtest`: a ramp of users against a URL or a deployment."""
+"""`ullage loadtest`: its options and terminal output. `ullage.loadtest` runs the test."""

@@ -1,12 +1,13 @@
 """`ullage loadtest`: its options. The generator is imported only when it runs."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ullage.cli.options import Output, option
-from ullage.cli.terminal import refusals_as_bad_input
+from ullage.cli.options import Format, Output, option
+from ullage.cli.terminal import TARGET_MISSED, refusals_as_bad_input
 
 
 def loadtest(
@@ -79,9 +80,9 @@ def loadtest(
         Path | None, option("FILE", "Default: KUBECONFIG, else ~/.kube/config.")
     ] = None,
     html: Annotated[Path | None, option("FILE", "Also write a report with plots.")] = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.TEXT,
+    output: Format = Output.TEXT,
 ) -> None:
-    """Ramp up users against a served model, and name the first ceiling.
+    """Ramp up users against a served model, and name the first bottleneck.
 
     For example: ullage loadtest http://localhost:8000 --input-tokens 1k --html report.html
 
@@ -89,8 +90,16 @@ def loadtest(
     step that misses the target. Ctrl-C keeps the finished steps. Exits with 0 only if every step
     ran and met the target.
     """
-    from ullage.cli.loadtest.run import run
+    from ullage.cli.loadtest.lengths import request_mix
+    from ullage.cli.loadtest.progress import ProgressBar
+    from ullage.cli.loadtest.view import check_writable, write_report
+    from ullage.loadtest.run import run_load_test
 
     with refusals_as_bad_input():
-        exit_code = run(command.params)
-    raise typer.Exit(exit_code)
+        if html:
+            check_writable(html)
+        lengths, write = request_mix(command.params), partial(write_report, html, output)
+        report = run_load_test(command.params, lengths, ProgressBar(), write)
+    if report is None:
+        typer.echo("ullage: stopped before the first step.", err=True)
+    raise typer.Exit(0 if report and report.ending == "finished" else TARGET_MISSED)

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from rich.text import Text
 
+from ullage.api.conditions import ConditionType
 from ullage.api.refusal import Refusal
 from ullage.cli.status.ages import age
 from ullage.cli.terminal import printable
@@ -28,7 +29,7 @@ def _cells(snapshot: Snapshot, now: datetime) -> list[str]:
         status = snapshot.status
     except Refusal as refusal:
         return [_UNKNOWN] * 4 + [refusal.reason]
-    if (ready := status.condition("Ready")) is None:
+    if (ready := status.condition(ConditionType.READY)) is None:
         return [_UNKNOWN] * 4 + ["NoStatus"]
     plan, failure, wanted = status.plan, status.last_failure, status.desired_replicas
     reasons = [

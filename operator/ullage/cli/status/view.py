@@ -6,6 +6,7 @@ from itertools import chain
 
 from rich.text import Text
 
+from ullage.api.conditions import ConditionType
 from ullage.api.plan import Plan
 from ullage.api.scaling import ScalingDecision
 from ullage.api.status import Measured
@@ -49,7 +50,7 @@ def describe(snapshot: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
 
 def summary(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
     status, title = snapshot.status, f"{snapshot.namespace}/{snapshot.name}"
-    if ready := status.condition("Ready"):
+    if ready := status.condition(ConditionType.READY):
         verdict, style = _VERDICTS[ready.status]
         since = age(ready.last_transition_time, now)
         line = page.prose(f"{title} {verdict} (for {since}): {ready.reason}")
@@ -99,7 +100,7 @@ def _replicas(snapshot: Snapshot) -> Iterator[str]:
 
 
 def concerns(snapshot: Snapshot, now: datetime, page: Page) -> list[Text]:
-    ready = snapshot.status.condition("Ready")
+    ready = snapshot.status.condition(ConditionType.READY)
     warnings = snapshot.status.plan.warnings if snapshot.status.plan else []
     items = []
     for concern in snapshot.concerns:

@@ -3,18 +3,28 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
-from ullage.loadtest.records import Spread, Step
-from ullage.loadtest.report.figures import count, in_gib, number, percent
+from ullage.loadtest.report.formats import count, gib, number, percent
+from ullage.loadtest.results import StepResult
+
+
+def figure(step: StepResult, path: str) -> Any:
+    """A field, or a percentile such as `latency_seconds.p95`. None if it was not measured."""
+    name, _, percentile = path.partition(".")
+    value = getattr(step, name)
+    return getattr(value, percentile) if value and percentile else value
 
 
 @dataclass(frozen=True)
 class Column:
     group: str
     name: str
-    cell: Callable[[Step], str | None]
-    is_detail: bool = False
-    """The first to go where room is short."""
+    path: str
+    show: Callable[[Any], str | None] = number
+
+    def cell(self, step: StepResult) -> str | None:
+        return self.show(figure(step, self.path))
 
 
 @dataclass(frozen=True)
@@ -23,55 +33,45 @@ class Table:
     aside: str
     columns: Sequence[Column]
 
-    def is_measured(self, steps: Sequence[Step]) -> bool:
+    def is_measured(self, steps: Sequence[StepResult]) -> bool:
         return any(column.cell(step) for column in self.columns for step in steps)
-
-
-def part(spread: Spread | None, name: str) -> float | None:
-    return None if spread is None else float(getattr(spread, name))
 
 
 def grouped(columns: Iterable[Column]) -> list[list[Column]]:
     return [list(group) for _, group in groupby(columns, lambda column: column.group)]
 
 
-def _percentiles(group: str, spread_of: Callable[[Step], Spread | None]) -> list[Column]:
-    def column(name: str) -> Column:
-        return Column(group, name, lambda step: number(part(spread_of(step), name)), name == "p99")
-
-    return [column(name) for name in ("p50", "p95", "p99")]
-
-
-USERS = Column("", "users", lambda step: count(step.users))
-OUTCOME = Column("", "target", lambda step: "missed" if step.misses else "met")
+_PERCENTILES = ("p50", "p95", "p99")
+USERS = Column("", "users", "users", count)
+OUTCOME = Column("", "target", "misses", lambda violations: "missed" if violations else "met")
 TABLES = (
     Table(
         "What users saw",
         "times in seconds",
         [
             OUTCOME,
-            Column("requests", "served", lambda step: count(step.requests)),
-            Column("requests", "refused", lambda step: count(step.refusals)),
-            Column("requests", "errors", lambda step: count(step.errors)),
-            Column("tokens/s", "all", lambda step: number(step.output_tokens_per_second)),
-            Column("tokens/s", "each", lambda s: number(part(s.tokens_per_second_per_user, "p50"))),
-            *_percentiles("first token", lambda step: step.first_token_seconds),
-            *_percentiles("latency", lambda step: step.latency_seconds),
+            Column("requests", "served", "requests", count),
+            Column("requests", "refused", "refusals", count),
+            Column("requests", "errors", "errors", count),
+            Column("tokens/s", "all", "output_tokens_per_second"),
+            Column("tokens/s", "each", "tokens_per_second_per_user.p50"),
+            *(Column("first token", p, f"first_token_seconds.{p}") for p in _PERCENTILES),
+            *(Column("latency", p, f"latency_seconds.{p}") for p in _PERCENTILES),
         ],
     ),
     Table(
         "What the server reported",
         "requests and GPU at their fullest",
         [
-            Column("requests", "running", lambda step: count(step.peak_running_requests)),
-            Column("requests", "queued", lambda step: count(step.peak_queue_depth)),
-            Column("wait, s", "mean", lambda step: number(step.queue_seconds)),
-            Column("KV cache", "mean", lambda step: percent(step.mean_kv_occupancy)),
-            Column("KV cache", "peak", lambda step: percent(step.peak_kv_occupancy)),
-            Column("", "preempted", lambda step: count(step.preemptions)),
-            Column("", "OOMs", lambda step: count(step.ooms)),
-            Column("GPU, GiB", "used", lambda step: number(in_gib(step.gpu_used_bytes))),
-            Column("GPU, GiB", "free", lambda step: number(in_gib(step.gpu_free_bytes))),
+            Column("requests", "running", "peak_running_requests", count),
+            Column("requests", "queued", "peak_queue_depth", count),
+            Column("wait, s", "mean", "queue_seconds"),
+            Column("KV cache", "mean", "mean_kv_occupancy", percent),
+            Column("KV cache", "peak", "peak_kv_occupancy", percent),
+            Column("", "preempted", "preemptions", count),
+            Column("", "OOMs", "ooms", count),
+            Column("GPU, GiB", "used", "gpu_used_bytes", gib),
+            Column("GPU, GiB", "free", "gpu_free_bytes", gib),
         ],
     ),
 )

@@ -1,12 +1,12 @@
-"""What the terminal and the page both say. Text from the server is cut short here, not escaped."""
+"""What the terminal and the HTML both say. The server's text is cut short here, not escaped."""
 
 from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
 from ullage.api.units import counted
-from ullage.loadtest.records import Change, LoadReport
-from ullage.loadtest.report.figures import count, number, percent, size
+from ullage.loadtest.report.formats import count, number, percent, size
+from ullage.loadtest.results import LoadReport, SpecChange
 from ullage.sizing.wording import describe_gpus
 
 Tone = Literal["good", "mixed", "bad"]
@@ -15,7 +15,7 @@ _MOST_NAME_CHARACTERS = 120
 _MOST_ERROR_CHARACTERS = 300
 _MOST_PROSE_CHARACTERS = 1000
 _MOST_ERRORS = 10
-_WORDS_BY_CEILING = {
+_TEXT_BY_BOTTLENECK = {
     "cache": "The KV cache came first.",
     "slots": "The sequence slots came first.",
     "compute": "Compute and bandwidth came first.",
@@ -24,7 +24,9 @@ _WORDS_BY_CEILING = {
 
 
 @dataclass(frozen=True)
-class Fact:
+class ReportRow:
+    """A label with its value, which is None if it was not measured, and a remark."""
+
     label: str
     value: str | None
     aside: str = ""
@@ -56,35 +58,35 @@ def headline(report: LoadReport) -> tuple[str, Tone]:
     return f"{held}, the most tested", "good" if report.ending == "finished" else "mixed"
 
 
-def findings(report: LoadReport) -> list[Fact]:
+def verdict_rows(report: LoadReport) -> list[ReportRow]:
     verdict = report.verdict
     reserve = {True: "It held.", False: "It did not hold.", None: ""}[verdict.reserve_held]
-    ceiling = _WORDS_BY_CEILING.get(verdict.ceiling or "", "")
+    bottleneck = _TEXT_BY_BOTTLENECK.get(verdict.ceiling or "", "")
     # The headline and the list of misses have said how these ended.
     ending = "" if report.ending in ("finished", "targetMissed") else report.ending_message
     rows = [
         ("Ending", "", ending),
-        ("Ceiling", ceiling, verdict.ceiling_evidence),
+        ("Bottleneck", bottleneck, verdict.ceiling_evidence),
         ("Reserve", reserve, verdict.reserve_evidence),
         ("Advice", "", verdict.advice),
         *(("Change", _describe_change(change), change.why) for change in verdict.changes),
     ]
-    return [Fact(label, lead, clipped(rest)) for label, lead, rest in rows if lead or rest]
+    return [ReportRow(label, lead, clipped(rest)) for label, lead, rest in rows if lead or rest]
 
 
-def _describe_change(change: Change) -> str:
+def _describe_change(change: SpecChange) -> str:
     current = "" if change.current is None else f" (now {change.current:.12g})"
     return f"Set {change.field} to {change.value:.12g}{current}."
 
 
-def setting(report: LoadReport) -> list[Fact]:
-    subject, target, gpu = report.subject, report.target, report.subject.gpu
+def setting(report: LoadReport) -> list[ReportRow]:
+    info, target, gpu = report.subject, report.target, report.subject.gpu
     server = [
-        subject.replicas is not None and counted(subject.replicas, "replica"),
+        info.replicas is not None and counted(info.replicas, "replica"),
         gpu and describe_gpus(clipped(gpu.product, _MOST_NAME_CHARACTERS), gpu.count, gpu.shared),
-        subject.max_model_len and f"a context of {subject.max_model_len:,} tokens",
-        subject.max_num_seqs and counted(subject.max_num_seqs, "sequence slot"),
-        subject.reserve_percent is not None and f"a reserve of {subject.reserve_percent:g}%",
+        info.max_model_len and f"a context of {info.max_model_len:,} tokens",
+        info.max_num_seqs and counted(info.max_num_seqs, "sequence slot"),
+        info.reserve_percent is not None and f"a reserve of {info.reserve_percent:g}%",
     ]
     goals = [
         f"first token within {target.first_token_seconds:g} s (p95)",
@@ -93,48 +95,48 @@ def setting(report: LoadReport) -> list[Fact]:
         f"at most {target.failed_percent:g}% refused or failed",
     ]
     rows = {
-        "Model": clipped(subject.model, _MOST_NAME_CHARACTERS),
+        "Model": clipped(info.model, _MOST_NAME_CHARACTERS),
         "Server": ", ".join(str(part) for part in server if part),
         "Workload": clipped(report.workload),
         "Target": ", ".join(str(goal) for goal in goals if goal),
     }
-    return [Fact(label, words) for label, words in rows.items() if words]
+    return [ReportRow(label, words) for label, words in rows.items() if words]
 
 
-def totals(report: LoadReport) -> list[Fact]:
-    subject, sums = report.subject, report.totals
-    memory = size(subject.gpu.memory_bytes) if subject.gpu else None
+def totals(report: LoadReport) -> list[ReportRow]:
+    info, sums = report.subject, report.totals
+    memory = size(info.gpu.memory_bytes) if info.gpu else None
 
     def of(limit: str | None) -> str:
         return f"of {limit}" if limit else ""
 
     return [
-        Fact("Weights", size(subject.weights_bytes), "on one GPU"),
-        Fact(
+        ReportRow("Weights", size(info.weights_bytes), "on one GPU"),
+        ReportRow(
             "Peak cache use",
             percent(sums.peak_kv_occupancy),
-            of(count(subject.kv_cache_tokens, "tokens")),
+            of(count(info.kv_cache_tokens, "tokens")),
         ),
-        Fact("GPU memory under load", size(sums.gpu_used_bytes), of(memory)),
-        Fact("OOM count", count(sums.ooms)),
-        Fact("Peak throughput", number(sums.peak_output_tokens_per_second), "tokens a second"),
-        Fact("Largest context", count(sums.largest_context_tokens), "tokens"),
-        Fact("Mean input", count(sums.mean_input_tokens), "tokens"),
-        Fact("Mean output", count(sums.mean_output_tokens), "tokens"),
-        Fact("Peak concurrency", count(sums.peak_concurrency), "at once"),
-        Fact("Peak queue depth", count(sums.peak_queue_depth), "waiting"),
+        ReportRow("GPU memory under load", size(sums.gpu_used_bytes), of(memory)),
+        ReportRow("OOM count", count(sums.ooms)),
+        ReportRow("Peak throughput", number(sums.peak_output_tokens_per_second), "tokens a second"),
+        ReportRow("Largest context", count(sums.largest_context_tokens), "tokens"),
+        ReportRow("Mean input", count(sums.mean_input_tokens), "tokens"),
+        ReportRow("Mean output", count(sums.mean_output_tokens), "tokens"),
+        ReportRow("Peak concurrency", count(sums.peak_concurrency), "at once"),
+        ReportRow("Peak queue depth", count(sums.peak_queue_depth), "waiting"),
     ]
 
 
-def misses(report: LoadReport) -> list[Fact]:
+def missed_steps(report: LoadReport) -> list[ReportRow]:
     return [
-        Fact(counted(step.users, "user"), clipped("; ".join(step.misses)))
+        ReportRow(counted(step.users, "user"), clipped("; ".join(step.misses)))
         for step in report.steps
         if step.misses
     ]
 
 
-def errors(report: LoadReport) -> list[Fact]:
+def errors(report: LoadReport) -> list[ReportRow]:
     """The commonest first, each labelled with its count."""
     counts: Counter[str] = Counter()
     for step in report.steps:
@@ -145,4 +147,4 @@ def errors(report: LoadReport) -> list[Fact]:
     if rest:
         others = f"{counted(len(rest), 'other message')}; -o json has all"
         shown.append((others, sum(times for _, times in rest)))
-    return [Fact(f"{times:,} x", words) for words, times in shown]
+    return [ReportRow(f"{times:,} x", words) for words, times in shown]

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from ullage.api.gpu_report import REPORT_PATH, GpuReport
+from ullage.api.gpu_report import REPORT_PATH, GpuMemory, GpuReport
 from ullage.kube.pod_access import AccessDenied, PodAccess, PodUnreachable
 from ullage.kube.pods import Pod
-from ullage.loadtest.target import GpuUse
+from ullage.loadtest.analysis.server_stats import ServerSample
 from ullage.manifests.installation import AGENT_LABELS
 
 # Where the documented installation puts them, for a user who may not search every namespace.
@@ -18,38 +18,39 @@ _USUAL_NAMESPACE = "ullage-agent"
 _RETRY_SECONDS = 15
 
 
-class AgentReader:
+class AgentScraper:
+    """Finds the agent of each node once, and again some time after an error."""
+
     def __init__(self, access: PodAccess) -> None:
         self._access = access
         self._agents: dict[str, Pod] = {}
-        self._troubles: dict[str, tuple[float, str]] = {}
+        self._errors: dict[str, tuple[float, str]] = {}
 
     @property
     def pods(self) -> list[Pod]:
         return list(self._agents.values())
 
-    async def gpus_of(self, engines: Sequence[Pod], gaps: list[str]) -> list[GpuUse]:
-        async def on(node: str) -> list[GpuUse]:
-            retry_at, trouble = self._troubles.get(node, (0, ""))
+    async def add_gpus(self, sample: ServerSample, engines: Sequence[Pod]) -> None:
+        async def add(node: str) -> None:
+            retry_at, cause = self._errors.get(node, (0, ""))
             if time.monotonic() >= retry_at:
                 try:
-                    return _used_by(engines, await self._report(node))
+                    sample.gpus.extend(_used_by(engines, await self._report(node)))
+                    return
                 except PodUnreachable as error:
-                    # A slow answer is worth another try at once, and a missing right is not.
+                    cause = str(error)
+                    # A slow answer is worth another try at once, and a missing permission is not.
                     if self._agents.pop(node, None) is None or isinstance(error, AccessDenied):
-                        self._troubles[node] = time.monotonic() + _RETRY_SECONDS, str(error)
-                    trouble = str(error)
-            gaps.append(f"GPU memory could not be read: {trouble}.")
-            return []
+                        self._errors[node] = time.monotonic() + _RETRY_SECONDS, cause
+            sample.warnings.append(f"GPU memory could not be read: {cause}.")
 
-        nodes = sorted({str(pod.node_name) for pod in engines})
-        return [gpu for gpus in await asyncio.gather(*map(on, nodes)) for gpu in gpus]
+        await asyncio.gather(*map(add, {str(pod.node_name) for pod in engines}))
 
     async def _report(self, node: str) -> GpuReport:
         agent = self._agents[node] = self._agents.get(node) or await self._agent_on(node)
         try:
-            page = await self._access.get(agent, agent.port or 0, REPORT_PATH)
-            return GpuReport.model_validate_json(page)
+            body = await self._access.get(agent, agent.port or 0, REPORT_PATH)
+            return GpuReport.model_validate_json(body)
         except ValidationError:
             raise PodUnreachable("the node agent is of another release than this ullage") from None
 
@@ -71,10 +72,10 @@ class AgentReader:
         raise PodUnreachable(absent)
 
 
-def _used_by(engines: Sequence[Pod], report: GpuReport) -> list[GpuUse]:
+def _used_by(engines: Sequence[Pod], report: GpuReport) -> list[GpuMemory]:
     if report.state != "Ok":
         raise PodUnreachable(f"a node agent says {report.state}: {report.message}".rstrip("."))
     own = [gpu.memory for gpu in report.devices if any(gpu.runs(pod.uid) for pod in engines)]
-    if uses := [GpuUse(each.used_bytes, each.free_bytes, each.total_bytes) for each in own if each]:
-        return uses
+    if memories := [memory for memory in own if memory]:
+        return memories
     raise PodUnreachable("a node agent sees no engine on its GPUs")

@@ -1,26 +1,26 @@
-"""Whether a step met the target. Pure."""
+"""Whether a step met the latency target, and how it missed it. Pure."""
 
 from ullage.api.units import counted
-from ullage.loadtest.records import LatencyTarget, Step
+from ullage.loadtest.results import LatencyTarget, StepResult
 
 SERVER_FAILED = "the server failed"
 
 
-def is_too_slow(step: Step, target: LatencyTarget) -> bool:
+def is_too_slow(step: StepResult, target: LatencyTarget) -> bool:
     speed = step.tokens_per_second_per_user
     return speed is not None and speed.p50 < target.tokens_per_second_per_user
 
 
-def starts_late(step: Step, target: LatencyTarget) -> bool:
+def starts_late(step: StepResult, target: LatencyTarget) -> bool:
     wait = step.first_token_seconds
     return wait is not None and wait.p95 > target.first_token_seconds
 
 
-def are_too_many(failures: int, step: Step, target: LatencyTarget) -> bool:
+def are_too_many(failures: int, step: StepResult, target: LatencyTarget) -> bool:
     return 100 * failures > target.failed_percent * (step.requests + step.refusals + step.errors)
 
 
-def is_unmeasured(step: Step) -> bool:
+def is_unmeasured(step: StepResult) -> bool:
     """Nothing at all happened, and nothing was overdue yet."""
     return not (
         step.output_tokens_per_second
@@ -29,7 +29,7 @@ def is_unmeasured(step: Step) -> bool:
     )
 
 
-def misses_of(step: Step, target: LatencyTarget) -> list[str]:
+def violations(step: StepResult, target: LatencyTarget) -> list[str]:
     misses = []
     if step.ooms:
         misses.append(counted(step.ooms, "out-of-memory error"))

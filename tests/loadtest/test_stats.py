@@ -4,13 +4,12 @@ from itertools import islice
 
 import pytest
 
-from ullage.loadtest.figures import Mark, Window, step_of
-from ullage.loadtest.flight import BrokenStream, Flight, StreamReader
-from ullage.loadtest.misses import misses_of
-from ullage.loadtest.records import LatencyTarget, Step
-from ullage.loadtest.samples import sample_of, with_server_figures
-from ullage.loadtest.target import Readings
-from ullage.loadtest.workload import Lengths, Workload
+from ullage.loadtest.analysis.client_stats import StepWindow, StreamPosition, client_stats
+from ullage.loadtest.analysis.server_stats import ServerSample, with_server_stats
+from ullage.loadtest.analysis.slo import violations
+from ullage.loadtest.results import LatencyTarget, StepResult
+from ullage.loadtest.stream import BrokenStream, RequestRecord, StreamParser
+from ullage.loadtest.workload import Lengths, RequestMix
 
 ASKED = Lengths(100, 1000)
 TARGET = LatencyTarget(first_token_seconds=2, tokens_per_second_per_user=10)
@@ -22,20 +21,20 @@ def event(delta, **more):
 
 def read(*parts):
     """Each part arrives a second after the last, cut in two."""
-    flight = Flight(ASKED, 0)
-    reader = StreamReader(flight)
+    request = RequestRecord(ASKED, 0)
+    reader = StreamParser(request)
     for second, part in enumerate(parts, 1):
         reader.feed(part[:9], second)
         reader.feed(part[9:], second)
     reader.close(len(parts))
-    return flight
+    return request
 
 
 @pytest.mark.parametrize("field", ["content", "reasoning", "reasoning_content", "tool_calls"])
 def test_the_first_token_is_the_first_event_with_output(field):
     role = event({"role": "assistant", "content": ""})
-    flight = read(role, b": ping\n\n", event({field: "x"}), b"data: [DONE]")
-    assert (flight.first_token_at, flight.units) == (3, 1)
+    request = read(role, b": ping\n\n", event({field: "x"}), b"data: [DONE]")
+    assert (request.first_token_at, request.units) == (3, 1)
 
 
 def test_a_count_below_zero_is_no_count():
@@ -65,31 +64,35 @@ def test_a_stream_that_ends_badly_is_an_error(last, words):
 
 
 def test_a_step_shorter_than_a_request_counts_the_tokens_of_its_window():
-    flight = Flight(ASKED, 0, first_token_at=1, last_token_at=12, units=220, first_units=1)
-    step = step_of(1, Window(0, 10, 12, {flight: Mark(180, 10)}, [flight], 1.5), TARGET)
+    request = RequestRecord(ASKED, 0, first_token_at=1, last_token_at=12, units=220, first_units=1)
+    step = client_stats(
+        1, StepWindow(0, 10, 12, {request: StreamPosition(180, 10)}, [request], 1.5), TARGET
+    )
     assert step.output_tokens_per_second == step.tokens_per_second_per_user.p50 == 30
     assert (step.first_token_seconds.p50, step.latency_seconds) == (1, None)
     assert "No request finished" in step.notes[0]
 
 
 def test_a_starved_user_misses_the_target_without_any_first_token():
-    served = Flight(ASKED, 10, first_token_at=10.1, last_token_at=20, units=500, first_units=1)
-    step = step_of(2, Window(0, 10, 20, {}, [served, Flight(ASKED, 5)], 1), TARGET)
-    assert [miss[:11] for miss in misses_of(step, TARGET)] == ["first token"]
+    served = RequestRecord(
+        ASKED, 10, first_token_at=10.1, last_token_at=20, units=500, first_units=1
+    )
+    step = client_stats(2, StepWindow(0, 10, 20, {}, [served, RequestRecord(ASKED, 5)], 1), TARGET)
+    assert [miss[:11] for miss in violations(step, TARGET)] == ["first token"]
     assert step.latency_seconds.p95 >= step.first_token_seconds.p95
 
 
 @pytest.mark.parametrize(("latency_seconds", "is_noted"), [(1.9, False), (2.1, True)])
 def test_a_step_of_fewer_than_five_latencies_has_a_note(latency_seconds, is_noted):
     ended = {"ended_at": latency_seconds, "outcome": "answered", "units": ASKED.output_tokens}
-    step = step_of(
-        9, Window(0, 0, 10, {}, [Flight(ASKED, 0, **ended) for _ in range(9)], 1), TARGET
+    step = client_stats(
+        9, StepWindow(0, 0, 10, {}, [RequestRecord(ASKED, 0, **ended) for _ in range(9)], 1), TARGET
     )
     assert ["shorter than 5 requests" in note for note in step.notes] == [True] * is_noted
 
 
 def test_a_short_run_of_draws_holds_the_whole_mix():
-    draws = Workload([Lengths(1, 1, 9), Lengths(2, 2, 1)]).draws()
+    draws = RequestMix([Lengths(1, 1, 9), Lengths(2, 2, 1)]).draws()
     assert Counter(each.input_tokens for each in islice(draws, 20)) == {1: 18, 2: 2}
 
 
@@ -105,8 +108,11 @@ def test_queues_add_up_over_gateway_and_engine_and_a_restart_loses_no_count():
             f"ullage_gateway_queued_requests 4\nullage_gateway_queue_seconds_sum {2 * requests}\n"
             f"ullage_gateway_queue_seconds_count {requests}\n"
         )
-        return sample_of(Readings({"a": engine}, {"g": gateway}), at)
+        made = ServerSample(at)
+        made.add_metrics("a", engine, is_gateway=False)
+        made.add_metrics("g", gateway, is_gateway=True)
+        return made
 
-    blank = Step(users=8, seconds=2, requests=0, refusals=0, errors=0)
-    step = with_server_figures(blank, [sample(0, 50, 10), sample(1, 52, 14), sample(2, 1, 2)], 0.5)
+    blank = StepResult(users=8, seconds=2, requests=0, refusals=0, errors=0)
+    step = with_server_stats(blank, [sample(0, 50, 10), sample(1, 52, 14), sample(2, 1, 2)], 0.5)
     assert (step.preemptions, step.peak_queue_depth, step.queue_seconds) == (3, 5, 2.5)

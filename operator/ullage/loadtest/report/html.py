@@ -6,12 +6,12 @@ from datetime import UTC
 from hashlib import sha256
 from importlib.resources import files
 
-from ullage.loadtest.records import LoadReport, Step
 from ullage.loadtest.report import wording
 from ullage.loadtest.report.charts import panels
 from ullage.loadtest.report.columns import OUTCOME, TABLES, USERS, Column, Table, grouped
-from ullage.loadtest.report.figures import NOT_MEASURED, size
-from ullage.loadtest.report.wording import Fact
+from ullage.loadtest.report.formats import NOT_MEASURED, size
+from ullage.loadtest.report.wording import ReportRow
+from ullage.loadtest.results import LoadReport, StepResult
 from ullage.plots import Panel, escaped, render_inline_svg
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 350, 240
@@ -34,7 +34,7 @@ def render_html(report: LoadReport) -> str:
         _plots(report),
         *(_table(table, report.steps) for table in TABLES if report.steps),
         f'<p class="faint">{_TERMS}</p>' if report.steps else "",
-        _section("How the target was missed", _rows(wording.misses(report))),
+        _section("How the target was missed", _rows(wording.missed_steps(report))),
         _section("Refusals and errors", _rows(wording.errors(report), "rows quoted")),
         _section("Notes", _list(map(wording.clipped, report.notes))),
     ]
@@ -70,13 +70,13 @@ def _verdict(report: LoadReport) -> str:
     headline, tone = wording.headline(report)
     rows = "".join(
         f"<dt>{each.label}</dt><dd><b>{escaped(each.value or '')}</b> {escaped(each.aside)}</dd>"
-        for each in wording.findings(report)
+        for each in wording.verdict_rows(report)
     )
-    findings = f'<dl class="rows">{rows}</dl>'
-    return f'<section class="verdict {tone}">\n<h2>{headline}</h2>\n{findings}\n</section>'
+    details = f'<dl class="rows">{rows}</dl>'
+    return f'<section class="verdict {tone}">\n<h2>{headline}</h2>\n{details}\n</section>'
 
 
-def _budget(report: LoadReport) -> list[Fact]:
+def _budget(report: LoadReport) -> list[ReportRow]:
     if not (budget := report.subject.budget):
         return []
     parts = {
@@ -85,12 +85,12 @@ def _budget(report: LoadReport) -> list[Fact]:
         "runtime": budget.runtime_bytes,
         "reserve": budget.reserve_bytes,
     }
-    return [Fact("Budget", ", ".join(f"{name} {size(each)}" for name, each in parts.items()))]
+    return [ReportRow("Budget", ", ".join(f"{name} {size(each)}" for name, each in parts.items()))]
 
 
-def _rows(facts: Iterable[Fact], classes: str = "rows") -> str:
-    rows = "".join(f"<dt>{each.label}</dt><dd>{escaped(each.value or '')}</dd>" for each in facts)
-    return rows and f'<dl class="{classes}">{rows}</dl>'
+def _rows(rows: Iterable[ReportRow], classes: str = "rows") -> str:
+    items = "".join(f"<dt>{each.label}</dt><dd>{escaped(each.value or '')}</dd>" for each in rows)
+    return items and f'<dl class="{classes}">{items}</dl>'
 
 
 def _list(texts: Iterable[str]) -> str:
@@ -98,13 +98,13 @@ def _list(texts: Iterable[str]) -> str:
     return items and f"<ul>{items}</ul>"
 
 
-def _tiles(facts: Iterable[Fact]) -> str:
-    def figure(fact: Fact) -> str:
-        if fact.value is None:
+def _tiles(rows: Iterable[ReportRow]) -> str:
+    def figure(row: ReportRow) -> str:
+        if row.value is None:
             return f'<dd class="missing">{NOT_MEASURED}</dd>'
-        return f"<dd><b>{escaped(fact.value)}</b> <small>{fact.aside}</small></dd>"
+        return f"<dd><b>{escaped(row.value)}</b> <small>{row.aside}</small></dd>"
 
-    tiles = "".join(f"<div><dt>{fact.label}</dt>{figure(fact)}</div>" for fact in facts)
+    tiles = "".join(f"<div><dt>{row.label}</dt>{figure(row)}</div>" for row in rows)
     return f'<dl class="tiles">{tiles}</dl>'
 
 
@@ -126,7 +126,7 @@ def _figure(panel: Panel) -> str:
     return f"<figure><figcaption>{panel.title}</figcaption>{svg}</figure>"
 
 
-def _table(table: Table, steps: Sequence[Step]) -> str:
+def _table(table: Table, steps: Sequence[StepResult]) -> str:
     if not table.is_measured(steps):
         return _section(table.title, '<p class="missing">Not measured.</p>')
     groups = grouped(table.columns)
@@ -149,7 +149,7 @@ def _table(table: Table, steps: Sequence[Step]) -> str:
     return _section(table.title, markup, table.aside)
 
 
-def _cell(column: Column, step: Step) -> str:
+def _cell(column: Column, step: StepResult) -> str:
     if (text := column.cell(step)) is None:
         return f'<td class="faint" title="{NOT_MEASURED}">&ndash;</td>'
     return f'<td class="outcome">{text}</td>' if column is OUTCOME else f"<td>{escaped(text)}</td>"

@@ -8,12 +8,12 @@ from pydantic import Field
 from ullage.api.base import Json, Record
 from ullage.api.plan import Budget, PlannedGpu
 
-Ceiling = Literal["cache", "slots", "compute", "errors"]
-"""`compute` includes memory bandwidth."""
+BottleneckKind = Literal["cache", "slots", "compute", "errors"]
+"""`compute` includes memory bandwidth. In the report this is the verdict's `ceiling`."""
 Ending = Literal["finished", "targetMissed", "serverFailed", "timeLimit", "requestLimit", "stopped"]
 
 
-class Spread(Record):
+class Percentiles(Record):
     mean: float
     p50: float
     p95: float
@@ -31,7 +31,7 @@ class LatencyTarget(Record):
     """Of the requests that end, refusals and errors together."""
 
 
-class Step(Record):
+class StepResult(Record):
     users: int
     seconds: float
     requests: int
@@ -40,15 +40,15 @@ class Step(Record):
     """Turned away for load, with 429 or 503."""
     errors: int
     error_counts: dict[str, int] = Field(default_factory=dict)
-    """Refusals and errors by the server's words."""
+    """Refusals and errors by the server's message."""
     mean_input_tokens: float | None = None
     mean_output_tokens: float | None = None
     largest_context_tokens: int | None = None
     requests_per_second: float | None = None
     output_tokens_per_second: float | None = None
-    tokens_per_second_per_user: Spread | None = None
-    first_token_seconds: Spread | None = None
-    latency_seconds: Spread | None = None
+    tokens_per_second_per_user: Percentiles | None = None
+    first_token_seconds: Percentiles | None = None
+    latency_seconds: Percentiles | None = None
     queue_seconds: float | None = None
     """The mean wait, in the gateways and the engines together."""
     peak_running_requests: int | None = None
@@ -76,7 +76,7 @@ class Step(Record):
     """How the step missed the target. Empty if it met it."""
 
 
-class Subject(Record):
+class ServerInfo(Record):
     """What was tested. Only a deployment says more than its URL and model."""
 
     name: str
@@ -101,7 +101,9 @@ class Subject(Record):
     """The fields of engine.overrides that are set, such as maxNumSeqs."""
 
 
-class Change(Record):
+class SpecChange(Record):
+    """An edit to the LLMDeployment that the verdict advises."""
+
     field: str
     """Of the spec, such as context.typicalTokens."""
     current: int | float | None = None
@@ -112,12 +114,12 @@ class Change(Record):
 class Verdict(Record):
     most_users: int | None = None
     """The most that met the target, with every smaller step. None if no step finished."""
-    ceiling: Ceiling | None = None
+    ceiling: BottleneckKind | None = None
     """None if the target held throughout, or if the server does not say enough."""
     ceiling_evidence: str
     reserve_held: bool | None = None
     reserve_evidence: str
-    changes: list[Change] = Field(default_factory=list)
+    changes: list[SpecChange] = Field(default_factory=list)
     needs_hardware: bool = False
     advice: str
 
@@ -139,11 +141,11 @@ class Totals(Record):
 class LoadReport(Record):
     started: datetime
     version: str
-    subject: Subject
+    subject: ServerInfo
     workload: str
     """The lengths, in words."""
     target: LatencyTarget
-    steps: list[Step]
+    steps: list[StepResult]
     totals: Totals
     ending: Ending
     ending_message: str

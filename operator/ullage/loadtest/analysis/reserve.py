@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ullage.api.plan import RESERVE_HELD_SHARE
 from ullage.api.units import counted, format_size
-from ullage.loadtest.misses import SERVER_FAILED
-from ullage.loadtest.records import Step, Subject
+from ullage.loadtest.analysis.slo import SERVER_FAILED
+from ullage.loadtest.results import ServerInfo, StepResult
 
 UNDER_LOAD = "runtime"
 """The phase of an OOM on the GPU of an engine that was serving."""
@@ -16,7 +16,9 @@ _STEP_AFTER_OOM_PERCENT = 5
 
 
 @dataclass(frozen=True)
-class Reserve:
+class ReserveUse:
+    """The planned reserve, beside the least memory that stayed free during the test."""
+
     percent: float | None
     memory_bytes: int | None
     planned_bytes: int | None
@@ -26,21 +28,21 @@ class Reserve:
     is_crash_unexplained: bool
 
     @classmethod
-    def of(cls, subject: Subject, steps: Sequence[Step]) -> "Reserve":
+    def of(cls, server: ServerInfo, steps: Sequence[StepResult]) -> "ReserveUse":
         read = [step for step in steps if step.gpu_free_bytes is not None]
         fullest = min(read, key=lambda step: step.gpu_free_bytes or 0, default=None)
         free_bytes = fullest.gpu_free_bytes if fullest else None
-        memory_bytes = subject.gpu.memory_bytes if subject.gpu else None
+        memory_bytes = server.gpu.memory_bytes if server.gpu else None
         if fullest and not memory_bytes:
             memory_bytes = (fullest.gpu_used_bytes or 0) + (free_bytes or 0)
         planned_bytes = None
-        if memory_bytes and subject.reserve_percent is not None:
-            planned_bytes = int(memory_bytes * subject.reserve_percent / 100)
-            if subject.budget:
-                planned_bytes = max(0, min(planned_bytes, subject.budget.reserve_bytes))
+        if memory_bytes and server.reserve_percent is not None:
+            planned_bytes = int(memory_bytes * server.reserve_percent / 100)
+            if server.budget:
+                planned_bytes = max(0, min(planned_bytes, server.budget.reserve_bytes))
         ooms = sum(step.ooms_by_phase.get(UNDER_LOAD, 0) for step in steps)
         crashed = any(SERVER_FAILED in step.misses and step.ooms is None for step in steps)
-        return cls(subject.reserve_percent, memory_bytes, planned_bytes, free_bytes, ooms, crashed)
+        return cls(server.reserve_percent, memory_bytes, planned_bytes, free_bytes, ooms, crashed)
 
     @property
     def held(self) -> bool | None:

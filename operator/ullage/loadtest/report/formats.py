@@ -35,5 +35,5 @@ def size(size_bytes: int | None) -> str | None:
     return None if size_bytes is None else format_size(size_bytes)
 
 
-def in_gib(size_bytes: int | None) -> float | None:
-    return None if size_bytes is None else size_bytes / GIB
+def gib(size_bytes: int | None) -> str | None:
+    return None if size_bytes is None else number(size_bytes / GIB)

@@ -1,4 +1,4 @@
-"""One request, and what its stream of events has brought so far. Pure."""
+"""Parses the server-sent events of one request into its record. Pure."""
 
 import json
 from dataclasses import dataclass
@@ -8,14 +8,7 @@ from ullage.loadtest.workload import Lengths
 
 _LONGEST_EVENT_BYTES = 4 << 20
 _FAILED_FINISHES = ("error", "abort")
-_ERRORS_OF_AN_ODD_EVENT = (
-    ValueError,
-    TypeError,
-    AttributeError,
-    LookupError,
-    OverflowError,
-    RecursionError,
-)
+_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 _decode = json.JSONDecoder().raw_decode
 
 Outcome = Literal["answered", "refused", "failed"]
@@ -26,8 +19,11 @@ class BrokenStream(Exception):
 
 
 @dataclass(slots=True, eq=False)
-class Flight:
-    asked: Lengths
+class RequestRecord:
+    """The times and counts of one request. Times are those of `time.perf_counter`."""
+
+    lengths: Lengths
+    """As asked for."""
     sent_at: float
     first_token_at: float | None = None
     last_token_at: float | None = None
@@ -46,13 +42,13 @@ class Flight:
     retry_after_seconds: float | None = None
 
 
-class StreamReader:
+class StreamParser:
     """Runs for every token of every user, so it keeps counts and no history."""
 
-    __slots__ = ("_flight", "_rest", "done", "finished")
+    __slots__ = ("_request", "_rest", "done", "finished")
 
-    def __init__(self, flight: Flight) -> None:
-        self._flight = flight
+    def __init__(self, request: RequestRecord) -> None:
+        self._request = request
         self._rest = b""
         self.finished = False
         """A choice has given its reason to end."""
@@ -71,7 +67,7 @@ class StreamReader:
             self.feed(b"\n", now)
         if not (self.done or self.finished):
             raise BrokenStream("the stream ended before its answer did")
-        if not (self._flight.units or self._flight.output_tokens):
+        if not (self._request.units or self._request.output_tokens):
             raise BrokenStream("the answer held no token")
 
     def _take(self, payload: str, now: float) -> None:
@@ -80,26 +76,26 @@ class StreamReader:
         elif payload:
             try:
                 self._read(_decode(payload)[0], now)
-            except _ERRORS_OF_AN_ODD_EVENT:
+            except _MALFORMED:
                 raise BrokenStream("the stream held an event that is no completion") from None
 
     def _read(self, event: dict[str, Any], now: float) -> None:
-        flight, choices = self._flight, event.get("choices")
+        request, choices = self._request, event.get("choices")
         if event.get("error") or not (choices or event.get("object") != "error"):
-            raise BrokenStream(error_words(event))
+            raise BrokenStream(error_message(event))
         has_token = bool(choices) and self._read_choice(event["choices"][0])
-        units = flight.units + has_token
+        units = request.units + has_token
         if usage := event.get("usage"):
-            flight.input_tokens = max(0, int(usage.get("prompt_tokens") or 0)) or None
-            flight.output_tokens = max(0, int(usage.get("completion_tokens") or 0)) or None
-            if has_token and not flight.units and not self.finished:
-                flight.counts_tokens = flight.output_tokens is not None
-            if flight.counts_tokens:
-                units = flight.output_tokens or units
-        if units > flight.units:
-            flight.units, flight.last_token_at = units, now
-            if flight.first_token_at is None or flight.first_token_at == now:
-                flight.first_token_at, flight.first_units = now, units
+            request.input_tokens = max(0, int(usage.get("prompt_tokens") or 0)) or None
+            request.output_tokens = max(0, int(usage.get("completion_tokens") or 0)) or None
+            if has_token and not request.units and not self.finished:
+                request.counts_tokens = request.output_tokens is not None
+            if request.counts_tokens:
+                units = request.output_tokens or units
+        if units > request.units:
+            request.units, request.last_token_at = units, now
+            if request.first_token_at is None or request.first_token_at == now:
+                request.first_token_at, request.first_units = now, units
 
     def _read_choice(self, choice: dict[str, Any]) -> bool:
         if reason := choice.get("finish_reason"):
@@ -117,7 +113,7 @@ class StreamReader:
         )
 
 
-def error_words(body: object) -> str:
+def error_message(body: object) -> str:
     """The message of an error in OpenAI's, vLLM's or FastAPI's shape."""
     while isinstance(body, dict):
         inner = body.get("error") or body.get("message") or body.get("detail")

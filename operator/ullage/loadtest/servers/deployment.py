@@ -1,24 +1,65 @@
-"""What a deployment's spec and status say about a load test of it."""
+"""An LLMDeployment as the server under test: the way to it, and what its spec and status say."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from ullage.api.conditions import ConditionType
 from ullage.api.plan import Plan
 from ullage.api.refusal import Refusal
 from ullage.api.resource import API_VERSION, KIND, LLMDeployment, parse_resource
 from ullage.api.status import LLMDeploymentStatus, Measured
-from ullage.kube.llm_deployments import StoredDeployment
-from ullage.loadtest.records import Subject
+from ullage.kube.kubeconfig import find_cluster
+from ullage.kube.llm_deployments import Selection, StoredDeployment, find_deployments
+from ullage.kube.pod_access import pod_access
+from ullage.loadtest.results import ServerInfo
+from ullage.loadtest.servers.base import ServerUnderTest
+from ullage.loadtest.servers.scraper import DeploymentScraper
 from ullage.manifests.names import served_names
 
+_TUNNEL_NOTE = (
+    "Requests went through the API server's port-forward, which adds latency, most of all to each "
+    "user's first request, and can limit throughput. For exact times, run the test in a pod of "
+    "the cluster."
+)
+# Both ends of the connection on loopback, and the WebSocket.
+_FILES_OF_A_TUNNELLED_USER = 3
 
-def require_serving(seen: StoredDeployment) -> None:
-    title, ready = f"{seen.namespace}/{seen.name}", seen.status.condition("Ready")
-    follow = f"`ullage status {seen.name} -n {seen.namespace} --watch`"
-    if ready is None or seen.outdated:
+
+@asynccontextmanager
+async def open_deployment(
+    name: str, namespace: str | None, context: str | None, kubeconfig: Path | None
+) -> AsyncIterator[ServerUnderTest]:
+    cluster = find_cluster(kubeconfig, context)
+    selection = Selection.of(namespace or cluster.namespace, name)
+    async with pod_access(cluster) as access:
+        (stored,) = map(
+            StoredDeployment.of, await find_deployments(access.kube, cluster.context, selection)
+        )
+        _require_serving(stored)
+        resource, scraper = _parsed(stored), DeploymentScraper(access, stored)
+        info, notes = _server_info(resource, stored.status), _notes(resource, stored.status)
+        if access.direct:
+            url, files = str(stored.status.url).removesuffix("/v1"), 1
+        else:
+            url, files = (
+                await scraper.port_forward(resource.spec.gateway.enabled),
+                _FILES_OF_A_TUNNELLED_USER,
+            )
+            notes.insert(0, _TUNNEL_NOTE)
+        yield ServerUnderTest(url, info, scraper.scrape, notes, files)
+
+
+def _require_serving(stored: StoredDeployment) -> None:
+    title, ready = f"{stored.namespace}/{stored.name}", stored.status.condition(ConditionType.READY)
+    follow = f"`ullage status {stored.name} -n {stored.namespace} --watch`"
+    if ready is None or stored.outdated:
         message = f"the operator has not acted on the spec of {title} yet; follow it with {follow}"
         raise Refusal("NotReady", message)
     if ready.status != "True":
         cause = f"{title} is not ready ({ready.reason}): {ready.message}"
         raise Refusal("NotReady", f"{cause} Follow it with {follow}")
-    if not seen.status.ready_replicas:
+    if not stored.status.ready_replicas:
         raise Refusal(
             "Asleep",
             f"{title} sleeps at zero replicas, so the test would measure its start; wake it with "
@@ -26,25 +67,25 @@ def require_serving(seen: StoredDeployment) -> None:
         )
 
 
-def declaration(seen: StoredDeployment) -> LLMDeployment:
-    metadata = {"name": seen.name, "namespace": seen.namespace}
+def _parsed(stored: StoredDeployment) -> LLMDeployment:
+    metadata = {"name": stored.name, "namespace": stored.namespace}
     try:
         return parse_resource(
-            {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": seen.spec}
+            {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": stored.spec}
         )
     except Refusal as refusal:
         raise Refusal(
             refusal.reason,
-            f"cannot read the spec of {seen.name} ({refusal.message}); install the version of "
+            f"cannot read the spec of {stored.name} ({refusal.message}); install the version of "
             "ullage that the operator has",
         ) from None
 
 
-def subject_of(resource: LLMDeployment, status: LLMDeploymentStatus) -> Subject:
+def _server_info(resource: LLMDeployment, status: LLMDeploymentStatus) -> ServerInfo:
     """A model that could not be sized has zeros in its plan, which are no figures."""
     spec, plan, measured = resource.spec, status.plan, status.measured or Measured(template="")
     sized = plan if plan and plan.kv_bytes_per_token else None
-    return Subject(
+    return ServerInfo(
         name=f"{resource.metadata.namespace}/{resource.metadata.name}",
         model=served_names(resource)[0],
         replicas=status.ready_replicas,
@@ -69,7 +110,7 @@ def _low_bound_tokens(plan: Plan) -> int | None:
     return plan.kv_cache_tokens * plan.kv_cache_low_bytes // plan.budget.kv_cache_bytes
 
 
-def notes_on(resource: LLMDeployment, status: LLMDeploymentStatus) -> list[str]:
+def _notes(resource: LLMDeployment, status: LLMDeploymentStatus) -> list[str]:
     spec, notes = resource.spec, []
     if spec.autoscaling and spec.autoscaling.max_replicas > max(1, spec.autoscaling.min_replicas):
         notes.append(

@@ -1,4 +1,4 @@
-"""Each ceiling, reached on the simulated engine, alone and behind the real gateway."""
+"""Each bottleneck, reached on the simulated engine, alone and behind the real gateway."""
 
 import asyncio
 import math
@@ -9,10 +9,10 @@ import pytest
 
 from contract.engines import simulate
 from gateway.rig import Rig
-from ullage.loadtest.ramp import Order, run_ramp
-from ullage.loadtest.records import LatencyTarget, Subject
-from ullage.loadtest.url_target import Addresses, url_target
-from ullage.loadtest.workload import Lengths, Workload
+from ullage.loadtest.ramp import RampSettings, run_ramp
+from ullage.loadtest.results import LatencyTarget, ServerInfo
+from ullage.loadtest.servers.url import ServerUrls, open_url
+from ullage.loadtest.workload import Lengths, RequestMix
 
 # The flags, the simulation's settings, and the engine's slots. Each misses by a wide margin.
 ENGINES = {
@@ -24,51 +24,53 @@ ENGINES = {
 FEWEST_RUNNING_WHEN_FULL = {"cache": 3, "slots": 2}
 
 
-async def ramp(ceiling, behind_gateway, step_seconds):
-    flags, settings, slots = ENGINES[ceiling]
+async def ramp(bottleneck, behind_gateway, step_seconds):
+    flags, settings, slots = ENGINES[bottleneck]
     settings = {"tokens_per_second": 100} | settings
     async with AsyncExitStack() as stack:
         starting = simulate("--max-model-len=256", f"--max-num-seqs={slots}", *flags, **settings)
         engine = await asyncio.to_thread(stack.enter_context, starting)
-        addresses = Addresses(engine.url)
+        urls = ServerUrls(engine.url)
         if behind_gateway:
             rig = Rig(stack)
             stack.push_async_callback(rig.close)
             await rig.start(engine, max_num_seqs=slots)
-            addresses = Addresses(rig.url, [engine.url])
-        speed = 40 if ceiling == "compute" else 0
+            urls = ServerUrls(rig.url, [engine.url])
+        speed = 40 if bottleneck == "compute" else 0
         target = LatencyTarget(first_token_seconds=0.5, tokens_per_second_per_user=speed)
-        lengths = Lengths(100, 4 if ceiling == "compute" else 40)
-        order = Order([24], step_seconds, Workload([lengths]), target, 600, 100_000, 300)
-        subject = Subject(name="simulated", model="", max_num_seqs=slots)
-        async with url_target(addresses, subject, None) as server:
-            return await run_ramp(server, order, None, Mock())
+        lengths = Lengths(100, 4 if bottleneck == "compute" else 40)
+        ramp_settings = RampSettings([24], step_seconds, RequestMix([lengths]), 600, 100_000, 300)
+        info = ServerInfo(name="simulated", model="", max_num_seqs=slots)
+        async with open_url(urls, info, None) as server:
+            return await run_ramp(server, ramp_settings, target, None, Mock())
 
 
-def is_telling(ceiling, step):
+def is_reliable(bottleneck, step):
     """Whether the step lasted until the engine was in its trouble and the sampler had seen it."""
-    if ceiling == "errors":
+    if bottleneck == "errors":
         return step.errors > 0
-    if ceiling == "compute":
+    if bottleneck == "compute":
         return bool(step.misses and step.tokens_per_second_per_user and step.peak_kv_occupancy)
-    is_full = (step.peak_running_requests or 0) >= FEWEST_RUNNING_WHEN_FULL[ceiling]
+    is_full = (step.peak_running_requests or 0) >= FEWEST_RUNNING_WHEN_FULL[bottleneck]
     return bool(step.misses and step.requests and is_full and (step.mean_queue_depth or 0) >= 1)
 
 
-async def ramp_until_telling(ceiling, behind_gateway):
+async def ramp_until_conclusive(bottleneck, behind_gateway):
     """A starved machine needs a longer step. The verdict has no say in whether one is run."""
     for step_seconds in (1.2, 5, 20, 60):
-        report = await ramp(ceiling, behind_gateway, step_seconds)
-        if is_telling(ceiling, report.steps[0]):
+        report = await ramp(bottleneck, behind_gateway, step_seconds)
+        if is_reliable(bottleneck, report.steps[0]):
             break
     return report
 
 
 @pytest.mark.parametrize("behind_gateway", [False, True])
-async def test_each_ceiling_is_named(behind_gateway, monkeypatch):
+async def test_each_bottleneck_is_named(behind_gateway, monkeypatch):
     # Four generators and their gateways share this process, so its CPU time is none's own.
-    monkeypatch.setattr("ullage.loadtest.ceiling.BUSY_GENERATOR_SHARE", math.inf)
-    reports = await asyncio.gather(*(ramp_until_telling(each, behind_gateway) for each in ENGINES))
+    monkeypatch.setattr("ullage.loadtest.analysis.bottleneck.BUSY_GENERATOR_SHARE", math.inf)
+    reports = await asyncio.gather(
+        *(ramp_until_conclusive(each, behind_gateway) for each in ENGINES)
+    )
     verdicts = [report.verdict for report in reports]
     assert [verdict.ceiling for verdict in verdicts] == list(ENGINES), verdicts
     for report in reports[:2]:

@@ -1,0 +1,97 @@
+"""What the steps add up to: totals, notes and the verdict. Pure."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+from ullage.api.units import counted
+from ullage.loadtest.analysis.advice import TuningAdvice, advise, restore_reserve
+from ullage.loadtest.analysis.bottleneck import Bottleneck, MissedStep, find_bottleneck
+from ullage.loadtest.analysis.reserve import ReserveUse
+from ullage.loadtest.analysis.server_stats import peak
+from ullage.loadtest.results import LatencyTarget, ServerInfo, StepResult, Totals, Verdict
+from ullage.loadtest.workload import RequestMix
+
+
+def verdict_of(
+    steps: Sequence[StepResult], server: ServerInfo, target: LatencyTarget, mix: RequestMix
+) -> Verdict:
+    passed = list(takewhile(lambda step: not step.misses, steps))
+    most_users = passed[-1].users if passed else 0
+    reserve = ReserveUse.of(server, steps)
+    if not steps:
+        bottleneck, advice = (
+            Bottleneck(None, "No step finished."),
+            TuningAdvice("Let a step finish."),
+        )
+    elif len(passed) == len(steps):
+        bottleneck = Bottleneck(
+            None, f"The target held at every step, to {counted(most_users, 'user')}."
+        )
+        advice = TuningAdvice(
+            f"To find the limit, go on with --users {most_users},{2 * most_users},{4 * most_users}."
+        )
+    else:
+        tokens = _request_tokens(totals_of(steps), server, mix)
+        step = steps[len(passed)]
+        missed = MissedStep(step, steps[0], server, target, tokens, mix.shared_prefix_tokens)
+        bottleneck = find_bottleneck(missed)
+        advice = advise(bottleneck.kind, missed, reserve)
+    first = restore_reserve(server, reserve) or TuningAdvice("")
+    return Verdict(
+        most_users=most_users if steps else None,
+        ceiling=bottleneck.kind,
+        ceiling_evidence=bottleneck.evidence,
+        reserve_held=reserve.held,
+        reserve_evidence=reserve.evidence,
+        changes=[*first.changes, *advice.changes],
+        needs_hardware=advice.needs_hardware,
+        advice=f"{first.text} {advice.text}".strip(),
+    )
+
+
+def totals_of(steps: Sequence[StepResult]) -> Totals:
+    ooms = [step.ooms for step in steps if step.ooms is not None]
+    return Totals(
+        peak_kv_occupancy=peak(step.peak_kv_occupancy for step in steps),
+        largest_context_tokens=peak(step.largest_context_tokens for step in steps),
+        mean_input_tokens=_mean((step.mean_input_tokens, step.requests) for step in steps),
+        mean_output_tokens=_mean((step.mean_output_tokens, step.requests) for step in steps),
+        peak_concurrency=peak(step.peak_running_requests for step in steps),
+        gpu_used_bytes=peak(step.gpu_used_bytes for step in steps),
+        peak_queue_depth=peak(step.peak_queue_depth for step in steps),
+        peak_output_tokens_per_second=peak(step.output_tokens_per_second for step in steps),
+        ooms=sum(ooms) if ooms else None,
+    )
+
+
+def step_notes(steps: Sequence[StepResult]) -> list[str]:
+    """Each note once, with the steps that have it."""
+    users_by_note = defaultdict(list)
+    for step in steps:
+        for note in step.notes:
+            users_by_note[note].append(step.users)
+    notes = [
+        f"At {', '.join(map(str, users))} user{'' if users == [1] else 's'}: {note}"
+        for note, users in users_by_note.items()
+    ]
+    if len(replicas := {step.replicas for step in steps if step.replicas}) > 1:
+        notes.append(
+            f"The steps ran on {min(replicas)} to {max(replicas)} replicas. Fix the count to "
+            "compare them."
+        )
+    return notes
+
+
+def _request_tokens(totals: Totals, server: ServerInfo, mix: RequestMix) -> int:
+    tokens = math.ceil(
+        (totals.mean_input_tokens or mix.mean_input_tokens)
+        + (totals.mean_output_tokens or mix.mean_output_tokens)
+    )
+    return min(tokens, server.max_model_len or tokens)
+
+
+def _mean(means_and_counts: Iterable[tuple[float | None, int]]) -> float | None:
+    known = [(mean, count) for mean, count in means_and_counts if mean is not None and count]
+    return sum(m * count for m, count in known) / sum(c for _, c in known) if known else None
