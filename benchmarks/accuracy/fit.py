@@ -12,9 +12,10 @@ from accuracy.startups import Startup
 from ullage.api.units import GIB
 from ullage.sizing import calibration
 from ullage.sizing.calibration import Calibration
-from ullage.sizing.graphs import attention_workspace, graphs, graphs_are_rehearsed
+from ullage.sizing.graphs import attention_workspace_bytes, graphs, graphs_are_profiled
+from ullage.sizing.items import model_footprint
+from ullage.sizing.model import Model
 from ullage.sizing.profile_run import ProfileRun
-from ullage.sizing.runtime import estimate_runtime
 from ullage.sizing.workload import Workload
 from ullage.vllm.extra_args import check_extra_args
 from ullage.vllm.rules import BatchLimits
@@ -35,7 +36,7 @@ PRIORS = {
     "library_gib": Prior(0.0, 0.25),
     # PyTorch gives cuBLAS 32 MiB on Hopper.
     "hopper_library_gib": Prior(32 / 1024, 0.25),
-    "rehearsal_gib": Prior(0.0, 0.25),
+    "graph_profiling_gib": Prior(0.0, 0.25),
     "allocator_gib": Prior(0.0, 0.25),
     "all_reduce_gib": Prior(0.0, 1.0),
     "multicast_gib": Prior(0.0, 1.0),
@@ -64,11 +65,11 @@ class _Measurement:
     def errors_gib(self, trial: Calibration) -> Iterator[float]:
         run = self.run
         if self.runtime_gib is not None:
-            runtime = estimate_runtime(run.shape, run.workload, run.pool, run.gpus, run.batch)
-            yield runtime.inside_bytes / GIB - self.runtime_gib
+            taken = model_footprint(run)
+            yield (taken.inside_bytes - taken.part_bytes("weights")) / GIB - self.runtime_gib
         if self.graphs_gib is not None:
-            captured = graphs(run, trial) + attention_workspace(run)
-            yield captured.expected_bytes / GIB - self.graphs_gib
+            captured_bytes = graphs(run, trial).expected_bytes + attention_workspace_bytes(run)
+            yield captured_bytes / GIB - self.graphs_gib
 
 
 def planning_with(constants: Calibration) -> AbstractContextManager[object]:
@@ -118,7 +119,8 @@ def _measurement(startup: Startup) -> _Measurement:
     assert workload.pinned_sequences
     assert workload.pinned_batch_tokens
     batch = BatchLimits(workload.pinned_sequences, workload.pinned_batch_tokens)
-    run = ProfileRun(startup.shape, workload, startup.pool, row.tensor_parallel, batch)
+    model = Model.of(spec.model, startup.facts)
+    run = ProfileRun(model, workload, startup.pool, row.tensor_parallel, batch)
 
     requested_gib = startup.pool.device_memory_bytes * row.gpu_memory_utilization / GIB
     runtime_gib = requested_gib - row.observed.weights_gib - row.observed.kv_gib
@@ -127,7 +129,7 @@ def _measurement(startup: Startup) -> _Measurement:
     # Graphs matter most where vLLM estimates them, and earlier versions captured other kinds.
     # After the newer runner's trial the logged figure is about half of what was counted.
     shows_graphs = startup.version >= _TODAYS_GRAPHS_SINCE and not (
-        run.on_new_runner and graphs_are_rehearsed(run)
+        run.on_new_runner and graphs_are_profiled(run)
     )
     graphs_gib = row.observed.cuda_graph_gib
     return _Measurement(

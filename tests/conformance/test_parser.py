@@ -12,9 +12,12 @@ from sizing.declarations import LLAMA_8B
 from testbed.processes import run
 from ullage.api.refusal import Refusal
 from ullage.api.spec import EngineSpec
-from ullage.vllm.extra_args import _ADVICE_BY_OWNED_FLAG, _UNCOUNTED_FLAGS, check_extra_args
+from ullage.vllm.command_line import parse_command_line
+from ullage.vllm.extra_args import check_extra_args, uncounted_settings
+from ullage.vllm.known_flags import ADVICE_BY_OWNED_FLAG, UNCOUNTED_FLAGS
 from vllm_rules.command_lines import CASES, EXAMPLES, own_flags, render, render_example
 from vllm_rules.record import read_record
+from vllm_rules.spellings import DOTTED, SPELLINGS
 
 WRONG = {
     "--no-such-flag": "unrecognized",
@@ -57,6 +60,7 @@ def parser(installed_vllm, version, tmp_path_factory):
     lines |= {path.name: render_example(path, version)[0] for path in EXAMPLES}
     lines |= {flag: [*plain, flag] for flag in (*WRONG, *MISREAD)}
     lines |= {extra: [*plain, "--enforce-eager", *extra] for extra in ((), *ODD_SPELLINGS)}
+    lines |= {line: shlex.split(line) for line in (*SPELLINGS, *DOTTED)}
     output = tmp_path_factory.mktemp("parser") / "answer.json"
     probe = Path(__file__).with_name("parser_probe.py")
     run(
@@ -103,6 +107,17 @@ def test_vllm_reads_the_plan_of_each_example(parser, version, path):
     assert planned(plan).items() <= parsed(parser, path.name).items()
 
 
+@pytest.mark.parametrize(("line", "settings"), SPELLINGS.items())
+def test_vllm_reads_each_spelling_as_ullages_parser_does(parser, line, settings):
+    read = parsed(parser, line)
+    assert {name: read["model_tag" if name == "model" else name] for name in settings} == settings
+
+
+@pytest.mark.parametrize(("line", "value"), DOTTED.items())
+def test_vllm_builds_the_same_json_from_dotted_keys(parser, line, value):
+    assert parsed(parser, line)["hf_overrides"] == value
+
+
 @pytest.mark.parametrize(("flag", "complaint"), WRONG.items())
 def test_a_wrong_flag_fails(parser, flag, complaint):
     assert complaint in parser["outcomes"][flag]["error"]
@@ -114,16 +129,17 @@ def test_the_word_none_is_misread_which_is_why_ullage_refuses_it(parser, flag, r
 
 
 def verdict(arguments):
+    engine = EngineSpec(extra_args=list(arguments))
     try:
-        effects = check_extra_args(EngineSpec(extra_args=list(arguments)))
+        extras = check_extra_args(engine)
     except Refusal as refusal:
         return refusal.reason
-    return "uncounted" if effects.uncounted else "passed"
+    return "uncounted" if uncounted_settings(extras, engine) else "passed"
 
 
 def test_the_guard_refuses_every_spelling_of_an_owned_flag_and_no_other(parser, version):
     owned = {flag.partition("=")[0] for case in CASES for flag in own_flags(case, version)}
-    owned |= set(_ADVICE_BY_OWNED_FLAG)
+    owned |= set(ADVICE_BY_OWNED_FLAG)
     misjudged = {
         spelling: names
         for text, names in parser["spellings"].items()
@@ -145,11 +161,11 @@ def test_every_spelling_of_an_uncounted_flag_is_noticed(parser):
     spellings = [
         text
         for text, names in parser["spellings"].items()
-        for flag in set(names) & set(_UNCOUNTED_FLAGS)
+        for flag in set(names) & set(UNCOUNTED_FLAGS)
         if flag.startswith(text) or not text.startswith("--")
     ]
     assert "-cc" in spellings
-    assert [text for text in spellings if verdict([text, "32"]) == "passed"] == []
+    assert [t for t in spellings if not parse_command_line([t]).uses(*UNCOUNTED_FLAGS)] == []
 
 
 def test_reading_the_source_finds_what_the_parser_has(parser, version):

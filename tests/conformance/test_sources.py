@@ -19,7 +19,8 @@ from conformance.source_reading import (
 from ullage.api.facts import ModelShape
 from ullage.api.units import GIB
 from ullage.gpus.pools import pool_for_product
-from ullage.vllm.extra_args import _ADVICE_BY_OWNED_FLAG, _UNCOUNTED_FLAGS, _long_name
+from ullage.vllm.command_line import full_name
+from ullage.vllm.known_flags import ADVICE_BY_OWNED_FLAG, UNCOUNTED_FLAGS
 from ullage.vllm.metrics import parse_load
 from ullage.vllm.rules import context_limit_tokens, default_batch_limits, memory_rules
 from ullage.vllm.versions import EngineVersion, drains_on_sigterm, logs_prompts_by_default
@@ -62,9 +63,9 @@ def test_the_vllm_command_serves_a_positional_model(version):
 
 
 def test_the_guard_knows_every_other_name_of_the_flags_that_it_watches(version):
-    for watched in (set(_ADVICE_BY_OWNED_FLAG), set(_UNCOUNTED_FLAGS)):
+    for watched in (set(ADVICE_BY_OWNED_FLAG), set(UNCOUNTED_FLAGS)):
         for names in option_names(version):
-            assert {_long_name(name) in watched for name in names} in ({True}, {False}), names
+            assert {full_name(name) in watched for name in names} in ({True}, {False}), names
 
 
 def test_the_default_block_size(version, rules):
@@ -103,10 +104,10 @@ def _for_server(branch, name):
     return by_use["UsageContext.OPENAI_API_SERVER"].value
 
 
-def test_whether_graphs_are_rehearsed_and_count_against_the_budget(version, rules):
-    rehearses = uses(version, "v1/worker/gpu_worker.py", "profile_cudagraph_memory")
+def test_whether_graphs_are_profiled_and_count_against_the_budget(version, rules):
+    profiles = uses(version, "v1/worker/gpu_worker.py", "profile_cudagraph_memory")
     estimate = defaults(nodes(version, "envs.py"), "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS")
-    assert (rules.rehearses_graphs, rules.graphs_in_budget) == (rehearses, estimate == [True])
+    assert (rules.profiles_graphs, rules.graphs_in_budget) == (profiles, estimate == [True])
 
 
 def test_whether_the_cache_is_sized_after_warmup(version, rules):

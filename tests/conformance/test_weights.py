@@ -36,7 +36,7 @@ CLASSES = {
     name: {"model_type": name, **CHANGES.get(name, {})}
     for name in sorted((LAYOUTS.keys() | CHANGES) - WITHOUT_CLASS)
 }
-CLASSES["gemma4-towers"] = {"model_type": "gemma4", "vision_config": {}, "audio_config": {}}
+CLASSES["gemma4-encoders"] = {"model_type": "gemma4", "vision_config": {}, "audio_config": {}}
 
 
 def published():

@@ -61,9 +61,9 @@ def test_the_catalog_agrees_with_the_public_configs(public_data):
     for path in public_data.glob("models/*/*/config.json"):
         if listed := catalog_facts("/".join(path.parts[-3:-1])):
             read = facts_from_config(path.read_bytes(), "file")
-            # One public config was saved without its vision tower.
-            lacks_tower = listed.shape.encoder and "vision_config" not in path.read_text()
-            skipped = {"encoder", "weights"} if lacks_tower else None
+            # One public config was saved without its vision encoder.
+            lacks_encoder = listed.shape.encoder and "vision_config" not in path.read_text()
+            skipped = {"encoder", "weights"} if lacks_encoder else None
             assert listed.shape.model_dump(exclude=skipped) == read.shape.model_dump(
                 exclude=skipped
             ), path

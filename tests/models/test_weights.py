@@ -137,9 +137,9 @@ def test_experts_are_found_however_a_family_spells_them(changes, expert_layers, 
     assert (experts.layers, experts.shared_width) == (expert_layers, shared_width)
 
 
-def test_a_tower_adds_its_weights_and_its_largest_item():
-    tower = {"image_size": 896, "patch_size": 14, "num_hidden_layers": 2}
-    facts = facts_of({"model_type": "gemma3", "text_config": SMALL, "vision_config": tower})
+def test_an_encoder_adds_its_weights_and_its_largest_item():
+    encoder = {"image_size": 896, "patch_size": 14, "num_hidden_layers": 2}
+    facts = facts_of({"model_type": "gemma3", "text_config": SMALL, "vision_config": encoder})
     encoder = facts.shape.encoder
     assert (encoder.item_patches, encoder.item_tokens) == (64 * 64, 256)
     assert facts.weights_bytes - facts_of(SMALL).weights_bytes == 2 * encoder.parameters

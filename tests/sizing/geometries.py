@@ -6,7 +6,7 @@ from sizing.declarations import declare
 from ullage.models.config import facts_from_config
 from ullage.sizing.cache import cache_geometry
 from ullage.sizing.workload import Workload
-from ullage.vllm.extra_args import ExtraEffects
+from ullage.vllm.command_line import CommandLine
 from ullage.vllm.rules import BatchLimits
 from ullage.vllm.versions import EngineVersion
 
@@ -29,7 +29,7 @@ def geometry_of(
     fields=None,
 ):
     spec = declare({"context.maxTokens": max_tokens, **(fields or {})})
-    extras = ExtraEffects(block_tokens=block_tokens)
+    extras = CommandLine(block_size=block_tokens)
     workload = Workload.of(spec, EngineVersion.parse(str(version)), extras)
     return cache_geometry(shape, workload, gpus, BatchLimits(256, batch_tokens), capability)
 

@@ -118,7 +118,7 @@ def test_sliding_windows_get_a_small_batch_which_seats_more_than_the_default():
     assert levers(refused)["maxNumBatchedTokens"].seats == planned.seats.full_context
 
 
-def test_a_pinned_utilization_warns_within_doubt_and_is_refused_beyond_it():
+def test_a_pinned_utilization_warns_within_uncertainty_and_is_refused_beyond_it():
     fields = {"gpu.count": 1, "engine.overrides.maxNumSeqs": 8}
     tight = plan("4090", fields | {"engine.overrides.gpuMemoryUtilization": 0.98})
     assert tight.fits

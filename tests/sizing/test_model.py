@@ -71,7 +71,7 @@ def test_weights_from_a_config_are_near_what_vllm_loaded_on_each_gpu(quantised, 
         gpus, loaded_bytes = row["tensor_parallel"], row["observed"]["weights_gib"] * GIB
         errors.append(abs(model.weights_bytes(gpus) / loaded_bytes - 1))
         assert errors[-1] <= tolerance, row["id"]
-        assert model.weights_bytes(gpus) + model.doubt_bytes(gpus) >= loaded_bytes, row["id"]
+        assert model.weights_bytes(gpus) + model.uncertainty_bytes(gpus) >= loaded_bytes, row["id"]
     print(f"{len(errors)} rows: mean {sum(errors) / len(errors):.2%}, worst {max(errors):.2%}")
 
 
@@ -82,17 +82,17 @@ def test_gpus_beyond_the_kv_heads_repeat_their_projections():
     assert model.weights_bytes(8) - model.weights_bytes(16) == pytest.approx(halved_bytes, rel=1e-3)
 
 
-def test_a_stated_size_is_divided_and_not_doubted():
+def test_a_stated_size_is_divided_and_has_no_uncertainty():
     model = model_of(weights_size="16Gi")
-    assert (model.weights_bytes(4), model.doubt_bytes(4)) == (4 * GIB, 0)
+    assert (model.weights_bytes(4), model.uncertainty_bytes(4)) == (4 * GIB, 0)
 
 
-def test_doubt_grows_with_what_is_not_known():
+def test_uncertainty_grows_with_what_is_not_known():
     size_bytes = facts_of({}).weights_bytes
-    read = from_files({}, size_bytes).doubt_bytes(4)
-    assert model_of().doubt_bytes(4) > read
-    assert from_files(BLOCK_FP8, size_bytes).doubt_bytes(4) > read
-    assert from_files({"model_type": "novel"}, size_bytes).doubt_bytes(4) > read
+    read = from_files({}, size_bytes).uncertainty_bytes(4)
+    assert model_of().uncertainty_bytes(4) > read
+    assert from_files(BLOCK_FP8, size_bytes).uncertainty_bytes(4) > read
+    assert from_files({"model_type": "novel"}, size_bytes).uncertainty_bytes(4) > read
 
 
 @pytest.mark.parametrize("tied", [False, True])

@@ -4,11 +4,14 @@ import pytest
 
 from sizing.declarations import LLAMA_8B, QWEN_SMALL, declare
 from ullage.api.cache_layers import AttentionLayers
+from ullage.api.facts import ModelFacts
 from ullage.api.model_parts import Encoder, Experts
 from ullage.api.units import GIB, MIB
 from ullage.gpus.pools import pool_for_product
 from ullage.models.catalog import catalog_facts
-from ullage.sizing.runtime import estimate_runtime
+from ullage.sizing.items import model_footprint
+from ullage.sizing.model import Model
+from ullage.sizing.profile_run import ProfileRun
 from ullage.sizing.workload import Workload
 from ullage.vllm.extra_args import check_extra_args
 from ullage.vllm.rules import BatchLimits, measurement_gap, uses_new_runner
@@ -16,7 +19,7 @@ from ullage.vllm.versions import EngineVersion
 
 LLAMA = catalog_facts(LLAMA_8B).shape
 EXPERTS = Experts(count=64, active=8, width=1024, layers=32)
-TOWER = Encoder(
+ENCODER = Encoder(
     modality="image",
     layers=27,
     hidden_size=1152,
@@ -34,10 +37,12 @@ def changed(**parts):
 
 
 def runtime(version="0.33", fields=None, *, shape=LLAMA, gpu="L4", gpus=1, sequences=256):
-    spec = declare(fields)
+    """With a stated size, the weights are the same for every shape and have no uncertainty."""
+    spec = declare({"model.weightsSize": "1Ki", **(fields or {})})
+    model = Model.of(spec.model, ModelFacts(source="file", shape=shape))
     workload = Workload.of(spec, EngineVersion.parse(version), check_extra_args(spec.engine))
     batch = BatchLimits(sequences, 2048)
-    return estimate_runtime(shape, workload, pool_for_product(gpu), gpus, batch)
+    return model_footprint(ProfileRun(model, workload, pool_for_product(gpu), gpus, batch))
 
 
 @pytest.mark.parametrize(
@@ -78,10 +83,10 @@ def test_the_experts_workspace_adds_to_the_samplers_peak_once_it_is_kept(version
     assert mixture.inside_bytes - runtime(version).inside_bytes == pytest.approx(kept_bytes, abs=1)
 
 
-def test_a_towers_largest_item_sets_the_peak_and_widens_the_doubt():
-    seeing, plain = runtime(shape=changed(encoder=TOWER)), runtime()
+def test_an_encoders_largest_item_sets_the_peak_and_widens_the_uncertainty():
+    seeing, plain = runtime(shape=changed(encoder=ENCODER)), runtime()
     assert seeing.peak_bytes > 1.5 * GIB > plain.peak_bytes
-    assert seeing.doubt_bytes > plain.doubt_bytes + GIB / 2
+    assert seeing.uncertainty_bytes > plain.uncertainty_bytes + GIB / 2
 
 
 def test_latent_attention_expands_up_to_64k_tokens_of_context():
@@ -115,14 +120,18 @@ def test_tensor_parallelism_costs_most_on_hopper_once_all_reduce_is_fused():
     assert links_bytes("0.16", "H100") > links_bytes("0.19", "L40S")
 
 
-def test_a_small_model_on_a_small_card_gives_up_little_to_doubt():
+def test_a_small_model_on_a_small_card_gives_up_little_to_uncertainty():
     small = runtime(shape=catalog_facts(QWEN_SMALL).shape, gpu="T4", sequences=16)
-    assert small.doubt_bytes < 0.45 * GIB < runtime(gpu="H100", gpus=8).doubt_bytes / 4
+    assert small.uncertainty_bytes < 0.45 * GIB < runtime(gpu="H100", gpus=8).uncertainty_bytes / 4
 
 
-def test_a_version_without_measurements_has_more_doubt():
+def test_a_version_without_measurements_has_more_uncertainty():
     assert runtime("0.31").inside_bytes == runtime("0.32").inside_bytes
-    assert runtime("0.34").doubt_bytes > runtime("0.31").doubt_bytes > runtime("0.32").doubt_bytes
+    assert (
+        runtime("0.34").uncertainty_bytes
+        > runtime("0.31").uncertainty_bytes
+        > runtime("0.32").uncertainty_bytes
+    )
 
 
 @pytest.mark.parametrize(

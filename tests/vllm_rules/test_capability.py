@@ -1,11 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from samples import QWEN_8B_CONFIG
 from ullage.api.pool import GpuPool
 from ullage.models.config import facts_from_config
-from ullage.vllm.capability import cannot_run, capability_notes
+from ullage.vllm.capability import Precision, cannot_run, capability_notes
 from ullage.vllm.versions import EngineVersion
 
 GEMMA = {"model_type": "gemma2"}
@@ -18,7 +19,7 @@ def stored(method, **settings):
     return {"quantization_config": {"quant_method": method, **settings}}
 
 
-def arguments(capability, config=None, method=None, dtype="auto", cache="auto", version="0.33"):
+def precision(capability, config=None, method=None, dtype="auto", cache="auto", version="0.33"):
     pool = GpuPool(
         product="Card",
         resource_name="amd.com/gpu" if capability == "amd" else "nvidia.com/gpu",
@@ -28,7 +29,7 @@ def arguments(capability, config=None, method=None, dtype="auto", cache="auto", 
         compute_capability=None if capability == "amd" else capability,
     )
     shape = facts_from_config(json.dumps(QWEN_8B_CONFIG | (config or {})), "file").shape
-    return method, dtype, cache, shape, pool, EngineVersion.parse(version)
+    return Precision(method, dtype, cache, shape, pool, EngineVersion.parse(version))
 
 
 @pytest.mark.parametrize(
@@ -49,9 +50,9 @@ def arguments(capability, config=None, method=None, dtype="auto", cache="auto", 
     ],
 )
 def test_an_older_gpu_is_refused_with_the_cause(failing, working, settings, words):
-    assert words in cannot_run(*arguments(failing, **settings))
+    assert words in cannot_run(precision(failing, **settings))
     for capability in (working, None, "amd"):
-        assert cannot_run(*arguments(capability, **settings)) is None
+        assert cannot_run(precision(capability, **settings)) is None
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_an_older_gpu_is_refused_with_the_cause(failing, working, settings, word
     ],
 )
 def test_some_precisions_go_together_on_no_gpu(settings, words):
-    assert words in cannot_run(*arguments("9.0", **settings))
+    assert words in cannot_run(precision("9.0", **settings))
 
 
 @pytest.mark.parametrize(
@@ -79,16 +80,15 @@ def test_some_precisions_go_together_on_no_gpu(settings, words):
     ],
 )
 def test_a_fallback_runs_with_a_note(capability, native, settings, words):
-    assert cannot_run(*arguments(capability, **settings)) is None
-    (note,) = capability_notes(*arguments(capability, **settings))
+    assert cannot_run(precision(capability, **settings)) is None
+    (note,) = capability_notes(precision(capability, **settings))
     assert words in note
-    assert capability_notes(*arguments(native, **settings)) == []
+    assert capability_notes(precision(native, **settings)) == []
 
 
 def test_a_model_without_a_shape_is_still_checked():
-    *_, pool, version = arguments("7.0")
-    assert cannot_run("awq", "auto", "auto", None, pool, version)
-    assert capability_notes(None, "auto", "auto", None, pool, EngineVersion(0, 19)) == []
+    assert cannot_run(replace(precision("7.0", method="awq"), shape=None))
+    assert capability_notes(replace(precision("7.0", version="0.19"), shape=None)) == []
 
 
 @pytest.mark.parametrize(
@@ -102,12 +102,12 @@ def test_a_model_without_a_shape_is_still_checked():
     ],
 )
 def test_a_gpu_that_the_official_image_has_no_kernels_for_gets_a_note(capability, version, words):
-    notes = capability_notes(*arguments(capability, dtype="float16", version=version))
+    notes = capability_notes(precision(capability, dtype="float16", version=version))
     assert [words in note for note in notes] == ([True] if words else [])
 
 
 def test_the_advice_for_awq_on_volta_is_one_that_runs():
-    refusal = cannot_run(*arguments("7.0", stored("awq")))
+    refusal = cannot_run(precision("7.0", stored("awq")))
     assert "GPTQ checkpoint with engine.version 0.19.1" in refusal
-    advised = arguments("7.0", stored("gptq"), dtype="float16", version="0.19.1")
-    assert (cannot_run(*advised), capability_notes(*advised)) == (None, [])
+    advised = precision("7.0", stored("gptq"), dtype="float16", version="0.19.1")
+    assert (cannot_run(advised), capability_notes(advised)) == (None, [])

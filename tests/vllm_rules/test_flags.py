@@ -3,7 +3,7 @@ import pytest
 from sizing.declarations import declare, plan
 from ullage.api.refusal import Refusal
 from ullage.api.spec import EngineSpec
-from ullage.vllm.extra_args import check_extra_args
+from ullage.vllm.extra_args import check_extra_args, uncounted_settings
 from ullage.vllm.flags import serve_arguments
 from ullage.vllm.versions import NEWEST_KNOWN_VERSION, choose_engine
 
@@ -89,17 +89,36 @@ def test_a_refusal_never_repeats_a_value(extra):
 
 
 @pytest.mark.parametrize(
+    ("extra", "words"),
+    [
+        (["stray"], r"entry \[0\] is not one flag"),
+        (["--seed=1", "stray"], r"entry \[1\] is not one flag"),
+        (["--seed", "1", "--"], r"entry \[2\] is not one flag"),
+        (["--seed 1"], "as two entries"),
+        (["--block-size=0"], "--block-size needs one valid value"),
+        (["--enable-lora=true"], "takes no value"),
+    ],
+)
+def test_what_vllm_could_not_parse_is_refused(extra, words):
+    with pytest.raises(Refusal, match=words) as caught:
+        check_extra_args(EngineSpec(extra_args=extra))
+    assert caught.value.reason == "InvalidExtraArgs"
+
+
+@pytest.mark.parametrize(
     "extra",
     [
         ["--enable-prefix-caching", "--seed", "-1"],
         ["--no-kv-cache-m", "--no-num"],
         ["--config-format=hf", "--max-num-queued-reqs=9", "--tokenizer", "a/b"],
         ["--model-loader-extra-config", "{}", "--enable-auto-tool-choice"],
+        ["--enable-lora", "--no-enable-lora"],
         ["--chat-template", "- a list\n--- and more"],
     ],
 )
 def test_other_flags_pass_and_leave_the_plan_verified(extra):
-    assert check_extra_args(EngineSpec(extra_args=extra)).uncounted == ()
+    engine = EngineSpec(extra_args=extra)
+    assert uncounted_settings(check_extra_args(engine), engine) == []
 
 
 @pytest.mark.parametrize(
@@ -120,7 +139,7 @@ def test_what_changes_memory_uncounted_marks_the_plan_unverified(engine, name):
 
 @pytest.mark.parametrize("flag", ["--no-enable-chunked-prefill", "--disable-chunked-prefill"])
 def test_both_ways_to_turn_off_chunked_prefill_are_counted(flag):
-    assert not check_extra_args(EngineSpec(extra_args=[flag])).chunked_prefill
+    assert not check_extra_args(EngineSpec(extra_args=[flag])).enable_chunked_prefill
 
 
 @pytest.mark.parametrize(("version", "present"), [("0.10.0", True), ("0.10.1", False)])

@@ -1748,25 +1748,25 @@ spec:
                             description: 'What the largest item is: image, video or audio.'
                             type: string
                           layers:
-                            description: Transformer layers of the tower.
+                            description: Transformer layers of the encoder.
                             type: integer
                           hiddenSize:
-                            description: Width of the tower's residual stream.
+                            description: Width of the encoder's residual stream.
                             type: integer
                           intermediateSize:
-                            description: Width of the tower's MLP.
+                            description: Width of the encoder's MLP.
                             type: integer
                           attentionHeads:
-                            description: Heads of the tower's attention.
+                            description: Heads of the encoder's attention.
                             type: integer
                           itemPatches:
-                            description: Positions that the largest item takes in the tower.
+                            description: Positions that the largest item takes in the encoder.
                             type: integer
                           itemTokens:
                             description: Tokens that the largest item becomes in the decoder.
                             type: integer
                           parameters:
-                            description: Parameters of all towers, with their projectors.
+                            description: Parameters of all encoders, with their projectors.
                             type: integer
                         required:
                         - modality
@@ -1850,7 +1850,7 @@ spec:
                                 description: Their size with scales; 16 bits unless quantised.
                                 type: integer
                             type: object
-                            description: The split matrices of vision and audio towers.
+                            description: The split matrices of vision and audio encoders.
                           towersRepeated:
                             properties:
                               parameters:
@@ -1860,7 +1860,7 @@ spec:
                                 description: Their size with scales; 16 bits unless quantised.
                                 type: integer
                             type: object
-                            description: The rest of the towers, on every GPU.
+                            description: The rest of the encoders, on every GPU.
                           rotaryElements:
                             description: Position tables that every GPU computes.
                             type: integer

@@ -1,4 +1,4 @@
-"""Parts of a model beside its attention: experts, towers, and where the weights lie."""
+"""Parts of a model beside its attention: experts, encoders, and where the weights lie."""
 
 from pydantic import Field
 
@@ -15,16 +15,16 @@ class Experts(Record):
 
 
 class Encoder(Record):
-    """The tower that costs most when vLLM profiles its largest item."""
+    """The vision or audio encoder that costs most when vLLM profiles its largest item."""
 
     modality: str = Field(description="What the largest item is: image, video or audio.")
-    layers: int = Field(description="Transformer layers of the tower.")
-    hidden_size: int = Field(description="Width of the tower's residual stream.")
-    intermediate_size: int = Field(description="Width of the tower's MLP.")
-    attention_heads: int = Field(description="Heads of the tower's attention.")
-    item_patches: int = Field(description="Positions that the largest item takes in the tower.")
+    layers: int = Field(description="Transformer layers of the encoder.")
+    hidden_size: int = Field(description="Width of the encoder's residual stream.")
+    intermediate_size: int = Field(description="Width of the encoder's MLP.")
+    attention_heads: int = Field(description="Heads of the encoder's attention.")
+    item_patches: int = Field(description="Positions that the largest item takes in the encoder.")
     item_tokens: int = Field(description="Tokens that the largest item becomes in the decoder.")
-    parameters: int = Field(description="Parameters of all towers, with their projectors.")
+    parameters: int = Field(description="Parameters of all encoders, with their projectors.")
 
 
 class WeightPart(Record):
@@ -41,8 +41,12 @@ class WeightLayout(Record):
     key_value: WeightPart = Field(description="Key and value projections, split by KV head.")
     split: WeightPart = Field(description="The other matrices that tensor parallelism splits.")
     repeated: WeightPart = Field(description="Routers, norms and matrices that every GPU holds.")
-    towers: WeightPart = Field(description="The split matrices of vision and audio towers.")
-    towers_repeated: WeightPart = Field(description="The rest of the towers, on every GPU.")
+    encoders: WeightPart = Field(
+        alias="towers", description="The split matrices of vision and audio encoders."
+    )
+    encoders_repeated: WeightPart = Field(
+        alias="towersRepeated", description="The rest of the encoders, on every GPU."
+    )
     rotary_elements: int = Field(0, description="Position tables that every GPU computes.")
     absorbed_elements: int = Field(0, description="MLA's unquantised copy of some weights.")
     number_format: str | None = Field(

@@ -1,5 +1,7 @@
 """The memory budget and the flags that follow from it: `status.plan` and `ullage plan -o json`."""
 
+from typing import Literal, Self, get_args
+
 from pydantic import Field
 
 from ullage.api.base import Record
@@ -17,6 +19,16 @@ class PlannedGpu(Record):
     shared: bool = Field(description="Whether other pods use the same device.")
 
 
+BudgetPart = Literal["weights", "kvCache", "runtime", "reserve"]
+BUDGET_PARTS: tuple[BudgetPart, ...] = get_args(BudgetPart)
+
+
+class BudgetItem(Record):
+    name: str = Field(description="What takes the memory, such as CUDA graphs.")
+    part: BudgetPart = Field(description="The part of the budget that it counts under.")
+    bytes: int = Field(description="Its expected size on one GPU.")
+
+
 class Budget(Record):
     weights_bytes: int = Field(description="The model's weights.")
     kv_cache_bytes: int = Field(description="The expected KV cache.")
@@ -24,6 +36,11 @@ class Budget(Record):
     reserve_bytes: int = Field(
         description="What stays free after start-up. Negative when the other parts overflow."
     )
+
+    @classmethod
+    def of(cls, items: list[BudgetItem]) -> Self:
+        sums = {f"{p}Bytes": sum(i.bytes for i in items if i.part == p) for p in BUDGET_PARTS}
+        return cls.model_validate(sums)
 
 
 class Seats(Record):

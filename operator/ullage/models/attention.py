@@ -37,6 +37,8 @@ _UNKNOWN_LATENT = "multi-head latent attention (MLA) of a kind that Ullage does 
 
 
 class Heads(NamedTuple):
+    """The numbers of query and KV heads, and the elements in one."""
+
     query: int
     key_value: int
     size: int

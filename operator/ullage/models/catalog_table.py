@@ -20,6 +20,8 @@ class Dimensions(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One config, and the ids of the models that share it."""
+
     ids: tuple[str, ...]
     config: Json
 
@@ -51,7 +53,7 @@ _CHAT = ("-hf", "-chat-hf")
 _2507 = ("-Instruct-2507", "-Thinking-2507")
 _D = Dimensions
 
-_GEMMA3_TOWER = {
+_GEMMA3_ENCODER = {
     "text_config": {"model_type": "gemma3_text"},
     "mm_tokens_per_image": 256,
     "vision_config": {
@@ -189,7 +191,7 @@ ENTRIES = (
            _D("gemma3_text", 26, 1152, 6912, 4, 1, 256, 262144, 32768),
            _TIED, {"sliding_window": 512}),
     _entry("google/gemma-3-27b-it", _ALONE,
-           _D("gemma3", 62, 5376, 21504, 32, 16, 128, 262208, 131072), _TIED, _GEMMA3_TOWER,
+           _D("gemma3", 62, 5376, 21504, 32, 16, 128, 262208, 131072), _TIED, _GEMMA3_ENCODER,
            {"sliding_window": 1024, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}),
     _entry("ibm-granite/granite-3.3-8b-instruct", _ALONE,
            _D("granite", 40, 4096, 12800, 32, 8, 128, 49159, 131072), _TIED),

@@ -12,7 +12,7 @@ from ullage.models.decoder import (
     read_vocabulary_size,
 )
 from ullage.models.families import FAMILIES, traits_of
-from ullage.models.features import Unsupported, mentions_tower, unsupported_features
+from ullage.models.features import Unsupported, mentions_encoder, unsupported_features
 from ullage.models.layer_kinds import ignores_window, layer_kinds, window_tokens
 from ullage.models.layouts import LAYOUTS
 from ullage.models.parts import derived_weights, read_parts
@@ -56,7 +56,7 @@ def facts_from_settings(root: Settings, source: FactsSource) -> ModelFacts:
         weights_bytes=weights_bytes,
         weights_source="config" if weights_bytes else None,
         remote_code=_needs_remote_code(root, model_type) or None,
-        assumptions=[*_doubts(config, shape), *assumptions],
+        assumptions=[*_unknown_parts(config, shape), *assumptions],
     )
 
 
@@ -114,20 +114,20 @@ def _shape(root: Settings, config: Settings, model_type: str, assumptions: list[
     )
 
 
-def _doubts(config: Settings, shape: ModelShape) -> list[str]:
-    doubts = []
+def _unknown_parts(config: Settings, shape: ModelShape) -> list[str]:
+    notes = []
     if not _is_known(shape.model_type):
         kinds = " and ".join(dict.fromkeys(layers.kind for layers in shape.attention_layers))
-        doubts.append(
+        notes.append(
             f"Ullage does not know the model type {shape.model_type}. Its config shows nothing "
             f"but {kinds} attention, so it is sized as that."
         )
-    if mentions_tower(config) and shape.encoder is None:
-        doubts.append(
+    if mentions_encoder(config) and shape.encoder is None:
+        notes.append(
             "Ullage cannot read the model's vision or audio tower, so the memory that it takes "
             "while it runs is not counted."
         )
-    return doubts
+    return notes
 
 
 def _context(config: Settings, model_type: str, assumptions: list[str]) -> ContextLimit:

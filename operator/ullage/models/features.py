@@ -12,7 +12,7 @@ _ENCODER_DECODER = "an encoder-decoder layout"
 _STATE_KEY = re.compile(
     r"(mamba|ssm|kda)_.*|linear_(attn|conv|num|key|value)_.*|state_size|conv_L_cache"
 )
-_TOWER_KEY = re.compile(
+_ENCODER_KEY = re.compile(
     r"(vision|audio|speech)_(config|tower)|mm_vision_tower|visual|(img|audio)_processor"
 )
 _FEATURE_BY_KEY = {
@@ -51,8 +51,8 @@ def mentions_state(config: Settings) -> bool:
     return any(map(_STATE_KEY.fullmatch, _set_keys(config)))
 
 
-def mentions_tower(config: Settings) -> bool:
-    return any(map(_TOWER_KEY.fullmatch, _set_keys(config)))
+def mentions_encoder(config: Settings) -> bool:
+    return any(map(_ENCODER_KEY.fullmatch, _set_keys(config)))
 
 
 def _set_keys(config: Settings) -> list[str]:

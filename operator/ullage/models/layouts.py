@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Layout:
+    """How a family's decoder layers differ from Llama's."""
+
     gated_mlp: bool = True
     norms: int = 2
     qkv_bias: bool = False

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 Part = Literal[
-    "embedding", "head", "routed", "key_value", "split", "repeated", "towers", "towers_repeated"
+    "embedding", "head", "routed", "key_value", "split", "repeated", "encoders", "encoders_repeated"
 ]
 
 
 @dataclass(frozen=True)
 class Matrix:
+    """A weight matrix, with as many copies as there are layers or experts that have it."""
+
     part: Part
     inputs: int
     outputs: int

@@ -25,6 +25,8 @@ _BLOCK_BY_LETTER = {"M": "mamba", "*": "attention", "-": "mlp", "E": "moe"}
 
 @dataclass(frozen=True)
 class Mlp:
+    """Which layers have a dense MLP and which have experts."""
+
     dense_width: int
     dense_layers: frozenset[int]
     expert_layers: frozenset[int] = frozenset()

@@ -1,4 +1,4 @@
-"""The experts, towers and weights that a config describes."""
+"""The experts, encoders and weights that a config describes."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ from ullage.api.facts import ModelShape
 from ullage.api.model_parts import WeightLayout
 from ullage.models.attention import attention_layers, read_heads
 from ullage.models.decoder import family_name, read_hidden_size
+from ullage.models.encoders import Encoders, read_encoders
 from ullage.models.families import traits_of
-from ullage.models.features import mentions_tower
+from ullage.models.features import mentions_encoder
 from ullage.models.inventory import Decoder
 from ullage.models.layer_kinds import layer_count, layer_kinds
 from ullage.models.layouts import LAYOUTS, ties_by_default
@@ -17,7 +18,6 @@ from ullage.models.quantization import quantization_method, read_schemes
 from ullage.models.rotary import rotary_elements
 from ullage.models.settings import InvalidConfig, MissingSetting, Settings
 from ullage.models.totals import PARTS, PLAIN_BYTES, sum_matrices
-from ullage.models.towers import Towers, read_towers
 from ullage.models.weights import ELEMENT_BYTES
 
 _MOST_PARAMETERS = 10**14
@@ -29,10 +29,10 @@ def read_parts(root: Settings, config: Settings, model_type: str) -> dict[str, A
     width = read_hidden_size(config)
     mlp = read_mlp(config, traits_of(family), layer_count(config), width)
     tied = config.flag("tie_word_embeddings", default=ties_by_default(family))
-    towers = read_towers(root, width)
+    encoders = read_encoders(root, width)
     try:
         decoder = _decoder(config, family, mlp, width, tied)
-        weights = _layout(decoder, towers) if decoder else None
+        weights = _layout(decoder, encoders) if decoder else None
     except (MissingSetting, UnreadableQuantization):
         weights = None
     return {
@@ -40,15 +40,17 @@ def read_parts(root: Settings, config: Settings, model_type: str) -> dict[str, A
         "tied_embeddings": tied,
         "quantization": quantization_method(config),
         "experts": mlp.experts,
-        "encoder": towers and towers.encoder,
+        "encoder": encoders and encoders.encoder,
         "weights": weights,
     }
 
 
 def derived_weights(root: Settings, config: Settings, shape: ModelShape) -> int | None:
     """One set of weights at the checkpoint's precision. None unless every part can be counted."""
-    has_unknown_towers = (mentions_tower(root) or mentions_tower(config)) and shape.encoder is None
-    if shape.weights is None or has_unknown_towers:
+    has_unknown_encoders = (
+        mentions_encoder(root) or mentions_encoder(config)
+    ) and shape.encoder is None
+    if shape.weights is None or has_unknown_encoders:
         return None
     size_bytes: int = sum(getattr(shape.weights, part).size_bytes for part in PARTS)
     return (
@@ -68,9 +70,9 @@ def _decoder(config: Settings, family: str, mlp: Mlp, width: int, tied: bool) ->
     return Decoder(config, layout, mlp, kinds, by_kind, width, heads.query, tied)
 
 
-def _layout(decoder: Decoder, towers: Towers | None) -> WeightLayout:
+def _layout(decoder: Decoder, encoders: Encoders | None) -> WeightLayout:
     config = decoder.config
-    matrices = [*decoder.matrices(), *(towers.matrices if towers else ())]
+    matrices = [*decoder.matrices(), *(encoders.matrices if encoders else ())]
     parameters = sum(matrix.parameters for matrix in matrices)
     if parameters > _MOST_PARAMETERS:
         raise InvalidConfig(f"describes {parameters:.1e} parameters, which no model has")

@@ -15,6 +15,8 @@ _MOST_BITS = 16
 
 @dataclass(frozen=True)
 class Scheme:
+    """How a quantised matrix is stored: its numbers, and the scales beside them."""
+
     number_format: str
     bits: int
     scale_bits: int = 32

@@ -36,6 +36,8 @@ class Tensors:
 
 @dataclass(frozen=True)
 class Shard:
+    """The tensors of one safetensors file, by whether and when vLLM loads them."""
+
     body: Tensors
     output_layer: Tensors = Tensors()
     has_embedding: bool = False

@@ -14,7 +14,7 @@ from ullage.remedies.effects import with_change, with_remedies
 from ullage.remedies.steps import VALUES_BY_LEVER, Situation
 from ullage.sizing.planner import plan_deployment
 
-__all__ = ["Change", "Situation", "choose_remedy"]
+__all__ = ["Situation", "choose_remedy"]
 
 _TRIES_BEFORE_THE_NEXT_LEVER = 2
 # The planned flag that a lever moves, as a field of both the plan and engine.overrides.
@@ -45,14 +45,16 @@ _WORDS_BY_LEVER: dict[RemedyLever, str] = {
 
 
 @dataclass(frozen=True)
-class Change:
+class SettingChange:
+    """The chosen remedy: a lever, its new value, that in words, and the plan that results."""
+
     lever: RemedyLever
     value: str
     words: str
     plan: Plan
 
 
-def choose_remedy(case: Situation) -> Change | str:
+def choose_remedy(case: Situation) -> SettingChange | str:
     """Where there is none, a sentence says why."""
     earlier = case.running.pinned.remedies or []
     case = replace(case, spec=with_remedies(case.spec, earlier))
@@ -77,11 +79,11 @@ def choose_remedy(case: Situation) -> Change | str:
     return "No setting is left that keeps the declaration and your overrides."
 
 
-def _change(case: Situation, lever: RemedyLever) -> Change | None:
+def _change(case: Situation, lever: RemedyLever) -> SettingChange | None:
     for value in VALUES_BY_LEVER[lever](case):
         if not _was_tried(case, lever, value) and (plan := _planned_with(case, lever, value)):
             words = _WORDS_BY_LEVER[lever].format(plan=case.plan, value=value)
-            return Change(lever, value, words, plan)
+            return SettingChange(lever, value, words, plan)
     return None
 
 

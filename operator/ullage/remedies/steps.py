@@ -11,8 +11,9 @@ from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.status import Commitment, Measured
 from ullage.api.units import MIB
 from ullage.remedies.effects import AS_LIMIT
-from ullage.vllm.allocator import CUDA_VARIABLE, sets_allocator
-from ullage.vllm.extra_args import check_extra_args
+from ullage.vllm.allocator import CUDA_VARIABLE, VARIABLES
+from ullage.vllm.command_line import CommandLine, parse_command_line
+from ullage.vllm.known_flags import CLASH_WITH_EXPANDABLE_SEGMENTS
 from ullage.vllm.versions import EngineVersion
 
 _LEAST_BATCH_TOKENS = 256
@@ -23,12 +24,12 @@ _STEP_BACK_HUNDREDTHS = 2
 _HIGHEST_UTILIZATION_HUNDREDTHS = 95
 _MOST_OF_A_NODE = 0.9
 _LEAST_CONTEXT_TOKENS = 16
-# Beside these, some versions of vLLM refuse to start with expandable segments.
-_CLASHING_FLAGS = ("--enable-sleep-mode", "--kv-transfer-config", "--kv-offloading-size")
 
 
 @dataclass(frozen=True)
 class Situation:
+    """A memory failure, with all that the choice of its remedy reads."""
+
     spec: LLMDeploymentSpec
     running: Commitment
     diagnosis: Diagnosis
@@ -42,6 +43,10 @@ class Situation:
     @property
     def plan(self) -> Plan:
         return self.running.plan
+
+    @property
+    def extras(self) -> CommandLine:
+        return parse_command_line(self.spec.engine.extra_args or [], has_model=False)
 
     def has_used(self, lever: RemedyLever) -> bool:
         return any(remedy.lever == lever for remedy in self.running.pinned.remedies or [])
@@ -70,7 +75,7 @@ def _below_declared_sequences(case: Situation) -> Iterator[str]:
 
 def _smaller_batch(case: Situation) -> Iterator[str]:
     plan, engine = case.plan, case.spec.engine
-    whole_prompt_tokens = 0 if check_extra_args(engine).chunked_prefill else plan.max_model_len
+    whole_prompt_tokens = 0 if case.extras.enable_chunked_prefill else plan.max_model_len
     least = max(_LEAST_BATCH_TOKENS, plan.max_num_seqs, whole_prompt_tokens)
     if (shape := case.running.model.shape) and (shape.encoder or shape.state_layers):
         least = max(least, _LEAST_BATCH_TOKENS_WITH_MEDIA_OR_STATES)
@@ -113,12 +118,11 @@ def _eager(case: Situation) -> Iterator[str]:
 
 
 def _expandable_segments(case: Situation) -> Iterator[str]:
-    engine = case.spec.engine
-    arguments = [argument.replace("_", "-") for argument in engine.extra_args or []]
-    clashes = any(argument.startswith(_CLASHING_FLAGS) for argument in arguments)
+    clashes = case.extras.uses(*CLASH_WITH_EXPANDABLE_SEGMENTS)
     # vLLM's own all-reduce shares buffers by a CUDA call that refuses expandable segments.
-    clashes |= case.plan.gpu.count > 1 and "--disable-custom-all-reduce" not in arguments
-    if not clashes and not any(sets_allocator(entry.name) for entry in engine.env or []):
+    shares_buffers = case.plan.gpu.count > 1 and not case.extras.uses("--disable-custom-all-reduce")
+    is_set = any(entry.name in VARIABLES for entry in case.spec.engine.env or [])
+    if not (clashes or shares_buffers or is_set):
         yield f"{CUDA_VARIABLE}=expandable_segments:True"
 
 

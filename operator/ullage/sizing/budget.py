@@ -9,23 +9,25 @@ from ullage.api.pool import GpuPool
 from ullage.api.units import GIB, divide_up
 from ullage.sizing.cache import CacheGeometry, cache_geometry
 from ullage.sizing.flags import batch_limits, choose_utilization
+from ullage.sizing.items import Footprint, model_footprint
 from ullage.sizing.model import Model
-from ullage.sizing.runtime import estimate_runtime
-from ullage.sizing.speed import offloaded_bytes, tokens_per_second
+from ullage.sizing.profile_run import ProfileRun
+from ullage.sizing.speed import tokens_per_second
 from ullage.sizing.workload import Workload
 from ullage.vllm.rules import BatchLimits, default_batch_limits
+from ullage.vllm.versions import can_fix_cache_size
 
 # What vLLM leaves free when it sizes the cache after warm-up.
 _WARMUP_MARGIN_BYTES = GIB
 _ROCM_WARMUP_MARGIN_BYTES = 3 * GIB
 _WARMUP_MARGIN_PEAKS = 0.75
-_OUTSIDE_DOUBT_SHARE = 0.5
+_OUTSIDE_UNCERTAINTY_SHARE = 0.5
 _SHORT_REQUESTS_A_TYPICAL_ONE = 4
 
 
 @dataclass(frozen=True)
 class Sizing:
-    """Bytes are for one GPU."""
+    """A trial plan: one set of flags, and the memory and seats that follow. For one GPU."""
 
     model: Model
     workload: Workload
@@ -34,8 +36,7 @@ class Sizing:
     batch: BatchLimits
     utilization: float
     geometry: CacheGeometry
-    weights_bytes: int
-    runtime_bytes: int
+    footprint: Footprint
     cache_bytes: int
     room_bytes: int
     """The low bound of the cache. Negative when weights and runtime alone are too much."""
@@ -50,7 +51,7 @@ class Sizing:
 
     @property
     def reserve_bytes(self) -> int:
-        return self.pool.memory_bytes - self.weights_bytes - self.runtime_bytes - self.cache_bytes
+        return self.pool.memory_bytes - self.footprint.total_bytes - self.cache_bytes
 
     def seats(self, tokens: int) -> int:
         """By the low bound of the cache."""
@@ -124,10 +125,10 @@ def size(model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
     sizing = size_for(max(1, seated), model, workload, pool, gpus)
     follows_cache = 0 < seated < most and not sizing.is_too_slow(seated + 1)
     sizing = replace(sizing, sequences_follow_cache=follows_cache)
-    return _opened_up(sizing, most) if workload.behind_gateway and sizing.fits else sizing
+    return _with_more_sequences(sizing, most) if workload.behind_gateway and sizing.fits else sizing
 
 
-def _opened_up(guarded: Sizing, most_sequences: int) -> Sizing:
+def _with_more_sequences(guarded: Sizing, most_sequences: int) -> Sizing:
     """The gateway guards the cache, so short requests may have more slots, while the plan fits."""
     workload, least = guarded.workload, guarded.batch.sequences
     short_tokens = divide_up(workload.typical_tokens, _SHORT_REQUESTS_A_TYPICAL_ONE)
@@ -147,28 +148,27 @@ def _opened_up(guarded: Sizing, most_sequences: int) -> Sizing:
 
 def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
     batch = batch_limits(sequences, workload, pool, model.shape)
-    runtime = estimate_runtime(model.shape, workload, pool, gpus, batch)
-    weights_bytes = model.weights_bytes(gpus) - offloaded_bytes(model, workload, gpus)
-    doubt_bytes = runtime.doubt_bytes + model.doubt_bytes(gpus)
-    utilization = choose_utilization(workload, pool, runtime)
-    fixes_share = pool.shared and workload.can_fix_cache
+    footprint = model_footprint(ProfileRun(model, workload, pool, gpus, batch))
+    utilization = choose_utilization(workload, pool, footprint)
+    fixes_share = pool.shared and can_fix_cache_size(workload.version)
 
-    available_bytes = pool.memory_bytes - runtime.outside_bytes
+    available_bytes = pool.memory_bytes - footprint.outside_bytes
     requested_bytes = math.ceil(pool.device_memory_bytes * utilization)
     if workload.rules.sizes_after_warmup and not (fixes_share or workload.pinned_cache_bytes):
         least_bytes = _ROCM_WARMUP_MARGIN_BYTES if pool.is_amd else _WARMUP_MARGIN_BYTES
-        margin_bytes = max(least_bytes, int(_WARMUP_MARGIN_PEAKS * runtime.peak_bytes))
+        margin_bytes = max(least_bytes, int(_WARMUP_MARGIN_PEAKS * footprint.peak_bytes))
         requested_bytes = min(requested_bytes, available_bytes - margin_bytes)
-    # A pinned utilization is refused only beyond doubt, and draws a warning short of that.
-    beyond_doubt_bytes = available_bytes + int(_OUTSIDE_DOUBT_SHARE * runtime.outside_bytes)
-    overflow_bytes = requested_bytes - beyond_doubt_bytes if workload.pinned_utilization else 0
+    # A pinned utilization is refused only when it surely overflows, and else gets a warning.
+    most_available_bytes = available_bytes + int(
+        _OUTSIDE_UNCERTAINTY_SHARE * footprint.outside_bytes
+    )
+    overflow_bytes = requested_bytes - most_available_bytes if workload.pinned_utilization else 0
 
-    used_bytes = weights_bytes + runtime.inside_bytes
-    cache_bytes = requested_bytes - used_bytes
-    room_bytes = cache_bytes - doubt_bytes
+    cache_bytes = requested_bytes - footprint.inside_bytes
+    room_bytes = cache_bytes - footprint.uncertainty_bytes
     if workload.pinned_cache_bytes:
         cache_bytes = room_bytes = workload.pinned_cache_bytes
-        needed_bytes = used_bytes + doubt_bytes + cache_bytes
+        needed_bytes = footprint.inside_bytes + footprint.uncertainty_bytes + cache_bytes
         overflow_bytes = max(overflow_bytes, needed_bytes - available_bytes)
     elif fixes_share:
         # Neighbours disturb vLLM's own measurement, so the cache is fixed at its low bound.
@@ -181,8 +181,7 @@ def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gp
         batch=batch,
         utilization=utilization,
         geometry=cache_geometry(model.shape, workload, gpus, batch, pool.compute_capability),
-        weights_bytes=weights_bytes,
-        runtime_bytes=runtime.inside_bytes + runtime.outside_bytes,
+        footprint=footprint,
         cache_bytes=max(0, cache_bytes),
         room_bytes=room_bytes,
         cache_is_fixed=bool(workload.pinned_cache_bytes) or (fixes_share and cache_bytes > 0),

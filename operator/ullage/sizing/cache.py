@@ -47,7 +47,7 @@ class _Attention(NamedTuple):
 
 @dataclass(frozen=True)
 class CacheGeometry:
-    """A request counts at its peak, as vLLM counts it, so that seats hold in any order of work."""
+    """Blocks and their sizes. A request counts at its peak, as vLLM counts it."""
 
     max_tokens: int
     block_tokens: int

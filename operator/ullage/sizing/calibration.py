@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Calibration:
+    """Constants of the runtime model that are fitted to start-ups on real GPUs."""
+
     sort_copies: float
     """Float32 copies of the logits at the peak of a sampler that sorts them."""
     library_gib: float
     """Kernels and workspaces that CUDA's libraries load in the first step."""
     hopper_library_gib: float
     """What they take beyond that on Hopper and data-centre Blackwell."""
-    rehearsal_gib: float
+    graph_profiling_gib: float
     """What the driver keeps of trial graphs."""
     allocator_gib: float
     """The runner's small buffers and the allocator's rounding, where vLLM counts them."""
@@ -35,7 +37,7 @@ FITTED = Calibration(
     sort_copies=9.0,
     library_gib=0.02,
     hopper_library_gib=0.15,
-    rehearsal_gib=0.11,
+    graph_profiling_gib=0.11,
     allocator_gib=0.05,
     all_reduce_gib=0.0,
     multicast_gib=0.45,

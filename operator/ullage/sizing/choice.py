@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
-from ullage.api.spec import Dtype, GpuSpec, KvCacheDtype
+from ullage.api.spec import GpuSpec
 from ullage.api.units import counted, format_size, parse_size_bytes
 from ullage.gpus.cards import card_of, names_product
 from ullage.sizing.budget import Sizing, size
 from ullage.sizing.model import Model
 from ullage.sizing.splits import MOST_GPUS, splits_over, valid_gpu_counts
 from ullage.sizing.workload import Workload
-from ullage.vllm.capability import cannot_run
+from ullage.vllm.capability import Precision, cannot_run
 from ullage.vllm.versions import EngineVersion
 
 _MOST_PRODUCTS_SHOWN = 8
@@ -56,14 +56,12 @@ def check_gpu_count(shape: ModelShape, count: int | None, version: EngineVersion
 
 def unsupported_setting(workload: Workload, pool: GpuPool, shape: ModelShape | None) -> str | None:
     """A precision that this GPU cannot run, with the fix."""
-    return cannot_run(*precision_on(workload, pool, shape))
+    return cannot_run(precision_on(workload, pool, shape))
 
 
-def precision_on(
-    workload: Workload, pool: GpuPool, shape: ModelShape | None
-) -> tuple[str | None, Dtype, KvCacheDtype, ModelShape | None, GpuPool, EngineVersion]:
-    method = workload.quantization or (shape.quantization if shape else None)
-    return method, workload.dtype, workload.kv_cache_dtype, shape, pool, workload.version
+def precision_on(workload: Workload, pool: GpuPool, shape: ModelShape | None) -> Precision:
+    precisions = (workload.quantization, workload.dtype, workload.kv_cache_dtype)
+    return Precision(*precisions, shape, pool, workload.version)
 
 
 def choose(

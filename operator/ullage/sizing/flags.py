@@ -3,7 +3,7 @@
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.units import divide_up
-from ullage.sizing.runtime import Runtime
+from ullage.sizing.items import Footprint
 from ullage.sizing.workload import Workload
 from ullage.vllm.rules import BatchLimits, default_batch_limits
 
@@ -32,11 +32,11 @@ def least_batch_tokens(shape: ModelShape | None) -> int:
     return _GEMMA4_VIDEO_TOKENS if reads_whole else 0
 
 
-def choose_utilization(workload: Workload, pool: GpuPool, runtime: Runtime) -> float:
+def choose_utilization(workload: Workload, pool: GpuPool, taken: Footprint) -> float:
     """The highest hundredth that keeps the reserve. vLLM multiplies it by the whole device."""
     if workload.pinned_utilization:
         return workload.pinned_utilization
-    budget_bytes = pool.memory_bytes - wanted_reserve_bytes(workload, pool) - runtime.outside_bytes
+    budget_bytes = pool.memory_bytes - wanted_reserve_bytes(workload, pool) - taken.outside_bytes
     return max(1, 100 * (budget_bytes - 1) // pool.device_memory_bytes) / 100
 
 

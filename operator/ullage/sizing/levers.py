@@ -38,6 +38,8 @@ _CARDS_TO_SUGGEST = [
 
 @dataclass(frozen=True)
 class _Trial:
+    """One change to the spec, and the sizing that it gives."""
+
     name: str
     field: str
     value: str | None

@@ -13,7 +13,7 @@ from ullage.models.matrices import Part
 from ullage.models.quantization import FP8, INT4
 from ullage.models.totals import PARTS
 from ullage.models.weights import ELEMENT_BYTES
-from ullage.sizing.parts import QUANTISABLE, Parts, converted, parts_of, sum_bytes
+from ullage.sizing.weight_parts import QUANTISABLE, Parts, converted, parts_of, sum_bytes
 from ullage.sizing.workload import element_bytes
 from ullage.vllm.quantization import needs_quantised_checkpoint
 
@@ -24,16 +24,18 @@ _MXFP4_COARSEST_PADDING = 256
 # Scales take less than this on top of the numbers themselves.
 _SCALE_BITS = 1
 
-# docs/concepts/weights.md gives the basis of each doubt.
-_BUFFERS_DOUBT_BYTES = 32 * MIB
-_LOADING_DOUBT = 0.002
-_REPACKING_DOUBT = 0.01
-_DERIVING_DOUBT = 0.003
-_UNKNOWN_LAYOUT_DOUBT = 0.01
+# docs/concepts/weights.md gives the basis of each uncertainty.
+_BUFFERS_UNCERTAINTY_BYTES = 32 * MIB
+_LOADING_UNCERTAINTY = 0.002
+_REPACKING_UNCERTAINTY = 0.01
+_DERIVING_UNCERTAINTY = 0.003
+_UNKNOWN_LAYOUT_UNCERTAINTY = 0.01
 
 
 @dataclass(frozen=True)
 class Model:
+    """A model at the precision that is served: its shape, and its weights by part."""
+
     shape: ModelShape
     element_bytes: int
     total_bytes: int
@@ -70,24 +72,33 @@ class Model:
         """On one GPU of `gpus`."""
         if self.is_stated:
             return divide_up(self.total_bytes, gpus)
-        shape, layout = self.shape, self.shape.weights
-        computed = shape.max_context_tokens * shape.head_size
-        if layout:
-            computed = layout.rotary_elements + layout.absorbed_elements // gpus
-        return int(self._held_bytes(gpus, *PARTS)) + computed * self.element_bytes
+        absorbed = self.shape.weights.absorbed_elements // gpus if self.shape.weights else 0
+        held_bytes = int(self._held_bytes(gpus, *PARTS)) + absorbed * self.element_bytes
+        return held_bytes + self.rotary_bytes
 
-    def doubt_bytes(self, gpus: int) -> int:
+    def encoder_bytes(self, gpus: int) -> int:
+        """The vision and audio encoders' share of `weights_bytes`, where that is known."""
+        return 0 if self.is_stated else int(self._held_bytes(gpus, "encoders", "encoders_repeated"))
+
+    @property
+    def rotary_bytes(self) -> int:
+        """The position tables' share of `weights_bytes`. Each GPU computes all of them."""
+        shape, layout = self.shape, self.shape.weights
+        elements = layout.rotary_elements if layout else shape.max_context_tokens * shape.head_size
+        return 0 if self.is_stated else elements * self.element_bytes
+
+    def uncertainty_bytes(self, gpus: int) -> int:
         """How much larger the weights may turn out."""
         if self.is_stated:
             return 0
-        share = _LOADING_DOUBT + self.is_quantised * _REPACKING_DOUBT
-        share += self.is_derived * _DERIVING_DOUBT
+        share = _LOADING_UNCERTAINTY + self.is_quantised * _REPACKING_UNCERTAINTY
+        share += self.is_derived * _DERIVING_UNCERTAINTY
         if self.shape.weights is None:
             # What every GPU repeats is unknown, and weighs more as each GPU's share shrinks.
-            share += _UNKNOWN_LAYOUT_DOUBT * (gpus - 1) ** 0.5
+            share += _UNKNOWN_LAYOUT_UNCERTAINTY * (gpus - 1) ** 0.5
         padding = self._padding(gpus, _MXFP4_COARSEST_PADDING) - self._padding(gpus)
         padding_bytes = padding * self.parts["routed"].size_bytes / gpus
-        return int(_BUFFERS_DOUBT_BYTES + share * self.weights_bytes(gpus) + padding_bytes)
+        return int(_BUFFERS_UNCERTAINTY_BYTES + share * self.weights_bytes(gpus) + padding_bytes)
 
     def read_bytes(self, gpus: int, sequences: int) -> int:
         """The weights that one GPU reads in one decoding step of this many sequences."""
@@ -134,9 +145,9 @@ class Model:
         encoder = self.shape.encoder
         if self.is_stated:
             return 1 / gpus
-        if name in ("repeated", "towers_repeated"):
+        if name in ("repeated", "encoders_repeated"):
             return 1
-        if name == "towers" and encoder and encoder.attention_heads % gpus:
+        if name == "encoders" and encoder and encoder.attention_heads % gpus:
             return 1
         if name == "key_value":
             # With more GPUs than KV heads, each GPU keeps a copy of one head.
@@ -189,7 +200,7 @@ def _uncounted(shape: ModelShape) -> str:
     if family_name(shape.model_type) not in LAYOUTS:
         return f"the model type {shape.model_type}"
     if shape.weights:
-        return f"the vision or audio tower of this {shape.model_type} model"
+        return f"the vision or audio encoder of this {shape.model_type} model"
     if shape.quantization:
         return f"this {shape.model_type} model's {shape.quantization} quantization"
     return f"the layers of this {shape.model_type} model"

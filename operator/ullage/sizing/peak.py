@@ -1,12 +1,13 @@
 """The most that tensors take at one time while vLLM profiles a step."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from ullage.api.units import MIB
 from ullage.sizing.calibration import Calibration
-from ullage.sizing.profile_run import FLOAT32_BYTES, Amount, ProfileRun
+from ullage.sizing.profile_run import FLOAT32_BYTES, Estimate, ProfileRun
 
-# Shares of doubt. Tensors counted in the source and confirmed by logs leave little.
+# Relative uncertainties. Tensors counted in the source and confirmed by logs leave little.
 _CONFIRMED = 0.05
 _COUNTED = 0.25
 _SKETCHED = 0.6
@@ -23,53 +24,57 @@ _INDEXER_LOGITS_BYTES = 512 * MIB
 _PATCH_ELEMENTS = 3 * 14 * 14
 
 
-def peak(run: ProfileRun, fitted: Calibration) -> Amount:
+def peak(run: ProfileRun, fitted: Calibration) -> Estimate:
     """The phases follow one another, so the largest is the peak."""
-    return _largest(list(_phases(run, fitted))) + _encoder_items(run)
+    phase, media = _largest(list(_phases(run, fitted))), _encoder_items(run)
+    uncertainty_bytes = math.hypot(phase.uncertainty_bytes, media.uncertainty_bytes)
+    return Estimate(phase.expected_bytes + media.expected_bytes, uncertainty_bytes)
 
 
-def kept_workspace(run: ProfileRun) -> Amount:
+def kept_workspace(run: ProfileRun) -> Estimate:
     """Scratch memory that experts and indexers share. It stays, and so adds to every peak."""
     indexer_bytes = 0
     if run.shape.has_layers("indexer"):
         indexer_bytes = run.workload.max_tokens * _INDEXER_BYTES_PER_CONTEXT_TOKEN
-    return _largest([_kept_expert_workspace(run), Amount.within(_SKETCHED, indexer_bytes)])
+    return _largest([_kept_expert_workspace(run), Estimate.within(_SKETCHED, indexer_bytes)])
 
 
-def _largest(amounts: Sequence[Amount]) -> Amount:
+def _largest(estimates: Sequence[Estimate]) -> Estimate:
     """Any of them may turn out to be the largest."""
-    expected_bytes = max(amount.expected_bytes for amount in amounts)
-    return Amount(expected_bytes, max(amount.most_bytes for amount in amounts) - expected_bytes)
+    expected_bytes = max(estimate.expected_bytes for estimate in estimates)
+    return Estimate(
+        expected_bytes, max(estimate.most_bytes for estimate in estimates) - expected_bytes
+    )
 
 
-def _kept_expert_workspace(run: ProfileRun) -> Amount:
+def _kept_expert_workspace(run: ProfileRun) -> Estimate:
     rules = run.workload.rules
     if not rules.keeps_expert_workspace:
-        return Amount()
+        return Estimate()
     workspace_bytes = _expert_workspace_bytes(run)
     if run.shape.quantization == "mxfp4":
         # Its kernels on Hopper allocate for each call. Others may keep a workspace.
-        return Amount(0, workspace_bytes)
+        return Estimate(0, workspace_bytes)
     # Only one unquantised kernel was measured, and not with what the allocator keeps around it.
     is_measured = not (run.shape.quantization or rules.counts_runner_buffers)
-    return Amount.within(_COUNTED if is_measured else 1.0, workspace_bytes)
+    return Estimate.within(_COUNTED if is_measured else 1.0, workspace_bytes)
 
 
-def _phases(run: ProfileRun, fitted: Calibration) -> Iterator[Amount]:
+def _phases(run: ProfileRun, fitted: Calibration) -> Iterator[Estimate]:
     rules, shape = run.workload.rules, run.shape
-    yield Amount.within(_COUNTED, _forward_bytes(run))
+    yield Estimate.within(_COUNTED, _forward_bytes(run))
     sampler_share = _COUNTED if run.on_new_runner else _CONFIRMED
-    yield Amount.within(sampler_share, run.hidden_state_bytes + _sampler_bytes(run, fitted))
-    yield Amount.within(_SKETCHED, _encoder_pass_bytes(run))
+    yield Estimate.within(sampler_share, run.hidden_state_bytes + _sampler_bytes(run, fitted))
+    yield Estimate.within(_SKETCHED, _encoder_pass_bytes(run))
     if rules.tunes_kernels and not run.workload.eager and not shape.encoder:
         # A new pod has no compile cache, and timing the first kernel takes a second embedding
-        # table. A model with a tower looks its embeddings up outside the compiled code.
+        # table. A model with an encoder looks its embeddings up outside the compiled code.
         table_bytes = shape.vocabulary_size * shape.hidden_size * run.element_bytes / run.gpus
-        yield Amount.within(_CONFIRMED, table_bytes + 2 * run.hidden_state_bytes)
+        yield Estimate.within(_CONFIRMED, table_bytes + 2 * run.hidden_state_bytes)
     if rules.sizes_after_warmup:
         # Warm-up scores a prompt in slices, and the last is alive while the next is computed.
         rows = 2 * min(_PROMPT_SCORING_ROWS, run.batch.tokens)
-        yield Amount.within(_SKETCHED, rows * shape.vocabulary_size * run.element_bytes)
+        yield Estimate.within(_SKETCHED, rows * shape.vocabulary_size * run.element_bytes)
 
 
 def _forward_bytes(run: ProfileRun) -> float:
@@ -139,9 +144,9 @@ def _encoder_pass_bytes(run: ProfileRun) -> float:
     return _profiled_items(run) * encoder.item_patches * width * run.element_bytes
 
 
-def _encoder_items(run: ProfileRun) -> Amount:
+def _encoder_items(run: ProfileRun) -> Estimate:
     """The dummy items and their embeddings stay until profiling ends."""
     if not (encoder := run.shape.encoder):
-        return Amount()
+        return Estimate()
     elements = encoder.item_patches * _PATCH_ELEMENTS + encoder.item_tokens * run.shape.hidden_size
-    return Amount.within(1.0, _profiled_items(run) * elements * run.element_bytes)
+    return Estimate.within(1.0, _profiled_items(run) * elements * run.element_bytes)

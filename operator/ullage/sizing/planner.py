@@ -24,10 +24,11 @@ from ullage.sizing.unsized import place_unsized, unsized_plan, unverified_sequen
 from ullage.sizing.warnings import platform_warnings, sizing_warnings
 from ullage.sizing.wording import describe_refusal, describe_shortfall
 from ullage.sizing.workload import Workload
-from ullage.vllm.extra_args import ExtraEffects, check_extra_args
+from ullage.vllm.extra_args import check_extra_args, uncounted_settings
+from ullage.vllm.known_flags import RAISES_CONTEXT_LIMIT
 from ullage.vllm.model_settings import check_model_settings, model_warnings
 from ullage.vllm.rules import context_limit_tokens
-from ullage.vllm.versions import EngineVersion
+from ullage.vllm.versions import EngineVersion, can_fix_cache_size
 
 __all__ = ["Placement", "describe_refusal", "plan_deployment"]
 
@@ -36,6 +37,8 @@ _RUN_ANYWAY = "To run it without a budget, set engine.allowUnverifiedPlan."
 
 @dataclass(frozen=True)
 class Placement:
+    """A plan, and the pool of GPUs that it was made for."""
+
     plan: Plan
     pool: GpuPool
     allowed_unverified: bool = False
@@ -59,9 +62,10 @@ def plan_deployment(
     extras = check_extra_args(spec.engine)
     check_model_settings(spec, version, facts.shape)
     workload = Workload.of(spec, version, extras)
+    uncounted = uncounted_settings(extras, spec.engine)
     _check_pins(workload, version)
     if facts.shape:
-        _check_context(spec, context_limit_tokens(facts.shape, version), extras)
+        _check_context(spec, context_limit_tokens(facts.shape, version), uncounted)
         check_gpu_count(facts.shape, spec.gpu.count, version)
     tiers = _capable(rank_pools(pools, spec.gpu), workload, facts.shape)
     allowed = spec.engine.allow_unverified_plan
@@ -78,9 +82,9 @@ def plan_deployment(
         choice = " ".join([explain_choice(sizing, pools, spec.gpu), *passed_over])
         plan = plan.model_copy(update={"choice": choice})
 
-    doubts = [plan.unverified] if plan.unverified else []
-    if extras.uncounted:
-        doubts.append(f"The budget does not count the effect of {', '.join(extras.uncounted)}.")
+    caveats = [plan.unverified] if plan.unverified else []
+    if uncounted:
+        caveats.append(f"The budget does not count the effect of {', '.join(uncounted)}.")
     warnings = [
         *facts.assumptions,
         *model_warnings(spec, facts, version),
@@ -88,7 +92,7 @@ def plan_deployment(
         *_stated_memory_warnings(pool, pools),
         *plan.warnings,
     ]
-    plan = plan.model_copy(update={"unverified": " ".join(doubts) or None, "warnings": warnings})
+    plan = plan.model_copy(update={"unverified": " ".join(caveats) or None, "warnings": warnings})
     return Placement(plan, pool, allowed)
 
 
@@ -130,7 +134,7 @@ def _plan_unsized(
 
 
 def _check_pins(workload: Workload, version: EngineVersion) -> None:
-    if workload.pinned_cache_bytes and not workload.can_fix_cache:
+    if workload.pinned_cache_bytes and not can_fix_cache_size(version):
         raise Refusal(
             "InvalidOverride",
             f"vLLM {version} cannot fix the size of its cache. Remove "
@@ -138,8 +142,8 @@ def _check_pins(workload: Workload, version: EngineVersion) -> None:
         )
 
 
-def _check_context(spec: LLMDeploymentSpec, limit_tokens: int, extras: ExtraEffects) -> None:
-    if spec.context.max_tokens > limit_tokens and not extras.may_raise_context_limit:
+def _check_context(spec: LLMDeploymentSpec, limit_tokens: int, uncounted: list[str]) -> None:
+    if spec.context.max_tokens > limit_tokens and not {*uncounted} & {*RAISES_CONTEXT_LIMIT}:
         raise Refusal(
             "ContextTooLong",
             f"context.maxTokens is {spec.context.max_tokens:,} and the model allows "

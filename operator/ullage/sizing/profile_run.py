@@ -1,22 +1,22 @@
-"""The dummy step by which vLLM measures itself, and an amount of memory with its doubt."""
+"""The dummy step by which vLLM measures itself, and an amount of memory with its uncertainty."""
 
-import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
-from ullage.sizing.workload import Workload, element_bytes
+from ullage.sizing.model import Model
+from ullage.sizing.workload import Workload
 from ullage.vllm.rules import BatchLimits, uses_new_runner
 
 FLOAT32_BYTES = 4
 
 
-@dataclass(frozen=True)
-class Amount:
+class Estimate(NamedTuple):
+    """An amount of memory, and how much more it may turn out to be."""
+
     expected_bytes: float = 0.0
-    doubt_bytes: float = 0.0
-    """How much more it may turn out to be."""
+    uncertainty_bytes: float = 0.0
 
     @classmethod
     def within(cls, share: float, expected_bytes: float) -> Self:
@@ -24,23 +24,22 @@ class Amount:
 
     @property
     def most_bytes(self) -> float:
-        return self.expected_bytes + self.doubt_bytes
-
-    def __add__(self, other: "Amount") -> "Amount":
-        """Separate causes seldom turn out at their worst together, so doubts add in squares."""
-        doubt_bytes = math.hypot(self.doubt_bytes, other.doubt_bytes)
-        return Amount(self.expected_bytes + other.expected_bytes, doubt_bytes)
+        return self.expected_bytes + self.uncertainty_bytes
 
 
 @dataclass(frozen=True)
 class ProfileRun:
-    """Sizes are for one GPU."""
+    """One model with one set of flags on one kind of GPU. Sizes are for one GPU of `gpus`."""
 
-    shape: ModelShape
+    model: Model
     workload: Workload
     pool: GpuPool
     gpus: int
     batch: BatchLimits
+
+    @property
+    def shape(self) -> ModelShape:
+        return self.model.shape
 
     @property
     def on_new_runner(self) -> bool:
@@ -48,7 +47,7 @@ class ProfileRun:
 
     @property
     def element_bytes(self) -> int:
-        return element_bytes(self.workload.dtype)
+        return self.model.element_bytes
 
     def activation_bytes(self, width: float) -> float:
         """A tensor of this width for each token of a full batch."""

@@ -1,9 +1,12 @@
 """A sizing as the plan that is published."""
 
-from ullage.api.plan import Budget, Plan, PlannedGpu, Seats, Speed
+from collections.abc import Iterable
+
+from ullage.api.plan import BUDGET_PARTS, Budget, BudgetItem, Plan, PlannedGpu, Seats, Speed
 from ullage.api.pool import GpuPool
 from ullage.api.spec import ContextSpec
 from ullage.sizing.budget import Sizing
+from ullage.sizing.items import Item
 from ullage.sizing.speed import offloaded_bytes
 
 
@@ -18,12 +21,7 @@ def plan_of(sizing: Sizing) -> Plan:
         gpu_memory_utilization=sizing.utilization,
         kv_cache_memory_bytes=cache_bytes if sizing.cache_is_fixed else None,
         cpu_offload_bytes=offloaded_bytes(sizing.model, workload, sizing.gpus) or None,
-        budget=Budget(
-            weights_bytes=sizing.weights_bytes,
-            kv_cache_bytes=cache_bytes,
-            runtime_bytes=sizing.runtime_bytes,
-            reserve_bytes=sizing.reserve_bytes,
-        ),
+        budget=budget_of(sizing.footprint.items, cache_bytes, sizing.reserve_bytes),
         kv_cache_low_bytes=sizing.cache_low_bytes,
         kv_bytes_per_token=geometry.bytes_per_token,
         kv_cache_tokens=geometry.tokens(cache_bytes),
@@ -38,6 +36,17 @@ def plan_of(sizing: Sizing) -> Plan:
         ),
         speed=_speed(sizing),
     )
+
+
+def budget_of(taken: Iterable[Item], cache_bytes: int, reserve_bytes: int) -> Budget:
+    """In the order of the parts, and without the items that take nothing."""
+    items = [
+        *(BudgetItem(name=name, part=part, bytes=int(size)) for name, part, size, *_ in taken),
+        BudgetItem(name="KV cache", part="kvCache", bytes=cache_bytes),
+        BudgetItem(name="reserve", part="reserve", bytes=reserve_bytes),
+    ]
+    items.sort(key=lambda item: BUDGET_PARTS.index(item.part))
+    return Budget.of([item for item in items if item.bytes])
 
 
 def _speed(sizing: Sizing) -> Speed | None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ullage.api.plan import Budget, Plan, Seats
+from ullage.api.plan import Plan, Seats
 from ullage.api.pool import GpuPool
 from ullage.sizing.choice import cost
 from ullage.sizing.flags import batch_limits, choose_utilization, wanted_reserve_bytes
-from ullage.sizing.report import planned_gpu
-from ullage.sizing.runtime import estimate_runtime
+from ullage.sizing.items import Item, unknown_model_footprint
+from ullage.sizing.report import budget_of, planned_gpu
 from ullage.sizing.splits import USUAL_GPU_COUNTS
 from ullage.sizing.workload import Workload
 
@@ -42,26 +42,25 @@ def place_unsized(
 def unsized_plan(workload: Workload, pool: GpuPool, gpus: int, weights_bytes: int | None) -> Plan:
     """Flags that keep the reserve. What cannot be told apart is shown as runtime."""
     batch = batch_limits(unverified_sequences(workload), workload, pool)
-    runtime = estimate_runtime(None, workload, pool, gpus, batch)
+    footprint = unknown_model_footprint(workload, pool, gpus)
     gpu_weights_bytes = (weights_bytes or 0) // gpus
     cache_bytes = workload.pinned_cache_bytes or 0
     left_bytes = pool.memory_bytes - gpu_weights_bytes - cache_bytes
     runtime_bytes = max(0, left_bytes - wanted_reserve_bytes(workload, pool))
+    taken = [
+        Item("model weights", "weights", gpu_weights_bytes),
+        Item("not itemized", "runtime", runtime_bytes),
+    ]
     return Plan(
         fits=False,
         gpu=planned_gpu(pool, gpus),
         max_model_len=workload.max_tokens,
         max_num_seqs=batch.sequences,
         max_num_batched_tokens=batch.tokens,
-        gpu_memory_utilization=choose_utilization(workload, pool, runtime),
+        gpu_memory_utilization=choose_utilization(workload, pool, footprint),
         kv_cache_memory_bytes=workload.pinned_cache_bytes,
         cpu_offload_bytes=workload.offload_bytes or None,
-        budget=Budget(
-            weights_bytes=gpu_weights_bytes,
-            kv_cache_bytes=cache_bytes,
-            runtime_bytes=runtime_bytes,
-            reserve_bytes=left_bytes - runtime_bytes,
-        ),
+        budget=budget_of(taken, cache_bytes, left_bytes - runtime_bytes),
         kv_cache_low_bytes=cache_bytes,
         kv_bytes_per_token=0,
         kv_cache_tokens=0,

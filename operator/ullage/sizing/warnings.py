@@ -8,12 +8,12 @@ from ullage.api.units import counted, format_size
 from ullage.sizing.budget import Sizing, size, size_for
 from ullage.sizing.choice import cost, is_larger, precision_on, product_name
 from ullage.sizing.flags import wanted_reserve_bytes
-from ullage.sizing.runtime import LINKS_UNMEASURED_SINCE
+from ullage.sizing.items import LINKS_UNMEASURED_SINCE
 from ullage.sizing.splits import valid_gpu_counts
 from ullage.sizing.workload import Workload
 from ullage.vllm.capability import capability_notes
 from ullage.vllm.rules import default_batch_limits, measurement_gap
-from ullage.vllm.versions import NEWEST_KNOWN_VERSION, EngineVersion
+from ullage.vllm.versions import NEWEST_KNOWN_VERSION, EngineVersion, can_fix_cache_size
 
 _BLACKWELL = 10.0
 _MOST_MEASURED_GPUS = 4
@@ -35,14 +35,14 @@ def platform_warnings(workload: Workload, pool: GpuPool, shape: ModelShape | Non
             f"The GPU is shared. The plan keeps to this pod's {format_size(pool.memory_bytes)}, "
             "but only MPS, and not time-slicing, holds other pods to theirs."
         )
-    if pool.shared and not workload.can_fix_cache:
+    if pool.shared and not can_fix_cache_size(version):
         yield f"vLLM {version} cannot fix its cache in bytes, so other pods can change its size."
     if workload.min_tokens_per_second and pool.bandwidth_bytes_per_second is None:
         yield (
             f"The memory bandwidth of {pool.product} is unknown, so capacity.minTokensPerSecond "
             "is not applied."
         )
-    yield from capability_notes(*precision_on(workload, pool, shape))
+    yield from capability_notes(precision_on(workload, pool, shape))
 
 
 def sizing_warnings(

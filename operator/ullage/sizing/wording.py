@@ -81,13 +81,14 @@ def _describe_other_limit(asked: Sizing, gpus: str) -> str:
 
 
 def _describe_room(sizing: Sizing) -> str:
-    needed, weights = format_size(sizing.needed_bytes), format_size(sizing.weights_bytes)
+    needed = format_size(sizing.needed_bytes)
+    weights = format_size(sizing.footprint.part_bytes("weights"))
     if sizing.workload.pinned_cache_bytes:
         return f"the KV cache needs {needed} and is pinned to {format_size(sizing.room_bytes)}"
     if sizing.room_bytes <= 0 < sizing.cache_bytes:
         return (
             f"the KV cache needs {needed}, and although {format_size(sizing.cache_bytes)} are "
-            "expected, the estimate's doubt is larger than that"
+            "expected, the estimate's uncertainty is larger than that"
         )
     if sizing.room_bytes <= 0:
         return (

@@ -1,20 +1,21 @@
 """What is to be served, apart from the GPUs that will serve it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from ullage.api.spec import Dtype, KvCacheDtype, LLMDeploymentSpec
 from ullage.api.units import parse_size_bytes
-from ullage.vllm.extra_args import ExtraEffects
+from ullage.vllm.command_line import CommandLine
 from ullage.vllm.rules import MemoryRules, memory_rules
-from ullage.vllm.versions import EngineVersion, can_fix_cache_size
+from ullage.vllm.versions import EngineVersion
 
 _DEFAULT_TYPICAL_TOKENS = 2048
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Flat, so that a lever is one `replace`."""
+    """The fields of the spec that decide memory. Flat, so that a lever is one `replace`."""
 
     max_tokens: int
     stated_typical_tokens: int | None
@@ -33,13 +34,11 @@ class Workload:
     pinned_cache_bytes: int | None
     block_tokens: int
     chunked_prefill: bool
-    can_fix_cache: bool
-    rules: MemoryRules
     version: EngineVersion
 
     @classmethod
-    def of(cls, spec: LLMDeploymentSpec, version: EngineVersion, extras: ExtraEffects) -> Self:
-        rules, pins = memory_rules(version), spec.engine.overrides
+    def of(cls, spec: LLMDeploymentSpec, version: EngineVersion, extras: CommandLine) -> Self:
+        pins = spec.engine.overrides
         cache, offload = pins.kv_cache_memory, spec.engine.cpu_offload
         return cls(
             max_tokens=spec.context.max_tokens,
@@ -57,12 +56,14 @@ class Workload:
             pinned_batch_tokens=pins.max_num_batched_tokens,
             pinned_utilization=pins.gpu_memory_utilization,
             pinned_cache_bytes=parse_size_bytes(cache) if cache else None,
-            block_tokens=extras.block_tokens or rules.block_tokens,
-            chunked_prefill=extras.chunked_prefill,
-            can_fix_cache=can_fix_cache_size(version),
-            rules=rules,
+            block_tokens=extras.block_size or memory_rules(version).block_tokens,
+            chunked_prefill=extras.enable_chunked_prefill,
             version=version,
         )
+
+    @cached_property
+    def rules(self) -> MemoryRules:
+        return memory_rules(self.version)
 
     @property
     def typical_tokens(self) -> int:

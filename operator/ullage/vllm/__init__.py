@@ -1,1 +1,1 @@
-"""What Ullage knows about vLLM: its versions, flags and metrics."""
+"""What Ullage knows about vLLM: its versions, command line, memory rules and metrics."""

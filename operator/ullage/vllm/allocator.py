@@ -8,7 +8,3 @@ PyTorch 2.9 asks for PYTORCH_ALLOC_CONF and then ignores expandable_segments und
 clash with expandable segments see only the CUDA name.
 """
 VARIABLES = (CUDA_VARIABLE, "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
-
-
-def sets_allocator(name: str) -> bool:
-    return name in VARIABLES

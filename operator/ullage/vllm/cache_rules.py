@@ -8,6 +8,8 @@ from ullage.vllm.versions import EngineVersion
 
 @dataclass(frozen=True)
 class CacheRules:
+    """What differs between versions in the layout of the cache."""
+
     even_group_ratio: float
     """While the commonest kind of layer is below this multiple of the rarest, it sets the group."""
     frees_chunks: bool

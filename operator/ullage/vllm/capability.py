@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
@@ -43,12 +44,23 @@ FLOAT16_REFUSERS = ("gemma2", "gemma3", "gemma3_text", "glm4")
 
 
 @dataclass(frozen=True)
-class _Case:
-    method: str | None
+class Precision:
+    """The precisions of a model's weights, activations and cache, on one GPU and version."""
+
+    quantization: str | None
     dtype: Dtype
+    kv_cache_dtype: KvCacheDtype
     shape: ModelShape | None
     pool: GpuPool
     version: EngineVersion
+
+    @property
+    def method(self) -> str | None:
+        """The checkpoint's own method wins, and variants count as their family."""
+        method = (self.shape and self.shape.quantization) or self.quantization
+        return method and method.removesuffix("_marlin").removeprefix("auto_").removeprefix(
+            "gpt_oss_"
+        )
 
     @property
     def number_format(self) -> str | None:
@@ -67,39 +79,21 @@ class _Case:
         return f"needs compute capability {capability}, and {has}"
 
 
-def cannot_run(
-    quantization: str | None,
-    dtype: Dtype,
-    kv_cache_dtype: KvCacheDtype,
-    shape: ModelShape | None,
-    pool: GpuPool,
-    version: EngineVersion,
-) -> str | None:
-    """Why vLLM would stop on these precisions, with the fix. The checkpoint's method counts too."""
-    case = _Case(_method(quantization, shape), dtype, shape, pool, version)
-    problems = [*_weight_problems(case), *_dtype_problems(case)]
-    if kv_cache_dtype != "auto":
-        problems += _cache_problems(case, kv_cache_dtype)
-    return problems[0] if problems else None
+def cannot_run(case: Precision) -> str | None:
+    """Why vLLM would stop on these precisions, with the fix."""
+    return next(chain(_weight_problems(case), _dtype_problems(case), _cache_problems(case)), None)
 
 
-def capability_notes(
-    quantization: str | None,
-    dtype: Dtype,
-    kv_cache_dtype: KvCacheDtype,
-    shape: ModelShape | None,
-    pool: GpuPool,
-    version: EngineVersion,
-) -> list[str]:
+def capability_notes(case: Precision) -> list[str]:
     """What runs, but not in the way that its name suggests."""
-    case = _Case(_method(quantization, shape), dtype, shape, pool, version)
+    pool, shape = case.pool, case.shape
     notes = list(_missing_kernels(case))
     if case.is_below(_AMPERE) and case.model_type in FLOAT16_REFUSERS:
         notes.append(
             f"{pool.product} has no bfloat16 and {case.model_type} models refuse float16. "
             "float32 doubles the weights and the cache, and is slow."
         )
-    elif case.is_below(_AMPERE) and dtype == "auto" and shape and shape.dtype != "float16":
+    elif case.is_below(_AMPERE) and case.dtype == "auto" and shape and shape.dtype != "float16":
         notes.append(
             f"{pool.product} has no bfloat16, so vLLM serves this model in float16. Check the "
             "quality of its answers."
@@ -110,7 +104,7 @@ def capability_notes(
             f"{pool.product} has no {number_format.upper()} arithmetic, so vLLM unpacks the "
             "weights as it computes. They save memory, but long prompts are no faster."
         )
-    if kv_cache_dtype != "auto" and case.is_below(_HOPPER):
+    if case.kv_cache_dtype != "auto" and case.is_below(_HOPPER):
         notes.append(
             f"FlashAttention has no 8-bit KV cache on {pool.product}, so vLLM uses another "
             "attention backend, and speed may differ."
@@ -122,14 +116,15 @@ def capability_notes(
     return notes
 
 
-def _served_dtype(dtype: Dtype, shape: ModelShape | None, pool: GpuPool) -> Dtype:
+def _served_dtype(case: Precision) -> Dtype:
     """What `auto` turns into: vLLM halves float32, and avoids what the GPU or model refuses."""
-    if dtype != "auto":
-        return dtype
-    refuses_float16 = shape is not None and shape.model_type in FLOAT16_REFUSERS
-    if not pool.is_amd and pool.capability_is_below(_AMPERE):
+    if case.dtype != "auto":
+        return case.dtype
+    refuses_float16 = case.model_type in FLOAT16_REFUSERS
+    if case.is_below(_AMPERE):
         return "float32" if refuses_float16 else "float16"
-    return "float16" if shape and shape.dtype == "float16" and not refuses_float16 else "bfloat16"
+    is_float16 = case.shape and case.shape.dtype == "float16"
+    return "float16" if is_float16 and not refuses_float16 else "bfloat16"
 
 
 def least_capability(method: str, version: EngineVersion) -> float | None:
@@ -137,12 +132,7 @@ def least_capability(method: str, version: EngineVersion) -> float | None:
     return floors[max(since for since in floors if since <= version)] if floors else None
 
 
-def _method(quantization: str | None, shape: ModelShape | None) -> str | None:
-    method = (shape.quantization if shape else None) or quantization
-    return method and method.removesuffix("_marlin").removeprefix("auto_").removeprefix("gpt_oss_")
-
-
-def _weight_problems(case: _Case) -> Iterator[str]:
+def _weight_problems(case: Precision) -> Iterator[str]:
     if case.shape and case.shape.has_layers("indexer") and case.is_below(_HOPPER):
         yield f"This model's sparse attention {case.needs(_HOPPER)}. Use a newer GPU."
     if case.method is None:
@@ -156,7 +146,7 @@ def _weight_problems(case: _Case) -> Iterator[str]:
         )
 
 
-def _other_weights(case: _Case) -> str:
+def _other_weights(case: Precision) -> str:
     needs_float32 = case.is_below(_AMPERE) and case.model_type in FLOAT16_REFUSERS
     if case.is_below(_VOLTA) or needs_float32:
         return "Use a newer GPU."
@@ -165,7 +155,7 @@ def _other_weights(case: _Case) -> str:
     return "Use another checkpoint of the model, such as a GPTQ one, or a newer GPU."
 
 
-def _missing_kernels(case: _Case) -> Iterator[str]:
+def _missing_kernels(case: Precision) -> Iterator[str]:
     """Not a refusal, since another image may be built for the GPU."""
     floor = _TURING if case.version >= _IMAGE_DROPS_VOLTA else _VOLTA
     if case.is_below(floor):
@@ -176,8 +166,8 @@ def _missing_kernels(case: _Case) -> Iterator[str]:
         )
 
 
-def _dtype_problems(case: _Case) -> Iterator[str]:
-    served = _served_dtype(case.dtype, case.shape, case.pool)
+def _dtype_problems(case: Precision) -> Iterator[str]:
+    served = _served_dtype(case)
     refuses_float16 = case.model_type in FLOAT16_REFUSERS
     if served == "bfloat16" and case.is_below(_AMPERE):
         other = "float32" if refuses_float16 else "float16"
@@ -201,7 +191,9 @@ def _dtype_problems(case: _Case) -> Iterator[str]:
         )
 
 
-def _cache_problems(case: _Case, kv_cache_dtype: KvCacheDtype) -> Iterator[str]:
+def _cache_problems(case: Precision) -> Iterator[str]:
+    if case.kv_cache_dtype == "auto":
+        return
     floor = _AMPERE
     if case.shape and case.shape.has_layers("latent"):
         floor = _ADA if case.version >= _TRITON_MLA_FP8_SINCE else _HOPPER
@@ -210,5 +202,5 @@ def _cache_problems(case: _Case, kv_cache_dtype: KvCacheDtype) -> Iterator[str]:
             f"An 8-bit KV cache {case.needs(floor)}. Remove engine.kvCacheDtype, or use a newer "
             "GPU."
         )
-    if kv_cache_dtype == "fp8_e5m2" and case.method in ("fp8", "modelopt", "modelopt_fp4"):
+    if case.kv_cache_dtype == "fp8_e5m2" and case.method in ("fp8", "modelopt", "modelopt_fp4"):
         yield f"vLLM refuses an fp8_e5m2 cache with {case.method}. Set engine.kvCacheDtype to fp8."

@@ -25,6 +25,8 @@ _LARGEST_VALUE = 2**63
 
 @dataclass(frozen=True)
 class EngineLoad:
+    """One reading of an engine's requests, cache and counters."""
+
     running_requests: int
     waiting_requests: int
     kv_occupancy: float

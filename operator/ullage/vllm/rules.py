@@ -1,6 +1,7 @@
 """How each vLLM version spends GPU memory. docs/benchmarks/accuracy.md gives each basis."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from ullage.api.facts import ModelShape
@@ -11,7 +12,7 @@ from ullage.vllm.versions import EngineVersion
 
 @dataclass(frozen=True)
 class MemoryRules:
-    """The defaults are those of vLLM 0.10."""
+    """What differs between versions in how memory is spent. The defaults are those of 0.10."""
 
     sorts_logits: bool = True
     """Whether the older runner's top-k and top-p sort the whole vocabulary."""
@@ -25,7 +26,7 @@ class MemoryRules:
     """Whether the experts' scratch memory stays allocated between steps."""
     fused_all_reduce: bool = False
     """Whether tensor parallelism takes large workspaces on Hopper and Blackwell."""
-    rehearses_graphs: bool = False
+    profiles_graphs: bool = False
     """Whether trial graphs are captured before the cache is sized."""
     graphs_in_budget: bool = False
     """Whether the estimate from that trial counts against gpu-memory-utilization."""
@@ -45,7 +46,7 @@ _CHANGES: dict[EngineVersion, dict[str, Any]] = {
     EngineVersion(0, 11, 1): {"tunes_kernels": True},
     EngineVersion(0, 14): {"keeps_expert_workspace": True},
     EngineVersion(0, 17): {"sorts_logits": False, "fused_all_reduce": True},
-    EngineVersion(0, 18): {"rehearses_graphs": True},
+    EngineVersion(0, 18): {"profiles_graphs": True},
     EngineVersion(0, 20): {"graphs_in_budget": True},
     EngineVersion(0, 27): {"counts_runner_buffers": True, "new_runner_logit_copies": 0},
     EngineVersion(0, 28): {
@@ -78,6 +79,7 @@ _MEASURED_VERSIONS = (
 )
 
 
+@cache
 def memory_rules(version: EngineVersion) -> MemoryRules:
     rules = MemoryRules()
     for since, change in _CHANGES.items():
@@ -92,7 +94,7 @@ def uses_new_runner(shape: ModelShape, version: EngineVersion) -> bool:
     if not (shape.experts or shape.state_layers):
         since = min(since, _NEW_RUNNER_FOR_DENSE_SINCE)
     if shape.encoder:
-        # A tower makes it another architecture than its decoder's.
+        # An encoder makes it another architecture than its decoder's.
         since = max(since, _NEW_RUNNER_FOR_DENSE_SINCE)
     if shape.quantization:
         since = max(since, _NEW_RUNNER_FOR_QUANTISED_SINCE)
@@ -123,6 +125,8 @@ def context_limit_tokens(shape: ModelShape, version: EngineVersion) -> int:
 
 @dataclass(frozen=True)
 class BatchLimits:
+    """max-num-seqs and max-num-batched-tokens."""
+
     sequences: int
     tokens: int
 

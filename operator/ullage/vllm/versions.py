@@ -44,6 +44,8 @@ _QUIET_ABOUT_PROMPTS_SINCE = EngineVersion(0, 10, 1)
 
 @dataclass(frozen=True)
 class Engine:
+    """An image, and the vLLM version that it holds."""
+
     image: str
     version: EngineVersion
 

@@ -10,7 +10,7 @@ from ullage.models.totals import PARTS, PLAIN_BYTES
 
 Parts = Mapping[Part, WeightPart]
 
-# Quantisers leave tables, routers, norms and towers as they are.
+# Quantisers leave tables, routers, norms and encoders as they are.
 QUANTISABLE: tuple[Part, ...] = ("routed", "key_value", "split")
 
 
@@ -55,7 +55,7 @@ def _outline(shape: ModelShape, total_bytes: int) -> dict[Part, WeightPart]:
         "head": 0 if shape.tied_embeddings else table,
         "key_value": 2 * shape.layers * shape.kv_heads * shape.head_size * hidden,
         "routed": 3 * hidden * experts.width * experts.count * experts.layers if experts else 0,
-        "towers": shape.encoder.parameters if shape.encoder else 0,
+        "encoders": shape.encoder.parameters if shape.encoder else 0,
     }
     known["split"] = max(0, total_bytes // PLAIN_BYTES - sum(known.values()))
     counts = {name: known.get(name, 0) for name in PARTS}

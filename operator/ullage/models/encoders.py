@@ -1,4 +1,4 @@
-"""Vision and audio towers: their weights, and the largest item that vLLM profiles."""
+"""Vision and audio encoders: their weights, and the largest item that vLLM profiles."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,14 +15,16 @@ _LLAMA4_TILES = 16 + 1
 
 
 @dataclass(frozen=True)
-class Towers:
+class Encoders:
+    """All of a model's encoders: the shape of the costliest, and the matrices of all."""
+
     encoder: Encoder
     matrices: list[Matrix]
 
 
 @dataclass(frozen=True)
-class _Tower:
-    """The config of one tower over its class's defaults, which a saved config may leave out."""
+class _Vision:
+    """The config of one encoder over its class's defaults, which a saved config may leave out."""
 
     root: Settings
     own: Settings
@@ -47,14 +49,14 @@ class _Tower:
         *,
         gated: bool = False,
         mlp_width: int | None = None,
-    ) -> Towers:
-        """`ends` are what the tower has beside its patch embedding and transformer layers."""
+    ) -> Encoders:
+        """`ends` are what the encoder has beside its patch embedding and transformer layers."""
         layers = self.own.required_count("depth", "num_hidden_layers", most=MOST_LAYERS)
         width, mlp_width = self.width, mlp_width or self.size("intermediate_size")
         frames = self.own.count("temporal_patch_size", most=MOST_HEADS) or 1
         matrices = [
             _whole(_COLOURS * frames * self.size("patch_size") ** 2, width),
-            Matrix("towers", width, 4 * width + (2 + gated) * mlp_width, copies=layers),
+            Matrix("encoders", width, 4 * width + (2 + gated) * mlp_width, copies=layers),
             *ends,
         ]
         encoder = Encoder(
@@ -67,107 +69,109 @@ class _Tower:
             item_tokens=tokens,
             parameters=sum(matrix.parameters for matrix in matrices),
         )
-        return Towers(encoder, matrices)
+        return Encoders(encoder, matrices)
 
 
-def read_towers(root: Settings, decoder_width: int) -> Towers | None:
-    """None for a model without towers, and for towers that Ullage does not know."""
+def read_encoders(root: Settings, decoder_width: int) -> Encoders | None:
+    """None for a model without encoders, and for encoders that Ullage does not know."""
     if (model_type := root.name("model_type")) not in _READER_BY_TYPE:
         return None
     reader, defaults = _READER_BY_TYPE[model_type]
     stated = root.section("vision_config").values
     if model_type == "gemma4" and root.get("vision_config") is None:
-        # The other classes build their default tower when the config names none.
+        # The other classes build their default encoder when the config names none.
         return None
     own = Settings(defaults | {key: value for key, value in stated.items() if value is not None})
-    return reader(_Tower(root, own, decoder_width))
+    return reader(_Vision(root, own, decoder_width))
 
 
 def _whole(inputs: int, outputs: int) -> Matrix:
-    return Matrix("towers_repeated", inputs, outputs)
+    return Matrix("encoders_repeated", inputs, outputs)
 
 
-def _qwen(tower: _Tower, *, gated: bool = False, mlp_width: int | None = None) -> Towers:
-    merged_patches = tower.size("spatial_merge_size") ** 2
-    merged = merged_patches * tower.width
-    mergers = 1 + len(tower.own.items("deepstack_visual_indexes"))
-    output = tower.own.count("out_hidden_size", most=MOST_WIDTH) or tower.decoder_width
+def _qwen(vision: _Vision, *, gated: bool = False, mlp_width: int | None = None) -> Encoders:
+    merged_patches = vision.size("spatial_merge_size") ** 2
+    merged = merged_patches * vision.width
+    mergers = 1 + len(vision.own.items("deepstack_visual_indexes"))
+    output = vision.own.count("out_hidden_size", most=MOST_WIDTH) or vision.decoder_width
     ends = [
-        Matrix("towers", merged, merged + output, copies=mergers),
-        _whole(tower.own.count_or_zero("num_position_embeddings", most=MOST_WIDTH), tower.width),
+        Matrix("encoders", merged, merged + output, copies=mergers),
+        _whole(vision.own.count_or_zero("num_position_embeddings", most=MOST_WIDTH), vision.width),
     ]
     patches = _QWEN_IMAGE_TOKENS * merged_patches
-    return tower.finish(patches, _QWEN_IMAGE_TOKENS, ends, gated=gated, mlp_width=mlp_width)
+    return vision.finish(patches, _QWEN_IMAGE_TOKENS, ends, gated=gated, mlp_width=mlp_width)
 
 
-def _qwen2(tower: _Tower) -> Towers:
-    return _qwen(tower, mlp_width=tower.size("mlp_ratio") * tower.width)
+def _qwen2(vision: _Vision) -> Encoders:
+    return _qwen(vision, mlp_width=vision.size("mlp_ratio") * vision.width)
 
 
-def _qwen2_5(tower: _Tower) -> Towers:
-    return _qwen(tower, gated=True)
+def _qwen2_5(vision: _Vision) -> Encoders:
+    return _qwen(vision, gated=True)
 
 
-def _gemma3(tower: _Tower) -> Towers:
-    tokens = tower.root.count("mm_tokens_per_image", most=MOST_WIDTH) or 256
-    ends = [_whole(tower.grid_patches + tower.decoder_width, tower.width)]
-    return tower.finish(tower.grid_patches, tokens, ends)
+def _gemma3(vision: _Vision) -> Encoders:
+    tokens = vision.root.count("mm_tokens_per_image", most=MOST_WIDTH) or 256
+    ends = [_whole(vision.grid_patches + vision.decoder_width, vision.width)]
+    return vision.finish(vision.grid_patches, tokens, ends)
 
 
-def _gemma4(tower: _Tower) -> Towers:
-    tokens = tower.root.count("vision_soft_tokens_per_image", most=MOST_WIDTH) or 280
-    positions = 2 * tower.size("position_embedding_size")
-    ends = [_whole(positions + tower.decoder_width, tower.width), *_conformer(tower)]
-    towers = tower.finish(tokens * tower.size("pooling_kernel_size") ** 2, tokens, ends, gated=True)
-    # vLLM runs Transformers' own tower here, which it does not split.
-    return Towers(towers.encoder, [_whole(1, towers.encoder.parameters)])
+def _gemma4(vision: _Vision) -> Encoders:
+    tokens = vision.root.count("vision_soft_tokens_per_image", most=MOST_WIDTH) or 280
+    positions = 2 * vision.size("position_embedding_size")
+    ends = [_whole(positions + vision.decoder_width, vision.width), *_conformer(vision)]
+    encoders = vision.finish(
+        tokens * vision.size("pooling_kernel_size") ** 2, tokens, ends, gated=True
+    )
+    # vLLM runs Transformers' own encoder here, which it does not split.
+    return Encoders(encoders.encoder, [_whole(1, encoders.encoder.parameters)])
 
 
-def _conformer(tower: _Tower) -> Iterator[Matrix]:
-    if audio := tower.root.section("audio_config").values:
+def _conformer(vision: _Vision) -> Iterator[Matrix]:
+    if audio := vision.root.section("audio_config").values:
         own = Settings({"hidden_size": 1024, "num_hidden_layers": 12} | audio)
         width = own.required_count("hidden_size", most=MOST_WIDTH)
         layers = own.required_count("num_hidden_layers", most=MOST_LAYERS)
         output = own.count("output_proj_dims", most=MOST_WIDTH) or width
         # Two MLPs of ratio 4, five attention projections and a gated convolution.
         yield _whole(width, (layers * (16 + 5 + 3) + 1) * width)
-        yield _whole(output, width + tower.decoder_width)
+        yield _whole(output, width + vision.decoder_width)
 
 
-def _llama4(tower: _Tower) -> Towers:
-    adapter = tower.size("projector_input_dim")
+def _llama4(vision: _Vision) -> Encoders:
+    adapter = vision.size("projector_input_dim")
     ends = [
-        _whole(tower.grid_patches + 1, tower.width),
-        Matrix("towers", adapter, tower.size("intermediate_size") + adapter),
-        Matrix("towers", tower.size("vision_output_dim"), tower.decoder_width),
+        _whole(vision.grid_patches + 1, vision.width),
+        Matrix("encoders", adapter, vision.size("intermediate_size") + adapter),
+        Matrix("encoders", vision.size("vision_output_dim"), vision.decoder_width),
     ]
-    kept_share = (tower.own.factor("pixel_shuffle_ratio") or 1) ** 2
-    tokens = int(_LLAMA4_TILES * tower.grid_patches * kept_share)
-    return tower.finish(_LLAMA4_TILES * (tower.grid_patches + 1), tokens, ends)
+    kept_share = (vision.own.factor("pixel_shuffle_ratio") or 1) ** 2
+    tokens = int(_LLAMA4_TILES * vision.grid_patches * kept_share)
+    return vision.finish(_LLAMA4_TILES * (vision.grid_patches + 1), tokens, ends)
 
 
-def _mistral3(tower: _Tower) -> Towers:
-    merged = (tower.root.count("spatial_merge_size", most=MOST_HEADS) or 2) ** 2
+def _mistral3(vision: _Vision) -> Encoders:
+    merged = (vision.root.count("spatial_merge_size", most=MOST_HEADS) or 2) ** 2
     ends = [
-        _whole(merged * tower.width, tower.width),
-        Matrix("towers", tower.decoder_width, tower.width + tower.decoder_width),
+        _whole(merged * vision.width, vision.width),
+        Matrix("encoders", vision.decoder_width, vision.width + vision.decoder_width),
     ]
-    return tower.finish(tower.grid_patches, tower.grid_patches // merged, ends, gated=True)
+    return vision.finish(vision.grid_patches, vision.grid_patches // merged, ends, gated=True)
 
 
-def _minimax(tower: _Tower) -> Towers:
-    merged = tower.size("spatial_merge_size") ** 2
-    inner = tower.root.count("projector_hidden_size", most=MOST_WIDTH) or tower.decoder_width
-    ends = [Matrix("towers", inner, tower.width + (2 + merged) * tower.decoder_width)]
-    return tower.finish(tower.grid_patches, tower.grid_patches // merged, ends)
+def _minimax(vision: _Vision) -> Encoders:
+    merged = vision.size("spatial_merge_size") ** 2
+    inner = vision.root.count("projector_hidden_size", most=MOST_WIDTH) or vision.decoder_width
+    ends = [Matrix("encoders", inner, vision.width + (2 + merged) * vision.decoder_width)]
+    return vision.finish(vision.grid_patches, vision.grid_patches // merged, ends)
 
 
-def _llava(tower: _Tower) -> Towers | None:
-    kind = tower.own.name("model_type")
+def _llava(vision: _Vision) -> Encoders | None:
+    kind = vision.own.name("model_type")
     if kind not in ("clip_vision_model", "pixtral"):
         return None
-    ends = [Matrix("towers", tower.decoder_width, tower.width + tower.decoder_width)]
-    return tower.finish(tower.grid_patches, tower.grid_patches, ends, gated=kind == "pixtral")
+    ends = [Matrix("encoders", vision.decoder_width, vision.width + vision.decoder_width)]
+    return vision.finish(vision.grid_patches, vision.grid_patches, ends, gated=kind == "pixtral")
 
 
 def _vit(layers: int, width: int, mlp_width: int, heads: int, patch: int, **more: object) -> Json:
@@ -180,7 +184,7 @@ _QWEN3 = _vit(27, 1152, 4304, 16, 16, num_position_embeddings=2304, **_QWEN)
 _QWEN3_VL = _QWEN3 | {"deepstack_visual_indexes": [8, 16, 24]}
 _LLAMA4 = {"pixel_shuffle_ratio": 0.5, "projector_input_dim": 4096, "vision_output_dim": 7680}
 _GEMMA4 = {"position_embedding_size": 10_240, "pooling_kernel_size": 3}
-_READER_BY_TYPE: dict[str | None, tuple[Callable[[_Tower], Towers | None], Json]] = {
+_READER_BY_TYPE: dict[str | None, tuple[Callable[[_Vision], Encoders | None], Json]] = {
     "qwen2_vl": (_qwen2, _vit(32, 1280, 5120, 16, 14, embed_dim=1280, mlp_ratio=4, **_QWEN)),
     "qwen2_5_vl": (_qwen2_5, _vit(32, 3584, 3420, 16, 14, **_QWEN)),
     "qwen3_vl": (_qwen, _QWEN3_VL),
