@@ -23,8 +23,7 @@ from ullage.api.refusal import Refusal
 from ullage.cli.page import Page
 from ullage.cli.status.ages import span
 from ullage.cli.status.list import tabulate
-from ullage.cli.status.outline import outline
-from ullage.cli.status.view import describe
+from ullage.cli.status.view import describe, outline
 from ullage.status.live_load import LiveLoad, PodLoad
 from ullage.status.snapshot import Snapshot
 

@@ -12,9 +12,21 @@ _NARROWEST_TEXT = 40
 _WIDEST_TEXT = 100
 _LABEL_CELLS = 12
 
+Row = tuple[object, ...]
+"""A label and its parts. Those that are None, False or empty are left out, as is an empty row."""
+
+
+def under(label: str, texts: Iterable[str]) -> list[Row]:
+    """One row each, with the label beside the first."""
+    return [("" if index else label, text) for index, text in enumerate(texts)]
+
 
 def heading(title: str, aside: str = "") -> Text:
     return Text(title, style="bold").append(aside and f": {aside}", style="not bold")
+
+
+def joined(sections: Iterable[Sequence[Text]]) -> Text:
+    return Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
 
 
 class Page:
@@ -37,15 +49,18 @@ class Page:
         line.stylize("bold", 0, len(title))
         return line
 
-    def row(self, label: str, *parts: object, label_cells: int = _LABEL_CELLS) -> list[Text]:
-        """Parts that are None, False or empty are left out, and so is a row that has no other."""
-        indent = f"  {label:<{label_cells - 1}} "
-        text = "; ".join(str(part) for part in parts if part)
-        return [self.prose(text, indent, " " * len(indent))] if text else []
+    def rows(self, rows: Iterable[Row], label_cells: int = _LABEL_CELLS) -> list[Text]:
+        lines = []
+        for label, *parts in rows:
+            indent = f"  {label:<{label_cells - 1}} "
+            if text := "; ".join(str(part) for part in parts if part):
+                lines.append(self.prose(text, indent, " " * len(indent)))
+        return lines
 
-    def rows(self, label: str, texts: Iterable[str]) -> list[Text]:
-        """One below the other, with the label beside the first."""
-        return [line for n, text in enumerate(texts) for line in self.row("" if n else label, text)]
+    def section(self, title: str, rows: Iterable[Row], *notes: object) -> list[Text]:
+        """Empty without rows."""
+        lines = self.rows(rows)
+        return [self.heading(title, *notes), *lines] if lines else []
 
     @property
     def has_unicode(self) -> bool:
@@ -58,7 +73,6 @@ class Page:
 
     def print(self, sections: Iterable[Sequence[Text]]) -> None:
         """Empty sections are left out, and characters that the terminal lacks are replaced."""
-        page = Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
-        encoding = self.console.encoding
+        page, encoding = joined(sections), self.console.encoding
         page.plain = page.plain.encode(encoding, "replace").decode(encoding)
         self.console.print(page)

@@ -60,8 +60,8 @@ class ProgressBar:
 
     def finish(self, step: StepResult) -> None:
         figures = _counts(step.requests, step.refusals + step.errors, step.output_tokens_per_second)
-        if first_token := number(figure(step, "first_token_seconds.p95"), "s"):
-            figures += f", first token p95 {first_token}"
+        if first_token := number(figure(step, "first_token_seconds.p95")):
+            figures += f", first token p95 {first_token} s"
         self._say(f"{counted(step.users, 'user'):>9}: target {OUTCOME.cell(step)}, {figures}")
 
     def _say(self, line: str) -> None:
@@ -75,5 +75,5 @@ class ProgressBar:
 
 
 def _counts(answered: int, failed: int, tokens_per_second: float | None) -> str:
-    failures, rate = f"{failed:,} failed" if failed else None, number(tokens_per_second, "tokens/s")
-    return ", ".join(filter(None, [f"{answered:,} served", failures, rate]))
+    failures, rate = f"{failed:,} failed" if failed else None, number(tokens_per_second)
+    return ", ".join(filter(None, [f"{answered:,} served", failures, rate and f"{rate} tokens/s"]))

@@ -78,11 +78,12 @@ def print_report(report: LoadReport) -> None:
     )
 
 
-def _rows(rows: Sequence[ReportRow], page: Page) -> Iterator[Text]:
-    cells = max((len(row.label) for row in rows), default=0) + 2
-    for row in rows:
-        text = NOT_MEASURED if row.value is None else f"{row.value} {row.aside}".strip()
-        yield from page.row(row.label, text, label_cells=cells)
+def _rows(rows: Sequence[ReportRow], page: Page) -> list[Text]:
+    texts = [
+        (label, NOT_MEASURED if value is None else f"{value} {aside}".strip())
+        for label, value, aside in rows
+    ]
+    return page.rows(texts, max((len(row.label) for row in rows), default=0) + 2)
 
 
 def _table(table: Table, steps: Sequence[StepResult], page: Page) -> Iterator[Text]:

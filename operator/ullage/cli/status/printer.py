@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from rich.text import Text
 
 from ullage.api.base import Json
-from ullage.cli.page import Page
+from ullage.cli.page import Page, joined
 from ullage.cli.status.list import tabulate
-from ullage.cli.status.outline import outline
-from ullage.cli.status.view import describe
+from ullage.cli.status.view import describe, outline
 from ullage.cli.terminal import printable
 from ullage.kube.llm_deployments import Selection
 from ullage.status.snapshot import Snapshot
@@ -53,8 +52,7 @@ class Printer:
 
     def _redraw(self, deployments: Sequence[Snapshot], error: str | None, page: Page) -> None:
         notice = [page.prose(f"Out of date: {error}")] if error else []
-        sections = [notice, *self._sections(deployments, page)]
-        text = Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
+        text = joined([notice, *self._sections(deployments, page)])
         width, height = page.console.size
         lines = list(text.wrap(page.console, width))
         # The cursor takes the last row, and the top must not scroll away.

@@ -1,21 +1,19 @@
-"""One deployment in full, for people to read. What its status does not hold is left out."""
+"""One deployment on one screen, or in full. What its status does not hold is left out."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from itertools import chain
 
 from rich.text import Text
 
 from ullage.api.conditions import ConditionType
 from ullage.api.plan import Plan
-from ullage.api.scaling import ScalingDecision
-from ullage.api.status import Measured
-from ullage.api.units import counted, format_size
-from ullage.cli.page import Page
+from ullage.api.status import LLMDeploymentStatus, Measured
+from ullage.api.units import GIB, counted, format_size
+from ullage.cli.page import Page, Row
 from ullage.cli.plan_view import ASCII_BLOCKS, BLOCKS, budget_lines
 from ullage.cli.status.ages import age, span
-from ullage.cli.status.failure import last_failure, remedies
-from ullage.cli.status.load import live_load
+from ullage.cli.status.failure import last_failure
+from ullage.cli.status.load import live_load, live_load_in_brief, recorded_load, scaling_rows
 from ullage.sizing.wording import describe_gpus
 from ullage.status.snapshot import Snapshot
 
@@ -24,31 +22,45 @@ _VERDICTS = {
     "False": ("is not ready", "bold red"),
     "Unknown": ("may not be ready", "bold yellow"),
 }
-_LIMITS = {
-    "KVCache": "its KV cache",
-    "Slots": "its sequence slots",
-    "Prefill": "prefill",
-    "DecodePace": "the pace of decoding",
-}
+
+
+def outline(snapshot: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
+    status = snapshot.status
+    rows = [
+        *_memory_in_brief(status),
+        *live_load_in_brief(snapshot.live),
+        *_last_actions(status, now),
+    ]
+    return [
+        [*_readiness(snapshot, now, page), *page.rows([*_summary(snapshot), *rows])],
+        _concerns(snapshot, now, page),
+        last_failure(status, now, page, wide=False),
+        [Text("-o wide shows every detail.", style="dim")] if status.plan else [],
+    ]
 
 
 def describe(snapshot: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
-    status = snapshot.status
-    sections = [
-        chain(summary(snapshot, now, page), _last_failed(snapshot, now, page)),
-        concerns(snapshot, now, page),
+    status, summary = snapshot.status, list(_summary(snapshot))
+    # A watch in a small window shows only the top.
+    if failure := status.last_failure:
+        summary.append(("last failed", f"{age(failure.time, now)} ago, phase {failure.phase}"))
+    remedies = (status.pinned and status.pinned.remedies) or []
+    return [
+        [*_readiness(snapshot, now, page), *page.rows(summary)],
+        _concerns(snapshot, now, page),
         live_load(snapshot.live, page),
         _memory(status.plan, page),
-        _measurement(status.measured, page),
-        _load(snapshot, now, page),
-        _scaling(snapshot, now, page),
-        remedies(status, now, page),
-        last_failure(status, now, page),
+        _measurement(status.measured, page) if status.measured else [],
+        page.section("Load", recorded_load(snapshot, now), "as last recorded"),
+        page.section("Scaling", scaling_rows(status.scaling, now)) if status.scaling else [],
+        page.section(
+            "Remedies applied", ((f"{age(r.time, now)} ago", r.message) for r in remedies)
+        ),
+        last_failure(status, now, page, wide=True),
     ]
-    return [list(section) for section in sections]
 
 
-def summary(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
+def _readiness(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
     status, title = snapshot.status, f"{snapshot.namespace}/{snapshot.name}"
     if ready := status.condition(ConditionType.READY):
         verdict, style = _VERDICTS[ready.status]
@@ -64,27 +76,21 @@ def summary(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
             f"This describes generation {status.observed_generation} of the spec; the operator "
             f"has not acted on generation {snapshot.generation} yet."
         )
-    plan, pinned = status.plan, status.pinned
-    yield from page.row(
-        "model",
-        snapshot.model,
-        pinned and f"vLLM {pinned.engine_version}",
-        plan and describe_gpus(plan.gpu.product, plan.gpu.count, plan.gpu.shared),
-    )
-    yield from page.row("url", status.url)
-    if ready:
-        yield from page.row("replicas", *_replicas(snapshot))
+
+
+def _summary(snapshot: Snapshot) -> Iterator[Row]:
+    status, plan = snapshot.status, snapshot.status.plan
+    engine = status.pinned and f"vLLM {status.pinned.engine_version}"
+    gpus = plan and describe_gpus(plan.gpu.product, plan.gpu.count, plan.gpu.shared)
+    yield "model", snapshot.model, engine, gpus
+    yield "url", status.url
+    if status.condition(ConditionType.READY):
+        yield "replicas", *_replicas(snapshot)
     if plan and plan.kv_bytes_per_token:
         seats = {plan.max_model_len: plan.seats.full_context}
         seats.setdefault(plan.typical_tokens, plan.seats.typical)
         each = (f"{counted(count, 'request')} of {size:,} tokens" for size, count in seats.items())
-        yield from page.row("seats", f"{' or '.join(each)} a replica")
-
-
-def _last_failed(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
-    """A watch in a small window shows only the top."""
-    if failure := snapshot.status.last_failure:
-        yield from page.row("last failed", f"{age(failure.time, now)} ago, phase {failure.phase}")
+        yield "seats", f"{' or '.join(each)} a replica"
 
 
 def _replicas(snapshot: Snapshot) -> Iterator[str]:
@@ -99,7 +105,7 @@ def _replicas(snapshot: Snapshot) -> Iterator[str]:
         yield f"autoscaled from {snapshot.declared('autoscaling', 'minReplicas')} to {most}"
 
 
-def concerns(snapshot: Snapshot, now: datetime, page: Page) -> list[Text]:
+def _concerns(snapshot: Snapshot, now: datetime, page: Page) -> list[Text]:
     ready = snapshot.status.condition(ConditionType.READY)
     warnings = snapshot.status.plan.warnings if snapshot.status.plan else []
     items = []
@@ -112,19 +118,33 @@ def concerns(snapshot: Snapshot, now: datetime, page: Page) -> list[Text]:
     return page.listed("Needs attention", items, "- ")
 
 
-def _memory(plan: Plan | None, page: Page) -> Iterator[Text]:
+def _memory(plan: Plan | None, page: Page) -> list[Text]:
     """A model that could not be sized has a plan, and zeros in place of a budget."""
+    if not (plan and plan.kv_bytes_per_token and plan.gpu.memory_bytes):
+        return []
+    title, *parts = budget_lines(plan, BLOCKS if page.has_unicode else ASCII_BLOCKS)
+    note = ", as planned" if plan.fits else ", in a plan that does not fit"
+    return [title.append(note, style="not bold"), *parts]
+
+
+def _memory_in_brief(status: LLMDeploymentStatus) -> Iterator[Row]:
+    plan, measured = status.plan, status.measured
     if plan and plan.kv_bytes_per_token and plan.gpu.memory_bytes:
-        blocks = BLOCKS if page.has_unicode else ASCII_BLOCKS
-        title, *parts = budget_lines(plan, blocks)
-        note = ", as planned" if plan.fits else ", in a plan that does not fit"
-        yield title.append(note, style="not bold")
-        yield from parts
+        parts = {
+            "weights": plan.budget.weights_bytes,
+            "KV cache": plan.budget.kv_cache_bytes,
+            "runtime": plan.budget.runtime_bytes,
+            "reserve": plan.budget.reserve_bytes,
+        }
+        sizes = ", ".join(f"{name} {size_bytes / GIB:.2f}" for name, size_bytes in parts.items())
+        yield "GiB a GPU", sizes, not plan.fits and "this plan does not fit"
+    if measured and measured.kv_cache_tokens is not None:
+        predicted = measured.predicted_kv_cache_tokens
+        found = f"{measured.kv_cache_tokens:,} tokens measured"
+        yield "KV cache", found, predicted and f"{predicted:,} predicted"
 
 
-def _measurement(measured: Measured | None, page: Page) -> Iterator[Text]:
-    if measured is None:
-        return
+def _measurement(measured: Measured, page: Page) -> list[Text]:
     pairs: list[tuple[str, int | None, int | None, Callable[[int], str]]] = [
         ("weights", measured.predicted_weights_bytes, measured.weights_bytes, format_size),
         ("KV cache", measured.predicted_kv_cache_bytes, measured.kv_cache_bytes, format_size),
@@ -138,66 +158,14 @@ def _measurement(measured: Measured | None, page: Page) -> Iterator[Text]:
             rows.append(Text(f"  {label:<11}{expected:>11}{show(found):>13}{gap}"))
     if measured.start_up_seconds is not None:
         rows.append(Text(f"  {'start-up':<22}{span(measured.start_up_seconds):>13}"))
-    if rows:
-        yield page.heading("Engine").append(f"{'predicted':>18}{'measured':>13}")
-        yield from rows
+    title = page.heading("Engine").append(f"{'predicted':>18}{'measured':>13}")
+    return [title, *rows] if rows else []
 
 
-def _load(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
-    scaling, lengths = snapshot.status.scaling, snapshot.status.context
-    rows = []
-    if scaling and (decision := scaling.last_decision):
-        rows += page.row(f"{age(decision.time, now)} ago", *_load_at(decision))
-    if scaling and (capacity := scaling.throughput):
-        sustained = f"a replica sustains {capacity.tokens_per_second:,.0f} tokens a second"
-        rows += page.row("capacity", f"{sustained}, bound by {_LIMITS[capacity.limit]}")
-    if lengths:
-        suggested = lengths.suggested_typical_tokens
-        rows += page.row(
-            "lengths",
-            f"median {lengths.median_tokens:,} and p95 {lengths.p95_tokens:,} tokens in "
-            f"{counted(lengths.requests, 'request')}, last changed {age(lengths.time, now)} ago",
-            suggested != snapshot.declared("context", "typicalTokens")
-            and f"they suggest context.typicalTokens: {suggested}",
-        )
-    if rows:
-        yield page.heading("Load", "as last recorded")
-        yield from rows
-
-
-def _load_at(decision: ScalingDecision) -> Iterator[str]:
-    """With no replica's metrics, the record's zeros are not readings."""
-    if decision.reporting_replicas:
-        yield (
-            f"{counted(decision.running_requests, 'request')} running and "
-            f"{decision.waiting_requests:,} waiting on "
-            f"{counted(decision.reporting_replicas, 'replica')}"
-        )
-        yield f"KV cache {decision.kv_occupancy:.0%} full"
-    else:
-        yield "no replica was reporting"
-        if decision.waiting_requests:
-            yield f"{counted(decision.waiting_requests, 'request')} waiting"
-    if decision.arriving_tokens_per_second is not None:
-        yield f"{decision.arriving_tokens_per_second:,} tokens a second arriving"
-    if decision.unserved_requests:
-        yield f"{counted(decision.unserved_requests, 'request')} not served"
-
-
-def _scaling(snapshot: Snapshot, now: datetime, page: Page) -> Iterator[Text]:
-    if (scaling := snapshot.status.scaling) is None:
-        return
-    rows = []
-    if decision := scaling.last_decision:
-        rows += page.row(f"{age(decision.time, now)} ago", decision.message)
-    if window := scaling.lull:
-        needed = counted(window.needed_replicas, "replica")
-        rows += page.row("stabilizing", f"at most {needed} needed for {age(window.since, now)}")
-    if scaling.idle_since:
-        rows += page.row("idle", f"no request for {age(scaling.idle_since, now)}")
-    if (bursts := scaling.bursts) and bursts.until > now:
-        height = f"{bursts.tokens_per_second:,.0f} tokens a second"
-        rows += page.row("bursts", f"room for {height} is kept for {age(now, bursts.until)} more")
-    if rows:
-        yield page.heading("Scaling")
-        yield from rows
+def _last_actions(status: LLMDeploymentStatus, now: datetime) -> Iterator[Row]:
+    if status.scaling and (decision := status.scaling.last_decision):
+        yield "scaling", f"{age(decision.time, now)} ago: {decision.message}"
+    if status.pinned and status.pinned.remedies:
+        *earlier, last = status.pinned.remedies
+        before = f" ({len(earlier)} more before)" if earlier else ""
+        yield "remedy", f"{age(last.time, now)} ago: {last.message}{before}"

@@ -38,10 +38,10 @@ def advise(
     )
 
 
-def restore_reserve(server: ServerInfo, reserve: ReserveUse) -> TuningAdvice | None:
+def restore_reserve(info: ServerInfo, reserve: ReserveUse) -> TuningAdvice | None:
     if (percent := reserve.needed_percent) is None:
         return None
-    if override := _memory_override(server):
+    if override := _memory_override(info):
         return TuningAdvice(
             f"Lower or remove engine.overrides.{override}, which overrules the reserve."
         )
@@ -68,8 +68,8 @@ def _for_failures(step: StepResult) -> str:
 
 
 def _for_cache(missed: MissedStep, reserve: ReserveUse) -> TuningAdvice:
-    server, changes = missed.server, _correct_typical_tokens(missed)
-    smaller = None if _memory_override(server) else reserve.sufficient_percent
+    info, changes = missed.info, _correct_typical_tokens(missed)
+    smaller = None if _memory_override(info) else reserve.sufficient_percent
     if smaller is not None and (gain := _seats_gained(missed, reserve, smaller)):
         why = f"This load left the reserve free. Each replica seats about {gain:,} more."
         change = SpecChange(field=_RESERVE, current=reserve.percent, value=smaller, why=why)
@@ -85,25 +85,25 @@ def _for_cache(missed: MissedStep, reserve: ReserveUse) -> TuningAdvice:
 
 
 def _for_slots(missed: MissedStep) -> TuningAdvice:
-    server, seats = missed.server, _seats(missed)
+    info, seats = missed.info, _seats(missed)
     wanted = min(divide_up(missed.step.users, missed.replicas), seats or missed.step.users)
     if wanted <= missed.running:
         text = "The cache would not seat more either, so only more replicas or GPU memory help."
         return TuningAdvice(text, needs_hardware=True)
-    if "maxNumSeqs" in server.overrides:
+    if "maxNumSeqs" in info.overrides:
         return TuningAdvice(f"Remove engine.overrides.maxNumSeqs, or raise it to {wanted} or more.")
     changes = []
-    if server.typical_tokens != missed.request_tokens:
+    if info.typical_tokens != missed.request_tokens:
         changes.append(_typical(missed, "Slots are planned from the seats at this length."))
-    if (server.concurrent_requests or 0) < wanted:
+    if (info.concurrent_requests or 0) < wanted:
         why = "A replica then gets at least this many slots, which its cache holds."
-        changes.append(_concurrent(server, wanted, why))
-    elif seats and (server.concurrent_requests or 0) > seats:
-        changes.append(_concurrent(server, seats, "No more of this length fit a replica."))
+        changes.append(_concurrent(info, wanted, why))
+    elif seats and (info.concurrent_requests or 0) > seats:
+        changes.append(_concurrent(info, seats, "No more of this length fit a replica."))
     text = "The cache has room, so allow more sequences and test again."
-    if server.budget is None:
+    if info.budget is None:
         text += f" Outside Ullage, raise --max-num-seqs to {wanted} or more."
-    if server.min_tokens_per_second:
+    if info.min_tokens_per_second:
         text += " capacity.minTokensPerSecond also caps them, and may have to be lowered."
     return TuningAdvice(text, changes)
 
@@ -121,52 +121,52 @@ def _for_compute(missed: MissedStep) -> TuningAdvice:
 
 def _correct_typical_tokens(missed: MissedStep) -> list[SpecChange]:
     """A deployment that counts its seats at another length promises the wrong number."""
-    server, seats = missed.server, _seats(missed)
-    if server.typical_tokens is None and server.budget is None:
+    info, seats = missed.info, _seats(missed)
+    if info.typical_tokens is None and info.budget is None:
         return []
     changes = []
-    gap_tokens = abs((server.typical_tokens or 0) - missed.request_tokens)
+    gap_tokens = abs((info.typical_tokens or 0) - missed.request_tokens)
     if gap_tokens > _SAME_LENGTH_SHARE * missed.request_tokens:
         changes.append(_typical(missed, "It adds no cache, but seats are then counted truly."))
-        if seats and (server.concurrent_requests or 0) > seats:
+        if seats and (info.concurrent_requests or 0) > seats:
             why = f"A replica seats {counted(seats, 'request')} of that length; more would not fit."
-            changes.append(_concurrent(server, seats, why))
+            changes.append(_concurrent(info, seats, why))
     return changes
 
 
 def _seats(missed: MissedStep) -> int | None:
     """Those that a plan at this length can be relied on to find."""
-    server = missed.server
-    if not server.kv_cache_tokens:
+    info = missed.info
+    if not info.kv_cache_tokens:
         return None
-    low_tokens = server.kv_cache_low_tokens or _LOW_BOUND_SHARE * server.kv_cache_tokens
-    cache_tokens = _LEFT_BY_MORE_SEQUENCES * min(low_tokens, server.kv_cache_tokens)
+    low_tokens = info.kv_cache_low_tokens or _LOW_BOUND_SHARE * info.kv_cache_tokens
+    cache_tokens = _LEFT_BY_MORE_SEQUENCES * min(low_tokens, info.kv_cache_tokens)
     seat_tokens = divide_up(missed.request_tokens, _BLOCK_TOKENS) * _BLOCK_TOKENS
     return max(1, int(cache_tokens // seat_tokens))
 
 
 def _seats_gained(missed: MissedStep, reserve: ReserveUse, percent: int) -> int:
-    server = missed.server
-    if not (server.budget and server.budget.kv_cache_bytes and server.kv_cache_tokens):
+    info = missed.info
+    if not (info.budget and info.budget.kv_cache_bytes and info.kv_cache_tokens):
         return 0
     freed_bytes = (reserve.memory_bytes or 0) * ((reserve.percent or 0) - percent) / 100
-    seats = server.kv_cache_tokens / missed.request_tokens
-    return int(seats * (1 + freed_bytes / server.budget.kv_cache_bytes)) - int(seats)
+    seats = info.kv_cache_tokens / missed.request_tokens
+    return int(seats * (1 + freed_bytes / info.budget.kv_cache_bytes)) - int(seats)
 
 
-def _memory_override(server: ServerInfo) -> str | None:
-    return next((override for override in _MEMORY_OVERRIDES if override in server.overrides), None)
+def _memory_override(info: ServerInfo) -> str | None:
+    return next((override for override in _MEMORY_OVERRIDES if override in info.overrides), None)
 
 
 def _typical(missed: MissedStep, effect: str) -> SpecChange:
     return SpecChange(
         field="context.typicalTokens",
-        current=missed.server.typical_tokens,
+        current=missed.info.typical_tokens,
         value=missed.request_tokens,
         why=f"The mean request of this test, prompt plus output. {effect}",
     )
 
 
-def _concurrent(server: ServerInfo, requests: int, why: str) -> SpecChange:
+def _concurrent(info: ServerInfo, requests: int, why: str) -> SpecChange:
     field = "capacity.concurrentRequests"
-    return SpecChange(field=field, current=server.concurrent_requests, value=requests, why=why)
+    return SpecChange(field=field, current=info.concurrent_requests, value=requests, why=why)

@@ -31,14 +31,14 @@ class MissedStep:
 
     step: StepResult
     lightest: StepResult
-    server: ServerInfo
+    info: ServerInfo
     target: LatencyTarget
     request_tokens: int
     shared_prefix_tokens: int = 0
 
     @property
     def replicas(self) -> int:
-        return self.step.replicas or self.server.replicas or 1
+        return self.step.replicas or self.info.replicas or 1
 
     @property
     def running(self) -> float:
@@ -50,11 +50,11 @@ class MissedStep:
         """A request is admitted for what it will grow to, which the occupancy may never show."""
         occupancy = self.step.peak_kv_occupancy or 0
         measured = occupancy + occupancy / max(1, self.running)
-        if not self.server.kv_cache_tokens:
+        if not self.info.kv_cache_tokens:
             return measured
         own_tokens = max(1, self.request_tokens - self.shared_prefix_tokens)
         grown_tokens = self.shared_prefix_tokens + (self.running + 1) * own_tokens
-        return max(measured, grown_tokens / self.server.kv_cache_tokens)
+        return max(measured, grown_tokens / self.info.kv_cache_tokens)
 
     @property
     def prefill_share(self) -> float:
@@ -117,7 +117,7 @@ def _slow_decode(missed: MissedStep, at: str) -> Bottleneck:
 
 
 def _capacity_limit(missed: MissedStep, at: str) -> Bottleneck | None:
-    step, slots = missed.step, missed.server.max_num_seqs
+    step, slots = missed.step, missed.info.max_num_seqs
     if step.peak_kv_occupancy is None or not step.peak_running_requests:
         return None
     held_back = (

@@ -43,7 +43,7 @@ class StepWindow:
 
     @property
     def present(self) -> list[RequestRecord]:
-        return [f for f in self.requests if f.ended_at is None or f.ended_at >= self.opened_at]
+        return [r for r in self.requests if r.ended_at is None or r.ended_at >= self.opened_at]
 
     @property
     def answered(self) -> list[RequestRecord]:
@@ -66,10 +66,10 @@ class StepWindow:
 
 
 def tokens_per_event(requests: Iterable[RequestRecord], otherwise: float) -> float:
-    counted = [f for f in requests if f.outcome == "answered" and f.output_tokens and f.units]
+    counted = [r for r in requests if r.outcome == "answered" and r.output_tokens and r.units]
     if not counted:
         return otherwise
-    return sum(f.output_tokens or 0 for f in counted) / sum(f.units for f in counted)
+    return sum(r.output_tokens or 0 for r in counted) / sum(r.units for r in counted)
 
 
 def percentiles(values: Sequence[float]) -> Percentiles | None:
@@ -82,11 +82,9 @@ def percentiles(values: Sequence[float]) -> Percentiles | None:
 def client_stats(users: int, window: StepWindow, target: LatencyTarget) -> StepResult:
     answered = window.answered
     failed = [request for request in window.requests if request.outcome in ("refused", "failed")]
-    inputs = [
-        request.input_tokens for request in answered or window.present if request.input_tokens
-    ]
+    inputs = [r.input_tokens for r in answered or window.present if r.input_tokens]
     outputs = [request.output_tokens or request.units for request in answered]
-    contexts = [f.input_tokens + (f.output_tokens or f.units) for f in answered if f.input_tokens]
+    contexts = [r.input_tokens + (r.output_tokens or r.units) for r in answered if r.input_tokens]
     latencies = [(request.ended_at or 0) - request.sent_at for request in answered]
     still_open = [request for request in window.requests if request.ended_at is None]
     unstarted = [request for request in still_open if request.first_token_at is None]
@@ -139,9 +137,8 @@ def _speeds(window: StepWindow) -> list[float]:
     for request in window.present:
         if request.first_token_at is None or request.last_token_at is None:
             continue
-        units_before, since = window.positions.get(
-            request, (request.first_units, request.first_token_at)
-        )
+        start = StreamPosition(request.first_units, request.first_token_at)
+        units_before, since = window.positions.get(request, start)
         units, seconds = request.units - units_before, request.last_token_at - since
         is_whole = request.outcome == "answered" and request not in window.positions
         silent_seconds = 0 if request.ended_at else window.closed_at - request.last_token_at
@@ -159,10 +156,8 @@ def _count_by_message(failed: Sequence[RequestRecord]) -> dict[str, int]:
     """Messages that differ only in their figures are one kind, shown by the first."""
     examples: dict[str, str] = {}
     counts = Counter(
-        examples.setdefault(
-            f"{request.status}{re.sub('[0-9]+', '', request.problem)}", request.problem
-        )
-        for request in failed
+        examples.setdefault(f"{r.status}{re.sub('[0-9]+', '', r.problem)}", r.problem)
+        for r in failed
     )
     kinds = dict(counts.most_common(_MOST_KINDS_OF_ERROR))
     if others := len(failed) - sum(kinds.values()):
@@ -185,10 +180,10 @@ def _notes(
         notes.append("Few requests finished, so percentiles are rough. Raise --step-seconds.")
     if overdue:
         notes.append("Requests that were overdue at the end count with their wait until then.")
-    inputs = [(f.input_tokens, f.lengths.input_tokens) for f in answered if f.input_tokens]
-    outputs = [(f.output_tokens or f.units, f.lengths.output_tokens) for f in answered]
+    inputs = [(r.input_tokens, r.lengths.input_tokens) for r in answered if r.input_tokens]
+    outputs = [(r.output_tokens or r.units, r.lengths.output_tokens) for r in answered]
     for what, pairs in (("Prompts", inputs), ("Answers", outputs)):
-        got, lengths = sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs)
-        if abs(got - lengths) > _LENGTH_TOLERANCE * lengths:
-            notes.append(f"{what} were {'longer' if got > lengths else 'shorter'} than asked.")
+        got, asked = sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs)
+        if abs(got - asked) > _LENGTH_TOLERANCE * asked:
+            notes.append(f"{what} were {'longer' if got > asked else 'shorter'} than asked.")
     return notes

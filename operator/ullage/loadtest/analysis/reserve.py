@@ -2,47 +2,35 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ullage.api.plan import RESERVE_HELD_SHARE
 from ullage.api.units import counted, format_size
 from ullage.loadtest.analysis.slo import SERVER_FAILED
 from ullage.loadtest.results import ServerInfo, StepResult
 
-UNDER_LOAD = "runtime"
-"""The phase of an OOM on the GPU of an engine that was serving."""
 _LEAST_PERCENT, _MOST_PERCENT = 5, 90
 _STEP_AFTER_OOM_PERCENT = 5
 
 
-@dataclass(frozen=True)
 class ReserveUse:
     """The planned reserve, beside the least memory that stayed free during the test."""
 
-    percent: float | None
-    memory_bytes: int | None
-    planned_bytes: int | None
-    least_free_bytes: int | None
-    ooms: int
-    """Only those that a larger reserve could have averted."""
-    is_crash_unexplained: bool
-
-    @classmethod
-    def of(cls, server: ServerInfo, steps: Sequence[StepResult]) -> "ReserveUse":
+    def __init__(self, info: ServerInfo, steps: Sequence[StepResult]) -> None:
         read = [step for step in steps if step.gpu_free_bytes is not None]
         fullest = min(read, key=lambda step: step.gpu_free_bytes or 0, default=None)
-        free_bytes = fullest.gpu_free_bytes if fullest else None
-        memory_bytes = server.gpu.memory_bytes if server.gpu else None
-        if fullest and not memory_bytes:
-            memory_bytes = (fullest.gpu_used_bytes or 0) + (free_bytes or 0)
-        planned_bytes = None
-        if memory_bytes and server.reserve_percent is not None:
-            planned_bytes = int(memory_bytes * server.reserve_percent / 100)
-            if server.budget:
-                planned_bytes = max(0, min(planned_bytes, server.budget.reserve_bytes))
-        ooms = sum(step.ooms_by_phase.get(UNDER_LOAD, 0) for step in steps)
-        crashed = any(SERVER_FAILED in step.misses and step.ooms is None for step in steps)
-        return cls(server.reserve_percent, memory_bytes, planned_bytes, free_bytes, ooms, crashed)
+        self.percent = info.reserve_percent
+        self.least_free_bytes = fullest.gpu_free_bytes if fullest else None
+        self.memory_bytes = info.gpu.memory_bytes if info.gpu else None
+        if fullest and not self.memory_bytes:
+            self.memory_bytes = (fullest.gpu_used_bytes or 0) + (self.least_free_bytes or 0)
+        self.planned_bytes = None
+        if self.memory_bytes and self.percent is not None:
+            self.planned_bytes = int(self.memory_bytes * self.percent / 100)
+            if info.budget:
+                self.planned_bytes = max(0, min(self.planned_bytes, info.budget.reserve_bytes))
+        # A larger reserve averts only an OOM on the GPU of an engine that was serving.
+        self.ooms = sum(step.ooms_by_phase.get("runtime", 0) for step in steps)
+        self.is_crash_unexplained = any(SERVER_FAILED in s.misses and s.ooms is None for s in steps)
 
     @property
     def held(self) -> bool | None:

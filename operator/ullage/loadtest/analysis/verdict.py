@@ -15,11 +15,11 @@ from ullage.loadtest.workload import RequestMix
 
 
 def verdict_of(
-    steps: Sequence[StepResult], server: ServerInfo, target: LatencyTarget, mix: RequestMix
+    steps: Sequence[StepResult], info: ServerInfo, target: LatencyTarget, mix: RequestMix
 ) -> Verdict:
     passed = list(takewhile(lambda step: not step.misses, steps))
     most_users = passed[-1].users if passed else 0
-    reserve = ReserveUse.of(server, steps)
+    reserve = ReserveUse(info, steps)
     if not steps:
         bottleneck, advice = (
             Bottleneck(None, "No step finished."),
@@ -33,12 +33,12 @@ def verdict_of(
             f"To find the limit, go on with --users {most_users},{2 * most_users},{4 * most_users}."
         )
     else:
-        tokens = _request_tokens(totals_of(steps), server, mix)
+        tokens = _request_tokens(totals_of(steps), info, mix)
         step = steps[len(passed)]
-        missed = MissedStep(step, steps[0], server, target, tokens, mix.shared_prefix_tokens)
+        missed = MissedStep(step, steps[0], info, target, tokens, mix.shared_prefix_tokens)
         bottleneck = find_bottleneck(missed)
         advice = advise(bottleneck.kind, missed, reserve)
-    first = restore_reserve(server, reserve) or TuningAdvice("")
+    first = restore_reserve(info, reserve) or TuningAdvice("")
     return Verdict(
         most_users=most_users if steps else None,
         ceiling=bottleneck.kind,
@@ -84,12 +84,12 @@ def step_notes(steps: Sequence[StepResult]) -> list[str]:
     return notes
 
 
-def _request_tokens(totals: Totals, server: ServerInfo, mix: RequestMix) -> int:
+def _request_tokens(totals: Totals, info: ServerInfo, mix: RequestMix) -> int:
     tokens = math.ceil(
         (totals.mean_input_tokens or mix.mean_input_tokens)
         + (totals.mean_output_tokens or mix.mean_output_tokens)
     )
-    return min(tokens, server.max_model_len or tokens)
+    return min(tokens, info.max_model_len or tokens)
 
 
 def _mean(means_and_counts: Iterable[tuple[float | None, int]]) -> float | None:

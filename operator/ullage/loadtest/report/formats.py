@@ -1,32 +1,31 @@
 """Figures as text. A missing one stays None, and only zero reads as zero."""
 
 import math
+from typing import TypeGuard
 
 from ullage.api.units import GIB, format_size
 
 NOT_MEASURED = "not measured"
 
 
-def is_known(value: float | None) -> bool:
+def is_known(value: float | None) -> TypeGuard[float]:
     return value is not None and math.isfinite(value)
 
 
-def count(value: float | None, unit: str = "") -> str | None:
-    return f"{value:,.0f} {unit}".rstrip() if is_known(value) else None
+def count(value: float | None) -> str | None:
+    return f"{value:,.0f}" if is_known(value) else None
 
 
-def number(value: float | None, unit: str = "") -> str | None:
+def number(value: float | None) -> str | None:
     """About three digits."""
-    if value is None or not is_known(value):
+    if not is_known(value):
         return None
-    if 0 < value < 0.001:
-        return f"<0.001 {unit}".rstrip()
     decimals = sum(abs(value) < limit for limit in (99.95, 9.995, 0.0995)) if value else 0
-    return f"{value:,.{decimals}f} {unit}".rstrip()
+    return "<0.001" if 0 < value < 0.001 else f"{value:,.{decimals}f}"
 
 
 def percent(share: float | None) -> str | None:
-    if share is None or not is_known(share):
+    if not is_known(share):
         return None
     return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
 

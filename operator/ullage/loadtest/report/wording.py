@@ -1,8 +1,7 @@
 """What the terminal and the HTML both say. The server's text is cut short here, not escaped."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ullage.api.units import counted
 from ullage.loadtest.report.formats import count, number, percent, size
@@ -23,8 +22,7 @@ _TEXT_BY_BOTTLENECK = {
 }
 
 
-@dataclass(frozen=True)
-class ReportRow:
+class ReportRow(NamedTuple):
     """A label with its value, which is None if it was not measured, and a remark."""
 
     label: str
@@ -62,7 +60,7 @@ def verdict_rows(report: LoadReport) -> list[ReportRow]:
     verdict = report.verdict
     reserve = {True: "It held.", False: "It did not hold.", None: ""}[verdict.reserve_held]
     bottleneck = _TEXT_BY_BOTTLENECK.get(verdict.ceiling or "", "")
-    # The headline and the list of misses have said how these ended.
+    # The headline and the list of missed steps have said how these ended.
     ending = "" if report.ending in ("finished", "targetMissed") else report.ending_message
     rows = [
         ("Ending", "", ending),
@@ -105,19 +103,12 @@ def setting(report: LoadReport) -> list[ReportRow]:
 
 def totals(report: LoadReport) -> list[ReportRow]:
     info, sums = report.subject, report.totals
-    memory = size(info.gpu.memory_bytes) if info.gpu else None
-
-    def of(limit: str | None) -> str:
-        return f"of {limit}" if limit else ""
-
+    of_gpu = f"of {size(info.gpu.memory_bytes)}" if info.gpu else ""
+    of_cache = "" if info.kv_cache_tokens is None else f"of {info.kv_cache_tokens:,} tokens"
     return [
         ReportRow("Weights", size(info.weights_bytes), "on one GPU"),
-        ReportRow(
-            "Peak cache use",
-            percent(sums.peak_kv_occupancy),
-            of(count(info.kv_cache_tokens, "tokens")),
-        ),
-        ReportRow("GPU memory under load", size(sums.gpu_used_bytes), of(memory)),
+        ReportRow("Peak cache use", percent(sums.peak_kv_occupancy), of_cache),
+        ReportRow("GPU memory under load", size(sums.gpu_used_bytes), of_gpu),
         ReportRow("OOM count", count(sums.ooms)),
         ReportRow("Peak throughput", number(sums.peak_output_tokens_per_second), "tokens a second"),
         ReportRow("Largest context", count(sums.largest_context_tokens), "tokens"),
