@@ -76,13 +76,13 @@ def test_an_idle_model_sleeps_on_time_however_often_the_operator_restarts():
     assert plant.restart_operator().run(8).counts[::7] == [1, 0]
 
 
-def test_a_lull_goes_on_across_restarts():
+def test_the_scale_down_delay_goes_on_across_restarts():
     plant = Plant(6, scale_down_delay="2m").run(30, 5.5 * ONE).run(40, 1.5 * ONE)
     plant.restart_operator().run(5, 1.5 * ONE).restart_operator().run(85, 1.5 * ONE)
     assert (plant.counts[70], plant.replicas) == (6, 2)
 
 
-def test_a_lull_that_ran_out_while_the_operator_was_away_is_checked_first():
+def test_a_scale_down_delay_that_ran_out_while_the_operator_was_away_is_checked_first():
     plant = Plant(6, scale_down_delay="2m").run(40, 1.5 * ONE)
     plant.now += 3600
     assert set(plant.restart_operator().run(60, 5.5 * ONE).counts) == {6}

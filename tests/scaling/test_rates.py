@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 
 from scaling.plant import Engine, Plant
-from ullage.scaling.forecast import Forecast
-from ullage.scaling.outlook import assess
+from ullage.scaling.forecast import ArrivalForecast
+from ullage.scaling.recommendation import largest_proposal
 
 ONE = Engine().rate_at(0.8)
 """The requests a second that one replica sustains at the default target."""
@@ -43,7 +43,7 @@ def test_refused_work_is_demand_though_the_engines_look_no_fuller():
 
 
 @pytest.mark.parametrize("seconds", [1, 2])
-def test_a_momentary_queue_does_not_double_the_fleet(seconds):
+def test_a_momentary_queue_does_not_double_the_count(seconds):
     plant = settled(3.2).run(seconds, 12 * ONE)
     assert max(plant.counts + plant.run(60, 3.2 * ONE).counts) <= 5
 
@@ -69,7 +69,7 @@ def test_a_decision_names_what_a_replica_runs_out_of(engine, limit, words):
 
 
 @pytest.mark.parametrize("replicas", [5, 8, 20])
-def test_what_a_replica_sustains_is_learnt_at_any_load_without_overshooting(replicas):
+def test_what_a_replica_sustains_is_estimated_at_any_load_without_overshooting(replicas):
     plant = Plant(replicas).run(200, 4.5 * ONE)
     assert (plant.replicas, min(plant.counts)) == (5, 5)
     assert plant.status.throughput.tokens_per_second == pytest.approx(1200 * ONE, rel=0.1)
@@ -82,7 +82,7 @@ def test_a_lower_occupancy_target_keeps_more_replicas(target, replicas):
     assert 0.75 * target < plant.signals().kv_occupancy <= target
 
 
-def test_headroom_follows_the_noise_and_is_a_smaller_share_of_a_larger_fleet():
+def test_headroom_follows_the_noise_and_is_a_smaller_share_of_a_larger_count():
     def spare(load, noise):
         plant = Plant(math.ceil(load), noise=noise / math.sqrt(load)).run(200, load * ONE)
         return plant.replicas / load - 1
@@ -209,7 +209,7 @@ def test_slow_ticks_still_seat_users_who_wait():
 
 
 @pytest.mark.parametrize("gateway", [True, False])
-def test_without_counters_a_growing_queue_is_not_taken_for_the_need(gateway):
+def test_without_counters_a_growing_queue_is_not_taken_for_the_proposal(gateway):
     plant = Plant(2, gateway=gateway)
     plant.counters = False
     plant.run(30, 1.5 * ONE).run(500, 7.5 * ONE)
@@ -265,13 +265,13 @@ def test_a_decision_states_the_total_that_it_divides_and_the_replicas_that_load(
     assert f"included {decision.loading_replicas} still loading" in decision.message
 
 
-def test_a_crowd_that_has_left_keeps_replicas_but_adds_none():
-    def need(open_requests):
+def test_requests_that_have_left_keep_replicas_but_add_none():
+    def proposal(open_requests):
         plant = Plant(replicas=2).run(60, users=20).run(5, users=open_requests)
-        huge = Forecast(arriving=1e6, growth=0, headroom=0, doubt=0)
-        return assess(
+        huge = ArrivalForecast(arriving=1e6, growth=0, headroom=0, standard_error=0)
+        return largest_proposal(
             plant.spec, plant.signals(), plant.history.recent, huge, plant.status.throughput, True
         )
 
-    assert need(2).replicas <= 2 < need(2).in_doubt
-    assert need(20).replicas > 2
+    assert proposal(2).replicas <= 2 < proposal(2).upper_bound
+    assert proposal(20).replicas > 2

@@ -6,16 +6,18 @@ from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 BLOCK_SECONDS = 10.0
-"""About as long as caches and queues can absorb a swell."""
+"""About as long as caches and queues can absorb a rise in load."""
 KEPT_SECONDS = 1800.0
 
 _FINE_SECONDS = 30.0
-_TELLING_BLOCKS = 30
+_MIN_DATA_BLOCKS = 30
 _LAG = 3
 _OUTLIER_SHARE = 0.15
 
 
 class Span(NamedTuple):
+    """The tokens that arrived in a stretch of time."""
+
     seconds: float
     tokens: float
 
@@ -38,15 +40,15 @@ def extend(arrivals: Arrivals, span: Span) -> Arrivals:
             seconds, tokens = seconds + latest[0].seconds, tokens + latest[0].tokens
             latest = latest[1:]
         blocks = (*blocks, Span(seconds, max(0.0, tokens)))[-round(KEPT_SECONDS / BLOCK_SECONDS) :]
-    is_telling = sum(block.tokens > 0 for block in blocks) >= _TELLING_BLOCKS
-    if is_telling and blocks is arrivals.blocks:
+    has_enough_data = sum(block.tokens > 0 for block in blocks) >= _MIN_DATA_BLOCKS
+    if has_enough_data and blocks is arrivals.blocks:
         return Arrivals(blocks, latest, arrivals.dispersion)
-    squares = [*_squares(blocks), *(() if is_telling else _squares(latest))]
+    squares = [*_squares(blocks), *(() if has_enough_data else _squares(latest))]
     return Arrivals(blocks, latest, _mean_without_outliers(squares))
 
 
 def _squares(spans: Sequence[Span]) -> Iterator[float]:
-    """Of the differences between near neighbours, in which a trend hardly shows."""
+    """Squared differences between nearby spans, which a slow trend hardly affects."""
     for one, other in zip(spans, spans[_LAG:], strict=False):
         rates = max(0.0, one.tokens / one.seconds), max(0.0, other.tokens / other.seconds)
         if any(rates):
@@ -55,7 +57,7 @@ def _squares(spans: Sequence[Span]) -> Iterator[float]:
 
 
 def _mean_without_outliers(squares: list[float]) -> float:
-    """The largest may be steps. They are left out, and replaced by what chance would give."""
+    """The largest may be steps in the load, so the mean is trimmed, and corrected for that."""
     kept = sorted(squares)[: -max(_LAG, int(_OUTLIER_SHARE * len(squares)))]
     if not kept:
         return 0.0

@@ -1,4 +1,4 @@
-"""Bursts that keep coming back. Each is over before a replica could start, so some are kept."""
+"""Recurring bursts. Each ends before a replica could start, so replicas are kept for them."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -31,7 +31,7 @@ def recurring_rate(blocks: Sequence[Span]) -> float:
     return min(sorted([*peaks, peak])[-2], sorted(rates)[int(_COVERED_SHARE * len(rates))])
 
 
-def worth_keeping(rate: float, kept: Bursts | None, now: datetime) -> Bursts | None:
+def for_status(rate: float, kept: Bursts | None, now: datetime) -> Bursts | None:
     if not rate:
         return None
     similar = kept and 1 / _REWRITTEN_AT_RATIO < kept.tokens_per_second / rate < _REWRITTEN_AT_RATIO

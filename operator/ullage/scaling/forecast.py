@@ -1,7 +1,7 @@
 """The arrival rate to be ready for by the time that a new replica could serve.
 
-The rate is averaged over all the time since it last changed by more than chance explains: seconds
-in a surge, minutes in a steady load.
+The rate is averaged over all the time since its last significant change: seconds in a surge,
+minutes in a steady load.
 """
 
 import math
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ullage.scaling.arrivals import BLOCK_SECONDS, Arrivals, Span
 
 _SHORTEST_SECONDS = 2.5
-# What arrives within this many readings is a batch, and no rate.
+# What arrives within this many readings is a batch, and does not count as a rate.
 _BATCH_READINGS = 2
 # In standard deviations.
 _STEP_DEVIATIONS = 3.7
@@ -24,18 +24,20 @@ _LEAST_DISPERSION_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
-class Forecast:
+class ArrivalForecast:
     """All in tokens a second."""
 
     arriving: float
     growth: float
     """Expected within one start-up time."""
     headroom: float
-    doubt: float
+    standard_error: float
     """The standard error of `arriving`."""
 
 
-def forecast(arrivals: Arrivals, start_up_seconds: float, window_seconds: float) -> Forecast | None:
+def forecast(
+    arrivals: Arrivals, start_up_seconds: float, window_seconds: float
+) -> ArrivalForecast | None:
     spans = _window(arrivals, window_seconds)
     seconds, tokens = _total(spans)
     if seconds < _SHORTEST_SECONDS or len(arrivals.latest) <= _BATCH_READINGS:
@@ -45,14 +47,14 @@ def forecast(arrivals: Arrivals, start_up_seconds: float, window_seconds: float)
         spans = spans[start:]
     seconds, tokens = _total(spans)
     mean = max(0.0, tokens / seconds)
-    doubt = math.sqrt(dispersion * mean / seconds)
+    standard_error = math.sqrt(dispersion * mean / seconds)
     slope = _slope(spans) if seconds >= _SHORTEST_TREND_SECONDS else 0.0
-    chance_slope = _TREND_DEVIATIONS * doubt * math.sqrt(12) / seconds
-    slope = slope - chance_slope**2 / slope if abs(slope) > chance_slope else 0.0
+    noise_slope = _TREND_DEVIATIONS * standard_error * math.sqrt(12) / seconds
+    slope = slope - noise_slope**2 / slope if abs(slope) > noise_slope else 0.0
     arriving = max(0.0, mean + slope * seconds / 2)
     growth = min(arriving, max(0.0, slope) * min(start_up_seconds, seconds))
     headroom = _HEADROOM_DEVIATIONS * math.sqrt(dispersion * (arriving + growth) / BLOCK_SECONDS)
-    return Forecast(arriving, growth, headroom, doubt)
+    return ArrivalForecast(arriving, growth, headroom, standard_error)
 
 
 def _window(arrivals: Arrivals, seconds: float) -> list[Span]:
@@ -84,8 +86,8 @@ def _last_step(spans: Sequence[Span], dispersion: float) -> int:
         late_seconds, late_tokens = seconds - early_seconds, tokens - early_tokens
         if late_seconds < _SHORTEST_SECONDS:
             break
-        gain = _gain(early_tokens, early_tokens / early_seconds, mean)
-        gain += _gain(late_tokens, late_tokens / late_seconds, mean)
+        gain = _likelihood_gain(early_tokens, early_tokens / early_seconds, mean)
+        gain += _likelihood_gain(late_tokens, late_tokens / late_seconds, mean)
         if gain > best:
             best, start = gain, index
     if best < _STEP_DEVIATIONS**2 * dispersion:
@@ -102,7 +104,7 @@ def _is_on_a_line(spans: Sequence[Span], dispersion: float, step_gain: float) ->
     gain = expected = excess = 0.0
     for span, at in zip(reversed(spans), reversed(_midpoints(spans)), strict=True):
         rate = mean + slope * at
-        gain += _gain(span.tokens, rate, mean)
+        gain += _likelihood_gain(span.tokens, rate, mean)
         expected += rate * span.seconds
         excess += span.tokens - rate * span.seconds
         if excess**2 > _STEP_DEVIATIONS**2 * dispersion * (expected + max(0.0, excess)):
@@ -110,7 +112,7 @@ def _is_on_a_line(spans: Sequence[Span], dispersion: float, step_gain: float) ->
     return step_gain - gain <= _STEP_OVER_TREND_DEVIATIONS**2 * dispersion
 
 
-def _gain(tokens: float, rate: float, mean: float) -> float:
+def _likelihood_gain(tokens: float, rate: float, mean: float) -> float:
     """Twice the log of how much likelier Poisson arrivals are at that rate than at the mean."""
     return 2 * tokens * math.log(rate / mean) if tokens > 0 and rate > 0 else 0.0
 

@@ -3,43 +3,43 @@
 from dataclasses import dataclass, field, replace
 
 from ullage.api.scaling import Bursts, ScalingStatus
-from ullage.scaling import lull, sleep
+from ullage.scaling import scale_to_zero, stabilization
 from ullage.scaling.arrivals import Arrivals, Span, extend
 from ullage.scaling.bursts import recurring_rate
-from ullage.scaling.pending import Pending, note_pending
-from ullage.scaling.samples import Recent, take_sample
-from ullage.scaling.saturation import note_saturation
+from ullage.scaling.pending import PendingPods, update_pending
+from ullage.scaling.samples import RecentLoad, take_sample
+from ullage.scaling.saturation import update_saturation
 from ullage.scaling.signals import Signals
-from ullage.scaling.throughput import Learnt, learn
+from ullage.scaling.throughput import ThroughputFit, fit_throughput
 
 
 @dataclass(frozen=True)
 class History:
-    """A value: each decision returns a new one."""
+    """The autoscaler's state for one deployment. Each decision returns a new one."""
 
-    recent: Recent = field(default_factory=Recent)
+    recent: RecentLoad = field(default_factory=RecentLoad)
     arrivals: Arrivals = field(default_factory=Arrivals)
-    learnt: Learnt = field(default_factory=Learnt)
-    peaks: lull.Peaks = ()
+    fitted: ThroughputFit = field(default_factory=ThroughputFit)
+    peaks: stabilization.Peaks = ()
     active_at: float | None = None
     burst_rate: float = 0.0
     """In tokens a second."""
-    recalled_bursts: Bursts | None = None
+    restored_bursts: Bursts | None = None
     """Those that were seen before a restart."""
     template: str | None = None
-    durations: lull.Durations = field(default_factory=lull.Durations)
-    pending: Pending = field(default_factory=Pending)
+    durations: stabilization.AnswerDurations = field(default_factory=stabilization.AnswerDurations)
+    pending: PendingPods = field(default_factory=PendingPods)
 
     @property
     def highest_burst_rate(self) -> float:
-        recalled = self.recalled_bursts
-        return max(self.burst_rate, recalled.tokens_per_second if recalled else 0.0)
+        restored = self.restored_bursts
+        return max(self.burst_rate, restored.tokens_per_second if restored else 0.0)
 
 
 def without_outdated(
     history: History, status: ScalingStatus, signals: Signals
 ) -> tuple[History, ScalingStatus]:
-    """What was learnt on another model, GPU or plan is dropped once a new replica serves."""
+    """Estimates from another model, GPU or plan are dropped once a new replica serves."""
     known = history.template or status.template
     if known and signals.template not in (None, known):
         return History(), ScalingStatus(last_decision=status.last_decision)
@@ -47,41 +47,41 @@ def without_outdated(
 
 
 def observe(history: History, current: int, signals: Signals, status: ScalingStatus) -> History:
-    recent, works = take_sample(history.recent, signals)
+    recent, intervals = take_sample(history.recent, signals)
     sample = recent.samples[-1]
     is_new = recent is not history.recent
     template = signals.template or history.template or status.template
     if is_new and len(recent.samples) == 1:
-        history = _recalled(history.learnt, current, sample.at, status)
-    arrivals, burst_rate, recalled = history.arrivals, history.burst_rate, history.recalled_bursts
+        history = _restored(history.fitted, current, sample.at, status)
+    arrivals, burst_rate, restored = history.arrivals, history.burst_rate, history.restored_bursts
     if is_new and sample.arrived_tokens is not None:
         arrivals = extend(arrivals, Span(sample.seconds, sample.arrived_tokens))
     if arrivals.blocks is not history.arrivals.blocks:
         burst_rate = recurring_rate(arrivals.blocks)
-    learnt = learn(history.learnt, works, status.throughput, recent.queue_seconds)
+    fitted = fit_throughput(history.fitted, intervals, status.throughput, recent.queue_seconds)
     durations = history.durations
     if is_new:
-        learnt = replace(learnt, saturation=note_saturation(learnt.saturation, signals, recent))
-        durations = lull.note_durations(durations, signals, sample)
+        fitted = replace(fitted, saturation=update_saturation(fitted.saturation, signals, recent))
+        durations = stabilization.update_durations(durations, signals, sample)
     return History(
         recent=recent,
         arrivals=arrivals,
-        learnt=learnt,
+        fitted=fitted,
         peaks=history.peaks,
-        active_at=sleep.last_active(history.active_at, signals, sample),
+        active_at=scale_to_zero.last_active(history.active_at, signals, sample),
         burst_rate=burst_rate,
-        recalled_bursts=recalled if recalled and recalled.until > signals.now else None,
+        restored_bursts=restored if restored and restored.until > signals.now else None,
         template=template,
         durations=durations,
-        pending=note_pending(history.pending, signals),
+        pending=update_pending(history.pending, signals),
     )
 
 
-def _recalled(learnt: Learnt, current: int, now: float, status: ScalingStatus) -> History:
-    """After a time that was not watched."""
+def _restored(fitted: ThroughputFit, current: int, now: float, status: ScalingStatus) -> History:
+    """After a restart or a gap in the readings, go on from status."""
     return History(
-        learnt=learnt,
-        peaks=lull.recall(status.lull, current, now),
+        fitted=fitted,
+        peaks=stabilization.from_status(status.lull, current, now),
         active_at=status.idle_since.timestamp() if status.idle_since else None,
-        recalled_bursts=status.bursts,
+        restored_bursts=status.bursts,
     )

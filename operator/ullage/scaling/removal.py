@@ -7,10 +7,10 @@ _PHASES = (Phase.UNSCHEDULABLE, Phase.FAILING, Phase.LOADING, Phase.SERVING)
 
 def removal_order(signals: Signals) -> list[str]:
     """Those that serve nobody go first, then the least busy. Of equals, the youngest."""
-    return [replica.name for replica in sorted(signals.replicas, key=_worth)]
+    return [replica.name for replica in sorted(signals.replicas, key=_removal_key)]
 
 
-def _worth(replica: ReplicaState) -> tuple[int, float, float, str]:
+def _removal_key(replica: ReplicaState) -> tuple[int, float, float, str]:
     # One that cannot be read may be the busiest.
     busyness = float("inf")
     if load := replica.load:

@@ -11,15 +11,15 @@ from ullage.scaling.signals import Capacity, Phase, Signals
 from ullage.vllm.metrics import EngineLoad, counter_rise
 
 _KEPT_SECONDS = 60.0
-# Readings that are closer together are mostly noise, and those further apart are no rate.
+# Readings that are closer together are mostly noise, and those further apart give no rate.
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.5, 30.0
-# An engine whose counters have stood for this long has gauges that tell nothing of its speed.
+# An engine whose counters have not moved for this long has gauges that say nothing of its speed.
 _STALE_SECONDS = 10.0
 # Gateways and engines count the same token at slightly different times.
 _RECONCILED_SECONDS = 30.0
 
 
-class Work(NamedTuple):
+class EngineInterval(NamedTuple):
     """What one engine did between two readings. Its gauges are the mean of the two."""
 
     seconds: float
@@ -32,7 +32,7 @@ class Work(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
+class LoadSample:
     """The whole deployment at one moment, and since the sample before."""
 
     at: float
@@ -57,14 +57,16 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Recent:
-    samples: tuple[Sample, ...] = ()
+class RecentLoad:
+    """The last minute's samples, and the readings from which the next will be taken."""
+
+    samples: tuple[LoadSample, ...] = ()
     engines: Mapping[str, EngineLoad] = field(default_factory=dict)
     gateways: Mapping[str, GatewayDemand] = field(default_factory=dict)
     moved_at: Mapping[str, float] = field(default_factory=dict)
     """When each engine's counters last rose."""
 
-    def last(self, seconds: float) -> Sequence[Sample]:
+    def last(self, seconds: float) -> Sequence[LoadSample]:
         """The fewest samples whose intervals cover about that time, and two if ticks are slow."""
         since = self.samples[-1].at - seconds + _SHORTEST_SECONDS
         return self.samples[-max(2, sum(sample.at > since for sample in self.samples)) :]
@@ -86,37 +88,37 @@ class Recent:
         return self.samples[-1].at - self.samples[0].at
 
 
-def take_sample(recent: Recent, signals: Signals) -> tuple[Recent, list[Work]]:
+def take_sample(recent: RecentLoad, signals: Signals) -> tuple[RecentLoad, list[EngineInterval]]:
     sample, loads = _gauges(signals), signals.loads
     seconds = sample.at - recent.samples[-1].at if recent.samples else -1.0
     if not 0 <= seconds <= _LONGEST_SECONDS:
-        return Recent((sample,), loads, signals.gateways), []
+        return RecentLoad((sample,), loads, signals.gateways), []
     if seconds < _SHORTEST_SECONDS:
         return recent, []
 
-    works: dict[str, Work] = {}
+    intervals: dict[str, EngineInterval] = {}
     moved_at: dict[str, float] = {}
     for replica in signals.replicas:
         name, scale = replica.name, _caches(replica.capacity, signals.new_capacity)
-        if work := _work(recent.engines.get(name), replica.load, seconds, scale):
-            moved = work.prompt_tokens or work.generated_tokens or not work.busy_share
+        if interval := _interval(recent.engines.get(name), replica.load, seconds, scale):
+            moved = interval.prompt_tokens or interval.generated_tokens or not interval.busy_share
             moved_at[name] = sample.at if moved else recent.moved_at.get(name, 0.0)
             if sample.at - moved_at[name] < _STALE_SECONDS:
-                works[name] = work
-    sample = _with_flows(replace(sample, seconds=seconds), recent, signals, [*works.values()])
+                intervals[name] = interval
+    sample = _with_flows(replace(sample, seconds=seconds), recent, signals, [*intervals.values()])
     kept = (each for each in recent.samples if each.at >= sample.at - _KEPT_SECONDS)
     outdated = signals.outdated
-    telling = [work for name, work in works.items() if name not in outdated]
-    return Recent((*kept, sample), loads, signals.gateways, moved_at), telling
+    current = [each for name, each in intervals.items() if name not in outdated]
+    return RecentLoad((*kept, sample), loads, signals.gateways, moved_at), current
 
 
-def _gauges(signals: Signals) -> Sample:
+def _gauges(signals: Signals) -> LoadSample:
     loads, gateways = signals.loads.values(), signals.gateways.values()
     running = sum(load.running_requests for load in loads)
     queues = [load.waiting_requests for load in loads]
     queued = sum(gateway.queued_requests for gateway in gateways)
     waiting = queued + sum(queues)
-    return Sample(
+    return LoadSample(
         at=signals.now.timestamp(),
         reporting=len(loads),
         running=running,
@@ -136,16 +138,16 @@ def _caches(own: Capacity, new: Capacity) -> float:
     return own.cache_tokens / new.cache_tokens if own.cache_tokens and new.cache_tokens else 1.0
 
 
-def _work(
+def _interval(
     before: EngineLoad | None, load: EngineLoad | None, seconds: float, caches: float
-) -> Work | None:
+) -> EngineInterval | None:
     if not (before and load):
         return None
     prompt = counter_rise(before.prompt_tokens_total, load.prompt_tokens_total)
     generated = counter_rise(before.generated_tokens_total, load.generated_tokens_total)
     if prompt is None or generated is None:
         return None
-    return Work(
+    return EngineInterval(
         seconds,
         busy_share=(bool(before.running_requests) + bool(load.running_requests)) / 2,
         running=(before.running_requests + load.running_requests) / 2,
@@ -155,8 +157,10 @@ def _work(
     )
 
 
-def _with_flows(sample: Sample, recent: Recent, signals: Signals, works: list[Work]) -> Sample:
-    served = sum(work.prompt_tokens + work.generated_tokens for work in works)
+def _with_flows(
+    sample: LoadSample, recent: RecentLoad, signals: Signals, intervals: list[EngineInterval]
+) -> LoadSample:
+    served = sum(each.prompt_tokens + each.generated_tokens for each in intervals)
     sample = replace(sample, served_tokens=served)
     gateways = [
         (before, after)
@@ -164,18 +168,18 @@ def _with_flows(sample: Sample, recent: Recent, signals: Signals, works: list[Wo
         if (before := recent.gateways.get(name))
         and before.offered_requests_total <= after.offered_requests_total
     ]
-    # A replica that was not heard is taken to be as busy as the others.
+    # A replica that was not read is taken to be as busy as the others.
     silent = signals.count(Phase.SERVING) - sample.reporting
-    fleet_tokens = served * (1 + max(0, silent) / max(1, len(works)))
+    all_served_tokens = served * (1 + max(0, silent) / max(1, len(intervals)))
     if not gateways:
-        arrived = fleet_tokens + _engine_queue_growth_tokens(recent, signals)
-        return replace(sample, arrived_tokens=arrived if works else None)
+        arrived = all_served_tokens + _engine_queue_growth_tokens(recent, signals)
+        return replace(sample, arrived_tokens=arrived if intervals else None)
 
     def rise(total: Callable[[GatewayDemand], int]) -> int:
         return sum(total(after) - total(before) for before, after in gateways)
 
     relayed = rise(lambda each: each.relayed_tokens_total)
-    unrelayed = fleet_tokens - relayed if works else 0.0
+    unrelayed = all_served_tokens - relayed if intervals else 0.0
     earlier = sum(each.unrelayed_tokens for each in recent.last(_RECONCILED_SECONDS))
     correction = (earlier + unrelayed) * sample.seconds / (_RECONCILED_SECONDS + sample.seconds)
     return replace(
@@ -188,7 +192,7 @@ def _with_flows(sample: Sample, recent: Recent, signals: Signals, works: list[Wo
     )
 
 
-def _engine_queue_growth_tokens(recent: Recent, signals: Signals) -> float:
+def _engine_queue_growth_tokens(recent: RecentLoad, signals: Signals) -> float:
     """An engine does not tell the size of what waits, so it is taken to be like what runs."""
     growth = sum(
         load.waiting_requests - recent.engines[name].waiting_requests

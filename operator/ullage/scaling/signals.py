@@ -10,6 +10,8 @@ from ullage.vllm.metrics import EngineLoad
 
 
 class Phase(StrEnum):
+    """How far a replica is from serving."""
+
     UNSCHEDULABLE = "unschedulable"
     """No node has room for it."""
     LOADING = "loading"
@@ -20,6 +22,8 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True)
 class Capacity:
+    """What one replica can hold."""
+
     cache_tokens: int
     """Measured where that is known, and otherwise planned. 0 for a model that cannot be sized."""
     max_num_seqs: int
@@ -27,6 +31,8 @@ class Capacity:
 
 @dataclass(frozen=True)
 class ReplicaState:
+    """One engine pod, as the autoscaler sees it."""
+
     name: str
     phase: Phase
     age_seconds: float
@@ -38,6 +44,8 @@ class ReplicaState:
 
 @dataclass(frozen=True)
 class Signals:
+    """One reading of a deployment's engines and gateways."""
+
     now: datetime
     replicas: Sequence[ReplicaState]
     """Without those that are stopping. In a rollout there is one more than was asked for."""
@@ -53,6 +61,13 @@ class Signals:
 
     def count(self, phase: Phase) -> int:
         return sum(replica.phase is phase for replica in self.replicas)
+
+    def ages_seconds(self, phase: Phase) -> list[float]:
+        return [replica.age_seconds for replica in self.replicas if replica.phase is phase]
+
+    @property
+    def queued_tokens(self) -> int:
+        return sum(gateway.queued_tokens for gateway in self.gateways.values())
 
     @property
     def loads(self) -> dict[str, EngineLoad]:
@@ -77,6 +92,6 @@ class Signals:
 
     @property
     def is_complete(self) -> bool:
-        """Whether everything that may hold work has been heard."""
+        """Whether everything that may hold work has been read."""
         silent = any(each.phase is Phase.SERVING and not each.load for each in self.replicas)
         return not (silent or self.silent_gateways)

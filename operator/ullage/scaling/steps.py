@@ -1,19 +1,19 @@
 """How an engine's time divides between bare steps, reading the cache, and prompts.
 
-A bare step costs the same for one request as for hundreds, so a busy engine is not a full one.
-Only the rest of its time grows with the load.
+A bare step is the fixed cost of a forward pass. It is the same for one request as for hundreds,
+so a busy engine is not a full one. Only the rest of its time grows with the load.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ullage.scaling.samples import Work
+from ullage.scaling.samples import EngineInterval
 
-_MEMORY_SECONDS = 900.0
+_DECAY_SECONDS = 900.0
 # Until the load has varied, a full cache is taken to cost as much as a step, and prompts nothing.
 _PRIOR_WEIGHT = 0.002
-_TELLING_SECONDS = 20.0
+_MIN_DATA_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,15 @@ class StepFit:
     prompt_token_seconds: float = 0.0
 
     @property
-    def is_telling(self) -> bool:
-        return self.sums[3][3] >= _TELLING_SECONDS
+    def has_enough_data(self) -> bool:
+        return self.sums[3][3] >= _MIN_DATA_SECONDS
 
 
-def fit_steps(fit: StepFit, works: Sequence[Work]) -> StepFit:
-    rows = [_row(work) for work in works if work.busy_share == 1]
+def fit_steps(fit: StepFit, intervals: Sequence[EngineInterval]) -> StepFit:
+    rows = [_row(each) for each in intervals if each.busy_share == 1]
     if not rows:
         return fit
-    kept = math.exp(-works[0].seconds / _MEMORY_SECONDS)
+    kept = math.exp(-intervals[0].seconds / _DECAY_SECONDS)
     sums = tuple(
         tuple(kept * cell + sum(row[i] * row[j] for row in rows) for j, cell in enumerate(line))
         for i, line in enumerate(fit.sums)
@@ -46,9 +46,9 @@ def fit_steps(fit: StepFit, works: Sequence[Work]) -> StepFit:
     return StepFit(sums, min(mean_step, max(mean_step / 20, step)), max(0.0, token))
 
 
-def _row(work: Work) -> tuple[float, float, float, float]:
-    steps = work.generated_tokens / work.running
-    return steps, steps * work.caches, work.prompt_tokens, work.seconds
+def _row(each: EngineInterval) -> tuple[float, float, float, float]:
+    steps = each.generated_tokens / each.running
+    return steps, steps * each.caches, each.prompt_tokens, each.seconds
 
 
 def _solve(sums: Sequence[Sequence[float]]) -> list[float]:

@@ -11,25 +11,25 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ullage.api.scaling import AutoscalingSpec, Limit, Throughput
-from ullage.scaling.samples import Recent, Work
+from ullage.scaling.samples import EngineInterval, RecentLoad
 from ullage.scaling.saturation import Saturation, sustained_in_saturation
 from ullage.scaling.signals import Capacity
 from ullage.scaling.steps import StepFit, fit_steps
 
-_MEMORY_SECONDS, _SATURATED_MEMORY_SECONDS, _SURGE_MEMORY_SECONDS = 300.0, 30.0, 1.5
+_DECAY_SECONDS, _SATURATED_DECAY_SECONDS, _SURGE_DECAY_SECONDS = 300.0, 30.0, 1.5
 _SATURATED_SECONDS, _SURGE_RATIO = 10.0, 5.0
 # In seconds of a busy replica.
-_TELLING_SECONDS, _SETTLED_SECONDS = 2.0, 60.0
+_MIN_DATA_SECONDS, _SETTLED_SECONDS = 2.0, 60.0
 # As in admission: streams should get ten tokens a second, unless the engine is too slow for that.
 _PACE_STEP_SECONDS, _REACHABLE_STEP_SECONDS = 0.09, 0.07
 _LEAST_WORKING_SHARE, _MOST_WORKING_SHARE = 0.4, 0.9
 _SLOTS_SHARE = 0.9
-_BORNE_OUT_SECONDS = 3.0
+_OBSERVED_SECONDS = 3.0
 _REWRITTEN_AT_RATIO = 1.3
 
 
-class Usage(NamedTuple):
-    """Sums over the replicas, which fade."""
+class ReplicaUsage(NamedTuple):
+    """Decaying sums, over all replicas, of the time, cache and slots that their tokens took."""
 
     replica_seconds: float = 0.0
     working_seconds: float = 0.0
@@ -42,9 +42,11 @@ class Usage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Learnt:
+class ThroughputFit:
+    """What the engines have shown of their speed so far. `sustained` gives the estimate."""
+
     fit: StepFit = field(default_factory=StepFit)
-    usage: Usage = field(default_factory=Usage)
+    usage: ReplicaUsage = field(default_factory=ReplicaUsage)
     step_seconds: float | None = None
     busy_seconds: float = 0.0
     saturation: Saturation = field(default_factory=Saturation)
@@ -54,57 +56,60 @@ class Learnt:
         return (self.busy_seconds or self.saturation.replica_seconds) >= _SETTLED_SECONDS
 
 
-def learn(
-    learnt: Learnt, works: Sequence[Work], kept: Throughput | None, queue_seconds: float
-) -> Learnt:
+def fit_throughput(
+    fitted: ThroughputFit,
+    intervals: Sequence[EngineInterval],
+    kept: Throughput | None,
+    queue_seconds: float,
+) -> ThroughputFit:
     """`queue_seconds` is how long requests have been waiting without a break."""
-    fit = fit_steps(learnt.fit, works)
-    step_seconds = kept.step_seconds if kept and not fit.is_telling else fit.step_seconds
-    busy = sum(work.busy_share * work.seconds for work in works)
-    prompt = sum(work.prompt_tokens for work in works)
-    generated = sum(work.generated_tokens for work in works)
+    fit = fit_steps(fitted.fit, intervals)
+    step_seconds = kept.step_seconds if kept and not fit.has_enough_data else fit.step_seconds
+    busy = sum(each.busy_share * each.seconds for each in intervals)
+    prompt = sum(each.prompt_tokens for each in intervals)
+    generated = sum(each.generated_tokens for each in intervals)
     if step_seconds is None or not (busy or generated):
-        return replace(learnt, fit=fit, step_seconds=step_seconds)
-    running = sum(work.running * work.seconds for work in works)
-    caches = sum(work.caches * work.seconds for work in works)
+        return replace(fitted, fit=fit, step_seconds=step_seconds)
+    running = sum(each.running * each.seconds for each in intervals)
+    caches = sum(each.caches * each.seconds for each in intervals)
     bare_share = min(1.0, step_seconds * generated / running) if running else 1.0
     # Gauges move when a step ends, so they miss the prompts that an idle engine computes.
     unseen_seconds = sum(
-        (1 - work.busy_share) * min(work.seconds, fit.prompt_token_seconds * work.prompt_tokens)
-        for work in works
+        (1 - each.busy_share) * min(each.seconds, fit.prompt_token_seconds * each.prompt_tokens)
+        for each in intervals
     )
-    added = Usage(
-        replica_seconds=sum(work.seconds for work in works),
+    added = ReplicaUsage(
+        replica_seconds=sum(each.seconds for each in intervals),
         working_seconds=busy * (1 - bare_share) + unseen_seconds,
         cache_seconds=bare_share * caches,
         slot_seconds=bare_share * running,
         prompt_tokens=prompt,
         tokens=prompt + generated,
     )
-    share = math.exp(-works[0].seconds / _memory_seconds(learnt.usage, added, queue_seconds))
-    usage = Usage(*(share * old + new for old, new in zip(learnt.usage, added, strict=True)))
-    return Learnt(fit, usage, step_seconds, learnt.busy_seconds + busy, learnt.saturation)
+    share = math.exp(-intervals[0].seconds / _decay_seconds(fitted.usage, added, queue_seconds))
+    usage = ReplicaUsage(*(share * old + new for old, new in zip(fitted.usage, added, strict=True)))
+    return ThroughputFit(fit, usage, step_seconds, fitted.busy_seconds + busy, fitted.saturation)
 
 
-def _memory_seconds(past: Usage, now: Usage, queue_seconds: float) -> float:
-    """A queue may mean that requests have become dearer. Nearly idle replicas tell little."""
+def _decay_seconds(past: ReplicaUsage, now: ReplicaUsage, queue_seconds: float) -> float:
+    """A queue may mean that requests have become larger. Nearly idle replicas tell little."""
     surges = now.tokens * past.replica_seconds > _SURGE_RATIO * past.tokens * now.replica_seconds
     if queue_seconds and surges:
-        return _SURGE_MEMORY_SECONDS
-    return _SATURATED_MEMORY_SECONDS if queue_seconds >= _SATURATED_SECONDS else _MEMORY_SECONDS
+        return _SURGE_DECAY_SECONDS
+    return _SATURATED_DECAY_SECONDS if queue_seconds >= _SATURATED_SECONDS else _DECAY_SECONDS
 
 
 def sustained(
-    learnt: Learnt, spec: AutoscalingSpec, capacity: Capacity, kept: Throughput | None
+    fitted: ThroughputFit, spec: AutoscalingSpec, capacity: Capacity, kept: Throughput | None
 ) -> Throughput | None:
-    usage, step_seconds = learnt.usage, learnt.step_seconds
-    if kept and not learnt.is_settled:
+    usage, step_seconds = fitted.usage, fitted.step_seconds
+    if kept and not fitted.is_settled:
         return kept
     if step_seconds is None or not usage.tokens:
-        return sustained_in_saturation(learnt.saturation, spec)
-    if learnt.busy_seconds < _TELLING_SECONDS or usage.tokens < 1:
+        return sustained_in_saturation(fitted.saturation, spec)
+    if fitted.busy_seconds < _MIN_DATA_SECONDS or usage.tokens < 1:
         return None
-    prefill_seconds = learnt.fit.prompt_token_seconds * usage.prompt_tokens
+    prefill_seconds = fitted.fit.prompt_token_seconds * usage.prompt_tokens
     working = usage.working_seconds
     compute: Limit = "Prefill" if prefill_seconds > working / 2 else "DecodePace"
     slots = _SLOTS_SHARE * capacity.max_num_seqs
@@ -123,22 +128,24 @@ def sustained(
     )
 
 
-def borne_out(throughput: Throughput, spec: AutoscalingSpec, recent: Recent) -> Throughput:
-    """However wrong the estimate, replicas sustain a fair part of what they are doing right now."""
-    doing = min(
+def at_least_observed(
+    throughput: Throughput, spec: AutoscalingSpec, recent: RecentLoad
+) -> Throughput:
+    """However wrong the estimate, replicas sustain a fair part of what they serve right now."""
+    serving = min(
         sample.served_tokens / (sample.seconds * sample.reporting) if sample.served_tokens else 0.0
-        for sample in recent.last(_BORNE_OUT_SECONDS)
+        for sample in recent.last(_OBSERVED_SECONDS)
     )
-    least = doing * spec.target_kv_occupancy / 2
+    least = serving * spec.target_kv_occupancy / 2
     if least <= throughput.tokens_per_second:
         return throughput
     return throughput.model_copy(update={"tokens_per_second": least})
 
 
-def worth_keeping(
-    learnt: Learnt, throughput: Throughput | None, kept: Throughput | None
+def for_status(
+    fitted: ThroughputFit, throughput: Throughput | None, kept: Throughput | None
 ) -> Throughput | None:
-    if not (throughput and learnt.is_settled):
+    if not (throughput and fitted.is_settled):
         return kept
     if kept:
         ratios = (

@@ -1,19 +1,15 @@
-"""A need for replicas and its cause. An absolute count, whatever runs or loads now."""
+"""What the scaling rules return, and the arithmetic that they share."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ullage.api.scaling import AutoscalingSpec, Limit, Signal, Throughput
 from ullage.api.units import counted
-from ullage.scaling.samples import Recent, Sample
+from ullage.scaling.samples import RecentLoad
 from ullage.scaling.signals import Capacity, Signals
 
-LASTING_SECONDS = 3.0
-# Where rates are known, the gauges only make up for what those miss.
-SLOW_GAUGE_SECONDS = 20.0
-_EASING_SHARE = 0.99
-WORDS_BY_LIMIT: dict[Limit, str] = {
+FAST_GAUGE_SECONDS = 3.0
+LIMIT_NAMES: dict[Limit, str] = {
     "KVCache": "KV cache",
     "Slots": "sequence slots",
     "Prefill": "prefill",
@@ -21,16 +17,18 @@ WORDS_BY_LIMIT: dict[Limit, str] = {
 }
 
 
-class Need(NamedTuple):
+class Proposal(NamedTuple):
+    """A replica count and its cause. It is absolute, whatever runs or loads now."""
+
     replicas: int
     signal: Signal
     cause: str
     limit: Limit | None = None
-    in_doubt: int = 0
-    """As many may be needed: too unsure to add replicas for, and too likely to remove them."""
+    upper_bound: int = 0
+    """The count at the top of the estimate's error. It keeps replicas, but adds none."""
 
 
-def count_for(signals: Signals, amount: float, limit: Limit | None) -> int:
+def replicas_for(signals: Signals, amount: float, limit: Limit | None) -> int:
     """`amount` is in new replicas. Those of another plan count at their own capacity."""
     new = _size(signals.new_capacity, limit)
     sizes = [own / new for each in signals.replicas if (own := _size(each.capacity, limit)) and new]
@@ -42,10 +40,10 @@ def count_for(signals: Signals, amount: float, limit: Limit | None) -> int:
     return count + max(0, math.ceil(round(amount, 6)))
 
 
-def rate_words(arriving: float, throughput: Throughput) -> str:
+def describe_rate(arriving: float, throughput: Throughput) -> str:
     return (
         f"{arriving:,.0f} tokens a second arrive, and a replica sustains "
-        f"{throughput.tokens_per_second:,.0f}, limited by {WORDS_BY_LIMIT[throughput.limit]}"
+        f"{throughput.tokens_per_second:,.0f}, limited by {LIMIT_NAMES[throughput.limit]}"
     )
 
 
@@ -55,14 +53,7 @@ def _size(capacity: Capacity, limit: Limit | None) -> int:
     return capacity.max_num_seqs if limit == "Slots" else 1
 
 
-def is_easing(samples: Sequence[Sample]) -> bool:
-    """Replicas have joined, or the requests are getting fewer."""
-    first, last = samples[0], samples[-1]
-    fewer = last.open_requests < _EASING_SHARE * first.open_requests
-    return fewer or last.reporting > first.reporting
-
-
-def queue_words(spec: AutoscalingSpec, recent: Recent) -> str:
+def describe_queue(spec: AutoscalingSpec, recent: RecentLoad) -> str:
     now = recent.samples[-1]
     return (
         f"queue depth is {now.waiting} on {counted(now.reporting, 'replica')} (target "

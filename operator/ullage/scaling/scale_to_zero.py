@@ -4,35 +4,35 @@ from datetime import UTC, datetime
 
 from ullage.api.scaling import AutoscalingSpec
 from ullage.api.units import parse_duration_seconds
-from ullage.scaling.samples import Recent, Sample
+from ullage.scaling.samples import LoadSample, RecentLoad
 from ullage.scaling.signals import Phase, Signals
 
-# A request must still be news when the next reading is taken.
+# A request must still count as recent when the next reading is taken.
 _SHORTEST_TIMEOUT_SECONDS = 3
 # A pause is worth a write when it is this long, and this share of the timeout.
 _RECORDED_AFTER_SECONDS, _RECORDED_AFTER_SHARE = 30.0, 1 / 3
 
 
-def last_active(active_at: float | None, signals: Signals, sample: Sample) -> float:
+def last_active(active_at: float | None, signals: Signals, sample: LoadSample) -> float:
     """A replica that does not serve yet counts as activity, so each gets a whole timeout."""
     now = signals.now.timestamp()
     starting = signals.count(Phase.LOADING) or signals.count(Phase.FAILING)
     working = sample.served_tokens or any(
         load.running_requests or load.waiting_requests for load in signals.loads.values()
     )
-    unheard = len(signals.loads) < signals.count(Phase.SERVING)
-    if active_at is None or starting or working or unheard:
+    unread = len(signals.loads) < signals.count(Phase.SERVING)
+    if active_at is None or starting or working or unread:
         return now
     return max(min(active_at, now), now - _gateways_idle_seconds(signals))
 
 
 def may_sleep(
-    spec: AutoscalingSpec, signals: Signals, active_at: float | None, recent: Recent
+    spec: AutoscalingSpec, signals: Signals, active_at: float | None, recent: RecentLoad
 ) -> bool:
-    """Only a gateway can wake it again, and only two readings show that the counters stand."""
+    """Only a gateway can wake it again, and only two readings show that the counters are still."""
     if active_at is None or not (signals.gateways and signals.is_complete and recent.samples[1:]):
         return False
-    ages = (each.age_seconds for each in signals.replicas if each.phase is Phase.SERVING)
+    ages = signals.ages_seconds(Phase.SERVING)
     return min((signals.now.timestamp() - active_at, *ages)) >= _timeout_seconds(spec)
 
 
@@ -41,7 +41,7 @@ def must_wake(spec: AutoscalingSpec, signals: Signals) -> bool:
     return has_no_gateway or _gateways_idle_seconds(signals) < _timeout_seconds(spec)
 
 
-def worth_keeping(
+def for_status(
     spec: AutoscalingSpec, active_at: float, kept: datetime | None, now: float
 ) -> datetime | None:
     shortest = max(_RECORDED_AFTER_SECONDS, _RECORDED_AFTER_SHARE * _timeout_seconds(spec))
