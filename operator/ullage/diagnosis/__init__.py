@@ -1,1 +1,5 @@
-"""What an engine's log says about its failure."""
+"""Explains an engine's failure from its log.
+
+Start at `reader.LogReader`. `history` matches the lines and records each launch in a `run.Run`,
+and `verdict` turns that into a diagnosis.
+"""

@@ -6,45 +6,47 @@ from ullage.api.diagnosis import Phase
 from ullage.api.remediation import RemedyLever
 from ullage.api.units import format_size
 from ullage.diagnosis.batch import Stage
-from ullage.diagnosis.frames import Work
-from ullage.diagnosis.run import Finding, Run
+from ullage.diagnosis.frames import Activity
+from ullage.diagnosis.run import LoggedError, Run
 from ullage.vllm.allocator import CUDA_VARIABLE
 
 _FIRST_MINOR_READING_EITHER_NAME = 17
 
 
 @dataclass(frozen=True)
-class Advice:
+class Fix:
+    """One thing to try, and the lever with which the operator can do it."""
+
     text: str
     lever: RemedyLever | None = None
 
 
-FEWER_TOKENS = Advice(
+FEWER_TOKENS = Fix(
     "Halve --max-num-batched-tokens: activations grow with the tokens of one step.",
     "maxNumBatchedTokens",
 )
-EAGER = Advice(
+EAGER = Fix(
     "Add --enforce-eager, which frees the CUDA graphs' memory and slows decoding.", "enforceEager"
 )
-BIGGER_GPU = Advice("Use a GPU with more memory, or more GPUs with --tensor-parallel-size.")
-BELOW_CONCURRENCY = Advice("Accept fewer concurrent requests than were declared.", "concurrency")
-_LOWER_UTILIZATION = Advice(
+BIGGER_GPU = Fix("Use a GPU with more memory, or more GPUs with --tensor-parallel-size.")
+BELOW_CONCURRENCY = Fix("Accept fewer concurrent requests than were declared.", "concurrency")
+_LOWER_UTILIZATION = Fix(
     "Lower --gpu-memory-utilization by 0.05, which leaves more memory outside the KV cache.",
     "gpuMemoryUtilization",
 )
-FREE_THE_GPU = Advice("Find the other process with nvidia-smi, and stop it or move it.")
-_QUANTIZED = Advice("Serve a quantized checkpoint (FP8, AWQ or GPTQ), or a smaller model.")
-_FEWER_MEDIA = Advice("Allow fewer or smaller images a request with --limit-mm-per-prompt.")
-_NO_PROMPT_LOGPROBS = Advice(
+FREE_THE_GPU = Fix("Find the other process with nvidia-smi, and stop it or move it.")
+_QUANTIZED = Fix("Serve a quantized checkpoint (FP8, AWQ or GPTQ), or a smaller model.")
+_FEWER_MEDIA = Fix("Allow fewer or smaller images a request with --limit-mm-per-prompt.")
+_NO_PROMPT_LOGPROBS = Fix(
     "Keep prompt_logprobs and echo off long prompts: they take tokens x vocabulary x 4 bytes."
 )
-_WHOLE_LOG = Advice("Diagnose the whole log: the frames above the error name the phase.")
+_WHOLE_LOG = Fix("Diagnose the whole log: the frames above the error name the phase.")
 _TRAINING = [
-    Advice("Halve the micro-batch, or shorten the sequences."),
-    Advice("Double the gradient accumulation steps, which keeps the effective batch."),
-    Advice("Turn on gradient checkpointing, which recomputes activations."),
+    Fix("Halve the micro-batch, or shorten the sequences."),
+    Fix("Double the gradient accumulation steps, which keeps the effective batch."),
+    Fix("Turn on gradient checkpointing, which recomputes activations."),
 ]
-_SMALLER_STATE = Advice(
+_SMALLER_STATE = Fix(
     "Shrink the optimizer's state, which no batch size changes: an 8-bit optimizer, sharding "
     "(FSDP, ZeRO) or LoRA."
 )
@@ -62,15 +64,15 @@ _WHEN: dict[Phase, str] = {
 }
 
 
-def fewer_sequences(oom: Finding) -> Advice:
+def fewer_sequences(oom: LoggedError) -> Fix:
     had = int(oom.figures.get("sequences", 0))
     change = "Halve --max-num-seqs"
     if had > 1:
         change = f"Lower --max-num-seqs from {had} to {had // 2}"
-    return Advice(f"{change}: the sampler's memory grows with it.", "maxNumSeqs")
+    return Fix(f"{change}: the sampler's memory grows with it.", "maxNumSeqs")
 
 
-def describe_oom(phase: Phase, stage: Stage | None, oom: Finding) -> str:
+def describe_oom(phase: Phase, stage: Stage | None, oom: LoggedError) -> str:
     allocation = oom.allocation
     requested, free, total = map(allocation.size_bytes, ("requested", "free", "total"))
     text = f"The GPU ran out of memory {_WHEN[phase]}"
@@ -88,7 +90,7 @@ def describe_oom(phase: Phase, stage: Stage | None, oom: Finding) -> str:
     return text
 
 
-def advise_on_oom(phase: Phase, stage: Stage | None, oom: Finding, run: Run) -> list[Advice]:
+def advise_on_oom(phase: Phase, stage: Stage | None, oom: LoggedError, run: Run) -> list[Fix]:
     advice = _by_phase(phase, stage, oom)
     if oom.allocation.fragmentation:
         # At start-up the sizes are the likelier cause, and the unused memory a side effect.
@@ -100,16 +102,16 @@ def advise_on_oom(phase: Phase, stage: Stage | None, oom: Finding, run: Run) -> 
     return advice
 
 
-def _by_phase(phase: Phase, stage: Stage | None, oom: Finding) -> list[Advice]:
-    works, sequences = oom.marks.keys(), fewer_sequences(oom)
-    media = [_FEWER_MEDIA] if Work.ENCODING_MEDIA in works else []
-    logprobs = [_NO_PROMPT_LOGPROBS] if Work.PROMPT_LOGPROBS in works else []
+def _by_phase(phase: Phase, stage: Stage | None, oom: LoggedError) -> list[Fix]:
+    activities, sequences = oom.stack.keys(), fewer_sequences(oom)
+    media = [_FEWER_MEDIA] if Activity.ENCODING_MEDIA in activities else []
+    logprobs = [_NO_PROMPT_LOGPROBS] if Activity.PROMPT_LOGPROBS in activities else []
     # Profiling comes before the cache exists, so utilization has no part in it.
     profile = [*media, FEWER_TOKENS, sequences, _QUANTIZED, BIGGER_GPU]
     warmup = [_LOWER_UTILIZATION, FEWER_TOKENS, sequences]
-    if Work.ESTIMATING_GRAPHS in works:
+    if Activity.ESTIMATING_GRAPHS in activities:
         profile = [sequences, EAGER, BIGGER_GPU]
-    if works & {Work.DUMMY_SAMPLING, Work.SAMPLING}:
+    if activities & {Activity.DUMMY_SAMPLING, Activity.SAMPLING}:
         profile = [sequences, FEWER_TOKENS, BELOW_CONCURRENCY, BIGGER_GPU]
         warmup = [sequences, _LOWER_UTILIZATION, BELOW_CONCURRENCY]
     runtime = {
@@ -117,12 +119,12 @@ def _by_phase(phase: Phase, stage: Stage | None, oom: Finding) -> list[Advice]:
         "decode": [sequences, _LOWER_UTILIZATION, BELOW_CONCURRENCY],
         None: [_LOWER_UTILIZATION, FEWER_TOKENS, sequences],
     }
-    in_optimizer = Work.OPTIMIZING in works
-    advice: dict[Phase, list[Advice]] = {
-        "preflight": [Advice("Check with nvidia-smi what fills the GPU, and free it.")],
+    in_optimizer = Activity.OPTIMIZING in activities
+    advice: dict[Phase, list[Fix]] = {
+        "preflight": [Fix("Check with nvidia-smi what fills the GPU, and free it.")],
         "weights": [BIGGER_GPU, _QUANTIZED],
         "profile": profile,
-        "kv_cache": [_LOWER_UTILIZATION, Advice("Lower --kv-cache-memory-bytes, if it is set.")],
+        "kv_cache": [_LOWER_UTILIZATION, Fix("Lower --kv-cache-memory-bytes, if it is set.")],
         "graph_capture": [_LOWER_UTILIZATION, EAGER, sequences],
         "warmup": warmup,
         "runtime": runtime[stage],
@@ -131,12 +133,12 @@ def _by_phase(phase: Phase, stage: Stage | None, oom: Finding) -> list[Advice]:
     return advice.get(phase, [_WHOLE_LOG])
 
 
-def _expandable_segments(phase: Phase, oom: Finding, run: Run) -> Advice:
+def _expandable_segments(phase: Phase, oom: LoggedError, run: Run) -> Fix:
     """Under the name in PyTorch's message, unless this PyTorch is known to ignore that one."""
     minor = run.figures.get("minor", _FIRST_MINOR_READING_EITHER_NAME)
     named = oom.allocation.variable if minor >= _FIRST_MINOR_READING_EITHER_NAME else None
     caveat = "" if phase == "training" else " Over several GPUs, add --disable-custom-all-reduce."
-    return Advice(
+    return Fix(
         f"Set {named or CUDA_VARIABLE}=expandable_segments:True, so that PyTorch can join its "
         f"unused pieces.{caveat}",
         "expandableSegments",

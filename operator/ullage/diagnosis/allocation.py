@@ -1,4 +1,4 @@
-"""The figures in PyTorch's out-of-memory message, and whom they blame."""
+"""The figures in PyTorch's out-of-memory message, and the causes that they point to."""
 
 import re
 from dataclasses import dataclass
@@ -94,10 +94,10 @@ class Allocation:
         listed = self._listed_others()
         unlisted = self.others_bytes - sum(listed)
         overhead = max(_OWN_OVERHEAD_BYTES, _OWN_OVERHEAD_SHARE * (self.size_bytes("total") or 0))
-        doubt = _TENANT_BYTES if self._own_bytes() else overhead
-        if max(listed, default=0) >= _TENANT_BYTES or unlisted >= doubt + _TENANT_BYTES:
+        margin = _TENANT_BYTES if self._own_bytes() else overhead
+        if max(listed, default=0) >= _TENANT_BYTES or unlisted >= margin + _TENANT_BYTES:
             return True
-        return None if listed or unlisted >= doubt else False
+        return None if listed or unlisted >= margin else False
 
     def _reserved_bytes(self) -> int | None:
         allocated = self.size_bytes("allocated")

@@ -1,4 +1,4 @@
-"""The failures that name themselves: vLLM's own memory checks, the host's memory, and the rest."""
+"""Failures whose message states the cause: vLLM's memory checks, host memory and the rest."""
 
 import math
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from ullage.diagnosis.advice import (
     EAGER,
     FEWER_TOKENS,
     FREE_THE_GPU,
-    Advice,
+    Fix,
     fewer_sequences,
 )
 from ullage.diagnosis.faults import Fault
-from ullage.diagnosis.run import Finding, Run
+from ullage.diagnosis.run import LoggedError, Run
 
 _OWN_CONTEXT_GIB = 0.6
 _OWN_CONTEXT_AND_NCCL_GIB = 2.5
@@ -25,14 +25,16 @@ _MOST_RUNTIME_GIB = 6
 
 @dataclass(frozen=True)
 class Explanation:
+    """A failure's phase and cause, and its fixes, best first."""
+
     phase: Phase
     cause: str
-    advice: list[Advice]
+    advice: list[Fix]
     other_process: bool | None = False
 
 
-_MORE_HOST_MEMORY = Advice("Double the container's memory limit and request.", "hostMemory")
-_LESS_HOST_USE = Advice(
+_MORE_HOST_MEMORY = Fix("Double the container's memory limit and request.", "hostMemory")
+_LESS_HOST_USE = Fix(
     "Lower what vLLM keeps in host memory: --swap-space, --cpu-offload-gb, --mm-processor-cache-gb."
 )
 HOST_OOM = Explanation(
@@ -46,7 +48,7 @@ _KILLED = Explanation(
     "container's OOMKilled status or dmesg confirms it.",
     HOST_OOM.advice,
 )
-_RAISE_UTILIZATION = Advice(
+_RAISE_UTILIZATION = Fix(
     "Raise --gpu-memory-utilization, which gives up some of the reserve.", "reserve"
 )
 
@@ -86,7 +88,7 @@ _NOT_MEMORY = {
     Fault.DRIVER: (
         "The GPU or its driver is missing, faulty or does not match the image's CUDA.",
         "Run nvidia-smi in the pod. If it is missing, set podTemplate.runtimeClassName, usually "
-        "to nvidia. Else use an image built for that driver and GPU, or mend the node.",
+        "to nvidia. Else use an image built for that driver and GPU, or repair the node.",
     ),
     Fault.SERVICE_LINK: (
         "Kubernetes set VLLM_PORT to a URL, because a Service is named vllm.",
@@ -126,39 +128,39 @@ _NOT_MEMORY = {
 }
 
 
-def explain(finding: Finding, run: Run) -> Explanation:
+def explain(error: LoggedError, run: Run) -> Explanation:
     """For any fault but a GPU OOM."""
-    fault = finding.fault
+    fault = error.fault
     if fault in _NOT_MEMORY:
         cause, fix = _NOT_MEMORY[fault]
-        return Explanation("not_memory", cause, [Advice(fix)])
+        return Explanation("not_memory", cause, [Fix(fix)])
     if fault in (Fault.EXCEPTION, Fault.UNEXPLAINED):
-        name = finding.lines[0].partition(":")[0]
-        read = [Advice(f"Read the first {name} in the log; the errors after it follow from it.")]
+        name = error.lines[0].partition(":")[0]
+        read = [Fix(f"Read the first {name} in the log; the errors after it follow from it.")]
         if fault is Fault.EXCEPTION:
             return Explanation("not_memory", f"The engine raised {name}, not about memory.", read)
         return Explanation("unknown", f"The log shows {name}, but not why.", read)
     if fault in (Fault.HOST_OOM, Fault.KILLED):
         return HOST_OOM if fault is Fault.HOST_OOM else _KILLED
     if fault is Fault.TOO_LITTLE_FREE:
-        return _too_little_free(finding.figures)
+        return _too_little_free(error.figures)
     if fault is Fault.PROFILE_DISTURBED:
-        return _disturbed_profile(finding.figures)
+        return _disturbed_profile(error.figures)
     if fault is Fault.TOO_FEW_STATES:
-        return _too_few_states(finding.figures)
-    return _small_cache(finding, run.figures | finding.figures)
+        return _too_few_states(error.figures)
+    return _small_cache(error, run.figures | error.figures)
 
 
 def _too_little_free(figures: dict[str, float]) -> Explanation:
     cause = "Less memory was free at the start than --gpu-memory-utilization asks for"
     free, total = figures.get("free"), figures.get("total")
     if free is None or not total:
-        lower = Advice("Lower --gpu-memory-utilization.", "gpuMemoryUtilization")
+        lower = Fix("Lower --gpu-memory-utilization.", "gpuMemoryUtilization")
         return Explanation("preflight", f"{cause}.", [lower, FREE_THE_GPU], None)
     used = total - free
     cause += f": {free:g} of {total:g} GiB."
     highest = math.floor(100 * free / total) / 100
-    lower = Advice(
+    lower = Fix(
         f"Lower --gpu-memory-utilization to {highest:.2f} or less, if the model fits in "
         f"{free:g} GiB.",
         "gpuMemoryUtilization",
@@ -181,8 +183,8 @@ def _disturbed_profile(figures: dict[str, float]) -> Explanation:
         else "vLLM could not measure its own use: free memory did not fall as the model ran."
     )
     advice = [
-        Advice("Start engines that share a GPU one after the other."),
-        Advice("Set --kv-cache-memory-bytes, which skips the measurement."),
+        Fix("Start engines that share a GPU one after the other."),
+        Fix("Set --kv-cache-memory-bytes, which skips the measurement."),
     ]
     return Explanation("profile", cause, advice, grew or None)
 
@@ -193,7 +195,7 @@ def _too_few_states(figures: dict[str, float]) -> Explanation:
         "graph_capture",
         "The cache holds fewer Mamba states than --max-num-seqs, and CUDA graphs need one each.",
         [
-            Advice(f"Lower --max-num-seqs{most}.", "maxNumSeqs"),
+            Fix(f"Lower --max-num-seqs{most}.", "maxNumSeqs"),
             EAGER,
             _RAISE_UTILIZATION,
             BELOW_CONCURRENCY,
@@ -201,12 +203,12 @@ def _too_few_states(figures: dict[str, float]) -> Explanation:
     )
 
 
-def _small_cache(finding: Finding, figures: dict[str, float]) -> Explanation:
+def _small_cache(error: LoggedError, figures: dict[str, float]) -> Explanation:
     cache, needed, longest = figures.get("cache"), figures.get("requested"), figures.get("longest")
-    leaner = [FEWER_TOKENS, fewer_sequences(finding), EAGER]
+    leaner = [FEWER_TOKENS, fewer_sequences(error), EAGER]
     if (needed or 0) - (cache or 0) > _MOST_RUNTIME_GIB:
         leaner = []
-    if finding.fault is Fault.NO_CACHE:
+    if error.fault is Fault.NO_CACHE:
         cause = "The weights and the engine's peak left no memory for the KV cache"
         cause += f": {-cache:g} GiB short." if cache and cache < 0 else "."
         return Explanation("kv_cache", cause, [_RAISE_UTILIZATION, *leaner, BIGGER_GPU])
@@ -216,8 +218,8 @@ def _small_cache(finding: Finding, figures: dict[str, float]) -> Explanation:
     advice = [
         *leaner[:2],
         _RAISE_UTILIZATION,
-        Advice("Set --kv-cache-dtype fp8, which doubles the cache's tokens.", "kvCacheDtype"),
-        Advice(f"Lower --max-model-len{limit}.", "context"),
+        Fix("Set --kv-cache-dtype fp8, which doubles the cache's tokens.", "kvCacheDtype"),
+        Fix(f"Lower --max-model-len{limit}.", "context"),
         BIGGER_GPU,
     ]
     return Explanation("kv_cache", cause, advice)

@@ -1,11 +1,11 @@
-"""The kinds of failure, and what an exception that no sign names can tell."""
+"""The kinds of failure, and how an exception that matches no pattern is classed."""
 
 import re
 from enum import Enum, auto
 
 
 class Fault(Enum):
-    """In the order in which one is taken for the cause of another."""
+    """Of several in one log, the first in this order is taken for the root cause."""
 
     TOO_LITTLE_FREE = auto()
     NO_CACHE = auto()

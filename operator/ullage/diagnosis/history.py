@@ -6,13 +6,13 @@ from typing import Any
 
 from ullage.diagnosis.allocation import ALLOCATION_NEEDLES, quote_allocation
 from ullage.diagnosis.batch import DUMP, stage_of_dump
-from ullage.diagnosis.fault_signs import DETAILS, FAULTS
+from ullage.diagnosis.fault_patterns import DETAILS, FAULTS
 from ullage.diagnosis.faults import EXCEPTION, RAISED_BY_THE_ENGINE, Fault, exception_fault
-from ullage.diagnosis.frames import FRAME_NEEDLES, Work, is_frame, read_calls, read_frames
-from ullage.diagnosis.privacy import engines_own, plain_opening
-from ullage.diagnosis.progress import ENDINGS, STEPS, TRAFFIC, Event, Step
-from ullage.diagnosis.run import Finding, Run, Traceback, figures_in
-from ullage.diagnosis.signs import Sign, first_sign
+from ullage.diagnosis.frames import FRAME_NEEDLES, Activity, is_frame, read_calls, read_frames
+from ullage.diagnosis.patterns import LogPattern, first_match
+from ullage.diagnosis.privacy import quotable_start, without_user_text
+from ullage.diagnosis.progress import ENDINGS, STEPS, TRAFFIC, Event, Startup
+from ullage.diagnosis.run import LoggedError, Run, Traceback, figures_in
 
 _TRACEBACK = "Traceback (most recent call last)"
 _UNCAUGHT = "in <module>"
@@ -21,27 +21,29 @@ _PROCESS = re.compile(r"pid=[0-9]{1,10}|\[rank[0-9]{1,5}\]")
 _LEVEL = re.compile(r"\b(DEBUG|INFO|WARNING|ERROR|CRITICAL)\b|[a-z](Warning): |\[(W)[0-9 ]")
 _RAYS_LATE_SUMMARY = "x across cluster]"
 _PREFIX_CHARS = 200
-_WORK_BY_MESSAGE = {
-    "Failed to load model": Work.LOADING,
-    "may be caused by insufficient memory": Work.LOADING,
-    "when warming up": Work.DUMMY_SAMPLING,
+_ACTIVITY_BY_MESSAGE = {
+    "Failed to load model": Activity.LOADING,
+    "may be caused by insufficient memory": Activity.LOADING,
+    "when warming up": Activity.DUMMY_SAMPLING,
 }
 
-_SIGNS: list[Sign[Any]] = [*STEPS, *ENDINGS, *FAULTS, *DETAILS]
+_PATTERNS: list[LogPattern[Any]] = [*STEPS, *ENDINGS, *FAULTS, *DETAILS]
 NEEDLES = sorted(
-    {sign.needle for sign in _SIGNS}
+    {pattern.needle for pattern in _PATTERNS}
     | {*FRAME_NEEDLES, *ALLOCATION_NEEDLES, DUMP.lower(), "traceback", "exception"}
 )
-FREQUENT_NEEDLES = [sign.needle for sign in TRAFFIC]
+FREQUENT_NEEDLES = [pattern.needle for pattern in TRAFFIC]
 
 
 class History:
+    """The log parser. It keeps the current launch, and the last one that failed."""
+
     def __init__(self) -> None:
         self.run = Run()
         self.last_failed: Run | None = None
 
     def read(self, text: str) -> None:
-        own = engines_own(text)
+        own = without_user_text(text)
         if DUMP in own[: 2 * _PREFIX_CHARS]:
             self.run.stage = self.run.stage or stage_of_dump(text)
             self._end(Event.DIED_SERVING, DUMP)
@@ -50,7 +52,7 @@ class History:
             self._read_line(line.rstrip())
 
     def _read_line(self, line: str) -> None:
-        if traffic := first_sign(TRAFFIC, line):
+        if traffic := first_match(TRAFFIC, line):
             self._serve(traffic[0], traffic[1][0])
             if traffic[1][0].startswith("HTTP"):
                 # The rest is a path, which the client chose.
@@ -61,47 +63,47 @@ class History:
         exception = EXCEPTION.search(line)
         if is_frame(line) and not exception:
             return
-        is_serving = self.run.step is Step.READY and not self.run.deaths
-        if exception and is_serving and not RAISED_BY_THE_ENGINE.fullmatch(exception[1]):
+        if exception and self.run.is_serving and not RAISED_BY_THE_ENGINE.fullmatch(exception[1]):
             line = line[: exception.end()]
-        if ending := first_sign(ENDINGS, line):
+        if ending := first_match(ENDINGS, line):
             self._end(ending[0], ending[1][0])
-        elif progress := first_sign(STEPS, line):
+        elif progress := first_match(STEPS, line):
             self._advance(*progress)
         self._read_failure(line, process, is_wrapper=ending is not None)
 
-    def _advance(self, step: Step, match: re.Match[str]) -> None:
+    def _advance(self, step: Startup, match: re.Match[str]) -> None:
         run = self.run
-        relaunched = step is Step.LAUNCHED and "total" not in match.groupdict()
-        reloaded = step is Step.LOADING and "shards" not in match[0] and run.step > Step.LOADED
+        relaunched = step is Startup.LAUNCHED and "total" not in match.groupdict()
+        starts_loading = step is Startup.LOADING and "shards" not in match[0]
+        reloaded = starts_loading and run.step > Startup.LOADED
         is_late = _RAYS_LATE_SUMMARY in match.string
         if ((relaunched and (run.failed or run.step > step)) or reloaded) and not is_late:
             self.last_failed = run if run.failed else self.last_failed
             run = self.run = Run()
-        if step is Step.READY and run.deaths:
+        if step is Startup.READY and run.crashes:
             # A launch whose first lines are missing.
             self.last_failed = run
             run = self.run = Run(figures=dict(run.figures))
         run.measure(match)
         run.advance(step, match[0])
-        if step >= Step.WARMED_UP:
-            run.live_on()
+        if step >= Startup.WARMED_UP:
+            run.recover()
 
     def _serve(self, event: Event | None, line: str) -> None:
         run = self.run
         if not run.failed:
-            run.advance(Step.READY, line)
-        if event is Event.ANSWERED and not run.deaths:
-            run.advance(Step.READY, line)
-            run.live_on()
+            run.advance(Startup.READY, line)
+        if event is Event.ANSWERED and not run.crashes:
+            run.advance(Startup.READY, line)
+            run.recover()
 
     def _end(self, event: Event, line: str) -> None:
         run = self.run
         if event is Event.ASKED_TO_STOP:
             # A start that fails shuts its engine down before it prints why.
-            run.asked_to_stop = not run.failed and run.step in (Step.UNSEEN, Step.READY)
+            run.asked_to_stop = not run.failed and run.step in (Startup.UNSEEN, Startup.READY)
         elif not run.asked_to_stop:
-            run.deaths.setdefault(event, line)
+            run.crashes.setdefault(event, line)
 
     def _follow_traceback(self, line: str, process: str) -> None:
         run = self.run
@@ -109,76 +111,77 @@ class History:
             run.traceback(process).ended = False
         elif _TRACEBACK in line and run.traceback(process).ended:
             run.tracebacks[process] = Traceback()
-        if line.endswith(_UNCAUGHT) and run.step is Step.READY and not _LEVEL.search(line):
+        if line.endswith(_UNCAUGHT) and run.step is Startup.READY and not _LEVEL.search(line):
             self._end(Event.DIED, _UNCAUGHT)
         frames = dict(read_frames(line))
         calls = {} if is_frame(line) else dict(read_calls(line))
         if frames or calls:
             traceback = run.traceback(process)
-            traceback.marks = calls | traceback.marks | frames
-            for finding in run.findings.values():
-                marks = finding.marks if finding.process == process else finding.others_marks
-                for work, frame in (calls | frames).items():
-                    marks.setdefault(work, frame)
+            traceback.stack = calls | traceback.stack | frames
+            for error in run.errors.values():
+                stack = error.stack if error.process == process else error.other_stacks
+                for activity, frame in (calls | frames).items():
+                    stack.setdefault(activity, frame)
 
     def _read_failure(self, line: str, process: str, is_wrapper: bool) -> None:
         run = self.run
         exception = EXCEPTION.search(line)
-        found = first_sign(FAULTS, line)
-        if found and not _is_remark(line, found[1].start()):
-            self._note_fault(*found, line, process)
+        found = first_match(FAULTS, line)
+        if found and not _is_below_error(line, found[1].start()):
+            self._record_fault(*found, line, process)
         elif found and found[0] is Fault.GPU_OOM:
-            run.survived = replace(self._finding(*found, process), marks={})
-        elif exception and not is_wrapper and not _is_remark(line, exception.start()):
-            self._note_exception(exception, line, process)
+            run.survived_oom = replace(self._logged_error(*found, process), stack={})
+        elif exception and not is_wrapper and not _is_below_error(line, exception.start()):
+            self._record_exception(exception, line, process)
         if exception:
             run.traceback(process).ended = True
         self._add_details(line, process, is_new_message=found is not None)
 
-    def _finding(self, fault: Fault, match: re.Match[str], process: str) -> Finding:
+    def _logged_error(self, fault: Fault, match: re.Match[str], process: str) -> LoggedError:
         run = self.run
-        marks = dict(run.traceback(process).marks)
-        return Finding(
-            fault, process, run.step, run.step_line, [match[0]], figures_in(match), marks
+        stack = dict(run.traceback(process).stack)
+        return LoggedError(
+            fault, process, run.step, run.step_line, [match[0]], figures_in(match), stack
         )
 
-    def _note_fault(self, fault: Fault, match: re.Match[str], line: str, process: str) -> None:
+    def _record_fault(self, fault: Fault, match: re.Match[str], line: str, process: str) -> None:
         if self.run.asked_to_stop and fault is not Fault.GPU_OOM:
             return
-        finding = self.run.findings.setdefault(fault, self._finding(fault, match, process))
-        finding.figures = figures_in(match) | finding.figures
+        error = self.run.errors.setdefault(fault, self._logged_error(fault, match, process))
+        error.figures = figures_in(match) | error.figures
         if fault is not Fault.GPU_OOM:
             return
-        for words, work in _WORK_BY_MESSAGE.items():
+        for words, activity in _ACTIVITY_BY_MESSAGE.items():
             if words in line:
-                finding.marks.setdefault(work, match[0] if words in match[0] else words)
-        if not finding.allocation.text and "Tried to allocate" in line:
-            finding.allocation = finding.allocation.extended(line[match.start() :])
-            finding.lines = [quote_allocation(line, match.start()) or match[0]]
+                error.stack.setdefault(activity, match[0] if words in match[0] else words)
+        if not error.allocation.text and "Tried to allocate" in line:
+            error.allocation = error.allocation.extended(line[match.start() :])
+            error.lines = [quote_allocation(line, match.start()) or match[0]]
 
-    def _note_exception(self, match: re.Match[str], line: str, process: str) -> None:
+    def _record_exception(self, match: re.Match[str], line: str, process: str) -> None:
         run, message = self.run, line[match.end() :]
         if run.asked_to_stop:
             return
         # Tearing down a half-built engine raises errors that say nothing of why it failed.
-        is_aftermath = Work.CLEANING_UP in run.traceback(process).marks
-        fault = Fault.UNEXPLAINED if is_aftermath else exception_fault(match[1], message)
-        finding = run.findings.setdefault(fault, self._finding(fault, match, process))
-        if finding.lines == [match[0]]:
+        is_teardown = Activity.CLEANING_UP in run.traceback(process).stack
+        fault = Fault.UNEXPLAINED if is_teardown else exception_fault(match[1], message)
+        error = run.errors.setdefault(fault, self._logged_error(fault, match, process))
+        if error.lines == [match[0]]:
             # Once requests have arrived, any message may repeat one.
-            is_starting = run.step > Step.UNSEEN or Event.FAILED_TO_START in run.deaths
-            opening = plain_opening(message) if is_starting and run.step < Step.WARMED_UP else ""
-            finding.lines = [match[0] + opening if opening else match[1]]
+            is_starting = run.step > Startup.UNSEEN or Event.FAILED_TO_START in run.crashes
+            may_quote = is_starting and run.step < Startup.WARMED_UP
+            opening = quotable_start(message) if may_quote else ""
+            error.lines = [match[0] + opening if opening else match[1]]
 
     def _add_details(self, line: str, process: str, is_new_message: bool) -> None:
-        findings = self.run.findings
-        for sign in DETAILS:
-            finding = findings.get(sign.meaning)
-            match = sign.pattern.search(line) if finding else None
-            if finding and match and not figures_in(match).keys() & finding.figures.keys():
-                finding.figures |= figures_in(match)
-                finding.lines.append(match[0])
-        oom = findings.get(Fault.GPU_OOM)
+        errors = self.run.errors
+        for pattern in DETAILS:
+            error = errors.get(pattern.meaning)
+            match = pattern.regex.search(line) if error else None
+            if error and match and not figures_in(match).keys() & error.figures.keys():
+                error.figures |= figures_in(match)
+                error.lines.append(match[0])
+        oom = errors.get(Fault.GPU_OOM)
         if oom and oom.process == process and not is_new_message:
             lowered = line.lower()
             is_open = oom.allocation.unallocated_bytes is None
@@ -186,8 +189,8 @@ class History:
                 oom.allocation = oom.allocation.extended(line)
 
 
-def _is_remark(line: str, end: int) -> bool:
-    """Logged below the level of errors. NCCL's own level, WARN, does mark its failures."""
+def _is_below_error(line: str, end: int) -> bool:
+    """Logged as a warning or less. But NCCL logs its failures at its own level, WARN."""
     levels = _LEVEL.findall(line, 0, end)
     if not levels or "NCCL WARN" in line or "(raylet)" in line:
         return False

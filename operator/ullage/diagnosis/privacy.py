@@ -2,7 +2,7 @@
 
 import re
 
-_USERS_TEXT = re.compile(
+_USER_TEXT = re.compile(
     r"Received request|Generated response|Generated text|input_value=|non-default args"
     r"""|\b(?:[Pp]rompts?|content|messages|inputs?|output|text|body)\\?["']?(?::\s?|=)\\?["'\[{b]"""
 )
@@ -13,13 +13,13 @@ _PLAIN_WORDS = re.compile(
 _BEFORE_A_SECRET = re.compile(r"key|token|secret|passw|bearer|credential|auth|hf_|sk-", re.I)
 
 
-def engines_own(text: str) -> str:
+def without_user_text(text: str) -> str:
     """The text up to where it starts to repeat a request, an answer or the engine's arguments."""
-    match = _USERS_TEXT.search(text)
+    match = _USER_TEXT.search(text)
     return text[: match.end()] if match else text
 
 
-def plain_opening(message: str) -> str:
+def quotable_start(message: str) -> str:
     """The first words of a message, up to anything quoted, coded or named as a secret."""
     match = _PLAIN_WORDS.match(message)
     words = match[0] if match else ""

@@ -1,11 +1,13 @@
-"""The lines by which an engine tells how far it has come, and that it is ending."""
+"""The log lines that show how far an engine's start has come, and that it serves or is ending."""
 
 from enum import Enum, IntEnum, auto
 
-from ullage.diagnosis.signs import Sign, signs
+from ullage.diagnosis.patterns import LogPattern, patterns
 
 
-class Step(IntEnum):
+class Startup(IntEnum):
+    """The steps of an engine's start-up, in order."""
+
     UNSEEN = auto()
     LAUNCHED = auto()
     LOADING = auto()
@@ -20,6 +22,8 @@ class Step(IntEnum):
 
 
 class Event(Enum):
+    """What a line shows besides progress: an answer, a shutdown or a crash."""
+
     ANSWERED = auto()
     ASKED_TO_STOP = auto()
     FAILED_TO_START = auto()
@@ -29,107 +33,107 @@ class Event(Enum):
 
 # A named group is a figure: see `Run.figures`.
 STEPS = [
-    *signs(
-        Step.LAUNCHED,
+    *patterns(
+        Startup.LAUNCHED,
         "version",
         r"(?:vLLM API server|█ {1,4}) ?version 0\.(?P<minor>[0-9]{1,3})\.[0-9]{1,3}",
     ),
-    *signs(
-        Step.LAUNCHED,
+    *patterns(
+        Startup.LAUNCHED,
         "llm engine",
         r"Initializing an? (?:V[01] )?LLM engine(?: \(v0\.(?P<minor>[0-9]{1,3})\.[0-9]{1,3}\))?",
     ),
-    *signs(
-        Step.LAUNCHED,
+    *patterns(
+        Startup.LAUNCHED,
         "memory",
         r"worker init memory snapshot: torch_peak=<n>GiB, free_memory=(?P<free>\b<n>)GiB, "
         r"total_memory=(?P<total><n>)GiB",
     ),
-    *signs(Step.LOADING, "to load", "Starting to load model"),
-    *signs(
-        Step.LOADING,
+    *patterns(Startup.LOADING, "to load", "Starting to load model"),
+    *patterns(
+        Startup.LOADING,
         "loading ",
         "Loading model from scratch",
         r"Loading (?:safetensors|pt) checkpoint shards",
     ),
-    *signs(
-        Step.LOADED,
+    *patterns(
+        Startup.LOADED,
         "loading ",
         r"(?:Model loading|Loading model weights) took (?P<weights><n>) ?Gi?B",
     ),
-    *signs(Step.LOADED, "profile", "Starting profile run", "Encoder cache will be initialized"),
-    *signs(Step.ESTIMATING_GRAPHS, "memory", "Profiling CUDA graph memory"),
-    *signs(
-        Step.CACHE_SIZED,
+    *patterns(
+        Startup.LOADED, "profile", "Starting profile run", "Encoder cache will be initialized"
+    ),
+    *patterns(Startup.ESTIMATING_GRAPHS, "memory", "Profiling CUDA graph memory"),
+    *patterns(
+        Startup.CACHE_SIZED,
         "memory",
         r"Available KV cache memory: (?P<cache><n>) GiB",
         r"Initial free memory <n> GiB, reserved (?P<cache><n>) ?GiB memory for KV Cache",
         r"memory reserved for KV Cache is (?P<cache><n>) ?GiB",
     ),
-    *signs(
-        Step.CACHE_SIZED,
+    *patterns(
+        Startup.CACHE_SIZED,
         "for kv cache",
         r"(?:Explicitly|Auto) set \((?P<cache><n>)/<n>\) GiB for KV cache",
     ),
-    *signs(Step.CACHE_SIZED, "cache size", r"KV cache size: [0-9,]{1,15} tokens"),
-    *signs(Step.CACHE_SIZED, "blocks", r"# (?:GPU|cuda|rocm) blocks: <n>"),
-    *signs(Step.TUNING_KERNELS, "deepgemm warmup", "DeepGEMM warmup"),
-    *signs(
-        Step.CAPTURING,
+    *patterns(Startup.CACHE_SIZED, "cache size", r"KV cache size: [0-9,]{1,15} tokens"),
+    *patterns(Startup.CACHE_SIZED, "blocks", r"# (?:GPU|cuda|rocm) blocks: <n>"),
+    *patterns(Startup.TUNING_KERNELS, "deepgemm warmup", "DeepGEMM warmup"),
+    *patterns(
+        Startup.CAPTURING,
         "capturing",
         r"Capturing (?:prefill|decode) CUDA graphs",
         r"Capturing (?:CUDA graph|cudagraphs for decoding|the model for CUDA graphs)s?",
     ),
-    *signs(Step.CAPTURED, "capturing", r"Graph capturing finished in <n> secs"),
-    *signs(
-        Step.CAPTURED,
+    *patterns(Startup.CAPTURED, "capturing", r"Graph capturing finished in <n> secs"),
+    *patterns(
+        Startup.CAPTURED,
         "memory",
         r"Free memory on device \((?P<free><n>)/(?P<total><n>) GiB\) on startup\.",
         "Memory after warmup",
     ),
-    *signs(
-        Step.CAPTURED, "blocks", r"Extended KV cache to <n> blocks \((?P<final_cache><n>) GiB\)"
+    *patterns(
+        Startup.CAPTURED, "blocks", r"Extended KV cache to <n> blocks \((?P<final_cache><n>) GiB\)"
     ),
-    *signs(
-        Step.WARMED_UP, "init engine", r"init engine \(profile, create kv cache, warmup model\)"
+    *patterns(
+        Startup.WARMED_UP, "init engine", r"init engine \(profile, create kv cache, warmup model\)"
     ),
-    *signs(Step.READY, "starting vllm", r"Starting vLLM (?:API )?server"),
-    *signs(Step.READY, "startup complete", "Application startup complete"),
+    *patterns(Startup.READY, "starting vllm", r"Starting vLLM (?:API )?server"),
+    *patterns(Startup.READY, "startup complete", "Application startup complete"),
 ]
 
 # These fill a serving engine's log.
-TRAFFIC: list[Sign[Event | None]] = [
-    *signs(Event.ANSWERED, 'completions http/1.1" 200', r'(?<=completions )HTTP/1\.1" 200'),
-    *signs(Event.ANSWERED, "avg prompt throughput", r"Avg prompt throughput: <n> tokens/s"),
-    *signs(None, 'http/1.1" ', r'HTTP/1\.1" [0-9]{3}(?= [A-Z])'),
-    *signs(None, "processed prompts", "Processed prompts"),
-    *signs(None, "is preempted", "is preempted by PreemptionMode"),
-    *signs(None, "d request ", "(?:Received|Added) request"),
+TRAFFIC: list[LogPattern[Event | None]] = [
+    *patterns(Event.ANSWERED, 'completions http/1.1" 200', r'(?<=completions )HTTP/1\.1" 200'),
+    *patterns(Event.ANSWERED, "avg prompt throughput", r"Avg prompt throughput: <n> tokens/s"),
+    *patterns(None, 'http/1.1" ', r'HTTP/1\.1" [0-9]{3}(?= [A-Z])'),
+    *patterns(None, "processed prompts", "Processed prompts"),
+    *patterns(None, "is preempted", "is preempted by PreemptionMode"),
+    *patterns(None, "d request ", "(?:Received|Added) request"),
 ]
 
 ENDINGS = [
-    *signs(
+    *patterns(
         Event.FAILED_TO_START,
         "failed",
         r"(?:EngineCore|WorkerProc|Engine process) failed to start",
         r"(?:Engine core|WorkerProc) initialization failed",
     ),
-    *signs(Event.DIED_SERVING, "error", "EngineCore encountered a fatal error"),
-    *signs(Event.DIED_SERVING, "error", r"(?:Async|MQ)?EngineDeadError"),
-    *signs(Event.DIED_SERVING, "dumping ", "Dumping input data"),
-    *signs(Event.DIED_SERVING, "already dead", "LLMEngine is already dead"),
-    *signs(Event.DIED_SERVING, "failed", "Engine background task failed", "output_handler failed"),
-    *signs(
-        Event.DIED_SERVING,
-        "exception",
-        "_log_task_completion|_raise_exception_on_finish",
+    *patterns(Event.DIED_SERVING, "error", "EngineCore encountered a fatal error"),
+    *patterns(Event.DIED_SERVING, "error", r"(?:Async|MQ)?EngineDeadError"),
+    *patterns(Event.DIED_SERVING, "dumping ", "Dumping input data"),
+    *patterns(Event.DIED_SERVING, "already dead", "LLMEngine is already dead"),
+    *patterns(
+        Event.DIED_SERVING, "failed", "Engine background task failed", "output_handler failed"
     ),
-    *signs(
+    *patterns(Event.DIED_SERVING, "exception", "_log_task_completion|_raise_exception_on_finish"),
+    *patterns(
         Event.DIED,
         "exit",
         r"(?:[Ww]orker|[Cc]ontainer) exited with (?:exit )?code (?!0|143)[0-9]{1,3}",
     ),
-    *signs(
+    *patterns(
         Event.DIED,
         "died",
         "died unexpectedly",
@@ -137,10 +141,10 @@ ENDINGS = [
         "died, exit code",
         "A worker died",
     ),
-    *signs(Event.DIED, "exception", "WorkerProc hit an exception"),
-    *signs(Event.DIED, "error", "ChildFailedError", "Fatal Python error"),
-    *signs(Event.DIED, "dumped", "core dumped"),
-    *signs(
+    *patterns(Event.DIED, "exception", "WorkerProc hit an exception"),
+    *patterns(Event.DIED, "error", "ChildFailedError", "Fatal Python error"),
+    *patterns(Event.DIED, "dumped", "core dumped"),
+    *patterns(
         Event.ASKED_TO_STOP,
         "shut",
         "Shutdown initiated",

@@ -4,25 +4,25 @@ from dataclasses import dataclass, replace
 
 from ullage.api.diagnosis import NOT_ABOUT_MEMORY, Diagnosis, Figures, MemoryByStage
 from ullage.api.units import GIB
-from ullage.diagnosis.advice import Advice, advise_on_oom, describe_oom
+from ullage.diagnosis.advice import Fix, advise_on_oom, describe_oom
 from ullage.diagnosis.allocation import MOST_BYTES, Allocation
 from ullage.diagnosis.batch import DUMP, Stage
 from ullage.diagnosis.explanations import HOST_OOM, Explanation, explain
 from ullage.diagnosis.faults import Fault
-from ullage.diagnosis.frames import Work
+from ullage.diagnosis.frames import Activity
 from ullage.diagnosis.phases import locate
-from ullage.diagnosis.progress import Step
-from ullage.diagnosis.run import Finding, Run
+from ullage.diagnosis.progress import Startup
+from ullage.diagnosis.run import LoggedError, Run
 
 _CLEAN_EXIT_CODES = (None, 0, 143)
 _SIGKILL_EXIT_CODE = 137
-_STAGE_BY_WORK: dict[Work, Stage] = {
-    Work.PROMPT_LOGPROBS: "prefill",
-    Work.ENCODING_MEDIA: "prefill",
-    Work.PREFILL: "prefill",
-    Work.DECODE: "decode",
+_STAGE_BY_ACTIVITY: dict[Activity, Stage] = {
+    Activity.PROMPT_LOGPROBS: "prefill",
+    Activity.ENCODING_MEDIA: "prefill",
+    Activity.PREFILL: "prefill",
+    Activity.DECODE: "decode",
 }
-_FIND_THE_CAUSE = Advice(
+_FIND_THE_CAUSE = Fix(
     "Diagnose the whole log of the container that ended (kubectl logs --previous), and check "
     "kubectl describe pod for OOMKilled or a failed probe."
 )
@@ -39,34 +39,34 @@ class Exit:
 def conclude(run: Run, last_failed: Run | None, ending: Exit | None) -> Diagnosis:
     if ending and ending.oom_killed:
         return _diagnosis(HOST_OOM, ["The container's status is OOMKilled."], run)
-    if last_failed and not run.failed and run.step is not Step.READY:
+    if last_failed and not run.failed and run.step is not Startup.READY:
         # The log ends within a new launch.
         run = last_failed
-    finding = run.root_cause
-    survived = run.survived
-    if not finding and not ending and survived and _failed_a_step(survived):
+    error = run.root_cause
+    if not error and not ending and run.survived_oom and _failed_a_step(run.survived_oom):
         # No engine outlives a failed step: the lines after it were of answers under way.
-        finding = survived
-    if not finding:
+        error = run.survived_oom
+    if not error:
         return _without_cause(run, last_failed, ending)
-    if finding.fault is Fault.GPU_OOM:
-        return _gpu_oom(finding, run)
-    return _diagnosis(explain(finding, run), finding.lines, run, finding)
+    if error.fault is Fault.GPU_OOM:
+        return _gpu_oom(error, run)
+    return _diagnosis(explain(error, run), error.lines, run, error)
 
 
-def _failed_a_step(oom: Finding) -> bool:
-    return Work.SERVING in oom.marks or (Work.RUNNING_MODEL in oom.marks and oom.step is Step.READY)
+def _failed_a_step(oom: LoggedError) -> bool:
+    ran_the_model = Activity.RUNNING_MODEL in oom.stack and oom.step is Startup.READY
+    return ran_the_model or Activity.SERVING in oom.stack
 
 
-def _gpu_oom(oom: Finding, run: Run) -> Diagnosis:
+def _gpu_oom(oom: LoggedError, run: Run) -> Diagnosis:
     phase, lines = locate(oom, run)
     if phase == "host_memory":
         return _diagnosis(HOST_OOM, [*lines, *oom.lines], run)
     stage = None
     if phase == "runtime":
-        work = next((work for work in _STAGE_BY_WORK if work in oom.marks), None)
-        stage = _STAGE_BY_WORK[work] if work else run.stage
-        lines += [oom.marks[work]] if work else [DUMP] if stage else []
+        activity = next((each for each in _STAGE_BY_ACTIVITY if each in oom.stack), None)
+        stage = _STAGE_BY_ACTIVITY[activity] if activity else run.stage
+        lines += [oom.stack[activity]] if activity else [DUMP] if stage else []
     explanation = Explanation(
         phase,
         describe_oom(phase, stage, oom),
@@ -80,35 +80,35 @@ def _gpu_oom(oom: Finding, run: Run) -> Diagnosis:
 def _without_cause(run: Run, last_failed: Run | None, ending: Exit | None) -> Diagnosis:
     code = ending.code if ending else None
     last_step = [run.step_line] if run.step_line else []
-    has_started = run.step >= (Step.READY if ending else Step.CAPTURED) or run.asked_to_stop
-    if has_started and not run.deaths and code in _CLEAN_EXIT_CODES:
+    has_started = run.step >= (Startup.READY if ending else Startup.CAPTURED) or run.asked_to_stop
+    if has_started and not run.crashes and code in _CLEAN_EXIT_CODES:
         healthy = Explanation("none", "The log shows no failure.", [])
-        if run.survived:
+        if run.survived_oom:
             cause = "The engine went on after a GPU allocation had failed."
-            return _diagnosis(replace(healthy, cause=cause), [*run.survived.lines], run)
+            return _diagnosis(replace(healthy, cause=cause), [*run.survived_oom.lines], run)
         if last_failed:
             healthy = replace(healthy, cause="The last launch is healthy; an earlier one failed.")
         return _diagnosis(healthy, last_step, run)
-    if run.deaths:
+    if run.crashes:
         cause = "The log shows that the engine died, but not why."
     elif code == _SIGKILL_EXIT_CODE:
         cause = "The container was killed, and not for memory: a failed probe is the usual reason."
-    elif run.step is Step.UNSEEN:
+    elif run.step is Startup.UNSEEN:
         cause = "The log holds nothing that Ullage knows, of failure or of health."
     else:
         cause = "The log ends with no error."
     unknown = Explanation("unknown", cause, [_FIND_THE_CAUSE])
-    return _diagnosis(unknown, [*last_step, *run.deaths.values()], run)
+    return _diagnosis(unknown, [*last_step, *run.crashes.values()], run)
 
 
 def _diagnosis(
-    explanation: Explanation, evidence: list[str], run: Run, finding: Finding | None = None
+    explanation: Explanation, evidence: list[str], run: Run, error: LoggedError | None = None
 ) -> Diagnosis:
-    allocation = finding.allocation if finding else Allocation()
-    logged = run.figures | (finding.figures if finding else {})
+    allocation = error.allocation if error else Allocation()
+    logged = run.figures | (error.figures if error else {})
     size = {name: min(MOST_BYTES, max(0, round(gib * GIB))) for name, gib in logged.items()}
     free, total = allocation.size_bytes("free"), allocation.size_bytes("total")
-    if finding and finding.fault is Fault.TOO_LITTLE_FREE:
+    if error and error.fault is Fault.TOO_LITTLE_FREE:
         free, total = size.get("free"), size.get("total")
     before, weights = _used(size.get("total"), size.get("free")), size.get("weights")
     levers = [advice.lever for advice in explanation.advice if advice.lever]

@@ -1,10 +1,10 @@
 """The messages that name a failure, over vLLM's and PyTorch's versions and their libraries."""
 
 from ullage.diagnosis.faults import Fault
-from ullage.diagnosis.signs import signs
+from ullage.diagnosis.patterns import patterns
 
 _GPU_MEMORY = [
-    *signs(
+    *patterns(
         Fault.TOO_LITTLE_FREE,
         "memory",
         r"(?:Free memory on device|Available memory on node) "
@@ -13,7 +13,7 @@ _GPU_MEMORY = [
         r"(?: desired [GC]PU memory utilization(?: \(<n>, (?P<requested><n>) GiB\))?)?",
         r"is less than desired GPU memory utilization",
     ),
-    *signs(
+    *patterns(
         Fault.NO_CACHE,
         "memory",
         "No available memory for the cache blocks",
@@ -22,29 +22,25 @@ _GPU_MEMORY = [
         "leaving none for the KV cache",
         "exceed the desired GPU memory utilization",
     ),
-    *signs(
+    *patterns(
         Fault.CONTEXT_TOO_LONG,
         "to serve at",
         r"To serve at least one request(?: with the models?'s max seq len \(<n>\))?",
     ),
-    *signs(Fault.CONTEXT_TOO_LONG, "memory", "larger than the available KV cache memory"),
-    *signs(
+    *patterns(Fault.CONTEXT_TOO_LONG, "memory", "larger than the available KV cache memory"),
+    *patterns(
         Fault.CONTEXT_TOO_LONG,
         "can be stored",
         r"(?:max seq len \(<n>\) is larger than the maximum number of tokens that )?"
         r"can be stored in KV cache(?: \((?P<longest><n>)\))?",
     ),
-    *signs(
+    *patterns(
         Fault.TOO_FEW_STATES,
         "blocks",
         r"(?:max_num_seqs \(<n>\) )?exceeds available Mamba cache blocks(?: \((?P<states><n>)\))?",
     ),
-    *signs(
-        Fault.PROFILE_DISTURBED,
-        "memory",
-        "Error in memory profiling",
-    ),
-    *signs(
+    *patterns(Fault.PROFILE_DISTURBED, "memory", "Error in memory profiling"),
+    *patterns(
         Fault.GPU_OOM,
         "memory",
         r"(?:CUDA|HIP|XPU|NPU|MPS backend) out of memory"
@@ -58,7 +54,7 @@ _GPU_MEMORY = [
         r"may be caused by insufficient memory to allocate",
         r"'out of memory'|(?<=Error: )out of memory",
     ),
-    *signs(
+    *patterns(
         Fault.GPU_OOM,
         "failed",
         r"(?:CU|HIP)(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED",
@@ -69,13 +65,13 @@ _GPU_MEMORY = [
 ]
 
 _HOST_MEMORY = [
-    *signs(
+    *patterns(
         Fault.HOST_OOM,
         "kill",
         r"(?<![\"'])OOMKilled(?![\"']?: ?false)|(?<=: \")OOMKilled|OOMKilled\": ?true",
         r"[Oo]ut of memory: Kill(?:ed)? process|invoked oom-killer|oom[-_]kill(?::| event)",
     ),
-    *signs(
+    *patterns(
         Fault.HOST_OOM,
         "memory",
         r"node (?:was )?running low on memory|killed due to memory pressure",
@@ -84,72 +80,74 @@ _HOST_MEMORY = [
         r"DefaultCPUAllocator: (?:can't allocate|not enough) memory|Cannot allocate memory",
         r"(?<![A-Za-z])(?:_Array)?MemoryError\b",
     ),
-    *signs(Fault.HOST_OOM, "bad_alloc", "std::bad_alloc"),
-    *signs(
+    *patterns(Fault.HOST_OOM, "bad_alloc", "std::bad_alloc"),
+    *patterns(
         Fault.KILLED,
         "kill",
         r"(?:^|(?<=[\])|0-9Z] )|(?<= F )|(?<=[\]]))Killed(?=\s{0,4}$|\s{2}|: 9)",
         r"(?:Signal 9|died with <Signals\.SIGKILL: 9>|killed by signal: Killed)",
         r"(?:with|by) signal SIGKILL|signal: killed",
     ),
-    *signs(Fault.KILLED, "exit", r"[Ee]xit(?:ed with)?[ _]?[Cc]ode {0,4}[:=]? {0,8}(?:-9|137)\b"),
+    *patterns(
+        Fault.KILLED, "exit", r"[Ee]xit(?:ed with)?[ _]?[Cc]ode {0,4}[:=]? {0,8}(?:-9|137)\b"
+    ),
 ]
 
 _OTHER = [
-    *signs(
+    *patterns(
         Fault.SHARED_MEMORY,
         "/dev/shm",
         "Insufficient space in /dev/shm",
         r"Error while (?:creating|attaching to) shared memory segment",
         r"failed to extend /dev/shm",
     ),
-    *signs(Fault.SHARED_MEMORY, "memory", "insufficient shared memory", "out of shared memory"),
-    *signs(Fault.SHARED_MEMORY, "error", r"\bBus error"),
-    *signs(
+    *patterns(Fault.SHARED_MEMORY, "memory", "insufficient shared memory", "out of shared memory"),
+    *patterns(Fault.SHARED_MEMORY, "error", r"\bBus error"),
+    *patterns(
         Fault.MODEL_ACCESS,
         "error",
         r"GatedRepoError|(?:Repository|Revision)NotFoundError|40[13] Client Error",
         "trying to access a gated repo",
     ),
-    *signs(Fault.MODEL_ACCESS, "gated repo", "Cannot access gated repo"),
-    *signs(
+    *patterns(Fault.MODEL_ACCESS, "gated repo", "Cannot access gated repo"),
+    *patterns(
         Fault.PARALLEL_SIZE,
         "divisible",
         r"(?:attention heads \(<n>\) )?must be divisible by tensor parallel size(?: \(<n>\))?",
         r"is not divisible by <n>",
     ),
-    *signs(
+    *patterns(
         Fault.PARALLEL_SIZE,
         "error",
         r"number of required GPUs exceeds|is larger than the number of available GPUs",
         "invalid device ordinal",
     ),
-    *signs(
+    *patterns(
         Fault.MODEL_LENGTH,
         "the derived",
         r"(?:max_model_len \(<n>\) is )?greater than the derived max_model_len",
     ),
-    *signs(
+    *patterns(
         Fault.PRECISION,
         "supported",
         "Bfloat16 is only supported on GPUs with compute capability",
         "is not supported for the current GPU",
         r"not supported (?:for quantization method|in this architecture)",
     ),
-    *signs(Fault.PRECISION, "error", "only supports Ampere GPUs or newer"),
-    *signs(
+    *patterns(Fault.PRECISION, "error", "only supports Ampere GPUs or newer"),
+    *patterns(
         Fault.OLD_DRIVER,
         "driver",
         r"driver on your system is too old|CUDA driver version is insufficient",
     ),
-    *signs(Fault.OLD_DRIVER, "error", r"requirement error: unsatisfied condition: cuda>=<n>"),
-    *signs(
+    *patterns(Fault.OLD_DRIVER, "error", r"requirement error: unsatisfied condition: cuda>=<n>"),
+    *patterns(
         Fault.DRIVER,
         "driver",
         r"unsupported display driver / cuda driver combination|Found no NVIDIA driver",
         r"Driver/library version mismatch|CUDA driver initialization failed",
     ),
-    *signs(
+    *patterns(
         Fault.DRIVER,
         "error",
         r"No (?:CUDA|HIP) GPUs are available|Failed to infer device type|CUDA unknown error",
@@ -159,26 +157,26 @@ _OTHER = [
         r"nvidia-container-cli: (?:requirement|initialization|device) error",
         r"Failed to initialize NVML: Unknown Error",
     ),
-    *signs(Fault.SERVICE_LINK, "tcp://", r"with base 10: 'tcp://", "appears to be a URI"),
-    *signs(
+    *patterns(Fault.SERVICE_LINK, "tcp://", r"with base 10: 'tcp://", "appears to be a URI"),
+    *patterns(
         Fault.ARGUMENTS,
         "error",
         r"error: (?:unrecognized arguments|argument --?[a-z-]{1,40}|the following arguments)",
     ),
-    *signs(
+    *patterns(
         Fault.ARCHITECTURE,
         "error",
         r"are not supported for now|does not recognize this architecture|trust_remote_code=True",
     ),
-    *signs(Fault.DISK, "error", "No space left on device", "Disk quota exceeded"),
-    *signs(
+    *patterns(Fault.DISK, "error", "No space left on device", "Disk quota exceeded"),
+    *patterns(
         Fault.KERNEL,
         "error",
         r"an illegal (?:memory access|instruction) was encountered|device-side assert triggered",
         r"misaligned address|out of resource: shared memory|unspecified launch failure",
         r"operation (?:not permitted when stream is capturing|failed due to a previous error)",
     ),
-    *signs(
+    *patterns(
         Fault.MODEL_FILES,
         "error",
         r"LocalEntryNotFoundError|We couldn't connect to|HFValidationError|SafetensorError",
@@ -186,18 +184,18 @@ _OTHER = [
         r"Error\(s\) in loading state_dict",
         r"Cannot find any model weights|Invalid repository ID or local directory",
     ),
-    *signs(
+    *patterns(
         Fault.NETWORK,
         "error",
         r"ncclSystemError|ncclInvalidUsage|NCCL error: (?:unhandled system error|invalid usage)",
         r"[Aa]ddress already in use",
     ),
-    *signs(Fault.ALL_REDUCE, "error", r"custom_all_reduce\.cuh:[0-9]{1,5} 'invalid argument'"),
-    *signs(Fault.KERNELS_FOLDER, "error", r"Permission denied(?=: '\S{1,200}/flashinfer_cubin/)"),
-    *signs(
-        Fault.FILE_ACCESS,
-        "error",
-        r"\[Errno (?:13\] Permission denied|30\] Read-only file system)",
+    *patterns(Fault.ALL_REDUCE, "error", r"custom_all_reduce\.cuh:[0-9]{1,5} 'invalid argument'"),
+    *patterns(
+        Fault.KERNELS_FOLDER, "error", r"Permission denied(?=: '\S{1,200}/flashinfer_cubin/)"
+    ),
+    *patterns(
+        Fault.FILE_ACCESS, "error", r"\[Errno (?:13\] Permission denied|30\] Read-only file system)"
     ),
 ]
 
@@ -205,17 +203,19 @@ FAULTS = [*_GPU_MEMORY, *_HOST_MEMORY, *_OTHER]
 
 # Figures that a report often wraps onto the lines after a message's first.
 DETAILS = [
-    *signs(
+    *patterns(
         Fault.PROFILE_DISTURBED,
         "memory",
         "Initial free memory (?P<before><n>)",
         "current free memory (?P<after><n>)",
     ),
-    *signs(
+    *patterns(
         Fault.CONTEXT_TOO_LONG, "is needed", r"(?<![0-9.])(?P<requested><n>) GiB KV cache is needed"
     ),
-    *signs(Fault.CONTEXT_TOO_LONG, "memory", r"available KV cache memory \((?P<cache><n>) GiB\)"),
-    *signs(
+    *patterns(
+        Fault.CONTEXT_TOO_LONG, "memory", r"available KV cache memory \((?P<cache><n>) GiB\)"
+    ),
+    *patterns(
         Fault.CONTEXT_TOO_LONG,
         "model length is",
         r"estimated maximum model length is (?P<longest>[0-9]{1,12})",
