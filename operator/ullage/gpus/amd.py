@@ -29,18 +29,18 @@ def is_amd_gpu(resource_name: str) -> bool:
 def read_amd(name: str, count: int, labels: Labels) -> Offer:
     ids, names, sizes = (_values(labels, kind) for kind in ("device-id", "product-name", "vram"))
     if len(ids) > 1 or len(names) > 1:
-        return Offer(name, count, fault="several kinds of AMD card are offered as one resource")
-    product, evidence = _identify(ids, names, labels)
+        return Offer(name, count, problem="several kinds of AMD card are offered as one resource")
+    product, selector = _identify(ids, names, labels)
     card = card_of(product or "")
-    mode, mode_evidence = _partition_mode(name, count, card, labels)
+    mode, mode_selector = _partition_mode(name, count, card, labels)
     label_bytes = min(filter(None, map(_vram_bytes, sizes)), default=None)
     if product is None and label_bytes is None:
-        return Offer(name, count, evidence=as_labelled(labels, instance_type_key(labels)))
+        return Offer(name, count, selector=as_labelled(labels, instance_type_key(labels)))
     product = product or "AMD-GPU"
     device = describe_device(product if mode == "SPX" else f"{product}-{mode}", label_bytes)
     if device.odd_size_mib:
-        evidence += tuple(sizes.values())
-    return Offer(name, count, device, evidence=evidence + mode_evidence)
+        selector += tuple(sizes.values())
+    return Offer(name, count, device, selector=selector + mode_selector)
 
 
 def _identify(
@@ -52,7 +52,7 @@ def _identify(
     for name, rule in names.items():
         return name.replace("_", "-"), (rule,)
     if cloud := read_cloud_gpu(labels):
-        return cloud.product, cloud.evidence
+        return cloud.product, cloud.selector
     for id_, rule in ids.items():
         return f"AMD-{id_}", (rule,)
     return None, ()

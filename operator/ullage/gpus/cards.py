@@ -56,5 +56,5 @@ def names_product(name: str, product: str) -> bool:
     """Whether `name` fits a product label, word by word: L4 fits NVIDIA-L4 and not NVIDIA-L40S."""
     asked, offered = words_of(spelled_out(name)), words_of(product)
     if card := card_of(split_product(product)[0]):
-        offered |= words_of(f"{card.product} {card.further_words} {card.nominal_gb}GB")
+        offered |= words_of(f"{card.product} {card.extra_words} {card.nominal_gb}GB")
     return bool(asked) and offered & _DISTINCT_WORDS <= asked <= offered

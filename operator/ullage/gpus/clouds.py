@@ -22,8 +22,10 @@ _NOMINAL_RANGE = (0.97, 1.1)
 
 @dataclass(frozen=True)
 class CloudGpu:
+    """A card that a cloud's labels name, and a selector for those labels."""
+
     product: str
-    evidence: Term
+    selector: Term
     cards: int | None = None
     label_bytes: int | None = None
 
@@ -43,15 +45,15 @@ def read_cloud_gpu(labels: Labels) -> CloudGpu | None:
         cards = instance.gpus if instance else None
         return CloudGpu(product, as_labelled(labels, GKE_ACCELERATOR), cards)
     if instance:
-        evidence = as_labelled(labels, instance_type_key(labels))
-        return CloudGpu(instance.product, evidence, instance.gpus)
+        selector = as_labelled(labels, instance_type_key(labels))
+        return CloudGpu(instance.product, selector, instance.gpus)
     prefix = next((prefix for prefix in KARPENTER_PREFIXES if labels.get(f"{prefix}name")), None)
     return _read_karpenter(labels, prefix) if prefix else None
 
 
 def _read_karpenter(labels: Labels, prefix: str) -> CloudGpu:
     name, nominal_mib = labels[f"{prefix}name"], count_in(labels.get(f"{prefix}memory", ""))
-    evidence = as_labelled(labels, f"{prefix}name", f"{prefix}memory")
+    selector = as_labelled(labels, f"{prefix}name", f"{prefix}memory")
     cards = count_in(labels.get(f"{prefix}count", "")) or None
     named = [card for card in CARDS if names_product(name, card.product)]
     lowest, highest = _NOMINAL_RANGE
@@ -61,8 +63,8 @@ def _read_karpenter(labels: Labels, prefix: str) -> CloudGpu:
         # Azure gives no size, and sells several cards and fractions of them under one name.
         sized = named if len(named) == 1 and name.lower() != "a10" else []
     if sized:
-        return CloudGpu(sized[0].product, evidence, cards)
+        return CloudGpu(sized[0].product, selector, cards)
     if named and not nominal_mib:
-        return CloudGpu(f"{name}-of-unknown-size", evidence, cards)
+        return CloudGpu(f"{name}-of-unknown-size", selector, cards)
     label_bytes = int(nominal_mib * MIB * _AFTER_ECC) if nominal_mib >= 1024 else None
-    return CloudGpu(name.upper(), evidence, cards, label_bytes)
+    return CloudGpu(name.upper(), selector, cards, label_bytes)

@@ -29,12 +29,16 @@ _LEAST_SYSTEM_BYTES = 3 * GIB
 
 @dataclass(frozen=True)
 class HostMemory:
+    """The node's RAM, which sizes a GPU with unified memory."""
+
     capacity_bytes: int
     allocatable_bytes: int
 
 
 @dataclass(frozen=True)
 class Device:
+    """A whole card, MIG slice, vGPU or AMD partition, and its memory if that is known."""
+
     product: str
     card: Card | None
     """The card that it is, or is part of."""

@@ -8,6 +8,8 @@ from ullage.gpus.table import CARD_BY_NAME
 
 @dataclass(frozen=True)
 class Instance:
+    """A cloud's instance type and its GPUs."""
+
     name: str
     product: str
     gpus: int

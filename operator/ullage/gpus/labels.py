@@ -1,4 +1,4 @@
-"""The parts of a Node that tell of its GPUs."""
+"""The parts of a Node that describe its GPUs."""
 
 import re
 from collections.abc import Mapping
@@ -65,7 +65,7 @@ def label_of(node: Json, key: str) -> str | None:
 
 
 def gpu_labels_of(node: Json) -> dict[str, str]:
-    return {key: _text(value) for key, value in _raw_labels(node).items() if _tells_of_gpus(key)}
+    return {key: _text(value) for key, value in _raw_labels(node).items() if _is_gpu_label(key)}
 
 
 def resources_of(node: Json) -> dict[str, int]:
@@ -103,5 +103,5 @@ def _text(value: object) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _tells_of_gpus(key: str) -> bool:
+def _is_gpu_label(key: str) -> bool:
     return key.startswith(_OTHER_GPU_KEYS) or bool(_GPU_KEY.fullmatch(key))

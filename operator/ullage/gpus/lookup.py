@@ -10,15 +10,15 @@ from ullage.gpus.instances import INSTANCES
 from ullage.gpus.table import CARDS, Card
 
 _MOST_CHOICES = 8
-_LEAST_LIKENESS = 0.6
+_LEAST_SIMILARITY = 0.6
 
 
 class UnknownCard(Refusal):
-    """As opposed to a name that fits several."""
+    """A name that matches no card, as opposed to one that matches several."""
 
 
 def find_devices(name: str) -> list[Device]:
-    """The likeliest device, then its twins in other form factors. Empty for an unknown name."""
+    """The likeliest device, then its variants in other form factors. Empty for an unknown name."""
     base, part = split_product(spelled_out(name))
     named = [card for card in CARDS if names_product(base, card.product)]
     cards = [card for card in named if has_part(card, part)]
@@ -32,16 +32,18 @@ def find_devices(name: str) -> list[Device]:
         return []
     exact = [card for card in cards if words_of(base) in map(words_of, (card.name, card.product))]
     first = (exact or cards)[0]
-    twins = [card for card in cards if _kind(card) == _kind(first)]
-    if not exact and len(twins) < len(cards):
+    variants = [card for card in cards if _kind(card) == _kind(first)]
+    if not exact and len(variants) < len(cards):
         suffix = f"-{part}" if part else ""
         choices = ", ".join(card.name + suffix for card in cards[:_MOST_CHOICES])
         others = " and more" if cards[_MOST_CHOICES:] else ""
         raise Refusal(
             "UnknownGpu", f"{name!r} could be any of {choices}{others}. Name one of them."
         )
-    twins.sort(key=lambda card: card != first)
-    return [describe_device(f"{card.product}-{part}" if part else card.product) for card in twins]
+    variants.sort(key=lambda card: card != first)
+    return [
+        describe_device(f"{card.product}-{part}" if part else card.product) for card in variants
+    ]
 
 
 def unknown_gpu(name: str) -> Refusal:
@@ -58,15 +60,15 @@ def _kind(card: Card) -> tuple[int, str | None]:
     return card.label_mib, card.compute_capability
 
 
-def _squeezed(name: str) -> str:
+def _normalized(name: str) -> str:
     return "".join(sorted(words_of(name), key=name.lower().find))
 
 
 @lru_cache(maxsize=64)
 def _similar_names(name: str) -> tuple[str, ...]:
-    by_spelling = {_squeezed(instance.name): instance.name for instance in INSTANCES}
+    by_spelling = {_normalized(instance.name): instance.name for instance in INSTANCES}
     for card in reversed(CARDS):
         for spelling in (card.product, card.name.removeprefix("RTX-"), card.name):
-            by_spelling[_squeezed(spelling)] = card.name
-    close = get_close_matches(_squeezed(name), by_spelling, 3, _LEAST_LIKENESS)
+            by_spelling[_normalized(spelling)] = card.name
+    close = get_close_matches(_normalized(name), by_spelling, 3, _LEAST_SIMILARITY)
     return tuple(dict.fromkeys(by_spelling[spelling] for spelling in close))

@@ -36,7 +36,7 @@ def unsized_offers(node: Json) -> list[Offer]:
         offer
         for offer in kind_of(node, None).offers
         if offer.resource_name.startswith((GPU_RESOURCE, MIG_PREFIX))
-        and not (offer.fault or (offer.device and offer.device.usable_bytes))
+        and not (offer.problem or (offer.device and offer.device.usable_bytes))
     ]
 
 
@@ -46,16 +46,16 @@ def with_measurements(nodes: Sequence[Json], reports: Mapping[str, GpuReport]) -
         return nodes
     found = {name_of(node): _measure(node, reports.get(name_of(node))) for node in nodes}
     alike: dict[tuple[Offer, ...], list[Json]] = defaultdict(list)
-    findings_by_type: dict[str | None, set[tuple[Offer, ...]]] = defaultdict(set)
+    offers_by_type: dict[str | None, set[tuple[Offer, ...]]] = defaultdict(set)
     for node in nodes:
         alike[found[name_of(node)]].append(node)
         if kind_of(node, None).offers:
-            findings_by_type[label_of(node, INSTANCE_TYPE)].add(found[name_of(node)])
+            offers_by_type[label_of(node, INSTANCE_TYPE)].add(found[name_of(node)])
     result = alike.pop((), [])
     for offers, members in alike.items():
-        telling_types = {type_ for type_, all_ in findings_by_type.items() if all_ == {offers}}
-        for evidence, pinned in _pins(members, telling_types - set(_NO_INSTANCE_TYPES)):
-            measured = tuple(replace(offer, evidence=evidence) for offer in offers)
+        uniform_types = {type_ for type_, all_ in offers_by_type.items() if all_ == {offers}}
+        for selector, pinned in _selectors(members, uniform_types - set(_NO_INSTANCE_TYPES)):
+            measured = tuple(replace(offer, selector=selector) for offer in offers)
             result += [MeasuredNode(node, measured) for node in pinned]
     return result
 
@@ -65,7 +65,7 @@ def hosts_named_by(pool: GpuPool) -> set[str]:
     return {host for rule in rules for host in rule.values or ()}
 
 
-def _pins(nodes: Sequence[Json], types: set[str | None]) -> Iterator[tuple[Term, list[Json]]]:
+def _selectors(nodes: Sequence[Json], types: set[str | None]) -> Iterator[tuple[Term, list[Json]]]:
     """An instance type also finds a node's successors. Failing that, only its name is safe."""
     by_label: dict[str, list[Json]] = defaultdict(list)
     for node in nodes:
@@ -84,7 +84,7 @@ def _measure(node: Json, report: GpuReport | None) -> tuple[Offer, ...]:
 
 def _offer(labelled: Offer, node: Json, report: GpuReport) -> Offer | None:
     name, count = labelled.resource_name, labelled.count
-    gpus = _behind(name, report)
+    gpus = _gpus_behind(name, report)
     devices = [_device(gpu, node) for gpu in gpus if gpu.name]
     if len({device.product for device in devices}) > 1:
         return Offer(name, count, measured=True)
@@ -99,7 +99,7 @@ def _offer(labelled: Offer, node: Json, report: GpuReport) -> Offer | None:
     return Offer(name, count, smallest, pods, capability, measured=True)
 
 
-def _behind(resource_name: str, report: GpuReport) -> list[Gpu]:
+def _gpus_behind(resource_name: str, report: GpuReport) -> list[Gpu]:
     slices = [gpu for gpu in report.devices if gpu.slice is not None]
     if part := part_named_by(resource_name):
         return [gpu for gpu in slices if split_product(_product(gpu))[1] == part]

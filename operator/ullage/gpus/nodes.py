@@ -25,7 +25,9 @@ _NOT_READY = (
 
 
 @dataclass
-class _Survey:
+class _NodeScan:
+    """The nodes' offers that one deployment can use, and why it cannot use the others."""
+
     node_count: int = 0
     kinds: list[NodeKind] = field(default_factory=list)
     usable: list[Member] = field(default_factory=list)
@@ -38,23 +40,23 @@ class _Survey:
 
 def find_pools(nodes: Iterable[Json], spec: LLMDeploymentSpec) -> list[GpuPool]:
     """Every pool that pods could reach, in a fixed order. At least one fits gpu.products."""
-    gpu, survey = spec.gpu, _survey(nodes, spec)
-    pools = group_pools(survey.usable, survey.kinds, gpu, UNLABELLED)
+    gpu, scan = spec.gpu, _scan(nodes, spec)
+    pools = group_pools(scan.usable, scan.kinds, gpu, UNLABELLED)
     labelled = [pool for pool in pools if pool.product != UNLABELLED]
     is_served = any(_is_wanted(pool.product, gpu) for pool in pools)
-    unlabelled = [member for member in survey.usable if member[0].product is None]
+    unlabelled = [member for member in scan.usable if member[0].product is None]
     if gpu.products and unlabelled and not is_served:
         # With gpu.memory, gpu.products names the nodes that have no labels.
-        return group_pools(unlabelled, survey.kinds, gpu, gpu.products[0]) + labelled
-    awaited, problems = _awaited_pools(survey, pools, spec)
+        return group_pools(unlabelled, scan.kinds, gpu, gpu.products[0]) + labelled
+    awaited, problems = _awaited_pools(scan, pools, spec)
     if is_served or awaited:
         return pools + awaited
-    raise Refusal("NoGpuNodes", _explain(survey, problems, gpu))
+    raise Refusal("NoGpuNodes", _explain(scan, problems, gpu))
 
 
 def explain_exclusions(nodes: Iterable[Json], spec: LLMDeploymentSpec) -> list[str]:
     """A few sentences on the GPU nodes that were passed over. Their order does not matter."""
-    return _sentences(_survey(nodes, spec))
+    return _sentences(_scan(nodes, spec))
 
 
 def node_in_pool(node: Json, pool: GpuPool) -> bool:
@@ -65,39 +67,39 @@ def node_in_pool(node: Json, pool: GpuPool) -> bool:
     )
 
 
-def _survey(nodes: Iterable[Json], spec: LLMDeploymentSpec) -> _Survey:
-    survey, gpu = _Survey(), spec.gpu
+def _scan(nodes: Iterable[Json], spec: LLMDeploymentSpec) -> _NodeScan:
+    scan, gpu = _NodeScan(), spec.gpu
     nodes_by_kind: dict[NodeKind, list[Json]] = defaultdict(list)
     for node in nodes:
-        survey.node_count += 1
+        scan.node_count += 1
         nodes_by_kind[kind_of(node, gpu.resource_name)].append(node)
-    survey.kinds = list(nodes_by_kind)
+    scan.kinds = list(nodes_by_kind)
     for kind, alike in nodes_by_kind.items():
         if kind.has_gpu_labels and not kind.offers:
-            survey.nodes_by_reason[_NOT_READY].update(map(name_of, alike))
+            scan.nodes_by_reason[_NOT_READY].update(map(name_of, alike))
         for offer in kind.offers:
-            flaw, product = _flaw(offer, gpu), offer.product or UNLABELLED
+            problem, product = _problem(offer, gpu), offer.product or UNLABELLED
             unwanted = None if _is_wanted(product, gpu) else f"{product} is not in gpu.products"
             is_usable = False
             for node in alike:
-                obstacle = scheduling_obstacle(node, offer.resource_name, spec.pod_template) or flaw
-                is_usable = is_usable or not obstacle
-                if reason := obstacle or unwanted:
-                    survey.nodes_by_reason[reason].add(name_of(node))
+                obstacle = scheduling_obstacle(node, offer.resource_name, spec.pod_template)
+                is_usable = is_usable or not (obstacle or problem)
+                if reason := obstacle or problem or unwanted:
+                    scan.nodes_by_reason[reason].add(name_of(node))
             if is_usable:
-                survey.usable.append((offer, kind.labels))
-    return survey
+                scan.usable.append((offer, kind.labels))
+    return scan
 
 
 def _is_wanted(product: str, gpu: GpuSpec) -> bool:
     return not gpu.products or any(names_product(name, product) for name in gpu.products)
 
 
-def _flaw(offer: Offer, gpu: GpuSpec) -> str | None:
+def _problem(offer: Offer, gpu: GpuSpec) -> str | None:
     if gpu.resource_name not in (None, offer.resource_name):
         return f"{offer.resource_name} is not the gpu.resourceName {gpu.resource_name}"
-    if offer.fault or gpu.memory:
-        return offer.fault
+    if offer.problem or gpu.memory:
+        return offer.problem
     if offer.measured and offer.device is None:
         return "its agent finds several kinds of GPU behind one resource; set gpu.memory"
     if not (offer.device and offer.device.usable_bytes):
@@ -114,14 +116,14 @@ def _flaw(offer: Offer, gpu: GpuSpec) -> str | None:
 
 
 def _awaited_pools(
-    survey: _Survey, present: Sequence[GpuPool], spec: LLMDeploymentSpec
+    scan: _NodeScan, present: Sequence[GpuPool], spec: LLMDeploymentSpec
 ) -> tuple[list[GpuPool], list[str]]:
     """Pools for the gpu.products that have no node, and what speaks against the rest of them."""
     pools: list[GpuPool] = []
     problems = []
     for name in _after_those_present(spec.gpu.products or [], present):
         # A node that is there and out of reach is a mistake to report, not one to wait for.
-        if survey.has_product(name):
+        if scan.has_product(name):
             continue
         try:
             pool = _awaited_pool(name, spec)
@@ -165,7 +167,7 @@ def _selected_pools(spec: LLMDeploymentSpec, name: str) -> Iterator[GpuPool]:
     node = {"metadata": {"labels": selector}, "status": {"allocatable": {resource_name: count}}}
     kind = kind_of(node, gpu.resource_name)
     for offer in kind.offers:
-        if offer.device and not _flaw(offer, gpu):
+        if offer.device and not _problem(offer, gpu):
             yield from group_pools([(offer, kind.labels)], [], gpu, name)
 
 
@@ -176,18 +178,18 @@ def _usual_resource(name: str) -> str:
         return GPU_RESOURCE
 
 
-def _explain(survey: _Survey, problems: Sequence[str], gpu: GpuSpec) -> str:
-    if reasons := [*problems[:2], *_sentences(survey)]:
+def _explain(scan: _NodeScan, problems: Sequence[str], gpu: GpuSpec) -> str:
+    if reasons := [*problems[:2], *_sentences(scan)]:
         return " ".join(["No GPU node can take this deployment.", *reasons])
     return (
-        f"No node offers {gpu.resource_name or 'a GPU'} ({counted(survey.node_count, 'node')} "
+        f"No node offers {gpu.resource_name or 'a GPU'} ({counted(scan.node_count, 'node')} "
         "seen). Add a GPU node with its device plugin, or name the card in gpu.products to plan "
         "for one that a node autoscaler will add."
     )
 
 
-def _sentences(survey: _Survey) -> list[str]:
-    reasons = sorted(survey.nodes_by_reason.items())
+def _sentences(scan: _NodeScan) -> list[str]:
+    reasons = sorted(scan.nodes_by_reason.items())
     sentences = [
         f"{_name_nodes(names)}: {reason[:_LONGEST_REASON]}."
         for reason, names in reasons[:_MOST_REASONS]

@@ -77,21 +77,21 @@ def _read_cloud(name: str, count: int, cloud: CloudGpu, labels: Labels) -> Offer
     device = describe_device(
         f"{cloud.product}-MIG-{profile}" if profile else cloud.product, cloud.label_bytes
     )
-    evidence = cloud.evidence
+    selector = cloud.selector
     if GKE_ACCELERATOR in labels:
-        evidence += as_labelled(labels, *_GKE_DIVISIONS)
-        evidence += absent(*(key for key in _GKE_DIVISIONS if key not in labels))
+        selector += as_labelled(labels, *_GKE_DIVISIONS)
+        selector += absent(*(key for key in _GKE_DIVISIONS if key not in labels))
     pods: int | None = None if name.endswith(SHARED_SUFFIX) else 1
-    fault = None
+    problem = None
     if GKE_SHARING in labels or GKE_CLIENTS in labels:
         pods = count_in(labels.get(GKE_CLIENTS, "")) or None
     elif not profile and cloud.cards and count > cloud.cards:
         pods = divide_up(count, cloud.cards)
-        fault = _doubt_about_division(device, name)
-    return Offer(name, count, device, pods, _capability(labels), evidence, fault)
+        problem = _ambiguous_division(device, name)
+    return Offer(name, count, device, pods, _capability(labels), selector, problem)
 
 
-def _doubt_about_division(device: Device, resource_name: str) -> str | None:
+def _ambiguous_division(device: Device, resource_name: str) -> str | None:
     if resource_name.endswith(SHARED_SUFFIX) or not (device.card and device.card.mig_slices):
         return None
     return (

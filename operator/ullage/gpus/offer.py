@@ -8,22 +8,24 @@ from ullage.gpus.devices import Device
 from ullage.gpus.labels import Labels
 
 Term = tuple[LabelRule, ...]
+"""A node selector term: rules that must all hold."""
 
 
 @dataclass(frozen=True)
 class Offer:
-    """What the labels do not tell is None."""
+    """What a node offers under one resource name. What its labels do not say is None."""
 
     resource_name: str
     count: int
     device: Device | None = None
     pods_per_device: int | None = 1
     compute_capability: str | None = None
-    evidence: Term = ()
-    """The labels that told all this, as a rule that finds such nodes again."""
-    fault: str | None = None
+    selector: Term = ()
+    """The labels that all this was read from, as a term that selects such nodes."""
+    problem: str | None = None
+    """Why it cannot be planned for."""
     measured: bool = False
-    """Whether the node's agent told of the device, and no label does."""
+    """Whether the node's agent reported the device, and no label does."""
 
     @property
     def product(self) -> str | None:

@@ -1,4 +1,4 @@
-"""From offers to pools."""
+"""Pools of interchangeable GPUs, from nodes' offers or from a card's name."""
 
 import re
 from collections import defaultdict
@@ -8,6 +8,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import GpuSpec
 from ullage.api.units import parse_size_bytes
+from ullage.gpus.affinity import terms_for_devices, terms_for_nodes
 from ullage.gpus.cards import split_product
 from ullage.gpus.devices import Device
 from ullage.gpus.instances import Instance, instance_of
@@ -24,7 +25,6 @@ from ullage.gpus.labels import (
 from ullage.gpus.lookup import find_devices, unknown_gpu
 from ullage.gpus.offer import Offer, Term
 from ullage.gpus.offers import NodeKind
-from ullage.gpus.pinning import terms_for_devices, terms_for_nodes
 from ullage.gpus.table import GPUS_IN_A_SERVER
 
 UNLABELLED = "unlabelled GPU"
@@ -39,13 +39,13 @@ def group_pools(
     groups: dict[str, list[Member]] = defaultdict(list)
     for member in sorted(usable, key=lambda member: (list(member[1].items()), member[0].count)):
         groups[_key(member[0])].append(member)
-    everyone = [(_key(offer), offer, kind.labels) for kind in kinds for offer in kind.offers]
+    all_offers = [(_key(offer), offer, kind.labels) for kind in kinds for offer in kind.offers]
     pools = []
     for key, members in sorted(groups.items()):
         offers = [offer for offer, _ in members]
         others = [
             labels
-            for other_key, offer, labels in everyone
+            for other_key, offer, labels in all_offers
             if other_key != key and offer.resource_name == offers[0].resource_name
         ]
         pools.append(_pool(offers, terms_for_nodes(members, others), gpu, unlabelled_name))
@@ -90,7 +90,7 @@ def _key(offer: Offer) -> str:
 def _identity(offer: Offer) -> dict[str, str]:
     """What feature discovery says of the device or would say, so its arrival changes nothing."""
     if offer.device is None:
-        return {rule.key: rule.values[0] for rule in offer.evidence if rule.values}
+        return {rule.key: rule.values[0] for rule in offer.selector if rule.values}
     is_amd = offer.resource_name.startswith("amd.com/")
     identity = {f"{AMD_RESOURCE}.product-name" if is_amd else PRODUCT: offer.product or ""}
     if size_mib := offer.device.odd_size_mib:

@@ -6,7 +6,7 @@ from ullage.api.pool import LabelRule
 from ullage.gpus.labels import GPU_RESOURCE, label_of, name_of
 
 # These come and go with a node's health or its autoscaler, and must not change a plan.
-_PASSING_TAINTS = (
+_TRANSIENT_TAINTS = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "karpenter.sh/",
@@ -28,7 +28,7 @@ def scheduling_obstacle(node: Json, resource_name: str, pod: PodTemplate) -> str
     if terms and not any(_matches(term, node) for term in terms):
         return "outside the required node affinity in podTemplate.affinity"
     for taint in (node.get("spec") or {}).get("taints") or []:
-        if _repels(taint, resource_name) and not any(
+        if _blocks(taint, resource_name) and not any(
             _tolerates(toleration, taint) for toleration in pod.tolerations or []
         ):
             value = f"={taint['value']}" if taint.get("value") else ""
@@ -39,12 +39,12 @@ def scheduling_obstacle(node: Json, resource_name: str, pod: PodTemplate) -> str
     return None
 
 
-def _repels(taint: Json, resource_name: str) -> bool:
+def _blocks(taint: Json, resource_name: str) -> bool:
     key = str(taint.get("key"))
     return (
         taint.get("effect") in ("NoSchedule", "NoExecute")
         and key not in (resource_name, GPU_RESOURCE)
-        and not key.startswith(_PASSING_TAINTS)
+        and not key.startswith(_TRANSIENT_TAINTS)
     )
 
 

@@ -1,1 +1,1 @@
-"""Reads a model's facts from the Hugging Face hub or from a folder."""
+"""Reads a model's facts (dimensions, weight sizes) from the Hugging Face hub or a folder."""

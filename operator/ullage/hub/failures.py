@@ -23,6 +23,8 @@ _GIVE_TOKEN = "model.tokenSecretRef (on the command line, HF_TOKEN)"
 
 @dataclass(frozen=True)
 class HubQuery:
+    """What was asked of the hub, as far as a message may repeat it."""
+
     endpoint: str
     model_id: str
     revision: str | None

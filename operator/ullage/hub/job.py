@@ -1,4 +1,4 @@
-"""The program of the operator's facts Job. Its result is the pod's termination message."""
+"""The Job that reads a model's facts for the operator, and reports in its termination message."""
 
 import argparse
 import json

@@ -11,7 +11,7 @@ from ullage.models.catalog import catalog_facts, similar_ids
 
 _HUB_PAGE = re.compile(r"(?:https?://)?(?:huggingface\.co|hf\.co)/([^/]+/[^/?#]+)/?")
 _PATH = re.compile(r"[./~].*|.*\.json|.*/.*/.*|.*\\.*|.*/", re.DOTALL)
-_HUB_CLOSED = ("HubUnreachable", "HubRateLimited", "TokenMissing", "AccessDenied")
+_HUB_UNAVAILABLE = ("HubUnreachable", "HubRateLimited", "TokenMissing", "AccessDenied")
 
 
 def lookup_model(reference: str, revision: str | None = None) -> ModelFacts:
@@ -52,7 +52,7 @@ def _read_id(model_id: str, revision: str | None) -> ModelFacts:
     try:
         return read_repository(model_id, revision)
     except Refusal as refusal:
-        if known and refusal.reason in _HUB_CLOSED:
+        if known and refusal.reason in _HUB_UNAVAILABLE:
             note = (
                 f"Revision {revision} could not be read ({refusal.reason}), so these are the "
                 "catalog's figures for the main branch."

@@ -111,6 +111,8 @@ def _within(seconds: float, query: HubQuery, work: Callable[[], T]) -> T:
 
 @dataclass(frozen=True)
 class _Commit:
+    """The files of one commit, read with range requests."""
+
     query: HubQuery
     token: str | None = field(repr=False)
     listing: frozenset[str]

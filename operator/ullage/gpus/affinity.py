@@ -1,7 +1,7 @@
 """The node affinity that keeps a pod on its pool, and that a node autoscaler can satisfy.
 
 A node template has the cloud's labels and none of feature discovery's. So a card is found by
-either, and the cloud's count only until feature discovery has spoken.
+either, and the cloud's count only until feature discovery has labelled the node.
 """
 
 from collections.abc import Iterable, Sequence
@@ -34,14 +34,14 @@ from ullage.gpus.scheduling import rule_holds
 from ullage.gpus.table import AMD_DEVICE_IDS
 
 _AMD_DIVIDED = tuple(f"{mode}px_nps{nps}" for mode in "cdqt" for nps in (1, 2, 4, 8))
-_TELLING_KEYS = (
+_DISTINGUISHING_KEYS = (
     *(PRODUCT, MEMORY, REPLICAS, GKE_PARTITION, GKE_CLIENTS, *AMD_PARTITION_KEYS),
     *(f"{AMD_RESOURCE}.cu-count", f"{AMD_RESOURCE}.vram", INSTANCE_TYPE),
 )
 
 
 def terms_for_devices(devices: Sequence[Device], resource_name: str) -> list[Term]:
-    """Every way in which a node that does not exist yet may show one of these like devices."""
+    """Every way in which a future node may be labelled as having one of these devices."""
     products = [device.product for device in devices]
     if part_named_by(resource_name):
         # The resource names the part, so the labels need only name the card.
@@ -62,15 +62,15 @@ def terms_for_nodes(
     offer = members[0][0]
     own = [labels for _, labels in members]
     labelled = [labels for member, labels in members if not member.measured]
-    is_usual = labelled and _is_plain(offer)
+    is_usual = labelled and _is_default(offer)
     terms = _usual_terms(offer.device, labelled) if offer.device and is_usual else []
     for member, labels in members:
-        if member.evidence not in terms and not any(_matches(term, labels) for term in terms):
-            terms.append(member.evidence)
+        if member.selector not in terms and not any(_matches(term, labels) for term in terms):
+            terms.append(member.selector)
     return [_without(others, own, term) for term in terms] if all(terms) else []
 
 
-def _is_plain(offer: Offer) -> bool:
+def _is_default(offer: Offer) -> bool:
     """Whether a new node with the card offers this without anyone configuring it."""
     device = offer.device
     if device is None or device.card is None or device.odd_size_mib or offer.pods_per_device != 1:
@@ -136,10 +136,12 @@ def _gke_terms(products: Sequence[str]) -> list[Term]:
 
 def _without(others: Sequence[Labels], own: Sequence[Labels], term: Term) -> Term:
     matched = [labels for labels in own if _matches(term, labels)]
-    for key in _TELLING_KEYS:
-        strays = {labels[key] for labels in others if key in labels and _matches(term, labels)}
-        if strays := strays - {labels.get(key, "") for labels in matched}:
-            term += (_none_of(key, strays),)
+    for key in _DISTINGUISHING_KEYS:
+        other_values = {
+            labels[key] for labels in others if key in labels and _matches(term, labels)
+        }
+        if other_values := other_values - {labels.get(key, "") for labels in matched}:
+            term += (_none_of(key, other_values),)
     return term
 
 
