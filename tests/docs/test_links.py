@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -14,14 +15,19 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("ima
 MARKDOWN = MarkdownIt().enable("table")
 
 
+@cache
+def blocks_of(page):
+    return MARKDOWN.parse(page.read_text())
+
+
 def links_of(page):
-    inline = (part for block in MARKDOWN.parse(page.read_text()) for part in block.children or ())
+    inline = (part for block in blocks_of(page) for part in block.children or ())
     return [link for part in inline if (link := part.attrGet("href") or part.attrGet("src"))]
 
 
 def anchors_of(page):
     """As GitHub makes them, which numbers a heading that is repeated."""
-    blocks, slugs = MARKDOWN.parse(page.read_text()), Counter()
+    blocks, slugs = blocks_of(page), Counter()
     for opening, heading in pairwise(blocks):
         if opening.type == "heading_open":
             title = "".join(part.content for part in heading.children).lower()
@@ -33,8 +39,8 @@ def leads_nowhere(link, page):
     parts = urlsplit(link)
     if parts.scheme:
         return False
-    target = page.parent / unquote(parts.path) if parts.path else page
-    if not (target.exists() and target.resolve().is_relative_to(ROOT.resolve())):
+    target = (page.parent / unquote(parts.path) if parts.path else page).resolve()
+    if not (target.exists() and target.is_relative_to(ROOT.resolve())):
         return True
     is_to_a_heading = parts.fragment and target.suffix == ".md"
     return bool(is_to_a_heading) and unquote(parts.fragment) not in anchors_of(target)

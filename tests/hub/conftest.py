@@ -1,10 +1,12 @@
 import os
 import socket
 import threading
+from dataclasses import replace
 
 import pytest
 from huggingface_hub import close_session, constants
 
+from hub_standin import server
 from hub_standin.server import CONFIG_8B, Hub, json_file, llama_tensors, serving, sharded
 
 
@@ -17,6 +19,9 @@ def closed_endpoint(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf-home"))
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    # An empty trust store spares each new session the parsing of every public CA.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     close_session()
     with socket.socket() as bound_but_not_listening:
         bound_but_not_listening.bind(("127.0.0.1", 0))
@@ -30,8 +35,15 @@ def closed_endpoint(monkeypatch, tmp_path):
     close_session()
 
 
+@pytest.fixture(scope="session")
+def repositories():
+    return server.repositories()
+
+
 @pytest.fixture
-def hub(monkeypatch, closed_endpoint):
+def hub(monkeypatch, closed_endpoint, repositories):
+    own = {name: replace(each, files=dict(each.files)) for name, each in repositories.items()}
+    monkeypatch.setattr(server, "repositories", lambda: own)
     with serving(Hub()) as running:
         monkeypatch.setenv("HF_ENDPOINT", running.url)
         yield running

@@ -166,7 +166,7 @@ def test_an_answer_that_trickles_in_is_given_up_on(hub, monkeypatch):
                     self.wfile.write(b" ")
 
     hub.RequestHandlerClass = Trickle
-    monkeypatch.setattr(repository, "ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(repository, "ANSWER_SECONDS", 0.2)
     message = refusal_of(SHARDED).message
     given_up.set()
     assert "did not answer in time" in message
@@ -181,7 +181,7 @@ def test_requests_go_through_the_proxy(hub, monkeypatch, closed_endpoint):
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_a_private_ca_is_trusted_through_ssl_cert_file(monkeypatch, tmp_path):
     certificate, key = tmp_path / "ca.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=standin"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a"
     extras = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run([*command.split(), *extras], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

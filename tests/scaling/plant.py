@@ -1,5 +1,7 @@
 """A deployment in whole seconds, whose engines are a few lines of arithmetic with known limits."""
 
+import copy
+import functools
 import math
 import random
 from dataclasses import dataclass
@@ -15,6 +17,18 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 LONGEST_WAIT_SECONDS = 30
 # Its multiples round a gauge up and down in the right proportion.
 _GOLDEN_RATIO = 1.618034
+
+
+def run_once(scenario):
+    """For a beginning that several tests share. Each gets its own copy of the plant."""
+    cached = functools.cache(scenario)
+
+    def copied(*arguments, **options):
+        plant = cached(*arguments, **options)
+        # The history is immutable, and most of the size.
+        return copy.deepcopy(plant, {id(plant.history): plant.history})
+
+    return copied
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scaling.plant import Engine, Plant
+from scaling.plant import Engine, Plant, run_once
 from ullage.scaling.signals import Phase
 
 ONE = Engine().rate_at(0.8)
@@ -133,6 +133,7 @@ def test_replicas_that_keep_failing_do_not_make_it_run_away(serving, most):
     assert max(plant.run(400, 5.5 * ONE).counts) <= most
 
 
+@run_once
 def out_of_gpus(**options):
     plant = Plant(2, **options)
     plant.gpus = 3

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from scaling.plant import Engine, Plant
+from scaling.plant import Engine, Plant, run_once
 from ullage.scaling.forecast import ArrivalForecast
 from ullage.scaling.recommendation import largest_proposal
 
@@ -14,6 +14,7 @@ ONE = Engine().rate_at(0.8)
 """The requests a second that one replica sustains at the default target."""
 
 
+@run_once
 def settled(load=1.5, **options):
     return Plant(math.ceil(load), **options).run(100, load * ONE)
 
@@ -136,11 +137,10 @@ def test_replicas_go_after_the_users_delay_or_one_that_follows_the_start_up(opti
     assert plant.status.last_decision.signal == "LowDemand"
 
 
+@run_once
 def bursts(count, **options):
-    plant = settled(0.4, start_up=30, **options)
-    for _ in range(count):
-        plant.run(60, 5.5 * ONE).run(150, 0.4 * ONE)
-    return plant
+    plant = bursts(count - 1, **options) if count > 1 else settled(0.4, start_up=30, **options)
+    return plant.run(60, 5.5 * ONE).run(150, 0.4 * ONE)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The last minute of load, from the differences between readings."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
@@ -69,7 +70,8 @@ class RecentLoad:
     def last(self, seconds: float) -> Sequence[LoadSample]:
         """The fewest samples whose intervals cover about that time, and two if ticks are slow."""
         since = self.samples[-1].at - seconds + _SHORTEST_SECONDS
-        return self.samples[-max(2, sum(sample.at > since for sample in self.samples)) :]
+        older = bisect_right(self.samples, since, key=lambda sample: sample.at)
+        return self.samples[-max(2, len(self.samples) - older) :]
 
     @property
     def queue_seconds(self) -> float:
