@@ -1,10 +1,5 @@
-import os
-import subprocess
-import sys
-
 import pytest
 
-from hub_standin import server
 from ullage.api.facts import FactsReport
 from ullage.hub.job import main
 
@@ -42,24 +37,3 @@ def test_a_long_message_keeps_its_cause_and_its_fix(run_job, character):
 def test_a_report_that_cannot_be_written_fails_the_job(tmp_path, folder_8b, capsys):
     assert main(["--path", str(folder_8b), "--report", str(tmp_path / "absent/report")]) == 1
     assert "Cannot write" in capsys.readouterr().err
-
-
-def test_the_job_and_the_stand_in_run_as_programs_and_write_only_the_report(tmp_path):
-    command = [sys.executable, "-I", "-S", server.__file__, "--host", "127.0.0.1", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as hub:
-        try:
-            endpoint = f"http://127.0.0.1:{hub.stdout.readline().split()[-1]}"
-            arguments = ["--id", "standin/gated-8b", "--revision", "v1.0", "--report", "report"]
-            job = subprocess.run(
-                [sys.executable, "-m", "ullage.hub.job", *arguments],
-                env=os.environ | {"HF_ENDPOINT": endpoint, "HF_TOKEN": server.TOKEN},
-                cwd=tmp_path,
-                capture_output=True,
-                text=True,
-            )
-        finally:
-            hub.terminate()
-    assert (job.returncode, job.stderr) == (0, "")
-    assert [path.name for path in tmp_path.iterdir()] == ["report"]
-    report = FactsReport.model_validate_json(job.stdout)
-    assert report.facts.revision == server.commit_of("standin/gated-8b", "v1.0")

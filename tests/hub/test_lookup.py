@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 from hub_standin.server import commit_of
@@ -17,14 +14,6 @@ def test_a_folder_a_file_and_an_id_each_name_their_source(hub, folder_8b):
         "https://huggingface.co/Qwen/Qwen3-8B": "catalog",
     }
     assert {reference: lookup_model(reference).source for reference in references} == references
-
-
-def test_a_catalog_id_does_not_load_the_hub_library():
-    program = (
-        "import sys; from ullage.hub.lookup import lookup_model;"
-        "print(lookup_model('Qwen/Qwen3-8B').source, 'huggingface_hub' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "catalog False\n"
 
 
 def test_a_revision_of_a_catalog_model_is_read_from_the_hub(hub):

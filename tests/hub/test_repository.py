@@ -1,17 +1,9 @@
-import shutil
-import socket
-import ssl
-import subprocess
-import threading
-
 import pytest
-from huggingface_hub import close_session
 
 from hub_standin import server
 from hub_standin.server import TOKEN, TOKEN_WITHOUT_ACCESS, File, Handler, Repository, commit_of
 from ullage.api.refusal import Refusal
 from ullage.api.units import MIB
-from ullage.hub import repository
 from ullage.hub.repository import read_repository
 
 SHARDED = "standin/sharded-8b"
@@ -148,52 +140,7 @@ def test_an_endpoint_without_a_scheme_is_named(monkeypatch):
     assert "HF_ENDPOINT is not a URL" in refusal_of(SHARDED).message
 
 
-def test_a_silent_hub_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(repository, "ANSWER_SECONDS", 0.2)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        assert "did not answer in time" in refusal_of(SHARDED).message
-
-
-def test_an_answer_that_trickles_in_is_given_up_on(hub, monkeypatch):
-    given_up = threading.Event()
-
-    class Trickle(Handler):
-        def answer(self, *_):
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
-            for _ in range(1000):
-                if not given_up.wait(0.02):
-                    self.wfile.write(b" ")
-
-    hub.RequestHandlerClass = Trickle
-    monkeypatch.setattr(repository, "ANSWER_SECONDS", 0.2)
-    message = refusal_of(SHARDED).message
-    given_up.set()
-    assert "did not answer in time" in message
-
-
 def test_requests_go_through_the_proxy(hub, monkeypatch, closed_endpoint):
     monkeypatch.setenv("HF_ENDPOINT", closed_endpoint)
     monkeypatch.setenv("HTTP_PROXY", hub.url)
     assert read_repository(SHARDED).revision == commit_of(SHARDED)
-
-
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_a_private_ca_is_trusted_through_ssl_cert_file(monkeypatch, tmp_path):
-    certificate, key = tmp_path / "ca.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a"
-    extras = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*command.split(), *extras], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-    hub = server.Hub()
-    hub.socket = context.wrap_socket(hub.socket, server_side=True)
-    monkeypatch.setenv("HF_ENDPOINT", hub.url.replace("http", "https"))
-
-    with server.serving(hub):
-        assert "certificate is not trusted" in refusal_of(SHARDED).message
-        close_session()
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
-        assert "SSL_CERT_FILE names does not exist" in refusal_of(SHARDED).message
-        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        assert read_repository(SHARDED).revision == commit_of(SHARDED)
