@@ -15,7 +15,7 @@ from ullage.scaling.policy import TICK_SECONDS
 _PACKAGE_SOURCES = ("admission/*.py", "simulation/*.py", "api/gateway.py", "scaling/removal.py")
 _OWN_SOURCES = ("baselines.py", "measure.py", "settings.py")
 # No baseline's replay runs these.
-_UNUSED_SOURCES = ("metered.py", "deployment.py", "summary.py", "trace.py", "trace_values.py")
+_UNUSED_SOURCES = ("metered.py", "deployment.py", "summary.py")
 
 
 @cache

@@ -193,13 +193,13 @@ def test_sparse_requests_do_not_each_write_the_status():
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-def test_what_was_learnt_is_dropped_once_a_replica_of_another_template_serves(restarts):
+def test_estimates_are_dropped_once_a_replica_of_another_template_serves(restarts):
     fast, slow = Engine(step_seconds=0.01), Engine(step_seconds=0.05)
     plant = sleepy(replicas=3, engine=fast).run(100, 2.5 * fast.rate_at(0.8)).run(110)
-    learnt = plant.status.throughput
+    estimate = plant.status.throughput
     if restarts:
         plant.restart_operator()
     rate = 3.5 * slow.rate_at(0.8)
-    assert plant.change_engine(slow).run(55, rate).status.throughput == learnt
+    assert plant.change_engine(slow).run(55, rate).status.throughput == estimate
     assert plant.run(10, rate).status.throughput is None
     assert plant.run(10, rate).replicas >= 4
