@@ -144,6 +144,20 @@ def test_a_stray_date_is_refused(simulate):
     assert (result.exit_code, "stray date" in result.stderr) == (2, True)
 
 
+def test_the_report_says_which_columns_were_taken(tmp_path):
+    (path := tmp_path / "log.csv").write_text("sent,time,asked,said\n0,7,100,10\n3000,8,300,30")
+    columns = ("--time-column", "sent", "--input-column", "asked", "--output-column", "said")
+    arguments = ("simulate", path, *MODEL, *columns, "--time-unit", "ms")
+    assert ullage(*arguments).stdout.splitlines()[1:3] == [
+        "2 requests in 0:00:03, with a mean of 200 input and 20 output tokens",
+        "Columns: time from sent in ms, input from asked, output from said",
+    ]
+    assert json.loads(ullage(*arguments, "-o", "json").stdout)["trace"] == {
+        "columns": {"time": "sent", "input": "asked", "output": "said"},
+        "timeUnit": "ms",
+    }
+
+
 def test_the_trace_may_be_named_by_an_option(tmp_path, report):
     expected = report(LIGHT)
     result = ullage("simulate", *MODEL, "--trace", tmp_path / "trace.csv", "-o", "json")

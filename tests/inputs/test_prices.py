@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ullage.api.refusal import Refusal
-from ullage.inputs.prices.headings import Basis
 from ullage.inputs.prices.reader import read_prices
 
 PLAIN = "GPU,Price per hour\nL4,0.80\nH100,4\n"
@@ -101,9 +100,12 @@ def test_points_and_commas_are_read_as_the_list_uses_them(read, written, neighbo
         ("GPU,Count,Price per GPU\nH100,8,4", {}, 4),
         ("GPU,# GPUs,Instance price\nH100,8,32", {}, 4),
         ("Instance type,GPU,GPUs,$/hr\nlarge,H100,8,32", {}, 4),
+        ("GPU,GPU #,Instance price\nH100,8,32", {}, 4),
+        ("GPU,No. of GPUs,Instance price\nH100,8,32", {}, 4),
+        ("GPU;Count;Total price\nH100;8;1.600", {"decimal_mark": ","}, 200),
         ("GPU,Total price\n8x H100,32", {}, 4),
-        ("GPU,Count,Price\nH100,8,32", {"basis": Basis.INSTANCE}, 4),
-        ("GPU,Count,Price\nH100,8,32", {"basis": Basis.GPU}, 32),
+        ("GPU,Count,Price\nH100,8,32", {"basis": "instance"}, 4),
+        ("GPU,Count,Price\nH100,8,32", {"basis": "gpu"}, 32),
         ("GPU,Count,On demand,Spot $/GPU\nH100,8,9,2", {"column": "spot"}, 2),
     ],
 )
@@ -153,7 +155,10 @@ def test_rows_without_a_price_or_a_known_gpu_are_kept_to_be_reported(read):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ('GPU,Monthly\nL4,500\nH100,"1,234"', ["line 3", "'1,234'", "1234 or 1.2340"]),
+        (
+            'GPU,Monthly\nL4,500\nH100,"1,234"',
+            ["line 3", "'1,234'", "1234 or 1.2340", "--decimal-mark"],
+        ),
         ("GPU;Monthly\nH100;1.234", ["line 2", "'1.234'"]),
         ("GPU,Price\nL4,0,80", ["line 2", "'0,80'", "quotes"]),
         ("GPU,Price,Spot price\nL4,2,1", ["line 2", "'Spot price'", "--price-column"]),
@@ -164,7 +169,7 @@ def test_rows_without_a_price_or_a_known_gpu_are_kept_to_be_reported(read):
         ("GPU,Instance price\nH100,32", ["line 2", "'32'", "Count"]),
         ("GPU,Count,Price\nH100,2.5,32", ["line 2", "'2.5'", "count"]),
         ("Instance,Count,Price\ng5.xlarge,4,1", ["line 2", "has 1 GPU, not 4"]),
-        ("GPU,Count,Price\n4x H100,8,32", ["line 2", "disagrees"]),
+        ("GPU,Count,Price\n4x H100,8,32", ["line 2", "has 4 GPUs, not 8"]),
         *(
             (f"GPU;Price\nL4;{written}", ["line 2", f"'{written}'"])
             for written in (
@@ -182,8 +187,9 @@ def test_rows_without_a_price_or_a_known_gpu_are_kept_to_be_reported(read):
         ),
         ('GPU,Price\n"L4,1\nH100,4\nH200,5', ["line 2", "quote"]),
         ("- gpu: L4\n price: 1\n", ["line 2", "YAML"]),
-        ("- gpu: L4\n  price: 1\n  gpu: H100\n  price: 4\n", ["line 3", "'gpu'", "twice"]),
+        ("- gpu: L4\n  price: 1\n  gpu: H100\n  price: 4\n", ["line 3", "repeats the key 'gpu'"]),
         ("prices: &a [*a]", ["nested"]),
+        ("GPU,Hourly\nL4,1\nGPU,Monthly\nH100,900", ["line 3", "second header"]),
         ("L4,0.80\n", ["holds no prices", "header"]),
         ("", ["holds no prices"]),
         (b"PK\x03\x04\xff", ["workbook", "CSV"]),

@@ -1,1 +1,1 @@
-"""Readers of the files that users give to commands: manifests, traces and price lists."""
+"""What users give to commands: manifests, traces, price lists, logs and the options."""

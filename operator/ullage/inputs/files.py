@@ -21,13 +21,15 @@ _LONGEST_QUOTE = 60
 class LineError(Exception):
     """What is wrong with a line and how to fix it, and any option that would settle it too."""
 
-    def __init__(self, line: int, problem: str, option: str = "") -> None:
-        super().__init__(f"line {line}: {problem}")
+    def __init__(self, line: int | None, problem: str, option: str = "") -> None:
+        super().__init__(problem)
+        self.line = line
         self.option = option
 
     def refusal(self, path: str, name_option: bool = True) -> Refusal:
+        place = f", line {self.line}" if self.line else ""
         option = f", or use {self.option}" if self.option and name_option else ""
-        return Refusal("InvalidFile", f"{file_label(path)}, {self}{option}.")
+        return Refusal("InvalidFile", f"{file_label(path)}{place}: {self}{option}.")
 
 
 def file_label(path: str) -> str:

@@ -1,18 +1,20 @@
 """Kubernetes objects from files, as kubectl, editors and shells save them."""
 
-import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from ullage.api.base import Json
 from ullage.api.resource import explain
-from ullage.inputs.files import invalid_file, read_text
-from ullage.inputs.strict_yaml import RepeatedKeyError, load_documents
+from ullage.api.units import MIB
+from ullage.inputs.documents import json_values, yaml_values
+from ullage.inputs.files import LineError, invalid_file, read_text
 
-MOST_FILE_BYTES = 256 * 1024**2
+_MOST_FILE_BYTES = 256 * MIB
+# YAML in flow style also opens with a brace, but leaves its keys unquoted.
+_OPENS_AS_JSON = re.compile(r'[\s\[]*+\{\s*"')
 
 
 class _NodeMetadata(BaseModel):
@@ -38,25 +40,17 @@ class _Node(BaseModel):
 
 def read_objects(path: str) -> list[Json]:
     """Every object in a YAML or JSON file, with lists unpacked."""
-    text = read_text(path, MOST_FILE_BYTES)
-    try:
-        objects = list(_unpack(_parse(text), path))
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise invalid_file(path, f"is not valid JSON at {place}: {error.msg}") from None
-    except RepeatedKeyError as error:
-        fix = "Put a line of `---` between objects, or remove one of the two"
-        raise invalid_file(path, f"{error}. {fix}") from None
-    except yaml.MarkedYAMLError as error:
-        # PyYAML's own text quotes the line, which may hold a secret.
-        mark = error.problem_mark
-        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise invalid_file(path, f"is not valid YAML{place}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise invalid_file(path, "holds a character or a value that YAML does not allow") from None
-    if not text.strip():
+    text = read_text(path, _MOST_FILE_BYTES)
+    if not text or text.isspace():
         raise invalid_file(path, "is empty")
-    return objects
+    is_json = _OPENS_AS_JSON.match(text)
+    values = (value for _, value in json_values(text)) if is_json else yaml_values(text)
+    try:
+        return list(_unpack(values, path))
+    except LineError as error:
+        raise error.refusal(path) from None
+    except RecursionError:
+        raise invalid_file(path, "has lists that are nested too deeply") from None
 
 
 def of_kind(objects: list[Json], kind: str) -> list[Json]:
@@ -81,30 +75,7 @@ def checked_nodes(objects: list[Json], path: str) -> list[Json]:
     return nodes
 
 
-def _parse(text: str) -> list[Any]:
-    if not text.lstrip().startswith(("{", "[")):
-        return load_documents(text)
-    try:
-        return list(_parse_json_stream(text))
-    except json.JSONDecodeError as error:
-        try:
-            return load_documents(text)  # YAML in flow style opens the same way.
-        except yaml.YAMLError:
-            raise error from None
-
-
-def _parse_json_stream(text: str) -> Iterator[Any]:
-    """`jq '.items[]'` writes one value after another."""
-    decoder, position = json.JSONDecoder(), 0
-    while position < len(text):
-        if text[position].isspace():
-            position += 1
-        else:
-            value, position = decoder.raw_decode(text, position)
-            yield value
-
-
-def _unpack(values: list[Any], path: str, item_kind: str = "") -> Iterator[Json]:
+def _unpack(values: Iterable[Any], path: str, item_kind: str = "") -> Iterator[Json]:
     for value in values:
         if isinstance(value, list):
             yield from _unpack(value, path, item_kind)

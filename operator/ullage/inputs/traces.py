@@ -1,160 +1,236 @@
-"""Reads a trace: JSON Lines, or a table with a time and input and output tokens in each row."""
+"""Reads a trace: a table or JSON Lines, with each request's time and input and output tokens."""
 
-import csv
-import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import zip_longest
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ullage.api.refusal import Refusal
-from ullage.inputs.files import read_text
-from ullage.inputs.trace_values import BadValue, read_count, read_prefix, read_times
+from ullage.api.units import GIB
+from ullage.inputs.documents import json_values
+from ullage.inputs.files import LineError, quoted, read_text
+from ullage.inputs.numbers import proven_decimal_mark, read_number, readings
+from ullage.inputs.tables import MOST_LINES_ABOVE_HEADER, Table, is_total, normalized, read_table
+from ullage.inputs.times import Cells, is_time_of_day, read_dates, read_numeric_times
 from ullage.simulation.request import Request
 
-_SEPARATORS = ",;\t|"
-_MOST_TITLE_LINES = 20
-# Neither a spreadsheet's #N/A nor a header after a # is a comment.
-_COMMENT = re.compile(r"(#|//)( [^,;\t|]*)?$")
-_TIME = re.compile(
-    r"(timestamp|time|ts|datetime|date|arrival|arrivaltime|arrivedat|created|createdat|start"
-    r"|starttime|requesttime)(utc|s|sec|secs|seconds|(?P<ms>ms|millis|milliseconds))?"
+MOST_REQUESTS = 5_000_000
+
+_MOST_TOKENS = 10**9
+_MOST_HEADINGS_SHOWN = 12
+_OPENS_AS_JSON = re.compile(r"(\s*(#|//)[^\r\n]*+)*+[\s\[]*+\{")
+_PREFIX = "hash_ids"
+_UNIT_BY_ENDING = {
+    **dict.fromkeys(("", "utc")),
+    **dict.fromkeys(("s", "sec", "secs", "seconds"), "s"),
+    **dict.fromkeys(("ms", "millis", "milliseconds"), "ms"),
+    **{unit: unit for unit in ("us", "ns", "days")},
+}
+_TIMES = (
+    "timestamp ts datetime arrival arrivaltime arrivedat created createdat starttime",
+    "time start",
+    "date",
 )
-_COUNT = r"(num|n)?({})(tokens?|length|len|tokencount|toks)?"
-_INPUT = re.compile(_COUNT.format("input|prompt|context|prefill|request(?=tok)|in(?=tok)|isl"))
-_OUTPUT = re.compile(_COUNT.format("output|completion|generated|decode|response|out(?=tok)|osl"))
-_PREFIX = "hashids"
-_MOONCAKE = ("timestamp", "inputlength")
+_UNIT_BY_TIME_HEADING = {
+    name + ending: unit
+    for name in " ".join(_TIMES).split()
+    for ending, unit in _UNIT_BY_ENDING.items()
+}
 
 
-class _Columns(NamedTuple):
-    time: str
-    input: str
-    output: str
+def _joined(*parts: Sequence[str]) -> set[str]:
+    return set(map("".join, product(*parts)))
 
 
-class _Row(NamedTuple):
-    line: int
-    time: str
-    prompt_tokens: int
-    output_tokens: int
-    prefix: tuple[int, ...]
+def _count_headings(words: str, short_name: str) -> list[set[str]]:
+    stems = ("", "n", "num"), words.split()
+    return [
+        _joined(*stems, ("tokens", "token", "toks", "tokencount")),
+        _joined(*stems, ("length", "len")) | {short_name},
+        set(stems[1][:2]),
+    ]
+
+
+# For each column, its headings from the surest to the vaguest. The surest that is present counts.
+_HEADINGS_BY_ROLE = {
+    "time": [_joined(names.split(), list(_UNIT_BY_ENDING)) for names in _TIMES],
+    "input": _count_headings("input prompt context prefill request in", "isl"),
+    "output": _count_headings("output completion generated decode response out", "osl"),
+}
+
+
+@dataclass(frozen=True)
+class TraceOptions:
+    """What the user says of a trace. None leaves it to the file."""
+
+    time_column: str | None = None
+    input_column: str | None = None
+    output_column: str | None = None
+    time_unit: str | None = None
+    day_first: bool | None = None
+    decimal_mark: str | None = None
+
+    def column(self, role: str) -> str | None:
+        return {"time": self.time_column, "input": self.input_column}.get(role, self.output_column)
+
+
+class Trace(NamedTuple):
+    requests: list[Request]
+    """In order of arrival, from second 0."""
+    columns: dict[str, str]
+    """The heading that was taken for `time`, `input` and `output`."""
+    time_unit: str | None
+    """None for dates."""
 
 
 def read_trace(path: Path) -> list[Request]:
-    """In order of arrival, from second 0."""
-    text = read_text(str(path), 1024**3)
-    try:
-        return parse_trace(text)
-    except Refusal as refusal:
-        problem = refusal.message
-    raise Refusal("InvalidTrace", f"Cannot read the trace {path}: {problem}")
+    """For a command without the options of `load_trace`, which its messages then leave out."""
+    return load_trace(str(path), None).requests
 
 
-def parse_trace(text: str) -> list[Request]:
-    lines = ["" if _COMMENT.match(line) else line for line in re.split(r"\r\n?|\n", text)]
-    is_json = next(filter(None, map(str.strip, lines)), "").startswith(("{", "["))
-    rows: list[_Row] = []
-    columns = None
+def load_trace(path: str, options: TraceOptions | None) -> Trace:
+    text = read_text(path, GIB, MOST_REQUESTS + MOST_LINES_ABOVE_HEADER)
     try:
-        for line, record in _json_records(lines) if is_json else _table_records(lines):
-            columns = columns or _find_columns(record)
-            if not columns:
-                raise _no_columns(line)
-            rows.append(_read_row(line, record, columns))
-        if not columns:
-            raise Refusal("InvalidTrace", "it holds no requests.")
+        return _parse(text, options or TraceOptions())
+    except LineError as error:
+        raise error.refusal(path, name_option=options is not None) from None
+
+
+def _parse(text: str, options: TraceOptions) -> Trace:
+    def known_columns(headings: list[str]) -> int:
+        return sum(bool(_matches(headings, role, options)) for role in _HEADINGS_BY_ROLE)
+
+    is_json = bool(_OPENS_AS_JSON.match(text))
+    table = _json_table(text) if is_json else read_table(text, known_columns)
+    if not table:
+        raise LineError(None, "no header, such as timestamp,input_tokens,output_tokens")
+    places = {role: _place(table, role, options) for role in _HEADINGS_BY_ROLE}
+    columns = {role: table.headings[place] for role, place in places.items()}
+    times, inputs, outputs, prefixes = _read_columns(table, list(places.values()), options)
+    mark = options.decimal_mark or ("." if is_json else None)
+    mark = mark or _decimal_mark(times, inputs + outputs, table.separator)
+    unit = None
+    if readings(times[0][1]):
+        heading = normalized(columns["time"])
         # Mooncake's plain `timestamp` counts milliseconds.
-        is_mooncake = columns[:2] == _MOONCAKE and (is_json or bool(rows[0].prefix))
-        in_ms = is_mooncake or _names_milliseconds(columns.time)
-        times = read_times([(row.line, row.time) for row in rows], in_ms)
-    except BadValue as bad:
-        raise Refusal("InvalidTrace", f"line {bad.line} {bad.problem}") from None
-    first = min(times)
+        is_mooncake = (heading, normalized(columns["input"])) == ("timestamp", "inputlength")
+        usual_unit = "ms" if is_mooncake and (is_json or prefixes[0]) else "s"
+        unit = options.time_unit or _UNIT_BY_TIME_HEADING.get(heading) or _last_word_unit(columns)
+        seconds, unit = read_numeric_times(times, mark, unit, usual_unit)
+    else:
+        seconds = read_dates(times, options.day_first)
+    first = min(seconds)
     requests = [
-        Request(time - first, row.prompt_tokens, row.output_tokens, row.prefix)
-        for time, row in zip(times, rows, strict=True)
+        Request(second - first, _tokens(line, prompt, mark), _tokens(line, output, mark), prefix)
+        for second, (line, _), prompt, output, prefix in zip(
+            seconds, times, inputs, outputs, prefixes, strict=True
+        )
     ]
-    return sorted(requests, key=lambda request: request.arrival_seconds)
+    return Trace(sorted(requests, key=lambda request: request.arrival_seconds), columns, unit)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())
+def _last_word_unit(columns: dict[str, str]) -> str | None:
+    """For a column that the user named, such as `sent_ms`."""
+    return _UNIT_BY_ENDING.get(re.findall(r"[a-z]+|^", columns["time"].lower())[-1])
 
 
-def _names_milliseconds(name: str) -> bool:
-    match = _TIME.fullmatch(name)
-    return bool(match and match["ms"])
+def _json_table(text: str) -> Table | None:
+    """The first object's keys are the headings."""
 
-
-def _find_columns(names: Iterable[str]) -> _Columns | None:
-    # Of `prompt` and `prompt_tokens`, or `date` and `timestamp`, the longer name is the one meant.
-    longest_first = sorted(names, key=len, reverse=True)
-    found = [next(filter(each.fullmatch, longest_first), "") for each in (_TIME, _INPUT, _OUTPUT)]
-    return _Columns(*found) if all(found) else None
-
-
-def _no_columns(line: int) -> BadValue:
-    return BadValue(
-        line,
-        "does not name a time, input tokens and output tokens. "
-        "Name them timestamp, input_tokens and output_tokens.",
-    )
-
-
-def _json_records(lines: list[str]) -> Iterator[tuple[int, Mapping[str, object]]]:
-    for line, text in enumerate(lines, 1):
-        if not text.strip():
-            continue
-        try:
-            record = json.loads(text)
-        except (ValueError, RecursionError):
-            record = None
+    def cells(line: int, record: Any) -> tuple[int, list[str]]:
         if not isinstance(record, dict):
-            raise BadValue(line, "is not a JSON object. Write one whole object on each line.")
-        yield line, {_plain(name): value for name, value in record.items()}
+            raise LineError(line, "not a JSON object. Write one object for each request")
+        return line, [str(record.get(heading, "")) for heading in headings]
+
+    records = json_values(text)
+    line, first = next(records)
+    headings = list(dict.fromkeys([*first, _PREFIX]))
+    return Table(line, headings, ",", (cells(*each) for each in chain([(line, first)], records)))
 
 
-def _table_records(lines: list[str]) -> Iterator[tuple[int, Mapping[str, object]]]:
-    if not any(text.strip() for text in lines):
-        return
-    header_line, separator, names = _find_header(lines)
-    reader = csv.reader(lines[header_line:], delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            line = header_line + reader.line_num
-            if any(cell.strip() for cell in cells[len(names) :]):
-                raise BadValue(line, f"has more cells than the header. Quote any {separator!r}.")
-            if any(cell.strip() for cell in cells):
-                row = zip_longest(names, cells[: len(names)], fillvalue="")
-                yield line, _with_whole_time(dict(row))
-    except csv.Error as error:
-        raise BadValue(header_line + reader.line_num, f"is not CSV: {error}.") from None
+def _matches(headings: list[str], role: str, options: TraceOptions) -> list[int]:
+    names = list(map(normalized, headings))
+    choices = _HEADINGS_BY_ROLE[role]
+    if (wanted := options.column(role)) is not None:
+        if headings.count(wanted) == 1:
+            return [headings.index(wanted)]
+        choices = [{normalized(wanted)}]
+    found = ([at for at, name in enumerate(names) if name in choice] for choice in choices)
+    return next(filter(None, found), [])
 
 
-def _with_whole_time(record: dict[str, str]) -> dict[str, str]:
-    if "date" in record and "time" in record:
-        record["time"] = f"{record.pop('date').strip()} {record['time'].strip()}"
-    return record
-
-
-def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
-    for line, text in enumerate(lines[:_MOST_TITLE_LINES], 1):
-        for separator in _SEPARATORS:
-            names = [_plain(name) for name in text.split(separator)]
-            if _find_columns(names):
-                return line, separator, names
-    raise _no_columns(next(line for line, text in enumerate(lines, 1) if text.strip()))
-
-
-def _read_row(line: int, record: Mapping[str, object], columns: _Columns) -> _Row:
-    time, prompt, output = (str(record.get(name, "")).strip() for name in columns)
-    # Logs give failed requests no tokens, and an engine's least work is one.
-    return _Row(
-        line,
-        time,
-        max(1, read_count(line, prompt, "input tokens")),
-        max(1, read_count(line, output, "output tokens")),
-        read_prefix(line, record.get(_PREFIX)),
+def _place(table: Table, role: str, options: TraceOptions) -> int:
+    places = _matches(table.headings, role, options)
+    if len(places) == 1:
+        return places[0]
+    what, name = (
+        ("the time", "timestamp") if role == "time" else (f"{role} tokens", f"{role}_tokens")
     )
+    if places:
+        both = " and ".join(quoted(table.headings[place]) for place in places[:2])
+        problem = f"{both} could each hold {what}. Rename one"
+    else:
+        among = ", ".join(quoted(heading) for heading in table.headings[:_MOST_HEADINGS_SHOWN])
+        problem = f"no column holds {what} among {among}. Name it {options.column(role) or name}"
+    raise LineError(table.header_line, problem, f"--{role}-column")
+
+
+def _read_columns(
+    table: Table, places: list[int], options: TraceOptions
+) -> tuple[Cells, list[str], list[str], list[tuple[int, ...]]]:
+    time_at, input_at, output_at = places
+    names = list(map(normalized, table.headings))
+    date_at = names.index("date") if "date" in names and names[time_at] != "date" else None
+    prefix_at = names.index("hashids") if "hashids" in names else None
+    times, inputs, outputs, prefixes = [], [], [], []
+    for line, cells in table.rows:
+        if len(cells) > len(names):
+            raise LineError(line, f"more cells than the header has. Quote any {table.separator!r}")
+        time = cells[time_at]
+        if time[:1].isalpha() and is_total(time):
+            continue
+        if date_at is not None and is_time_of_day(time):
+            time = f"{cells[date_at]} {time}"
+        elif date_at is not None and names[time_at] == "time" and not options.time_column:
+            problem = "'date' and 'time' could each hold the time. Rename one"
+            raise LineError(line, problem, "--time-column")
+        times.append((line, time))
+        inputs.append(cells[input_at])
+        outputs.append(cells[output_at])
+        prefixes.append(() if prefix_at is None else _prefix(line, cells[prefix_at]))
+    if not times:
+        raise LineError(None, "no requests under its header")
+    return times, inputs, outputs, prefixes
+
+
+def _decimal_mark(times: Cells, counts: list[str], separator: str) -> str | None:
+    numbers = [text for _, text in times] if readings(times[0][1]) else []
+    if mark := proven_decimal_mark(chain(numbers, counts)):
+        return mark
+    # Tokens are whole, so beside 512 the point in 1.234 groups thousands.
+    marked = [text for text in counts if not text.isdigit()]
+    if len(marked) < len(counts):
+        for text in marked:
+            whole = [mark for mark, number in readings(text).items() if number.is_integer()]
+            if len(whole) == 1:
+                return whole[0]
+    has_commas = any("," in text for text in numbers)
+    return None if has_commas or separator == ";" else "."
+
+
+def _tokens(line: int, text: str, decimal_mark: str | None) -> int:
+    number = float(text) if text.isdecimal() else read_number(line, text, decimal_mark)
+    if number is None or not number.is_integer() or not 0 <= number <= _MOST_TOKENS:
+        problem = f"{quoted(text)} is not a number of tokens. Write a whole number, 0 or more"
+        raise LineError(line, problem)
+    # Logs give failed requests no tokens, and an engine's least work is one.
+    return int(number) or 1
+
+
+def _prefix(line: int, text: str) -> tuple[int, ...]:
+    words = re.findall(r"[^\s,;\[\]'\"]+", text.removeprefix("None"))
+    try:
+        return tuple(int(word.removesuffix(".0")) for word in words)
+    except ValueError:
+        raise LineError(line, f"{_PREFIX} is not a list of whole numbers") from None

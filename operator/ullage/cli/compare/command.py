@@ -3,25 +3,18 @@
 import re
 from enum import StrEnum
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
 from ullage.api.spec import MOST_TOKENS
 from ullage.cli import options
-from ullage.cli.compare.lists import parse_counts, parse_lengths_tokens
-from ullage.cli.compare.question import Question, answer
-from ullage.cli.compare.report import as_csv, as_json, reworded
-from ullage.cli.compare.view import print_comparison
-from ullage.cli.inputs import (
-    Sources,
-)
-from ullage.cli.settings import given_settings, in_option_terms, parse_gpu_names
+from ullage.cli.settings import given_settings, in_option_terms
 from ullage.cli.terminal import DOES_NOT_FIT, bad_usage, printable, refusals_as_bad_input
+from ullage.inputs.declaration import Sources
 from ullage.inputs.files import STANDARD_INPUT
-from ullage.inputs.prices.headings import Basis
-from ullage.inputs.prices.reader import read_prices
+from ullage.inputs.overrides import parse_gpu_names
 
 
 class Output(StrEnum):
@@ -43,7 +36,11 @@ def compare(
         str | None, Option(metavar="HEADING", help="Which price, when the list has several.")
     ] = None,
     price_per: Annotated[
-        Basis | None, Option(help="What a price is for, when its heading does not say.")
+        Literal["gpu", "instance"] | None,
+        Option(help="What a price is for, when its heading does not say."),
+    ] = None,
+    decimal_mark: Annotated[
+        Literal[".", ","] | None, Option(help="For a price such as 1,234, which can be either.")
     ] = None,
     nodes: options.NodesFile = None,
     gpu: Annotated[
@@ -87,17 +84,23 @@ def compare(
 
     The GPUs are those of --prices, --nodes or --gpu, or else a few common ones.
     """
+    from ullage.cli.compare.export import as_csv, as_json, reworded
+    from ullage.cli.compare.lists import parse_counts, parse_lengths_tokens
+    from ullage.cli.compare.view import print_comparison
+    from ullage.compare.question import Question, answer
+    from ullage.inputs.prices.reader import read_prices
+
     reword = partial(_reword, has_manifest=bool(file))
     with refusals_as_bad_input(reword):
         if [file, nodes, prices].count(STANDARD_INPUT) > 1:
             raise bad_usage("Only one of -f, --nodes and --prices can read standard input.")
-        if prices is None and (price_column or price_per):
-            raise bad_usage("--price-column and --price-per go with --prices.")
+        if prices is None and (price_column or price_per or decimal_mark):
+            raise bad_usage("--price-column, --price-per and --decimal-mark go with --prices.")
         question = Question(
             parse_lengths_tokens(context or []),
             parse_counts(gpus or []),
             parse_gpu_names(gpu or []),
-            None if prices is None else read_prices(prices, price_column, price_per),
+            None if prices is None else read_prices(prices, price_column, price_per, decimal_mark),
         )
         # The declaration is read once, with room for any size, and then planned at each.
         largest = {

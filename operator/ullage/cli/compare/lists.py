@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ullage.api.spec import MOST_TOKENS
-from ullage.cli.settings import parse_tokens
 from ullage.cli.terminal import bad_usage
+from ullage.inputs.overrides import parse_tokens
 from ullage.sizing.comparison import SHORTEST_TOKENS
 from ullage.sizing.splits import MOST_GPUS
 

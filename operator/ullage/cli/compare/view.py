@@ -7,9 +7,9 @@ from itertools import groupby
 from rich.text import Text
 
 from ullage.api.units import counted, format_size
-from ullage.cli.compare.report import Report
 from ullage.cli.page import Page, heading
 from ullage.cli.terminal import printable
+from ullage.compare.question import ComparisonReport
 from ullage.sizing.comparison import Cell, Row
 
 _GAP = "  "
@@ -33,7 +33,7 @@ _GIST_BY_REASON = {
 }
 
 
-def print_comparison(report: Report) -> None:
+def print_comparison(report: ComparisonReport) -> None:
     page = Page()
     sections = [
         [page.prose(_headline(report))],
@@ -46,15 +46,15 @@ def print_comparison(report: Report) -> None:
     page.print(sections)
 
 
-def _cells(report: Report) -> list[Cell]:
+def _cells(report: ComparisonReport) -> list[Cell]:
     return [cell for row in report.rows for cell in row.contexts]
 
 
-def _has_prices(report: Report) -> bool:
+def _has_prices(report: ComparisonReport) -> bool:
     return any(row.price for row in report.rows)
 
 
-def _headline(report: Report) -> str:
+def _headline(report: ComparisonReport) -> str:
     text = f"{report.model} with vLLM {report.engine_version}."
     if not any(row.fits for row in report.rows):
         text += " Nothing fits."
@@ -64,7 +64,7 @@ def _headline(report: Report) -> str:
     return text
 
 
-def _tables(report: Report, width: int) -> Iterator[list[Text]]:
+def _tables(report: ComparisonReport, width: int) -> Iterator[list[Text]]:
     """Lengths that do not fit beside each other continue in another table."""
     columns = [_row_names(report)]
     for index in range(len(report.context_tokens)):
@@ -100,7 +100,7 @@ def _layout(row: Row) -> str:
     )
 
 
-def _row_names(report: Report) -> list[Text]:
+def _row_names(report: ComparisonReport) -> list[Text]:
     names = _aligned([["GPUs"], *([f" {_layout(row)}"] for row in report.rows)], "<")
     if _has_prices(report):
         prices = [["price"], *([_price(row.price)] for row in report.rows)]
@@ -108,7 +108,7 @@ def _row_names(report: Report) -> list[Text]:
     return [Text(" " * len(names[0])), *map(Text, names)]
 
 
-def _length_column(report: Report, index: int) -> list[Text]:
+def _length_column(report: ComparisonReport, index: int) -> list[Text]:
     cells = [row.contexts[index] for row in report.rows]
     figures = [["seats", "a seat", "tok/s"]]
     for cell in cells:
@@ -154,7 +154,7 @@ def _price(price: float | None, digits: int = 0) -> str:
     return f"{price:,.{max(least, decimals)}f}"
 
 
-def _cheapest(report: Report) -> Iterator[str]:
+def _cheapest(report: ComparisonReport) -> Iterator[str]:
     width = max(len(_length(tokens)) for tokens in report.context_tokens)
     for index, tokens in enumerate(report.context_tokens):
         for row in report.rows:
@@ -167,7 +167,7 @@ def _cheapest(report: Report) -> Iterator[str]:
                 yield f"{_length(tokens):<{width}}  {price} on {where} ({seats})"
 
 
-def _causes(report: Report) -> list[str]:
+def _causes(report: ComparisonReport) -> list[str]:
     causes = {
         f"{_MARK_BY_REASON[cell.reason]}: {_GIST_BY_REASON.get(cell.reason, cell.cause)}"
         for cell in _cells(report)
@@ -176,14 +176,14 @@ def _causes(report: Report) -> list[str]:
     return sorted(causes)
 
 
-def _common_warnings(report: Report) -> list[str]:
+def _common_warnings(report: ComparisonReport) -> list[str]:
     fitting = [cell.warnings for cell in _cells(report) if cell.fits]
     return (
         [text for text in fitting[0] if all(text in other for other in fitting)] if fitting else []
     )
 
 
-def _caveat(report: Report) -> str:
+def _caveat(report: ComparisonReport) -> str:
     length = f"up to {report.typical_tokens:,} tokens" if report.typical_tokens else "full length"
     return (
         f"Seats are a memory ceiling: requests of {length} that run at once. tok/s is an estimate "

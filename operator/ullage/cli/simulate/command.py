@@ -1,14 +1,14 @@
 """The options of `ullage simulate`. The simulation is imported only when it runs."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from ullage.cli import options
-from ullage.cli.inputs import Sources
 from ullage.cli.options import Output, option
 from ullage.cli.settings import given_settings, in_option_terms
 from ullage.cli.terminal import bad_usage, refusals_as_bad_input
+from ullage.inputs.declaration import Sources
 
 
 def simulate(
@@ -22,6 +22,20 @@ def simulate(
     ] = None,
     model: options.Model = None,
     trace: Annotated[str | None, option("FILE", "In place of TRACE.")] = None,
+    time_column: Annotated[str | None, option("HEADING", "The trace's arrival times.")] = None,
+    input_column: Annotated[str | None, option("HEADING", "The trace's input tokens.")] = None,
+    output_column: Annotated[str | None, option("HEADING", "The trace's output tokens.")] = None,
+    time_unit: Annotated[
+        Literal["s", "ms", "us", "ns", "days"] | None,
+        typer.Option(help="Of times that are numbers. A spreadsheet's dates count days."),
+    ] = None,
+    day_first: Annotated[
+        bool | None,
+        typer.Option("--day-first/--month-first", help="For a date such as 01/02/2024."),
+    ] = None,
+    decimal_mark: Annotated[
+        Literal[".", ","] | None, typer.Option(help="For a number such as 1,234.")
+    ] = None,
     file: options.ManifestFile = None,
     rate: Annotated[
         float, option("FACTOR", "Send this many times the requests in the same time.")
@@ -101,8 +115,7 @@ def simulate(
     estimated from the GPU unless you give measured ones. With -f, options replace the same
     settings in the file.
     """
-    from ullage.cli.simulate.run import Order, run
-    from ullage.cli.simulate.settings import check_ranges
+    from ullage.cli.simulate.run import run
 
     reword = str if file else in_option_terms
     with refusals_as_bad_input(reword):
@@ -114,8 +127,8 @@ def simulate(
             )
         if given[-1].endswith((".yaml", ".yml")):
             raise bad_usage(f"To simulate a manifest, write -f {given[-1]}.")
-        check_ranges(command.params)
+        if [given[0], file, nodes].count("-") > 1:
+            raise bad_usage("Only one of the trace, -f and --nodes can read standard input.")
         sources = Sources(nodes, model_files, name, given_settings(command.params))
-        order = Order(given[0], file, None if file else given[1], sources, command.params)
-        exit_code = run(order, reword)
+        exit_code = run(given[0], None if file else given[1], sources, command.params, reword)
     raise typer.Exit(exit_code)

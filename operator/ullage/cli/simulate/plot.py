@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from functools import partial
 
-from ullage.cli.simulate.report import Report
 from ullage.cli.simulate.view import describe_engine, headline
 from ullage.plots import Axis, Panel, Series, render_svg
-from ullage.simulation.scaled import ScaledOutcome
+from ullage.simulation.report import SimulationReport
 from ullage.simulation.summary import percentile
 from ullage.simulation.target import first_token_seconds
 
@@ -15,8 +14,8 @@ _UNITS = (("seconds", 1), ("minutes", 60), ("hours", 3600), ("days", 86_400))
 _LEAST_UNITS = 5
 
 
-def draw(report: Report, result: ScaledOutcome) -> str:
-    seconds = max(1.0, report.summary.seconds)
+def draw(report: SimulationReport, title: str) -> str:
+    result, seconds = report.result, max(1.0, report.summary.seconds)
     unit, unit_seconds = next(
         (each for each in reversed(_UNITS) if seconds >= _LEAST_UNITS * each[1]), _UNITS[0]
     )
@@ -42,7 +41,7 @@ def draw(report: Report, result: ScaledOutcome) -> str:
         groups = grouped((arrival, 1) for arrival in arrivals)
         return by_interval(label, (len(group) / interval_seconds for group in groups))
 
-    served, target = result.outcome.served, report.target
+    served, target = result.outcome.served, report.settings.target
     missed = [s for s in served if target.is_late(s, report.engine) or target.is_slow(s)]
     rates = [
         rate("sent", (request.arrival_seconds for request in report.requests)),
@@ -67,7 +66,7 @@ def draw(report: Report, result: ScaledOutcome) -> str:
     note = f"{service.gpu_hours:,.2f} GPU-hours; {service.attainment:.1%} within the target.\n"
     return render_svg(
         panels,
-        title=headline(report),
+        title=headline(report, title),
         note=note + describe_engine(report),
         panel_width=880,
         panel_height=170,

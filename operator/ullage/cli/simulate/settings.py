@@ -12,6 +12,9 @@ from ullage.api.scaling import MOST_REPLICAS, AutoscalingSpec
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.cli.settings import option_name
 from ullage.cli.terminal import bad_usage
+from ullage.simulation.deployment import replica_bounds
+from ullage.simulation.report import SimulationSettings
+from ullage.simulation.speeds import MeasuredSpeeds
 from ullage.simulation.target import Target
 
 Parameters = Mapping[str, Any]
@@ -74,7 +77,25 @@ def with_scaling_options(spec: LLMDeploymentSpec, parameters: Parameters) -> LLM
     return spec.model_copy(update={"autoscaling": autoscaling})
 
 
-def initial_replicas(bounds: AutoscalingSpec, parameters: Parameters) -> int:
+def simulation_settings(spec: LLMDeploymentSpec, parameters: Parameters) -> SimulationSettings:
+    return SimulationSettings(
+        rate=parameters["rate"],
+        seed=parameters["seed"],
+        initial_replicas=_initial_replicas(replica_bounds(spec), parameters),
+        start_up_seconds=parameters["start_up_seconds"],
+        speeds=MeasuredSpeeds(
+            alone=parameters["tokens_per_second"],
+            at_full_load=parameters["loaded_tokens_per_second"],
+            prefill=parameters["prefill_tokens_per_second"],
+        ),
+        kv_cache_tokens=parameters["kv_cache_tokens"],
+        target=_latency_target(spec, parameters),
+        target_percent=parameters["target_percent"],
+        states_idle_timeout=parameters["idle_timeout"] is not None,
+    )
+
+
+def _initial_replicas(bounds: AutoscalingSpec, parameters: Parameters) -> int:
     count: int | None = parameters["initial_replicas"]
     if count is None:
         return max(1, bounds.min_replicas)
@@ -86,7 +107,7 @@ def initial_replicas(bounds: AutoscalingSpec, parameters: Parameters) -> int:
     return count
 
 
-def latency_target(spec: LLMDeploymentSpec, parameters: Parameters) -> Target:
+def _latency_target(spec: LLMDeploymentSpec, parameters: Parameters) -> Target:
     stated: dict[str, Any] = {}
     if (seconds := parameters["target_first_token_seconds"]) is not None:
         stated |= {"first_token_seconds": seconds, "prefill_times": 0}

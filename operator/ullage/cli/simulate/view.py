@@ -9,8 +9,9 @@ from rich.text import Text
 from ullage.admission.ticket import Shed
 from ullage.api.units import counted, divide_up
 from ullage.cli.page import Page, heading
-from ullage.cli.simulate.report import Report
+from ullage.inputs.traces import Trace
 from ullage.simulation.replay import TOO_LONG
+from ullage.simulation.report import SimulationReport
 from ullage.simulation.summary import Decision, Percentiles, ReplicaCount
 from ullage.sizing.wording import describe_gpus
 
@@ -25,11 +26,15 @@ _WORDS_BY_REASON = {
 }
 
 
-def print_report(report: Report, reword: Callable[[str], str]) -> None:
+def print_report(
+    report: SimulationReport, title: str, trace: Trace, reword: Callable[[str], str]
+) -> None:
     page = Page()
     page.print(
         [
-            [page.prose(headline(report)), page.prose(_describe_trace(report))],
+            list(
+                map(page.prose, [headline(report, title), _describe_trace(report), _columns(trace)])
+            ),
             list(_result(report)),
             list(_latency(report)),
             list(_chart(report, page)) if report.spec.autoscaling else [],
@@ -40,18 +45,18 @@ def print_report(report: Report, reword: Callable[[str], str]) -> None:
     )
 
 
-def headline(report: Report) -> str:
+def headline(report: SimulationReport, title: str) -> str:
     gpu, bounds = report.plan.gpu, report.bounds
     replicas = f"{bounds.min_replicas} to {bounds.max_replicas} replicas"
     if bounds.min_replicas == bounds.max_replicas:
         replicas = counted(bounds.max_replicas, "replica")
     gpus = describe_gpus(gpu.product, gpu.count, gpu.shared)
     gateway = "" if report.spec.gateway.enabled else ", with no gateway"
-    return f"Simulated: {report.title} as {replicas} of {gpus}{gateway}"
+    return f"Simulated: {title} as {replicas} of {gpus}{gateway}"
 
 
-def describe_engine(report: Report) -> str:
-    figures, measured = report.engine_figures, report.measured
+def describe_engine(report: SimulationReport) -> str:
+    figures, measured = report.engine_figures, report.settings.speeds
     stated = [measured.alone, measured.at_full_load, measured.prefill]
     origin = "estimated from the GPU's data sheet, not measured"
     if any(stated):
@@ -64,7 +69,7 @@ def describe_engine(report: Report) -> str:
     )
 
 
-def _describe_trace(report: Report) -> str:
+def _describe_trace(report: SimulationReport) -> str:
     requests = report.requests
     prompt_tokens = sum(request.prompt_tokens for request in requests) / len(requests)
     output_tokens = sum(request.output_tokens for request in requests) / len(requests)
@@ -74,8 +79,14 @@ def _describe_trace(report: Report) -> str:
     )
 
 
-def _describe_target(report: Report) -> str:
-    target = report.target
+def _columns(trace: Trace) -> str:
+    time, prompt, output = trace.columns.values()
+    unit = f" in {trace.time_unit}" if trace.time_unit else ""
+    return f"Columns: time from {time}{unit}, input from {prompt}, output from {output}"
+
+
+def _describe_target(report: SimulationReport) -> str:
+    target = report.settings.target
     prefill = f" plus {target.prefill_times} times the prompt's prefill"
     return (
         f"The target is a first token within {target.first_token_seconds:g} s"
@@ -84,7 +95,7 @@ def _describe_target(report: Report) -> str:
     )
 
 
-def _result(report: Report) -> Iterator[Text]:
+def _result(report: SimulationReport) -> Iterator[Text]:
     service, requests = report.summary.service, report.summary.service.requests
 
     def row(name: str, figure: str, note: str = "") -> Text:
@@ -95,8 +106,10 @@ def _result(report: Report) -> Iterator[Text]:
 
     replicas = f"mean {report.mean_replicas:.1f} replicas, peak {report.summary.peak_replicas}"
     verdict = ""
-    if report.target_percent is not None:
-        verdict = f"{'misses' if report.misses_target else 'meets'} {report.target_percent:g}%"
+    if report.settings.target_percent is not None:
+        verdict = (
+            f"{'misses' if report.misses_target else 'meets'} {report.settings.target_percent:g}%"
+        )
     yield heading("Result")
     hours = f"{service.gpu_hours:,.{2 if service.gpu_hours >= 0.1 else 4}f}"
     yield row("GPU-hours", hours, replicas)
@@ -116,7 +129,7 @@ def _percent(count: int, total: int) -> str:
     return f"{min(99.9, max(0.1, percent)) if 0 < count < total else percent:.1f}%"
 
 
-def _latency(report: Report) -> Iterator[Text]:
+def _latency(report: SimulationReport) -> Iterator[Text]:
     latency = report.summary.service.latency
     columns = "".join(f"{name:>9}" for name in Percentiles.model_fields)
     yield heading("Latency, seconds ").append(columns, style="not bold")
@@ -129,7 +142,7 @@ def _latency(report: Report) -> Iterator[Text]:
         yield Text(f"  {name:<15}{figures or 'none':>9}")
 
 
-def _chart(report: Report, page: Page) -> Iterator[Text]:
+def _chart(report: SimulationReport, page: Page) -> Iterator[Text]:
     summary = report.summary
     if not summary.peak_replicas:
         return

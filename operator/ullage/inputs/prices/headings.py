@@ -1,77 +1,53 @@
 """What a column's heading or a key says about the values under it."""
 
 import re
-from dataclasses import dataclass
-from enum import StrEnum
 from functools import lru_cache
+from typing import Literal
 
-from ullage.inputs.prices.units import currency_in, period_in, words_of
+from ullage.inputs.prices.money import currency_in, period_in, words_of
+from ullage.inputs.tables import normalized
 
+Basis = Literal["gpu", "instance"]
 
-class Basis(StrEnum):
-    GPU = "gpu"
-    INSTANCE = "instance"
-
-
-_CARD = r"(gpu|card|accelerator|graphics card|device)"
-_MACHINE = r"(instance|machine|node|server|vm)"
-# The first pattern that matches the whole heading gives its role.
-_PATTERN_BY_ROLE = {
-    "gpu": rf"{_CARD}( (type|model|name|product))?",
-    "count": rf"((number|num|no|n)( of)? )?{_CARD}s( per {_MACHINE})?|({_CARD}s? )?"
-    rf"(count|qty|quantity)|(number|num|no)( of)? {_CARD}",
-    "memory": rf"(vram|({_CARD} )?(memory|mem))( per {_CARD})?( (gb|gib))?",
-    "currency": r"currency|ccy",
-    "period": r"period|per|unit|billing( period)?",
-    "instance": rf"{_MACHINE}( (type|name|size))?|sku|shape|flavou?r",
-    "provider": r"(cloud )?(provider|vendor|supplier)( name)?|cloud|region|offer|label|plan|tier",
-    "name": r"name|product|model|type|hardware",
+_HEADINGS_BY_ROLE = {
+    "gpu": "gpu gputype gpumodel gpuname card cardtype accelerator acceleratortype device",
+    "count": "count qty quantity",
+    "memory": "vram vramgb memory memorygb gpumemory gpumemorygb",
+    "currency": "currency",
+    "period": "period per unit billing billingperiod",
+    "instance": "instance instancetype instancename machine machinetype node vm vmsize sku shape",
+    "provider": "provider providername cloud cloudprovider vendor supplier region label plan tier",
+    "name": "name product model type hardware",
 }
-_PRICE_WORDS = frozenset(
-    {"price", "prices", "pricing", "cost", "costs", "rate", "rent", "fee", "demand", "spot"}
-    | {"preis", "prix", "precio", "prezzo"}
+_ROLE_BY_HEADING = {
+    heading: role for role, headings in _HEADINGS_BY_ROLE.items() for heading in headings.split()
+}
+# A count that went unseen would pass a whole instance's price off as one GPU's.
+_COUNT = re.compile(
+    r"(#|n|no|num|number)(of)?(gpu|card|accelerator)s?"
+    r"|(gpu|card|accelerator)(s(per[a-z]+)?|s?(#|count|qty|quantity))"
 )
-_DATE_WORDS = frozenset({"date", "updated", "source", "note", "notes", "checked", "url"})
-
-
-@dataclass(frozen=True)
-class Heading:
-    role: str | None
-    currency: str | None = None
-    period: str | None = None
-    basis: Basis | None = None
+_PRICE_WORDS = {"price", "prices", "pricing", "cost", "costs", "rate", "demand", "spot"}
+_NOTE_WORDS = {"date", "updated", "source", "note", "notes", "url", "hours"}
 
 
 @lru_cache(maxsize=1024)
-def read_heading(text: str) -> Heading:
-    words = words_of(text)
-    phrase = " ".join(words)
-    currency, period = currency_in(text), period_in(text)
-    if not currency:
-        counts = "#" in text and re.fullmatch(rf"(of )?{_CARD}s?", phrase)
-        for role, pattern in _PATTERN_BY_ROLE.items():
-            if re.fullmatch(pattern, phrase):
-                return Heading("count" if counts else role)
-    is_rate = period and ("per" in words or "/" in text or phrase.endswith("ly"))
-    is_price = currency or _PRICE_WORDS.intersection(words) or (is_rate and "hours" not in words)
-    if not is_price or _DATE_WORDS.intersection(words):
-        return Heading(None)
-    return Heading("price", currency, period, basis_in(text))
+def role_of(heading: str) -> str | None:
+    """A price's heading also gives its units, so it is known by its words and not exactly."""
+    words, name = words_of(heading), normalized(heading)
+    if _COUNT.fullmatch(re.sub("[^a-z#$]", "", heading.lower())):
+        return "count"
+    if not currency_in(heading) and (role := _ROLE_BY_HEADING.get(name)):
+        return role
+    is_rate = period_in(heading) and ("per" in words or "/" in heading or name.endswith("ly"))
+    is_price = currency_in(heading) or is_rate or _PRICE_WORDS.intersection(words)
+    return "price" if is_price and _NOTE_WORDS.isdisjoint(words) else None
 
 
 def basis_in(text: str) -> Basis | None:
     phrase = " ".join(words_of(text))
-    per_gpu = re.search(rf"\b({_CARD}|each|unit price)\b", phrase)
-    per_instance = re.search(rf"\b({_MACHINE}|total)\b", phrase)
+    per_gpu = re.search(r"\b(gpu|card|accelerator|each|unit price)\b", phrase)
+    per_instance = re.search(r"\b(instance|machine|node|server|vm|total)\b", phrase)
     if bool(per_gpu) == bool(per_instance):
         return None
-    return Basis.GPU if per_gpu else Basis.INSTANCE
-
-
-def is_header(cells: list[str]) -> bool:
-    roles = {read_heading(cell).role for cell in cells}
-    return "price" in roles and names_gpus(cells)
-
-
-def names_gpus(cells: list[str]) -> bool:
-    return any(read_heading(cell).role in ("gpu", "name", "instance") for cell in cells)
+    return "gpu" if per_gpu else "instance"

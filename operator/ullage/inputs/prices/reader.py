@@ -1,36 +1,23 @@
 """From a file to prices for one GPU, in one currency and for one period."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from operator import eq
+from typing import NamedTuple
 
-from ullage.api.refusal import Refusal
-from ullage.api.units import counted
-from ullage.gpus.instances import Instance, instance_of
-from ullage.inputs.files import file_label, invalid_file, read_text
-from ullage.inputs.prices.headings import Basis, basis_in, read_heading
-from ullage.inputs.prices.lines import Line, LineError, read_lines
-from ullage.inputs.prices.units import (
-    Amount,
-    currency_in,
-    period_in,
-    plain,
-    read_amount,
-    same_currency,
-    words_of,
-)
+from ullage.api.units import MIB, counted
+from ullage.gpus.instances import instance_of
+from ullage.inputs.files import LineError, invalid_file, quoted, read_text
+from ullage.inputs.numbers import proven_decimal_mark, read_number
+from ullage.inputs.prices.headings import Basis, basis_in
+from ullage.inputs.prices.money import currency_in, number_in, period_in, same_unit, words_of
+from ullage.inputs.prices.rows import PriceRow, read_rows
+from ullage.inputs.tables import is_total
 from ullage.sizing.splits import MOST_GPUS
 
-_MOST_FILE_BYTES = 1024**2
-_LONGEST_QUOTE = 60
 _FLAGS = ("yes", "no", "true", "false")
-_SUMMARY = re.compile(r"(grand |sub-?)?total|sum|average|mean", re.IGNORECASE)
-_TIMES = "[x\u00d7*]"
-_COUNTED_GPU = (
-    re.compile(rf"(?P<count>[0-9]{{1,2}}) ?{_TIMES} ?(?P<gpu>.+)", re.IGNORECASE),
-    re.compile(rf"(?P<gpu>.+?)(?: \(?{_TIMES} ?|:)(?P<count>[0-9]{{1,2}})\)?", re.IGNORECASE),
-)
+_COUNT_BEFORE = re.compile(r"(?P<count>[0-9]{1,2}) ?[x\u00d7*] ?(?P<gpu>.+)", re.I)
+_COUNT_AFTER = re.compile(r"(?P<gpu>.+?)( \(?[x\u00d7*] ?|:)(?P<count>[0-9]{1,2})\)?", re.I)
 
 
 @dataclass(frozen=True)
@@ -51,63 +38,59 @@ class PriceList:
     period: str | None = None
 
 
-@dataclass(frozen=True)
-class _Entry:
-    line: Line
+class _Quote(NamedTuple):
+    """A row's GPU and price, as written."""
+
+    row: PriceRow
     gpu: str
     heading: str
-    written: str
-    amount: Amount | None
-
-    @property
-    def instance(self) -> Instance | None:
-        """The known instance type that the line is about."""
-        return instance_of(self.gpu) or instance_of(self.line.text("instance"))
+    price: str
+    number: str | None
 
 
-def read_prices(path: str, column: str | None = None, basis: Basis | None = None) -> PriceList:
+def read_prices(
+    path: str,
+    column: str | None = None,
+    basis: Basis | None = None,
+    decimal_mark: str | None = None,
+) -> PriceList:
     """`column` picks one of several prices, and `basis` settles what a price is for."""
-    text = read_text(path, _MOST_FILE_BYTES)
     try:
-        entries = [found for line in read_lines(text, path) if (found := _entry(line, column))]
-        price_list = _price_list(entries, basis)
+        rows = read_rows(read_text(path, MIB), path)
+        quotes = [quote for row in rows if (quote := _quote(row, column))]
+        priced = [quote for quote in quotes if quote.number]
+        mark = decimal_mark or proven_decimal_mark(quote.number or "" for quote in priced)
+        price_list = PriceList(
+            [_price(quote, mark, basis) for quote in quotes],
+            _only_unit(priced, "currency", currency_in),
+            _only_unit(priced, "period", period_in),
+        )
     except LineError as error:
-        raise Refusal("InvalidFile", f"{file_label(path)}, {error}.") from None
-    if all(price.per_gpu is None for price in price_list.prices):
+        raise error.refusal(path) from None
+    if not priced:
         raise invalid_file(
             path,
             "holds no prices. Write a header such as `GPU,Price per hour` "
-            "with a row for each GPU, or YAML such as `- {gpu: L4, pricePerHour: 0.80}`",
+            "with a row for each GPU, or YAML such as `- {gpu: L4, pricePerHour: 0.80}`. "
+            "For a price under another heading, use --price-column",
         )
     return price_list
 
 
-def quoted(text: str) -> str:
-    return f"'{text}'" if len(text) <= _LONGEST_QUOTE else f"'{text[:_LONGEST_QUOTE]}...'"
-
-
-def _entry(line: Line, column: str | None) -> _Entry | None:
-    """None for a line that offers nothing, such as a total or a note under the table."""
-    gpu = _gpu_cell(line)
-    if _SUMMARY.fullmatch(gpu.rstrip(":")):
+def _quote(row: PriceRow, column: str | None) -> _Quote | None:
+    """None for a row that offers nothing, such as a total or a note under the table."""
+    gpu, instance = row.text("gpu"), row.text("instance")
+    if not row.under("gpu"):
+        gpu = instance if instance_of(instance) else row.text("name") or instance
+    if any(is_total(value) for value in (gpu, row.cells[0][1])):
         return None
-    heading, written = _price_cell(line, column)
-    amount = None
-    if re.search("[0-9]", written):
-        try:
-            amount = read_amount(written)
-        except ValueError as error:
-            if _could_name_a_gpu(gpu):
-                raise LineError(line.number, f"{quoted(written)} {error}") from None
-    is_entry = amount or _could_name_a_gpu(gpu)
-    return _Entry(line, gpu, heading, written, amount) if is_entry else None
-
-
-def _gpu_cell(line: Line) -> str:
-    if line.under("gpu"):
-        return line.text("gpu")
-    instance = line.text("instance")
-    return instance if instance_of(instance) else line.text("name") or instance
+    heading, price = _price_cell(row, column)
+    number = number_in(price)
+    if not (number or _could_name_a_gpu(gpu)):
+        return None
+    if not number and re.search("[0-9]", price):
+        raise _not_a_price(row, price)
+    return _Quote(row, gpu, heading, price, number)
 
 
 def _could_name_a_gpu(text: str) -> bool:
@@ -116,122 +99,96 @@ def _could_name_a_gpu(text: str) -> bool:
     return bool(re.search("[0-9]", text)) and not is_prose
 
 
-def _price_cell(line: Line, column: str | None) -> tuple[str, str]:
-    cells = [cell for cell in line.under("price") if cell[1].lower() not in _FLAGS]
+def _price_cell(row: PriceRow, column: str | None) -> tuple[str, str]:
+    cells = [cell for cell in row.under("price") if cell[1].lower() not in _FLAGS]
     if column:
-        wanted = words_of(column)
-        cells = [cell for cell in line.values if cell[0].lower() == column.lower()] or [
-            cell for cell in line.values if wanted and set(wanted) <= set(words_of(cell[0]))
+        wanted = set(words_of(column))
+        cells = [cell for cell in row.cells if cell[0].lower() == column.lower()] or [
+            cell for cell in row.cells if wanted and wanted <= set(words_of(cell[0]))
         ]
         if not cells:
-            headings = ", ".join(quoted(heading) for heading, _ in line.values if heading)
+            headings = ", ".join(quoted(heading) for heading, _ in row.cells if heading)
             problem = f"no column is called {quoted(column)}. Give --price-column one of {headings}"
-            raise LineError(line.number, problem)
+            raise LineError(row.line, problem)
     if len(cells) > 1:
         prices = " and ".join(f"{quoted(value)} under {quoted(name)}" for name, value in cells[:4])
-        raise LineError(
-            line.number, f"more than one price: {prices}. Choose a heading with --price-column"
-        )
-    return (cells[0][0], plain(cells[0][1])) if cells else ("", "")
+        raise LineError(row.line, f"more than one price: {prices}. Keep one", "--price-column")
+    return cells[0] if cells else ("", "")
 
 
-def _price_list(entries: list[_Entry], basis: Basis | None) -> PriceList:
-    priced = [entry for entry in entries if entry.amount]
-    currency = _only("currency", _units(priced, "currency", currency_in), same_currency)
-    period = _only("period", _units(priced, "period", period_in), eq)
-    marks = {entry.amount.decimal_mark for entry in entries if entry.amount} - {None}
-    return PriceList([_price(entry, marks, basis) for entry in entries], currency, period)
+def _not_a_price(row: PriceRow, text: str) -> LineError:
+    fix = "Write one number above zero, such as 0.80 or $0.80/hr, or leave it empty"
+    return LineError(row.line, f"{quoted(text)} is not a price. {fix}")
 
 
-def _units(
-    entries: list[_Entry], role: str, unit_in: Callable[[str], str | None]
-) -> Iterator[tuple[int, str, str]]:
-    for entry in entries:
-        stated = entry.line.text(role)
-        for text in (entry.heading, stated, entry.written):
-            # A currency column may hold a code that is not known here.
-            unknown_code = text.upper() if role == "currency" and text is stated else None
-            if unit := unit_in(text) or unknown_code:
-                yield entry.line.number, text, unit
+def _only_unit(quotes: list[_Quote], kind: str, unit_in: Callable[[str], str | None]) -> str | None:
+    def units(quote: _Quote) -> Iterator[tuple[str, str | None]]:
+        stated = quote.row.text(kind)
+        yield from ((text, unit_in(text)) for text in (quote.heading, quote.price))
+        # A currency column may hold a code that is not known here.
+        yield stated, unit_in(stated) or (stated.upper() if kind == "currency" else None)
 
-
-def _only(
-    kind: str, units: Iterable[tuple[int, str, str]], agree: Callable[[str, str], bool]
-) -> str | None:
     line_by_unit: dict[str, int] = {}
-    for number, text, unit in units:
-        for other, other_number in line_by_unit.items():
-            if not agree(unit, other):
+    for quote in quotes:
+        for text, unit in units(quote):
+            if not unit:
+                continue
+            if other := next((known for known in line_by_unit if not same_unit(unit, known)), None):
                 raise LineError(
-                    number,
-                    f"{quoted(text)} gives the {kind} {unit}, but line {other_number} has "
+                    quote.row.line,
+                    f"{quoted(text)} gives the {kind} {unit}, but line {line_by_unit[other]} has "
                     f"{other}. Convert the list to one {kind}",
                 )
-        line_by_unit.setdefault(unit, number)
+            line_by_unit.setdefault(unit, quote.row.line)
     return max(line_by_unit, key=len, default=None)
 
 
-def _price(entry: _Entry, decimal_marks: set[str | None], basis: Basis | None) -> Price:
-    line = entry.line
-    gpu, count = _gpu_and_count(entry)
-    per_gpu = None
-    if entry.amount:
-        usual = "." if line.point_is_decimal and "." in entry.amount.digits else None
-        marks = decimal_marks or {usual}
-        mark = next(iter(marks)) if len(marks) == 1 else None
-        try:
-            value = entry.amount.value(mark)
-        except ValueError as error:
-            raise LineError(line.number, f"{quoted(entry.written)} {error}") from None
-        per_gpu = value / _gpus_paid_for(entry, count, basis)
-    roles = ("provider", "instance", "name")
-    names = [
-        value
-        for role in roles
-        for _, value in line.under(role)
-        if plain(value) not in ("", entry.gpu)
-    ]
-    if instance_of(gpu):
-        names.append(gpu)
-    return Price(line.number, gpu, per_gpu, " ".join(names) or None, count, line.text("memory"))
+def _price(quote: _Quote, decimal_mark: str | None, basis: Basis | None) -> Price:
+    row, per_gpu = quote.row, None
+    gpu, count = _gpu_and_count(quote)
+    if quote.number:
+        usual_mark = "." if row.has_decimal_points and "." in quote.number else None
+        amount = read_number(row.line, quote.number, decimal_mark or usual_mark)
+        if amount is None or not 1e-9 <= amount <= 1e12:
+            raise _not_a_price(row, quote.price)
+        per_gpu = amount / _gpus_paid_for(quote, count, basis)
+    labels = [value for role in ("provider", "instance", "name") for _, value in row.under(role)]
+    labels = [label for label in labels if label not in ("", quote.gpu)]
+    provider = " ".join([*labels, gpu] if instance_of(gpu) else labels)
+    return Price(row.line, gpu, per_gpu, provider or None, count, row.text("memory"))
 
 
-def _gpu_and_count(entry: _Entry) -> tuple[str, int | None]:
-    gpu, written = entry.gpu, entry.line.text("count")
-    named = next(filter(None, (pattern.fullmatch(gpu) for pattern in _COUNTED_GPU)), None)
-    if named:
-        gpu, written = named["gpu"], written or named["count"]
-    if not written or not _could_name_a_gpu(gpu):
-        return gpu, entry.instance.gpus if entry.instance else None
-    match = re.fullmatch(rf"{_TIMES}? ?([0-9]{{1,2}})([.,]0+)? ?({_TIMES}|gpus?)?", written.lower())
-    if not match or not 1 <= int(match[1]) <= MOST_GPUS:
-        problem = f"{quoted(written)} is not a count of GPUs. Write one from 1 to {MOST_GPUS}"
-        raise LineError(entry.line.number, problem)
-    if named and int(named["count"]) != int(match[1]):
-        problem = f"{quoted(entry.gpu)} disagrees with the count {written}. Keep one of them"
-        raise LineError(entry.line.number, problem)
-    if (instance := instance_of(gpu)) and instance.gpus != int(match[1]):
-        problem = f"{instance.name} has {counted(instance.gpus, 'GPU')}, not {match[1]}"
-        raise LineError(entry.line.number, f"{problem}. Correct the count or leave it out")
-    return gpu, int(match[1])
+def _gpu_and_count(quote: _Quote) -> tuple[str, int | None]:
+    """A count column, a name such as `8x H100` and an instance type may each give the count."""
+    row, gpu, counts = quote.row, quote.gpu, []
+    if named := _COUNT_BEFORE.fullmatch(gpu) or _COUNT_AFTER.fullmatch(gpu):
+        gpu, counts = named["gpu"], [named["count"]]
+    if not _could_name_a_gpu(gpu):
+        counts = []
+    elif written := row.text("count"):
+        counts.append(re.sub(r"(?i)^x ?|[.,]0+$| ?(x|gpus?)$", "", written))
+    for count in counts:
+        if not (re.fullmatch("[0-9]{1,2}", count) and 1 <= int(count) <= MOST_GPUS):
+            problem = f"{quoted(count)} is not a count of GPUs. Write one from 1 to {MOST_GPUS}"
+            raise LineError(row.line, problem)
+    instance = instance_of(gpu) or (None if counts else instance_of(row.text("instance")))
+    numbers = [*([instance.gpus] if instance else []), *map(int, counts)]
+    if len(set(numbers)) > 1:
+        problem = f"{quoted(quote.gpu)} has {counted(numbers[0], 'GPU')}, not {numbers[-1]}"
+        raise LineError(row.line, f"{problem}. Correct the count or leave it out")
+    return gpu, numbers[0] if numbers else None
 
 
-def _gpus_paid_for(entry: _Entry, count: int | None, basis: Basis | None) -> int:
-    line = entry.line
-    stated = (basis_in(entry.written), basis_in(line.text("period")))
-    basis = basis or next(filter(None, stated), None) or read_heading(entry.heading).basis
-    if not basis and count and (entry.instance or line.text("instance")):
-        basis = Basis.INSTANCE
-    if basis is Basis.INSTANCE and not count and _could_name_a_gpu(entry.gpu):
-        raise LineError(
-            line.number,
-            f"{quoted(entry.written)} is for an instance of an unknown number of GPUs. Give that "
-            "in a column called Count, or use --price-per gpu",
-        )
+def _gpus_paid_for(quote: _Quote, count: int | None, basis: Basis | None) -> int:
+    row, price = quote.row, quoted(quote.price)
+    stated = map(basis_in, (quote.price, row.text("period"), quote.heading))
+    basis = basis or next(filter(None, stated), None)
+    if not basis and count and (instance_of(quote.gpu) or row.text("instance")):
+        basis = "instance"
+    if basis == "instance" and not count and _could_name_a_gpu(quote.gpu):
+        problem = f"{price} is for an instance of an unknown number of GPUs. Add a column Count"
+        raise LineError(row.line, problem, "--price-per gpu")
     if not basis and count and count > 1:
-        raise LineError(
-            line.number,
-            f"{quoted(entry.written)} could be the price of one GPU or of all {count}. Use "
-            "--price-per gpu or --price-per instance, or say which in the price's heading",
-        )
-    return (count or 1) if basis is Basis.INSTANCE else 1
+        problem = f"{price} could be for one GPU or for all {count}. Say which in the heading"
+        raise LineError(row.line, problem, "--price-per gpu or --price-per instance")
+    return (count or 1) if basis == "instance" else 1

@@ -1,29 +1,17 @@
 """From what was asked to the rows of a comparison."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
-from ullage.api.base import Json
+from ullage.api.base import Json, Record
 from ullage.api.pool import GpuPool
 from ullage.api.spec import MOST_TOKENS, GpuSpec, LLMDeploymentSpec
-from ullage.cli.compare.candidates import (
-    COMMON_GPUS,
-    Candidates,
-    from_cluster,
-    from_names,
-    from_prices,
-)
-from ullage.cli.compare.report import Report
-from ullage.cli.inputs import (
-    Declaration,
-    Sources,
-    declare_file,
-    declare_model,
-    declared_pools,
-)
-from ullage.cli.terminal import bad_usage
+from ullage.compare.candidates import COMMON_GPUS, Candidates, from_cluster, from_names, from_prices
 from ullage.gpus.pools import pool_for_product
+from ullage.inputs.declaration import Declaration, Sources, declare, declared_pools
+from ullage.inputs.overrides import bad_usage
 from ullage.inputs.prices.reader import PriceList
-from ullage.sizing.comparison import Candidate, Comparison
+from ullage.sizing.comparison import Candidate, Comparison, Row
 from ullage.vllm.rules import context_limit_tokens
 from ullage.vllm.versions import EngineVersion, choose_engine
 
@@ -32,16 +20,31 @@ _USUAL_LENGTHS_TOKENS = (4096, 8192, 32768)
 
 @dataclass(frozen=True)
 class Question:
+    """What to compare. An empty list leaves the choice to Ullage."""
+
     lengths_tokens: list[int]
     counts: list[int]
     gpu_names: list[str]
     price_list: PriceList | None
 
 
-def answer(model: str | None, file: str | None, sources: Sources, question: Question) -> Report:
-    declared = _declare(model, file, sources, question)
+class ComparisonReport(Record):
+    model: str
+    engine_version: str
+    currency: str | None
+    period: str | None
+    context_tokens: list[int]
+    typical_tokens: int | None
+    rows: list[Row]
+    notes: list[str]
+
+
+def answer(
+    model: str | None, file: str | None, sources: Sources, question: Question
+) -> ComparisonReport:
+    declared = declare(model, file, sources, partial(_pools, sources, question), "compare")
     spec, version = declared.resource.spec, choose_engine(declared.resource.spec.engine).version
-    if not declared.has_nodes:
+    if not declared.nodes:
         spec = _for_other_cards(spec, sources, question)
     lengths_tokens = question.lengths_tokens or [spec.context.max_tokens]
     if not (question.lengths_tokens or file):
@@ -51,7 +54,7 @@ def answer(model: str | None, file: str | None, sources: Sources, question: Ques
     if not candidates.found:
         raise bad_usage(" ".join(["No GPU is left to compare.", *candidates.notes[:3]]))
     price_list = question.price_list or PriceList()
-    return Report(
+    return ComparisonReport(
         model=model or declared.resource.metadata.name,
         engine_version=str(version),
         currency=price_list.currency,
@@ -63,30 +66,22 @@ def answer(model: str | None, file: str | None, sources: Sources, question: Ques
     )
 
 
-def _declare(
-    model: str | None, file: str | None, sources: Sources, question: Question
-) -> Declaration:
-    def pools_for(spec: LLMDeploymentSpec, nodes: list[Json] | None) -> list[GpuPool]:
-        if nodes is not None:
-            if question.gpu_names and not spec.gpu.memory:
-                # --gpu narrows the pools that exist, and does not ask for one to be grown.
-                gpu = spec.gpu.model_copy(update={"products": None})
-                spec = spec.model_copy(update={"gpu": gpu})
-            return declared_pools(spec, nodes)
-        spec = _for_other_cards(spec, sources, question)
-        if question.price_list and not question.gpu_names:
-            if spec.gpu.memory:
-                raise bad_usage("With --prices, name the card of --gpu-memory with --gpu.")
-            return []
-        if spec.gpu.products or spec.gpu.memory:
-            return declared_pools(spec, None)
-        return [pool_for_product(name, spec.gpu) for name in COMMON_GPUS]
-
-    if model and not file:
-        return declare_model(model, sources, pools_for, "compare")
-    if file and not model:
-        return declare_file(file, sources, pools_for)
-    raise bad_usage("Give either a model or -f FILE, as in `ullage compare Qwen/Qwen3-8B`.")
+def _pools(
+    sources: Sources, question: Question, spec: LLMDeploymentSpec, nodes: list[Json] | None
+) -> list[GpuPool]:
+    if nodes is not None:
+        if question.gpu_names and not spec.gpu.memory:
+            # --gpu narrows the pools that exist, and does not ask for one to be grown.
+            spec = spec.model_copy(update={"gpu": spec.gpu.model_copy(update={"products": None})})
+        return declared_pools(spec, nodes)
+    spec = _for_other_cards(spec, sources, question)
+    if question.price_list and not question.gpu_names:
+        if spec.gpu.memory:
+            raise bad_usage("With --prices, name the card of --gpu-memory with --gpu.")
+        return []
+    if spec.gpu.products or spec.gpu.memory:
+        return declared_pools(spec, None)
+    return [pool_for_product(name, spec.gpu) for name in COMMON_GPUS]
 
 
 def _for_other_cards(
@@ -107,18 +102,18 @@ def _for_other_cards(
 def _candidates(declared: Declaration, question: Question, comparison: Comparison) -> Candidates:
     pools = [pool for at, pool in enumerate(declared.pools) if pool not in declared.pools[:at]]
     notes = []
-    if declared.has_nodes and question.gpu_names:
+    if declared.nodes and question.gpu_names:
         named = {
             name: [pool for pool in pools if comparison.answers_to(pool, name)]
             for name in question.gpu_names
         }
         notes = [f"The cluster has no {name} to use." for name in named if not named[name]]
         pools = [pool for pool in pools if any(pool in found for found in named.values())]
-    if question.gpu_names and not (declared.has_nodes or question.price_list):
+    if question.gpu_names and not (declared.nodes or question.price_list):
         return from_names(question.gpu_names, declared.pools)
     if not question.price_list:
         return Candidates([Candidate(pool) for pool in pools], notes)
-    if not declared.has_nodes:
+    if not declared.nodes:
         return from_prices(question.price_list.prices, pools, question.counts)
     priced = from_cluster(pools, question.price_list.prices, comparison)
     return replace(priced, notes=notes + priced.notes)

@@ -14,7 +14,9 @@ from ullage.gpus.cards import spelled_out
 from ullage.gpus.instances import instance_of
 from ullage.gpus.lookup import UnknownCard
 from ullage.gpus.pools import pool_for_product
-from ullage.inputs.prices.reader import Price, quoted
+from ullage.inputs.files import quoted
+from ullage.inputs.prices.reader import Price
+from ullage.inputs.tables import normalized
 from ullage.sizing.comparison import Candidate, Comparison
 
 COMMON_GPUS = ("L4", "L40S", "A100-80GB", "H100", "H200")
@@ -22,6 +24,8 @@ COMMON_GPUS = ("L4", "L40S", "A100-80GB", "H100", "H200")
 
 @dataclass
 class Candidates:
+    """The GPUs to compare, each with its label and price."""
+
     found: list[Candidate] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was left out or has no price. No row of a list goes unmentioned."""
@@ -111,7 +115,7 @@ def _pool_of(price: Price, named: Sequence[GpuPool], counts: Sequence[int]) -> G
         return pool_for_product(price.gpu, gpu)
     except Refusal:
         for pool in named:
-            if _plain(pool.product) == _plain(price.gpu):
+            if normalized(pool.product) == normalized(price.gpu):
                 return pool
         if size := re.match("[0-9]+", price.memory):
             with suppress(Refusal):
@@ -125,7 +129,7 @@ def _pools_priced_by(
     """The card that the row names, or else the only product that answers to that name."""
     names_slice = bool(re.search(r"[0-9]g\.[0-9]", spelled_out(price.gpu).lower()))
     alike = [pool for pool in pools if pool.sliced == names_slice]
-    exact = [pool for pool in alike if _plain(pool.product) == _plain(price.gpu)]
+    exact = [pool for pool in alike if normalized(pool.product) == normalized(price.gpu)]
     with suppress(Refusal):
         product = _pool_of(price, (), ()).product
         exact += [pool for pool in alike if _card_of(pool) == product]
@@ -165,7 +169,3 @@ def _in_brief(refusal: Refusal, price: Price) -> str:
         f"Ullage does not know the GPU {quoted(price.gpu)}. Correct the name, or compare it "
         "alone with --gpu and --gpu-memory."
     )
-
-
-def _plain(name: str) -> str:
-    return re.sub("[^a-z0-9]", "", name.lower())

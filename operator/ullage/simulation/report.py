@@ -1,20 +1,48 @@
-"""What `ullage simulate` found, and what it assumed."""
+"""`ullage simulate` in one call: a trace in, and a report of what happened and was assumed."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ullage.api.base import Json, Record
+from ullage.api.facts import ModelFacts
 from ullage.api.plan import Plan
+from ullage.api.refusal import Refusal
 from ullage.api.scaling import AutoscalingSpec
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import counted
-from ullage.simulation.deployment import allowed_output, replica_bounds
+from ullage.simulation.deployment import (
+    allowed_output,
+    planned_engine,
+    replay_deployment,
+    replica_bounds,
+)
 from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.rate import at_rate
 from ullage.simulation.replay import TOO_LONG
 from ullage.simulation.request import Request
+from ullage.simulation.scaled import ScaledOutcome
 from ullage.simulation.speeds import MeasuredSpeeds
-from ullage.simulation.summary import Summary
+from ullage.simulation.summary import Summary, summarize
 from ullage.simulation.target import Target
+from ullage.sizing.planner import Placement
+
+_MOST_REQUESTS = 5_000_000
+_MOST_DAYS = 31
+
+
+@dataclass(frozen=True)
+class SimulationSettings:
+    """What a simulation takes beside the deployment and the trace."""
+
+    rate: float
+    seed: int
+    initial_replicas: int
+    start_up_seconds: float
+    speeds: MeasuredSpeeds
+    kv_cache_tokens: int | None
+    target: Target
+    target_percent: float | None
+    states_idle_timeout: bool
 
 
 class EngineFigures(Record):
@@ -28,19 +56,14 @@ class EngineFigures(Record):
 
 
 @dataclass(frozen=True)
-class Report:
-    title: str
+class SimulationReport:
     spec: LLMDeploymentSpec
     plan: Plan
     has_experts: bool
+    settings: SimulationSettings
     requests: Sequence[Request]
     engine: EngineSpec
-    measured: MeasuredSpeeds
-    start_up_seconds: float
-    target: Target
-    target_percent: float | None
-    has_idle_timeout: bool
-    """As an option."""
+    result: ScaledOutcome
     summary: Summary
 
     @property
@@ -50,7 +73,7 @@ class Report:
     @property
     def misses_target(self) -> bool:
         requests = self.summary.service.requests
-        return 100 * requests.within_target < (self.target_percent or 0) * requests.total
+        return 100 * requests.within_target < (self.settings.target_percent or 0) * requests.total
 
     @property
     def mean_replicas(self) -> float:
@@ -72,7 +95,7 @@ class Report:
                 1 / (speed.step_seconds + requests * request_seconds), 1
             ),
             prefill_tokens_per_second=round(1 / (speed.token_seconds + attention_seconds)),
-            start_up_seconds=self.start_up_seconds,
+            start_up_seconds=self.settings.start_up_seconds,
         )
 
     def warnings(self) -> Iterator[str]:
@@ -90,15 +113,17 @@ class Report:
                 "Every step reads as many of the model's experts as at full load, so a lightly "
                 "loaded replica is faster than shown."
             )
-        elif (alone := self.engine_figures.tokens_per_second) < self.target.tokens_per_second:
+        elif (
+            alone := self.engine_figures.tokens_per_second
+        ) < self.settings.target.tokens_per_second:
             yield (
                 f"A user who has a replica alone gets {alone:g} tokens a second, so no replica "
                 "count meets the target. Use a faster GPU, or --target-tokens-per-second."
             )
         yield from self._bound_warnings()
-        if self.has_idle_timeout and not self.spec.may_sleep:
+        if self.settings.states_idle_timeout and not self.spec.may_sleep:
             yield "--idle-timeout has no effect: the model never sleeps. Add --min-replicas 0."
-        if (percent := self.target_percent) and percent < 1:
+        if (percent := self.settings.target_percent) and percent < 1:
             yield (
                 f"--target-percent {percent:g} asks for less than one request in a hundred. "
                 f"For {percent * 100:g}%, write {percent * 100:g}."
@@ -125,10 +150,54 @@ class Report:
             **summary.service.to_json(),
             "seconds": round(summary.seconds, 3),
             "replicas": {"mean": round(self.mean_replicas, 3), "peak": summary.peak_replicas},
-            "target": self.target.to_json(),
+            "target": self.settings.target.to_json(),
             "warnings": list(self.warnings()),
             "engine": self.engine_figures.to_json(),
             "decisions": [decision.to_json() for decision in summary.decisions],
             "timeline": [count.to_json() for count in summary.timeline],
             "plan": self.plan.to_json(),
         }
+
+
+def simulate_deployment(
+    trace: Sequence[Request],
+    spec: LLMDeploymentSpec,
+    facts: ModelFacts,
+    placement: Placement,
+    settings: SimulationSettings,
+) -> SimulationReport:
+    requests = _requests_to_send(trace, settings.rate, settings.seed)
+    engine = planned_engine(spec, facts, placement, settings.speeds, settings.kv_cache_tokens)
+    result = replay_deployment(
+        requests,
+        spec,
+        engine,
+        start_up_seconds=settings.start_up_seconds,
+        initial_replicas=settings.initial_replicas,
+        seed=settings.seed,
+    )
+    has_experts = bool(facts.shape and facts.shape.experts)
+    summary = summarize(result, engine, settings.target)
+    return SimulationReport(
+        spec, placement.plan, has_experts, settings, requests, engine, result, summary
+    )
+
+
+def _requests_to_send(trace: Sequence[Request], rate: float, seed: int) -> list[Request]:
+    if (days := trace[-1].arrival_seconds / 86_400) > _MOST_DAYS:
+        raise Refusal(
+            "InvalidTrace",
+            f"The trace spans {days:,.0f} days, and the limit is {_MOST_DAYS}. Look for a stray "
+            "date. If its times count milliseconds, use --time-unit ms.",
+        )
+    if len(trace) * rate > _MOST_REQUESTS:
+        raise Refusal(
+            "InvalidOption",
+            f"That makes {len(trace) * rate:,.0f} requests, and the limit is "
+            f"{_MOST_REQUESTS:,}. Use a part of the trace, or a lower --rate.",
+        )
+    if not (requests := at_rate(trace, rate, seed)):
+        raise Refusal(
+            "InvalidOption", f"--rate {rate:g} leaves none of {counted(len(trace), 'request')}."
+        )
+    return requests

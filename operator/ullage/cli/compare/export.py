@@ -5,25 +5,14 @@ import io
 import json
 from collections.abc import Callable
 
-from ullage.api.base import Record
 from ullage.cli.terminal import printable
-from ullage.sizing.comparison import Cell, Row
+from ullage.compare.question import ComparisonReport
+from ullage.sizing.comparison import Cell
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-class Report(Record):
-    model: str
-    engine_version: str
-    currency: str | None
-    period: str | None
-    context_tokens: list[int]
-    typical_tokens: int | None
-    rows: list[Row]
-    notes: list[str]
-
-
-def reworded(report: Report, reword: Callable[[str], str]) -> Report:
+def reworded(report: ComparisonReport, reword: Callable[[str], str]) -> ComparisonReport:
     def cell_of(cell: Cell) -> Cell:
         cause, warnings = cell.cause and reword(cell.cause), tuple(map(reword, cell.warnings))
         return cell.model_copy(update={"cause": cause, "warnings": warnings})
@@ -34,12 +23,12 @@ def reworded(report: Report, reword: Callable[[str], str]) -> Report:
     return report.model_copy(update={"rows": rows, "notes": list(map(reword, report.notes))})
 
 
-def as_json(report: Report) -> str:
+def as_json(report: ComparisonReport) -> str:
     """Every key is always present. What is unknown is null."""
     return json.dumps(report.model_dump(mode="json", by_alias=True), indent=2)
 
 
-def as_csv(report: Report) -> str:
+def as_csv(report: ComparisonReport) -> str:
     """One line for each row and length, under the keys of the JSON."""
     records = [
         {

@@ -1,0 +1,1 @@
+"""The logic of `ullage compare`: which GPUs to compare, and at what prices."""
