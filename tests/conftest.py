@@ -11,8 +11,8 @@ from testbed.errors import TestbedError
 from testbed.waiting import wait_until
 
 TESTS = Path(__file__).parent
-# Tests here need no mark to be integration tests.
-INTEGRATION = ["conformance", "contract", "installation", "integration", "monitoring"]
+# Tests under these paths need no mark to be integration tests.
+INTEGRATION = ["agent/test_agent.py", "conformance", "installation", "integration", "monitoring"]
 # Tests that take one of these fixtures share a worker, and so an API server. The first match wins.
 CLUSTER_FIXTURES = ["no_operator", "plane", "empty_plane"]
 
@@ -27,7 +27,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "integration: needs more than Python, or waits in real time")
+    config.addinivalue_line(
+        "markers", "integration: needs more than Python, such as Helm or a compiler"
+    )
     # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -47,7 +49,7 @@ def pytest_collection():
 def pytest_collection_modifyitems(config, items):
     for item in filter(lambda item: item.path.is_relative_to(TESTS), items):
         file, cluster = item.path.relative_to(TESTS), _cluster_fixture(item)
-        if cluster or file.parts[0] in INTEGRATION:
+        if cluster or any(map(file.is_relative_to, INTEGRATION)):
             item.add_marker(pytest.mark.integration)
         item.add_marker(pytest.mark.xdist_group(cluster or str(file)))
     if hasattr(config, "workerinput"):
@@ -59,6 +61,16 @@ def pytest_collection_modifyitems(config, items):
 
 def _cluster_fixture(item):
     return next((name for name in CLUSTER_FIXTURES if name in item.fixturenames), None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A unit test gets no compiler and no downloaded program, even on a machine that has them."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("integration"):
+            patch.setenv("CC", "mark-this-test-as-integration")
+            patch.setenv("ULLAGE_CACHE_DIR", "/dev/null/mark-this-test-as-integration")
+        return (yield)
 
 
 def pytest_collection_finish(session):

@@ -23,6 +23,7 @@ jobs:
       matrix:
         include:
           - {target: check, python: "3.11", minutes: 10}
+          - {target: test-unit, python: "3.11", minutes: 5}
           # The oldest Python that the package supports, and the one in its image.
           - {target: test, python: "3.11", minutes: 20}
           - {target: test, python: "3.13", minutes: 20}

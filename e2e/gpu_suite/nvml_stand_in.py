@@ -3,6 +3,8 @@
 It answers what it is told to. Its figures follow no engine's use of memory.
 """
 
+import os
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,12 +48,13 @@ class StandInDriver:
 
     def install(self, *, old: bool = False) -> None:
         """An old driver lacks the newer versions of the memory and process queries."""
-        if not (compiler := shutil.which("cc")):
-            raise FileNotFoundError("the stand-in for NVML needs a C compiler named cc")
+        compiler = shlex.split(os.environ.get("CC") or "cc")
+        if not shutil.which(compiler[0]):
+            raise FileNotFoundError(f"the stand-in for NVML needs a C compiler named {compiler[0]}")
         self.folder.mkdir(parents=True, exist_ok=True)
         source, built = Path(__file__).with_suffix(".c"), self.folder / "built"
         flags = ["-shared", "-fPIC", *(["-DOLD_DRIVER"] if old else [])]
-        subprocess.run([compiler, *flags, "-o", built, source], check=True)
+        subprocess.run([*compiler, *flags, "-o", built, source], check=True)
         built.replace(self.folder / LIBRARY)
 
     def show(self, *cards: Device, init_code: int = 0) -> None:

@@ -22,6 +22,7 @@ def take_samples(folder, page=RECORDED, flags=(), **variables):
     return read_samples(subprocess.check_output(command, env=env, cwd=folder, text=True))
 
 
+@pytest.mark.integration
 def test_each_sample_pairs_every_gpus_free_memory_with_the_engines_load(tmp_path):
     driver = StandInDriver(tmp_path)
     driver.install()

@@ -139,6 +139,11 @@ def engine_container(deployment):
     return deployment["spec"]["template"]["spec"]["containers"][0]
 
 
+def may(plane, verb, resource, account="ullage:ullage", namespace="default"):
+    arguments = (verb, resource, f"--as=system:serviceaccount:{account}", "-n", namespace)
+    return plane.kubectl("auth", "can-i", *arguments, check=False).strip() == "yes"
+
+
 def loopback_address():
     """Engines and gateways have fixed ports, so each needs an address that nobody else uses."""
     return "127." + ".".join(str(2 + secrets.randbelow(250)) for _ in range(3))

@@ -10,8 +10,7 @@ import pytest
 
 from agent.rig import OTHER_UID, Machine
 from gpu_suite.nvml_stand_in import Device
-from integration.harness import CHART, OperatorProcess, chart_objects, now
-from integration.test_chart import may
+from integration.harness import CHART, OperatorProcess, chart_objects, may, now
 from samples import gpu_node
 from testbed.errors import TestbedError
 from testbed.waiting import wait_until

@@ -1,15 +1,10 @@
 import pytest
 import yaml
 
-from integration.harness import CHART, OperatorProcess, Space, chart_objects
+from integration.harness import CHART, OperatorProcess, Space, chart_objects, may
 from testbed.errors import TestbedError
 
 PEM = "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----\n"
-
-
-def may(plane, verb, resource, account="ullage:ullage", namespace="default"):
-    arguments = (verb, resource, f"--as=system:serviceaccount:{account}", "-n", namespace)
-    return plane.kubectl("auth", "can-i", *arguments, check=False).strip() == "yes"
 
 
 def test_the_operator_can_neither_read_secrets_nor_write_a_spec(plane):

@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 
 from integration.faulty_proxy import accept_and_say_nothing, end_with_error, hang, refuse, throttle
+from integration.harness import may
 from integration.proxied_operator import proxied_operator
 from testbed.control_plane import start_controllers
 from testbed.processes import Daemons
@@ -70,6 +71,7 @@ def patched(plane, kind, name, path, value):
         patch(operation | {"value": original})
 
 
+@contextmanager
 def forbidden(plane, verb, resource):
     def without(rules):
         others = [r | {"resources": sorted({*r["resources"]} - {resource})} for r in rules]
@@ -86,7 +88,9 @@ def forbidden(plane, verb, resource):
         if any("llmdeployments/status" in r.get("resources", []) for r in role["rules"] or [])
         and any(resource in r.get("resources", []) for r in role["rules"])
     )
-    return patched(plane, "clusterrole", role, ["rules"], without)
+    with patched(plane, "clusterrole", role, ["rules"], without):
+        wait_until("the right to be gone", lambda: not may(plane, verb, resource))
+        yield
 
 
 def test_a_dead_watch_of_a_child_kind_fails_the_probe(operator):

@@ -5,6 +5,7 @@ import json
 from integration.harness import engine_container
 from samples import spec_with
 from scenario.llm import llm_manifest
+from testbed.errors import TestbedError
 from testbed.waiting import wait_until
 from ullage.api.crd import build_crd
 
@@ -45,8 +46,10 @@ def test_a_crd_that_was_not_upgraded_with_the_operator_is_named(space):
     probe = llm_manifest("probe", spec_with()) | {"status": {"url": "x"}}
 
     def is_in_effect():
-        arguments = ("create", "--dry-run=server", "--filename=-")
-        return "unknown field" in space.kubectl(*arguments, stdin=json.dumps(probe), check=False)
+        try:
+            space.plane.create(probe, dry_run=True)
+        except TestbedError as error:
+            return "unknown field" in str(error)
 
     try:
         space.plane.apply(crd)

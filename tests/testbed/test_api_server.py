@@ -9,6 +9,8 @@ from testbed.cluster import open_cluster
 from testbed.errors import TestbedError
 from testbed.waiting import wait_until
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def foreign(empty_plane, monkeypatch):
