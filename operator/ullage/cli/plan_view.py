@@ -1,6 +1,5 @@
 """A plan for people to read."""
 
-import shlex
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 
@@ -12,10 +11,11 @@ from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import counted, format_size
 from ullage.cli.page import Page, heading
 from ullage.cli.planned import Planned
+from ullage.cli.serve_line import serve_line
 from ullage.cli.terminal import printable
 from ullage.sizing.report import planned_seats
 from ullage.sizing.wording import describe_gpus
-from ullage.vllm.flags import planned_flags, serve_arguments
+from ullage.vllm.flags import planned_flags
 
 _BAR_CELLS = 60
 _PARTS = (("weights", "blue"), ("KV cache", "green"), ("runtime", "yellow"), ("reserve", "dim"))
@@ -31,7 +31,9 @@ _PLACE_BY_SOURCE = {
 }
 
 
-def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> None:
+def print_plan(
+    planned: Planned, title: str, reword: Callable[[str], str], *, from_manifest: bool = False
+) -> None:
     page, plan = Page(), planned.placement.plan
     blocks = BLOCKS if page.has_unicode else ASCII_BLOCKS
 
@@ -49,7 +51,7 @@ def print_plan(planned: Planned, title: str, reword: Callable[[str], str]) -> No
         page.listed("Warnings", map(reword, plan.warnings), "- "),
         [prose(plan.choice)] if plan.choice else [],
         [prose(_origin(planned.facts, bool(planned.resource.spec.model.weights_size)))],
-        [Text(printable(_command(planned)))] if planned.placement.runnable else [],
+        [Text(serve_line(planned, from_manifest))] if planned.placement.runnable else [],
     ]
     page.print(sections)
 
@@ -152,16 +154,3 @@ def _origin(facts: ModelFacts, weights_are_stated: bool) -> str:
         f"The model's facts come from {_PLACE_BY_SOURCE[facts.source]}{commit}. The size of its "
         f"weights is {size}."
     )
-
-
-def _command(planned: Planned) -> str:
-    spec = planned.resource.spec
-    arguments = serve_arguments(
-        spec,
-        planned.placement.plan,
-        planned.engine.version,
-        model=planned.location,
-        revision=planned.facts.revision or spec.model.revision,
-        served_names=[spec.model.served_name] if spec.model.served_name else [],
-    )
-    return shlex.join(["vllm", "serve", *arguments])
