@@ -1,4 +1,7 @@
-"""Exits 1 when a target is missed, and 2 when the data cannot be read."""
+"""Scores the recorded start-ups, or those of startups.jsonl in ULLAGE_DATA if there is one.
+
+Exits 1 when a target is missed, and 2 when the data cannot be read.
+"""
 
 import argparse
 import os
@@ -7,11 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from accuracy.report import build_report
-from accuracy.startups import FURTHER_STARTUPS, read_startups
+from accuracy.startups import read_startups, recorded_startups
 from accuracy.view import render
 from ullage.api.refusal import Refusal
-
-_DEFAULT_DATA = Path(__file__).parents[3] / "shared" / "data"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,15 +20,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("-o", "--output", choices=["text", "json"], default="text")
     output = parser.parse_args(arguments).output
 
-    data = Path(os.environ.get("ULLAGE_DATA") or _DEFAULT_DATA)
-    path = data / "startups.jsonl"
-    if not path.exists():
-        print(f"Skipped: there is no {path}. Set ULLAGE_DATA to its folder.", file=sys.stderr)
-        return 0
+    data = os.environ.get("ULLAGE_DATA", "")
+    path = Path(data) / "startups.jsonl"
     try:
-        report = build_report(read_startups(path, data), read_startups(FURTHER_STARTUPS, data))
+        startups = read_startups(path) if data and path.exists() else recorded_startups("fitted")
+        report = build_report(startups, recorded_startups("further"))
     except (OSError, ValueError, Refusal) as error:
-        print(f"Cannot replay the start-ups in {data}: {error}", file=sys.stderr)
+        print(f"Cannot replay the start-ups in {data or 'startups.yaml'}: {error}", file=sys.stderr)
         return 2
     print(report.model_dump_json(by_alias=True, indent=2) if output == "json" else render(report))
     return 0 if all(target.met for target in report.targets) else 1

@@ -1,22 +1,28 @@
 """Start-ups of vLLM on real GPUs, and each as a declaration for the planner."""
 
+import json
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
+import yaml
 from pydantic import BaseModel
 
+from ullage.api.base import Json
 from ullage.api.facts import ModelFacts, ModelShape
 from ullage.api.plan import Plan
 from ullage.api.pool import GpuPool
 from ullage.api.spec import LLMDeploymentSpec
+from ullage.api.text import decode_text
 from ullage.gpus.pools import pool_for_product
+from ullage.models.catalog_table import ENTRIES
 from ullage.models.config import facts_from_config
 from ullage.sizing.planner import plan_deployment
 from ullage.vllm.rules import context_limit_tokens, default_batch_limits, memory_rules
 from ullage.vllm.versions import EngineVersion
 
-FURTHER_STARTUPS = Path(__file__).with_name("further_startups.jsonl")
+_RECORDED = Path(__file__).with_name("startups.yaml")
 
 
 class Observed(BaseModel):
@@ -24,8 +30,9 @@ class Observed(BaseModel):
 
     weights_gib: float
     kv_gib: float
-    kv_tokens: int | None = None
     cuda_graph_gib: float | None = None
+    kv_tokens: int | None = None
+    max_concurrency: float | None = None
 
 
 class Row(BaseModel):
@@ -36,7 +43,9 @@ class Row(BaseModel):
     engine_version: str
     model: str
     config: str
+    """Names the config that was used."""
     config_is_sibling: bool
+    """Whether that belongs to another model of the same dimensions."""
     gpu: str
     tensor_parallel: int
     gpu_memory_utilization: float
@@ -64,7 +73,10 @@ class Row(BaseModel):
 
 @dataclass(frozen=True)
 class Startup:
+    """A row, with what the planner needs to plan it again."""
+
     row: Row
+    config: Json
     facts: ModelFacts
     shape: ModelShape
     pool: GpuPool
@@ -108,17 +120,48 @@ class Startup:
         return not (self.row.config_is_sibling or is_quantised)
 
 
-def read_startups(path: Path, data: Path) -> list[Startup]:
-    """`data` holds the configs. A row that cannot be planned is an error, never left out."""
-    lines = path.read_text(encoding="utf-8-sig").strip().splitlines()
-    if not lines:
+@cache
+def recorded_startups(section: Literal["fitted", "further"]) -> list[Startup]:
+    """The start-ups that this repository keeps. startups.yaml describes its own form."""
+    recorded = yaml.safe_load(_RECORDED.read_bytes())
+    configs = {model_id: entry.config for entry in ENTRIES for model_id in entry.ids}
+    configs |= {
+        model_id: configs.get(own.get("like"), {}) | own
+        for model_id, own in recorded["models"].items()
+    }
+    rows = [
+        _recorded_row(f"{name}-{number:02}", study["source"], study["settings"] | own)
+        for name, study in recorded[section].items()
+        for number, own in study["startups"].items()
+    ]
+    return [_startup(row, configs[row.config]) for row in rows]
+
+
+def _recorded_row(row_id: str, source: str, values: Json) -> Row:
+    return Row(
+        id=row_id,
+        source=f"{source} {values.get('log', '')}".strip(),
+        config=values.get("geometry_of", values["model"]),
+        config_is_sibling="geometry_of" in values,
+        observed=Observed(**dict(zip(Observed.model_fields, values["logged"], strict=False))),
+        **values,
+    )
+
+
+def read_startups(path: Path) -> list[Startup]:
+    """One Row a line, as the GPU suite prints it. `config` is a folder beside the file."""
+    lines = decode_text(path.read_bytes()).splitlines()
+    rows = [Row.model_validate_json(line) for line in lines if line.strip()]
+    if not rows:
         raise ValueError(f"{path.name} holds no start-up")
-    return [_startup(Row.model_validate_json(line), data) for line in lines if line.strip()]
+    configs = (decode_text((path.parent / row.config / "config.json").read_bytes()) for row in rows)
+    return list(map(_startup, rows, map(json.loads, configs)))
 
 
-def _startup(row: Row, data: Path) -> Startup:
-    facts = facts_from_config((data / row.config / "config.json").read_bytes(), "file")
+def _startup(row: Row, config: Json) -> Startup:
+    """A row that cannot be planned is an error, and is never left out."""
+    facts = facts_from_config(json.dumps(config), "file")
     if facts.shape is None:
         raise ValueError(f"{row.id} cannot be planned: {facts.unsupported}")
     version = EngineVersion.parse(row.engine_version)
-    return Startup(row, facts, facts.shape, pool_for_product(row.gpu), version)
+    return Startup(row, config, facts, facts.shape, pool_for_product(row.gpu), version)

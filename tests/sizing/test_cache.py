@@ -1,11 +1,8 @@
-import json
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from models.small_configs import CONFIGS
-from sizing.declarations import public_data
 from sizing.geometries import geometry_of, logged_concurrency, shape_of
 from ullage.api.units import GIB
 from ullage.sizing.splits import cache_splits_over
@@ -13,33 +10,6 @@ from ullage.sizing.splits import cache_splits_over
 SHAPES = {name: shape_of(config) for name, config in CONFIGS.items()}
 FP8 = {"engine.kvCacheDtype": "fp8"}
 STATIC_FP8 = {"num_bits": 8, "type": "float", "dynamic": False}
-
-
-def test_every_logged_capacity_follows_from_the_logged_cache():
-    path = public_data("startups.jsonl")
-    compared = 0
-    for row in map(json.loads, path.read_text().splitlines()):
-        seen = row["observed"]
-        geometry = geometry_of(
-            shape_of(json.loads((path.parent / row["config"] / "config.json").read_text())),
-            row["max_model_len"],
-            version=row["engine_version"],
-            gpus=row["tensor_parallel"],
-            # Only windows depend on it, and their rows state it.
-            batch_tokens=row["max_num_batched_tokens"] or 2048,
-            fields={"model.dtype": row["dtype"], "engine.kvCacheDtype": row["kv_cache_dtype"]},
-        )
-        # The log rounds both the cache and the concurrency to two decimals.
-        low, high = (int((seen["kv_gib"] + half) * GIB) for half in (-0.005, 0.005))
-        if concurrency := seen.get("max_concurrency"):
-            least, most = logged_concurrency(geometry, low), logged_concurrency(geometry, high)
-            assert least - 0.005 <= concurrency <= most + 0.005, row["id"]
-            compared += 1
-        # These releases understate the tokens of a model with several groups of layers.
-        is_one_group = geometry.request_blocks(1) == 1
-        if seen.get("kv_tokens") and is_one_group:
-            assert geometry.tokens(low) <= seen["kv_tokens"] <= geometry.tokens(high), row["id"]
-    assert compared
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,4 @@
 import json
-import os
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +10,6 @@ from ullage.sizing.model import Model
 from ullage.sizing.splits import valid_gpu_counts
 from ullage.vllm.versions import EngineVersion
 
-DATA = Path(os.environ.get("ULLAGE_DATA", Path(__file__).parents[3] / "shared" / "data"))
 MOE = {"model_type": "qwen3_moe", "num_experts": 128, "num_experts_per_tok": 8}
 MOE |= {"moe_intermediate_size": 768}
 BLOCK_FP8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
@@ -31,48 +28,6 @@ def model_of(changes=None, facts=None, **spec):
 def from_files(changes, size_bytes):
     update = {"weights_bytes": size_bytes, "weights_source": "files"}
     return model_of(facts=facts_of(changes).model_copy(update=update))
-
-
-def compressed(**weights):
-    groups = {"group_0": {"targets": ["Linear"], "weights": weights}}
-    return {"quant_method": "compressed-tensors", "config_groups": groups, "ignore": ["lm_head"]}
-
-
-# What the names of the public quantised checkpoints mean. Their own configs are not in the data.
-STORAGE_BY_ENDING = {
-    "fp8-dynamic": compressed(num_bits=8, type="float"),
-    "w8a8": compressed(num_bits=8, type="int"),
-    "w4a16": {"quant_method": "gptq", "bits": 4, "group_size": 128},
-    "gptq-int8": {"quant_method": "gptq", "bits": 8, "group_size": 128},
-    "awq": AWQ["quantization_config"],
-}
-
-
-def startups(quantised):
-    """Each row with its model. A sibling's config counts only for a quantised checkpoint."""
-    if not (DATA / "startups.jsonl").is_file():
-        pytest.skip(f"no public start-ups in {DATA}; set ULLAGE_DATA")
-    for row in map(json.loads, (DATA / "startups.jsonl").read_text().splitlines()):
-        config = json.loads((DATA / row["config"] / "config.json").read_text())
-        named = [v for k, v in STORAGE_BY_ENDING.items() if row["model"].lower().endswith(k)]
-        if row["config_is_sibling"] and not named:
-            continue
-        facts = facts_of({"quantization_config": named[0]} if named else {}, config)
-        online = "fp8" if row["quantization"] == "fp8" else None
-        model = model_of(facts=facts, dtype=row["dtype"] or "auto", quantization=online)
-        if model.is_quantised == quantised:
-            yield row, model
-
-
-@pytest.mark.parametrize(("quantised", "tolerance"), [(False, 0.01), (True, 0.02)])
-def test_weights_from_a_config_are_near_what_vllm_loaded_on_each_gpu(quantised, tolerance):
-    errors = []
-    for row, model in startups(quantised):
-        gpus, loaded_bytes = row["tensor_parallel"], row["observed"]["weights_gib"] * GIB
-        errors.append(abs(model.weights_bytes(gpus) / loaded_bytes - 1))
-        assert errors[-1] <= tolerance, row["id"]
-        assert model.weights_bytes(gpus) + model.uncertainty_bytes(gpus) >= loaded_bytes, row["id"]
-    print(f"{len(errors)} rows: mean {sum(errors) / len(errors):.2%}, worst {max(errors):.2%}")
 
 
 def test_gpus_beyond_the_kv_heads_repeat_their_projections():

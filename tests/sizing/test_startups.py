@@ -8,21 +8,34 @@ import pytest
 from accuracy import report
 from accuracy.__main__ import main
 from accuracy.fit import PRIORS, fit, planning_with
-from accuracy.startups import FURTHER_STARTUPS, read_startups
+from accuracy.startups import recorded_startups
 from accuracy.view import render
-from sizing.declarations import public_data
+from sizing.geometries import geometry_of, logged_concurrency
+from ullage.api.spec import ModelSpec
 from ullage.api.units import GIB
+from ullage.models.config import facts_from_config
 from ullage.sizing.calibration import FITTED, Calibration
+from ullage.sizing.model import Model
+
+
+def compressed(**weights):
+    groups = {"group_0": {"targets": ["Linear"], "weights": weights}}
+    return {"quant_method": "compressed-tensors", "config_groups": groups, "ignore": ["lm_head"]}
+
+
+# What the names of the public quantised checkpoints mean. Their own configs are not recorded.
+STORAGE_BY_ENDING = {
+    "fp8-dynamic": compressed(num_bits=8, type="float"),
+    "w8a8": compressed(num_bits=8, type="int"),
+    "w4a16": {"quant_method": "gptq", "bits": 4, "group_size": 128},
+    "gptq-int8": {"quant_method": "gptq", "bits": 8, "group_size": 128},
+    "awq": {"quant_method": "awq", "bits": 4, "group_size": 128},
+}
 
 
 @pytest.fixture(scope="module")
-def data():
-    return public_data("startups.jsonl").parent
-
-
-@pytest.fixture(scope="module")
-def startups(data):
-    return read_startups(data / "startups.jsonl", data)
+def startups():
+    return recorded_startups("fitted")
 
 
 @pytest.fixture(scope="module")
@@ -43,13 +56,64 @@ def test_the_low_bound_is_never_above_what_vllm_got_and_within_a_gib_on_average(
     assert shipped.mean_low_gap_gib <= 1
 
 
-def test_the_low_bound_holds_on_start_ups_that_no_fit_has_seen(data):
-    further = [report.predict(each) for each in read_startups(FURTHER_STARTUPS, data)]
+def test_the_low_bound_holds_on_start_ups_that_no_fit_has_seen():
+    further = [report.predict(each) for each in recorded_startups("further")]
     assert report.score(further).least_low_gap_gib >= 0
 
 
 def test_weights_from_a_config_are_within_one_percent(startups):
     assert max(map(abs, report.weights_errors_percent(startups).values())) <= 1
+
+
+def weighed(startups, quantised):
+    """Each row with its model. A sibling's config counts only for a quantised checkpoint."""
+    for each in startups:
+        row = each.row
+        named = [v for k, v in STORAGE_BY_ENDING.items() if row.model.lower().endswith(k)]
+        if row.config_is_sibling and not named:
+            continue
+        config = each.config | ({"quantization_config": named[0]} if named else {})
+        online = "fp8" if row.quantization == "fp8" else None
+        spec = ModelSpec(id="a/b", dtype=row.dtype or "auto", quantization=online)
+        model = Model.of(spec, facts_from_config(json.dumps(config), "file"))
+        if model.is_quantised == quantised:
+            yield row, model
+
+
+@pytest.mark.parametrize(("quantised", "tolerance"), [(False, 0.01), (True, 0.02)])
+def test_weights_from_a_config_are_near_what_each_gpu_loaded(startups, quantised, tolerance):
+    errors = []
+    for row, model in weighed(startups, quantised):
+        gpus, loaded_bytes = row.tensor_parallel, row.observed.weights_gib * GIB
+        errors.append(abs(model.weights_bytes(gpus) / loaded_bytes - 1))
+        assert errors[-1] <= tolerance, row.id
+        assert model.weights_bytes(gpus) + model.uncertainty_bytes(gpus) >= loaded_bytes, row.id
+    print(f"{len(errors)} rows: mean {sum(errors) / len(errors):.2%}, worst {max(errors):.2%}")
+
+
+def test_every_logged_capacity_follows_from_the_logged_cache(startups):
+    compared = 0
+    for each in startups:
+        row, seen = each.row, each.row.observed
+        geometry = geometry_of(
+            each.shape,
+            row.max_model_len,
+            version=row.engine_version,
+            gpus=row.tensor_parallel,
+            # Only windows depend on it, and their rows state it.
+            batch_tokens=row.max_num_batched_tokens or 2048,
+            fields={"model.dtype": row.dtype, "engine.kvCacheDtype": row.kv_cache_dtype},
+        )
+        # The log rounds both the cache and the concurrency to two decimals.
+        low, high = (int((seen.kv_gib + half) * GIB) for half in (-0.005, 0.005))
+        if seen.max_concurrency:
+            least, most = logged_concurrency(geometry, low), logged_concurrency(geometry, high)
+            assert least - 0.005 <= seen.max_concurrency <= most + 0.005, row.id
+            compared += 1
+        # These releases understate the tokens of a model with several groups of layers.
+        if seen.kv_tokens and geometry.request_blocks(1) == 1:
+            assert geometry.tokens(low) <= seen.kv_tokens <= geometry.tokens(high), row.id
+    assert compared
 
 
 def test_the_baselines_err_as_much_as_was_found_independently(startups):
@@ -103,12 +167,14 @@ def test_a_source_that_is_left_out_has_no_say_in_its_own_prediction(startups):
     assert after[len(first) :] != before[len(first) :]
 
 
-def test_a_missed_target_is_printed_and_exits_1(data, tmp_path, monkeypatch, capsys):
-    rows = [json.loads(line) for line in (data / "startups.jsonl").read_text().splitlines()]
-    rows = [row for row in rows if row["id"].startswith(("t4-lab", "nemotron"))]
+def test_a_missed_target_is_printed_and_exits_1(startups, tmp_path, monkeypatch, capsys):
+    chosen = of_study(startups, "t4-lab", "nemotron")
+    for each in chosen:
+        (tmp_path / each.row.config).mkdir(parents=True, exist_ok=True)
+        (tmp_path / each.row.config / "config.json").write_text(json.dumps(each.config))
+    rows = [each.row.model_dump() for each in chosen]
     rows[0]["observed"]["kv_gib"] -= 3
     (tmp_path / "startups.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    (tmp_path / "models").symlink_to(data / "models")
     monkeypatch.setenv("ULLAGE_DATA", str(tmp_path))
     assert main(["-o", "json"]) == 1
     printed = report.Report.model_validate_json(capsys.readouterr().out)
@@ -117,14 +183,12 @@ def test_a_missed_target_is_printed_and_exits_1(data, tmp_path, monkeypatch, cap
 
 
 @pytest.mark.parametrize(
-    ("content", "status", "message"),
-    [(None, 0, "Set ULLAGE_DATA"), ("not JSON", 2, "Cannot replay"), ("", 2, "no start-up")],
+    ("content", "message"), [("not JSON", "Cannot replay"), ("", "no start-up")]
 )
 def test_without_usable_data_the_benchmark_says_why(
-    content, status, message, tmp_path, monkeypatch, capsys
+    content, message, tmp_path, monkeypatch, capsys
 ):
-    if content is not None:
-        (tmp_path / "startups.jsonl").write_text(content)
+    (tmp_path / "startups.jsonl").write_text(content)
     monkeypatch.setenv("ULLAGE_DATA", str(tmp_path))
-    assert main([]) == status
+    assert main([]) == 2
     assert message in capsys.readouterr().err
