@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -5,6 +7,7 @@ from sizing.declarations import LLAMA_8B, LLAMA_13B, LLAMA_70B, QWEN_SMALL, plan
 from ullage.api.units import MIB
 from ullage.gpus.pools import pool_for_product
 from ullage.gpus.table import CARDS
+from ullage.sizing import planner
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 
@@ -44,6 +47,10 @@ pins = st.fixed_dictionaries(
 )
 
 
+# Most of the time of a plan that does not fit goes to its levers, which change no figure.
+without_levers = patch.object(planner, "find_levers", lambda *_: [])
+
+
 def planned_seats(result, fields):
     seats = result.seats.typical if "context.typicalTokens" in fields else result.seats.full_context
     return seats if result.seats.full_context else 0
@@ -65,6 +72,7 @@ def test_the_parts_add_up_and_the_verdict_agrees_with_the_seats(pool, fields, pi
     assert " -" not in (result.shortfall or "")
 
 
+@without_levers
 @seeded
 @given(cards, declarations)
 def test_the_reserve_holds_and_one_hundredth_more_would_break_it(pool, fields):
@@ -77,6 +85,7 @@ def test_the_reserve_holds_and_one_hundredth_more_would_break_it(pool, fields):
         assert result.budget.reserve_bytes - pool.memory_bytes / 100 <= wanted_bytes + 2
 
 
+@without_levers
 @seeded
 @given(cards, declarations, st.integers(1, 2000))
 def test_more_memory_never_seats_fewer(pool, fields, less_mib):
@@ -86,6 +95,7 @@ def test_more_memory_never_seats_fewer(pool, fields, less_mib):
     )
 
 
+@without_levers
 @seeded
 @given(cards, declarations, st.integers(1, 256))
 def test_less_context_never_seats_fewer(pool, fields, less_tokens):

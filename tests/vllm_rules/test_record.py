@@ -3,16 +3,19 @@
 import ast
 import inspect
 import re
+from functools import cache
 
 import pytest
 
+from sizing.declarations import declare
 from ullage.manifests import engine_pod
 from ullage.vllm import flags
 from ullage.vllm.versions import EngineVersion, can_fix_cache_size, drains_on_sigterm
-from vllm_rules.command_lines import CASES, cases_for, own_flags
+from vllm_rules.command_lines import CASES, cases_for, own_flags, render
 from vllm_rules.record import RELEASES, read_record
 
 RECORD = read_record()
+CASE_BY_NAME = {str(case): case for case in CASES}
 FLAGS_WITH_CHOICES = ("--dtype", "--kv-cache-dtype", "--quantization")
 
 
@@ -20,9 +23,31 @@ def test_the_record_covers_every_known_release():
     assert list(RECORD) == RELEASES
 
 
+@cache
+def planned(name, version):
+    case = CASE_BY_NAME[name]
+    return declare(case.fields), render(case, version)[1]
+
+
+def flags_for(case, release):
+    """Planning is slow, so a case is planned once with a fixable cache and once without."""
+    version = EngineVersion.parse(release)
+    spec, plan = planned(str(case), RELEASES[-1 if can_fix_cache_size(version) else 0])
+    written = flags.serve_arguments(
+        spec,
+        plan,
+        version,
+        model="m",
+        revision=case.commit or spec.model.revision,
+        served_names=["m"],
+    )
+    return {each for each in written if each.startswith("--")} - {*(spec.engine.extra_args or [])}
+
+
 @pytest.mark.parametrize("version", RELEASES)
 def test_every_rendered_flag_and_choice_exists_in_the_release(version):
-    written = {flag for case in cases_for(version) for flag in own_flags(case, version)}
+    written = {flag for case in cases_for(version) for flag in flags_for(case, version)}
+    written |= {flag for case in (CASES[0], CASES[-1]) for flag in own_flags(case, version)}
     names = {flag.partition("=")[0] for flag in written}
     chosen = {flag for flag in written if flag.partition("=")[0] in FLAGS_WITH_CHOICES}
     assert {"model_tag", *names, *chosen} - RECORD[version] == set()
