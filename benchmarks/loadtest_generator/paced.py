@@ -13,7 +13,7 @@ FIRST_TOKEN_SECONDS = 0.2
 BETWEEN_TOKENS_SECONDS = 0.02
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
-_PAGES = {b"/health": b"", b"/v1/models": b'{"data":[{"id":"paced"}]}'}
+_ANSWERS = {b"/health": b"", b"/v1/models": b'{"data":[{"id":"paced"}]}'}
 _STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 )
@@ -49,16 +49,16 @@ async def _stream(writer: asyncio.StreamWriter, prompt_tokens: int, output_token
 
 
 async def _answer(writer: asyncio.StreamWriter, path: bytes, body: bytes) -> None:
-    page = _PAGES.get(path)
+    answer = _ANSWERS.get(path)
     if path in (b"/v1/chat/completions", b"/tokenize"):
         request = json.loads(body)
         words = sum(len(message["content"].split()) for message in request["messages"])
         if path != b"/tokenize":
             await _stream(writer, words, request["max_tokens"])
             return
-        page = b'{"count":%d}' % words
-    status, page = (b"404 Not Found", b"") if page is None else (b"200 OK", page)
-    writer.write(b"HTTP/1.1 %b\r\ncontent-length: %d\r\n\r\n%b" % (status, len(page), page))
+        answer = b'{"count":%d}' % words
+    status, answer = (b"404 Not Found", b"") if answer is None else (b"200 OK", answer)
+    writer.write(b"HTTP/1.1 %b\r\ncontent-length: %d\r\n\r\n%b" % (status, len(answer), answer))
 
 
 async def _converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

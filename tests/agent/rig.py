@@ -40,14 +40,14 @@ class Machine(ServiceProcess):
         )
         self.port = int(listening[1])
 
-    def page(self, path):
+    def get(self, path):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://127.0.0.1:{self.port}{path}", timeout=5) as reply:
             return reply.read().decode()
 
     def wait_for(self, what, holds):
         def probe():
-            report = json.loads(self.page("/report"))
+            report = json.loads(self.get("/report"))
             return report if holds(report) else None
 
         return wait_until(what, probe, interval_seconds=0.02)

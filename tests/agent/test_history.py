@@ -6,7 +6,7 @@ from ullage.api.gpu_report import Gpu, GpuMemory, GpuReport
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-def spells_after(used_by_second):
+def intervals_after(used_by_second):
     history = MemoryHistory()
     for second, used in used_by_second.items():
         report = GpuReport(state="Hung")
@@ -21,9 +21,9 @@ def spells_after(used_by_second):
     ]
 
 
-def test_equal_samples_are_one_spell_and_a_gap_is_not_bridged():
-    assert spells_after({0: 5, 2: 5, 4: 8, 6: None, 8: 8}) == [(0, 2, 5), (4, 4, 8), (8, 8, 8)]
+def test_equal_samples_are_one_interval_and_a_gap_is_not_bridged():
+    assert intervals_after({0: 5, 2: 5, 4: 8, 6: None, 8: 8}) == [(0, 2, 5), (4, 4, 8), (8, 8, 8)]
 
 
-def test_a_spell_is_forgotten_five_minutes_after_its_end():
-    assert spells_after({0: 5, 2: 8, 200: 8, 400: 1}) == [(2, 200, 8), (400, 400, 1)]
+def test_an_interval_is_forgotten_five_minutes_after_its_end():
+    assert intervals_after({0: 5, 2: 8, 200: 8, 400: 1}) == [(2, 200, 8), (400, 400, 1)]

@@ -33,8 +33,8 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(200, token * body["max_tokens"] + last * counts + DONE)
 
     def do_GET(self):
-        page = self.server.pages.get(self.path)
-        self.reply(200 if page else 404, (page or "").encode())
+        body = self.server.bodies.get(self.path)
+        self.reply(200 if body else 404, (body or "").encode())
 
     def do_POST(self):
         with suppress(ConnectionError, ValueError):
@@ -51,9 +51,14 @@ def after(good_requests, act):
 
 
 @contextmanager
-def scripted(act=Handler.answer, pages=None, route="/v1/chat/completions"):
+def scripted(act=Handler.answer, bodies=None, route="/v1/chat/completions"):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.act, server.pages, server.seen, server.closing = act, pages or {}, [], threading.Event()
+    server.act, server.bodies, server.seen, server.closing = (
+        act,
+        bodies or {},
+        [],
+        threading.Event(),
+    )
     server.route = route
     server.url = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -14,6 +14,8 @@ from ullage.loadtest.results import LatencyTarget, ServerInfo
 from ullage.loadtest.servers.url import ServerUrls, open_url
 from ullage.loadtest.workload import Lengths, RequestMix
 
+pytestmark = pytest.mark.integration
+
 # The flags, the simulation's settings, and the engine's slots. Each misses by a wide margin.
 ENGINES = {
     "cache": (["--num-gpu-blocks-override=32"], {}, 64),

@@ -8,13 +8,14 @@ import aiohttp
 import pytest
 
 from status.deployments import CRASH, GIB, ago, condition
-from status.stand_in import stand_in_cluster
+from status.stand_in import skip_loading_certificates, stand_in_cluster
 from ullage.api.refusal import Refusal
 from ullage.loadtest.servers.deployment import open_deployment
 
 
 @pytest.fixture
-async def cluster(tmp_path):
+async def cluster(tmp_path, monkeypatch):
+    skip_loading_certificates(monkeypatch)
     async with stand_in_cluster(tmp_path) as running:
         yield running
 
@@ -125,7 +126,7 @@ async def test_what_cannot_be_tested_is_refused_with_the_fix(
 
 async def test_a_pod_that_does_not_answer_is_a_warning_beside_the_others_metrics(cluster):
     async with server_in(cluster) as server:
-        cluster.pages["g2"] = {}
+        cluster.bodies["g2"] = {}
         sample = await server.scrape()
     assert (list(sample.engines), list(sample.gateways)) == (["e1"], ["g1"])
     assert (sample.running_requests, sample.waiting_requests) == (3, 3)

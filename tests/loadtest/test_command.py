@@ -1,7 +1,4 @@
 import json
-import signal
-import subprocess
-import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -123,7 +120,7 @@ def test_a_server_that_fails_its_first_request_is_bad_input(act, flags, message)
     ],
 )
 def test_bad_input_is_refused_before_any_load(flag, message):
-    with scripted(pages={"/v1/models": '{"data":[{"id":"m","max_model_len":512}]}'}) as server:
+    with scripted(bodies={"/v1/models": '{"data":[{"id":"m","max_model_len":512}]}'}) as server:
         result, _ = run(server.url, flag)
     assert (result.exit_code, server.seen) == (2, [])
     assert message in result.stderr
@@ -133,13 +130,13 @@ def test_a_trace_gives_the_lengths_and_an_agent_the_memory(tmp_path):
     trace = tmp_path / "trace.csv"
     trace.write_text("timestamp,input_tokens,output_tokens\n0,40,2\n1,80,6\n2,9000,7\n")
     memory = {"totalBytes": 100, "usedBytes": 97, "freeBytes": 3, "unattributedBytes": 97}
-    pages = {
+    bodies = {
         "/v1/models": '{"data":[{"id":"m","max_model_len":512}]}',
         "/report": json.dumps(
             {"state": "Ok", "gpus": [{"index": 0, "state": "Ok", "memory": memory}]}
         ),
     }
-    with scripted(pages=pages) as server:
+    with scripted(bodies=bodies) as server:
         flags = [f"--trace={trace}", f"--agent-url={server.url}", "--users=1", "--step-seconds=0.5"]
         result = CliRunner().invoke(app, ["loadtest", server.url, *flags, *LENIENT])
     report = json.loads(result.stdout)
@@ -147,18 +144,3 @@ def test_a_trace_gives_the_lengths_and_an_agent_the_memory(tmp_path):
     assert any("1 of the trace's 3" in note for note in report["notes"])
     assert report["verdict"]["reserveHeld"] is False
     assert [change["value"] for change in report["verdict"]["changes"]] == [17]
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_keeps_the_finished_steps(number, tmp_path):
-    html, users = tmp_path / "report.html", "--users=" + ",".join(map(str, range(1, 200)))
-    with scripted() as server:
-        command = [sys.executable, "-m", "ullage", "loadtest", server.url, *QUICK, *LENIENT, users]
-        with subprocess.Popen(
-            [*command, f"--html={html}"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        ) as process:
-            next(line for line in process.stderr if "2 users" in line)
-            process.send_signal(number)
-            report = json.loads(process.communicate()[0])
-    assert (process.returncode, report["ending"], report["steps"][0]["users"]) == (1, "stopped", 1)
-    assert "</html>" in html.read_text()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from aiohttp import web
@@ -11,13 +12,13 @@ from status.deployments import EVENTFUL, deployment
 from ullage.manifests.installation import AGENT_LABELS
 from ullage.manifests.names import labels
 
-ENGINE_PAGE = (
+ENGINE_METRICS = (
     "vllm:num_requests_running 3\nvllm:num_requests_waiting 1\nvllm:kv_cache_usage_perc 0.5\n"
 )
-GATEWAY_PAGE = "ullage_gateway_queued_requests 2\n"
-PAGES = {
-    "engine": {"/metrics": ENGINE_PAGE},
-    "gateway": {"/metrics": GATEWAY_PAGE, "/report": '{"demand": {"queuedRequests": 2}}'},
+GATEWAY_METRICS = "ullage_gateway_queued_requests 2\n"
+BODIES = {
+    "engine": {"/metrics": ENGINE_METRICS},
+    "gateway": {"/metrics": GATEWAY_METRICS, "/report": '{"demand": {"queuedRequests": 2}}'},
     "agent": {},
 }
 
@@ -28,15 +29,15 @@ class StandIn:
         self.resource = deployment(**EVENTFUL)
         self.resource["metadata"]["uid"] = "chat"
         self.pods = {}
-        self.pages = {}
-        """By pod and path. A pod without any refuses connections, and a page of None hangs."""
+        self.bodies = {}
+        """By pod and path. A pod without any refuses connections, and a body of None hangs."""
         self.forbidden = set()
         """Pairs of resource and namespace."""
         self.token = "first"
         self.pod_server = None
         self._pod_by_client_port = {}
 
-    def add(self, name, component, namespace="team", ready=True, **pages):
+    def add(self, name, component, namespace="team", ready=True, **bodies):
         own = AGENT_LABELS if component == "agent" else labels("chat", component)
         self.pods[name] = {
             "metadata": {"name": name, "namespace": namespace, "uid": name, "labels": own},
@@ -50,7 +51,7 @@ class StandIn:
                 "containerStatuses": [{"name": component}],
             },
         }
-        self.pages[name] = PAGES[component] | {f"/{path}": page for path, page in pages.items()}
+        self.bodies[name] = BODIES[component] | {f"/{path}": body for path, body in bodies.items()}
 
     def issue_token(self, token, url=None):
         self.token = token
@@ -93,9 +94,9 @@ class StandIn:
         client_port = request.transport.get_extra_info("peername")[1]
         name, port = self._pod_by_client_port.get(client_port) or (next(iter(self.pods)), None)
         if request.method == "GET":
-            if (page := self.pages[name][request.path]) is None:
+            if (body := self.bodies[name][request.path]) is None:
                 await asyncio.Event().wait()
-            return web.Response(text=page)
+            return web.Response(text=body)
         headers = {"X-Pod": f"{name}:{port}", "X-Key": request.headers.get("Authorization", "")}
         reply = web.StreamResponse(headers=headers)
         await reply.prepare(request)
@@ -109,7 +110,7 @@ class StandIn:
         with suppress(ConnectionError):
             for channel in (b"\x00", b"\x01"):
                 await socket.send_bytes(channel + port.to_bytes(2, "little"))
-            if self.pages.get(name):
+            if self.bodies.get(name):
                 await self._relay(socket, name, port)
             else:
                 await socket.send_bytes(b"\x01connection refused")
@@ -131,6 +132,11 @@ class StandIn:
         finally:
             answering.cancel()
             writer.close()
+
+
+def skip_loading_certificates(monkeypatch):
+    """Each login would parse all of the system's, and the stand-ins speak plain HTTP."""
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
 
 
 @asynccontextmanager

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from typer.testing import CliRunner
 
+from status.stand_in import skip_loading_certificates
 from ullage.cli.app import app
 from ullage.cli.status_plugin import command_line
 
@@ -67,6 +68,7 @@ def status(api, tmp_path, monkeypatch):
     for path, text in {"sub/token": "2", "empty": "", "broken": "token: [s3cret"}.items():
         (tmp_path / path).write_text(text)
     monkeypatch.chdir(tmp_path)
+    skip_loading_certificates(monkeypatch)
 
     def run(files, arguments):
         environment = {

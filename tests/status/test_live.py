@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import aiohttp
 import pytest
 
-from status.stand_in import ENGINE_PAGE, stand_in_cluster
+from status.stand_in import ENGINE_METRICS, skip_loading_certificates, stand_in_cluster
 from ullage.cli.status.printer import Printer
 from ullage.kube import pod_access
 from ullage.kube.kubeconfig import Cluster, find_cluster
@@ -19,7 +19,8 @@ CHAT = Selection("team", "chat")
 
 
 @pytest.fixture
-async def cluster(tmp_path):
+async def cluster(tmp_path, monkeypatch):
+    skip_loading_certificates(monkeypatch)
     async with stand_in_cluster(tmp_path) as running:
         yield running
 
@@ -37,7 +38,7 @@ def shown(cluster, capsys):
 
 
 async def test_engines_and_gateways_are_summed_and_each_replica_is_shown(cluster, shown):
-    cluster.add("e2", "engine", metrics=ENGINE_PAGE.replace("0.5", "0.9"))
+    cluster.add("e2", "engine", metrics=ENGINE_METRICS.replace("0.5", "0.9"))
     cluster.add("starting", "engine", ready=False)
     assert (
         "Live load engines 6 requests running and 2 waiting gateways 4 requests waiting replicas "
@@ -46,14 +47,14 @@ async def test_engines_and_gateways_are_summed_and_each_replica_is_shown(cluster
 
 
 @pytest.mark.parametrize(
-    ("pages", "why"),
+    ("bodies", "why"),
     [
         ({}, "the port-forward failed: the node could not connect to its port"),
         ({"/metrics": "other 1"}, "its metrics lack vllm:num_requests_running"),
     ],
 )
-async def test_a_silent_replica_is_named_and_never_counted_as_idle(cluster, shown, pages, why):
-    cluster.pages["e1"] = pages
+async def test_a_silent_replica_is_named_and_never_counted_as_idle(cluster, shown, bodies, why):
+    cluster.bodies["e1"] = bodies
     words = await shown()
     assert f"engines 1 of 1 not read gateways 4 requests waiting replicas e1: {why}" in words
 
@@ -76,13 +77,13 @@ async def test_without_the_right_one_line_says_why_and_the_rest_stays(
 
 async def test_pods_that_hang_are_given_up(cluster, shown, monkeypatch):
     monkeypatch.setattr(pod_access, "_GET_SECONDS", 0.05)
-    cluster.pages = {name: dict.fromkeys(pages) for name, pages in cluster.pages.items()}
+    cluster.bodies = {name: dict.fromkeys(bodies) for name, bodies in cluster.bodies.items()}
     assert "No live load: no pod gave it (no answer in 0.05 s)" in await shown()
 
 
 async def test_of_many_replicas_the_fullest_are_shown(cluster, shown):
     for number in range(2, 10):
-        cluster.add(f"e{number}", "engine", metrics=ENGINE_PAGE.replace("0.5", f"0.{number}"))
+        cluster.add(f"e{number}", "engine", metrics=ENGINE_METRICS.replace("0.5", f"0.{number}"))
     words = await shown()
     assert all(part in words for part in ("27 requests running", "e9:", "and 3 more"))
     assert "e2:" not in words
@@ -118,4 +119,4 @@ async def test_in_a_pod_metrics_are_read_without_the_api_server(cluster):
     async with aiohttp.ClientSession() as session, AsyncExitStack() as exits:
         access = pod_access.PodAccess(Cluster((), "in-cluster", "team"), None, session, exits)
         body = await access.get(Pod(cluster.pods["e1"]), cluster.pod_server.port, "/metrics")
-    assert body == ENGINE_PAGE
+    assert body == ENGINE_METRICS

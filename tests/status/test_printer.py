@@ -19,7 +19,7 @@ def watched(printer, capsys):
     return capsys.readouterr()
 
 
-def test_a_pipe_gets_each_change_once_and_trouble_goes_to_standard_error(capsys):
+def test_a_pipe_gets_each_change_once_and_errors_go_to_standard_error(capsys):
     out, err = watched(Printer(CHAT, as_json=False), capsys)
     _, calm, crashed, gone = out.split("--- ")
     assert ("Last failure" in calm, "Last failure" in crashed) == (False, True)

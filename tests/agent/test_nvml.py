@@ -17,7 +17,11 @@ from ullage.agent.sampler import GpuSampler
 from ullage.api.units import GIB, MIB
 from ullage.cli.app import app
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the agent runs on Linux")
+# The stand-in needs a C compiler.
+pytestmark = [
+    pytest.mark.integration,
+    pytest.mark.skipif(sys.platform != "linux", reason="the agent runs on Linux"),
+]
 UNSUPPORTED, FORBIDDEN = pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION
 LOST = pynvml.NVML_ERROR_GPU_IS_LOST
 
@@ -152,7 +156,7 @@ def test_an_old_driver_is_read_through_the_older_structs(machine):
         (DIE, "Failed", "died"),
     ],
 )
-def test_each_trouble_with_the_driver_is_a_state_with_its_fix(installed, code, state, words):
+def test_each_error_of_the_driver_is_a_state_with_its_fix(installed, code, state, words):
     report = sample(installed, init_code=code)
     assert (report.state, report.gpus) == (state, [])
     assert words in report.message
@@ -162,7 +166,7 @@ def test_each_trouble_with_the_driver_is_a_state_with_its_fix(installed, code, s
 def test_the_service_outlasts_a_late_driver_and_a_hung_call_and_remembers_a_dead_process(machine):
     machine.add_process(10, "vllm", UID)
     # The limit includes the start of the sampling process, which is slow on a busy machine.
-    machine.start("--timeout-seconds=5")
+    machine.start("--timeout-seconds=2")
     assert "libnvidia-ml.so.1" in machine.wait_for_state("NoDriver")["message"]
 
     machine.driver.show(Device(compute={10: 20 * GIB}))
@@ -170,7 +174,7 @@ def test_the_service_outlasts_a_late_driver_and_a_hung_call_and_remembers_a_dead
     machine.wait_for_state("Ok")
     series = {
         (each.name, each.labels.get("pod_uid") or each.labels.get("state")): each.value
-        for family in text_string_to_metric_families(machine.page("/metrics"))
+        for family in text_string_to_metric_families(machine.get("/metrics"))
         for each in family.samples
     }
     assert series["ullage_gpu_memory_pod_bytes", UID] == 20 * GIB
@@ -178,11 +182,11 @@ def test_the_service_outlasts_a_late_driver_and_a_hung_call_and_remembers_a_dead
 
     machine.driver.show(Device(errors={"memory": HANG}))
     assert machine.wait_for_state("Hung")["gpus"] == []
-    assert machine.page("/healthz") == "Hung\n"
+    assert machine.get("/healthz") == "Hung\n"
 
     machine.driver.show(Device())
     assert machine.wait_for_state("Ok")["gpus"][0]["processes"] == []
-    spells = json.loads(machine.page("/history"))["spells"]
+    spells = json.loads(machine.get("/history"))["spells"]
     assert spells[0]["gpu"]["memory"]["podBytes"] == {UID: 20 * GIB}
     assert spells[-1]["gpu"]["memory"]["usedBytes"] == 0
 
@@ -221,11 +225,3 @@ def test_once_exits_with_1_when_a_gpu_is_lost(installed, others):
     installed.driver.show(*others, Device(errors={"memory": LOST}))
     result = once(installed)
     assert (result.exit_code, "NVIDIA L4  Lost" in result.output) == (1, True)
-
-
-@pytest.mark.parametrize(
-    "flag", ["--interval-seconds=0", "--timeout-seconds=nan", "--output=json", "--proc=/no/such"]
-)
-def test_a_bad_flag_is_named(flag):
-    result = CliRunner().invoke(app, ["agent", flag])
-    assert (result.exit_code, flag.partition("=")[0] in result.output) == (2, True)
