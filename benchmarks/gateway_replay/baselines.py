@@ -3,8 +3,8 @@
 from collections import Counter
 from statistics import fmean
 
-from ullage.admission.gate import QueueBounds
-from ullage.admission.ticket import Shed, Ticket
+from ullage.admission.bounds import QueueBounds
+from ullage.admission.ticket import AdmissionRequest, Shed
 from ullage.simulation.service import RoundRobin
 from ullage.vllm.metrics import EngineLoad
 
@@ -17,9 +17,9 @@ class LeastRequests(RoundRobin):
         super().__init__()
         self._in_flight: Counter[str] = Counter()
 
-    def finish(self, ticket: Ticket, now: float, completed: bool) -> None:
-        if ticket.replica:
-            self._in_flight[ticket.replica] -= 1
+    def finish(self, request: AdmissionRequest, now: float, completed: bool) -> None:
+        if request.replica:
+            self._in_flight[request.replica] -= 1
 
     def _choose(self) -> str:
         name = min(self._in_turn(), key=self._in_flight.__getitem__)
@@ -36,11 +36,11 @@ class SaturationGate(LeastRequests):
         self._poll_seconds = poll_seconds
         self._queued_bytes = 0
 
-    def offer(self, ticket: Ticket, now: float) -> None:
-        super().offer(ticket, now)
-        self._queued_bytes += ticket.body_bytes
+    def offer(self, request: AdmissionRequest, now: float) -> None:
+        super().offer(request, now)
+        self._queued_bytes += request.body_bytes
 
-    def decide(self, now: float) -> list[Ticket]:
+    def decide(self, now: float) -> list[AdmissionRequest]:
         decided = super().decide(now)
         while (deadline := self.next_deadline()) is not None and deadline <= now:
             decided.append(self._dequeue())
@@ -66,10 +66,10 @@ class SaturationGate(LeastRequests):
     def _is_open(self) -> bool:
         return bool(self._loads) and fmean(map(_saturation, self._loads.values())) < 1
 
-    def _dequeue(self) -> Ticket:
-        ticket = super()._dequeue()
-        self._queued_bytes -= ticket.body_bytes
-        return ticket
+    def _dequeue(self) -> AdmissionRequest:
+        request = super()._dequeue()
+        self._queued_bytes -= request.body_bytes
+        return request
 
 
 def _saturation(load: EngineLoad) -> float:

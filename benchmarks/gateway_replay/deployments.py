@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ullage.simulation.engine_spec import CacheCost, EngineSpec, Speed
+from ullage.simulation.engine_spec import CacheCost, EngineSpec, StepCost
 from ullage.simulation.speeds import COMPUTE_EFFICIENCY
 from ullage.sizing.speed import BANDWIDTH_EFFICIENCY, LAYER_SECONDS
 
@@ -50,7 +50,7 @@ class Deployment:
         flop_seconds = 1 / (self.gpu.flops * COMPUTE_EFFICIENCY)
         # A 16-bit weight is 2 bytes and 2 operations a token. So is a cached number, once for
         # each head that attends to it.
-        speed = Speed(
+        speed = StepCost(
             step_seconds=2 * model.step_parameters * byte_seconds + model.layers * LAYER_SECONDS,
             read_byte_seconds=byte_seconds,
             token_seconds=2 * model.step_parameters * flop_seconds,

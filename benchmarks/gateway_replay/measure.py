@@ -1,4 +1,4 @@
-"""One case, replayed behind each front end."""
+"""One case, replayed behind each policy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,10 +7,11 @@ from gateway_replay.baselines import LeastRequests, SaturationGate
 from gateway_replay.cases import Case
 from gateway_replay.deployments import REPLICAS
 from gateway_replay.workloads import START_SECONDS
-from ullage.admission.gate import Gate, QueueBounds
+from ullage.admission.bounds import QueueBounds
+from ullage.admission.controller import AdmissionController
 from ullage.api.gateway import QueueSpec
 from ullage.simulation.engine_spec import EngineSpec
-from ullage.simulation.gateway import FrontEnd, Knowledge
+from ullage.simulation.gateway import AdmissionPolicy, Knowledge
 from ullage.simulation.replay import Outcome, Replay
 from ullage.simulation.request import Request
 from ullage.simulation.service import RoundRobin
@@ -26,7 +27,7 @@ OVERLOAD = 2.0
 BELOW_CAPACITY = 0.7
 
 _BOUNDS = QueueBounds.declared(QueueSpec())
-# The last requests of a backlog run on an emptying fleet.
+# The last requests of a backlog run on emptying replicas.
 _SUSTAINED_SHARE = 0.9
 
 
@@ -43,7 +44,7 @@ class Score:
 
 
 def capacity_per_second(engine: EngineSpec, requests: Sequence[Request]) -> float:
-    """The rate at which the fleet works off all the requests, sent at once with no gateway."""
+    """The rate at which the replicas work off all the requests, sent at once with no gateway."""
     backlog = [replace(request, arrival_seconds=START_SECONDS) for request in requests]
     served = Replay(engine, REPLICAS, [RoundRobin()]).run(backlog).served
     counted = int(len(served) * _SUSTAINED_SHARE)
@@ -54,13 +55,13 @@ def measure(case: Case, requests: Sequence[Request], seed: int) -> dict[str, Sco
     knowledge = Knowledge(max_output_tokens=case.max_output_tokens)
     engine, pods = case.deployment.engine, range(case.gateways)
 
-    def score(fronts: Sequence[FrontEnd], spec: EngineSpec = engine) -> Score:
-        outcome = Replay(spec, REPLICAS, fronts, knowledge, seed).run(requests)
+    def score(policies: Sequence[AdmissionPolicy], spec: EngineSpec = engine) -> Score:
+        outcome = Replay(spec, REPLICAS, policies, knowledge, seed).run(requests)
         return _score(outcome, spec)
 
-    gates = [_WatchedGate(_BOUNDS, engine.max_num_seqs, seed + pod) for pod in pods]
-    ullage = score(gates)
-    poll_seconds = min(gate.shortest_poll_seconds for gate in gates)
+    controllers = [_WatchedController(_BOUNDS, engine.max_num_seqs, seed + pod) for pod in pods]
+    ullage = score(controllers)
+    poll_seconds = min(each.shortest_poll_seconds for each in controllers)
     return {
         NO_GATEWAY: score([RoundRobin()]),
         FEW_SEQUENCES: score([RoundRobin()], case.deployment.unguarded_engine),
@@ -70,7 +71,7 @@ def measure(case: Case, requests: Sequence[Request], seed: int) -> dict[str, Sco
     }
 
 
-class _WatchedGate(Gate):
+class _WatchedController(AdmissionController):
     """Notes how often it reads at most, so that a baseline may always read as often."""
 
     shortest_poll_seconds = float("inf")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ullage.simulation.request import Request
 
-# By then a front end has heard of every replica.
+# By then a policy has heard of every replica.
 START_SECONDS = 1.0
 TEN_USERS = "ten-users"
 TRACE_FILES = {

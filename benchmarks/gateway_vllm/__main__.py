@@ -11,7 +11,7 @@ from statistics import median
 
 import openai
 
-from gateway_vllm.fronting import gateway_before, load_of
+from gateway_vllm.launching import gateway_before, load_of
 from gateway_vllm.users import Answer, User, play
 from real_vllm import Server, ensure_vllm, serve
 from testbed.errors import TestbedError
@@ -39,14 +39,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--rounds", type=int, choices=range(1, 6), default=1)
     rounds = parser.parse_args(arguments).rounds
     direct: list[Run] = []
-    fronted: list[Run] = []
+    proxied: list[Run] = []
     try:
         installation = ensure_vllm()
         with serve(f"--max-num-seqs={_SEATS}", installation=installation) as engine:
             cache_tokens = load_of(engine).cache_tokens
             for seed in range(0, 4 * rounds, 4):
                 direct.append(_run(engine, seed, through_gateway=False))
-                fronted.append(_run(engine, seed + 2, through_gateway=True))
+                proxied.append(_run(engine, seed + 2, through_gateway=True))
     except (TestbedError, openai.APIError) as error:
         print(f"Cannot measure: {error}", file=sys.stderr)
         return 2
@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         f"vLLM {installation.version} on CPU, a cache of {cache_tokens} tokens, "
         f"{rounds} x {len(_USERS)} users\n"
     )
-    columns = _figures(direct), _figures(fronted)
+    columns = _figures(direct), _figures(proxied)
     print(f"{'':36}{'direct':>10}{'gateway':>10}")
     for name in columns[0]:
         print(f"{name:36}" + "".join(f"{round(column[name], 2):>10}" for column in columns))
@@ -68,10 +68,10 @@ def _run(engine: Server, seed: int, *, through_gateway: bool) -> Run:
     print(f"Measuring {'with' if through_gateway else 'without'} the gateway...", file=sys.stderr)
     # The CPU is so slow that the default wait would shed what a GPU serves in a second.
     flags = (f"--max-num-seqs={_SEATS}", "--queue-max-wait=3m")
-    with gateway_before(engine, *flags) if through_gateway else nullcontext(engine) as front:
-        asyncio.run(play(front.url, _WARM_UP, seed))
+    with gateway_before(engine, *flags) if through_gateway else nullcontext(engine) as server:
+        asyncio.run(play(server.url, _WARM_UP, seed))
         before, started_at = load_of(engine), time.monotonic()
-        outcomes = asyncio.run(play(front.url, _USERS, seed + 1))
+        outcomes = asyncio.run(play(server.url, _USERS, seed + 1))
         seconds = time.monotonic() - started_at
     preemptions = (load_of(engine).preemptions_total or 0) - (before.preemptions_total or 0)
     return Run([each for each in outcomes if each], outcomes.count(None), preemptions, seconds)

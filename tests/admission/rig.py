@@ -1,12 +1,13 @@
-"""A gate in front of engines whose readings a test dictates, or derives from what is running."""
+"""A controller for engines whose readings a test dictates, or derives from what is running."""
 
-from ullage.admission.gate import Gate, QueueBounds
-from ullage.admission.ticket import Ticket
+from ullage.admission.bounds import QueueBounds
+from ullage.admission.controller import AdmissionController
+from ullage.admission.ticket import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad
 
 
-def ticket(prompt=100, output=0, client="a", **more):
-    return Ticket(client, prompt, output, **more)
+def request(prompt=100, output=0, client="a", **more):
+    return AdmissionRequest(client, prompt, output, **more)
 
 
 def plain_cost(running):
@@ -16,7 +17,7 @@ def plain_cost(running):
 class Rig:
     def __init__(self, cache=10_000, slots=None, replicas=("r",), cost=plain_cost, **bounds):
         limits = {"max_requests": 1000, "max_bytes": 10**9, "max_wait_seconds": 30, **bounds}
-        self.gate = Gate(QueueBounds(**limits), slots)
+        self.controller = AdmissionController(QueueBounds(**limits), slots)
         self.cache, self.cost = cache, cost
         self.now = 0.0
         self.running, self.admitted, self.shed = [], [], []
@@ -35,11 +36,11 @@ class Rig:
             "cache_tokens": self.cache,
         }
         load = EngineLoad(**truth | gauges)
-        self.gate.report(name, load, self.now - delay, self.now, context)
+        self.controller.report(name, load, self.now - delay, self.now, context)
         self.decide()
 
     def decide(self):
-        while decided := self.gate.decide(self.now):
+        while decided := self.controller.decide(self.now):
             for each in decided:
                 if each.shed:
                     self.shed.append(each)
@@ -47,24 +48,24 @@ class Rig:
                 self.admitted.append(each)
                 self.running.append(each)
                 if self.starts_at_once and each.streamed:
-                    self.gate.first_token(each, self.now)
+                    self.controller.first_token(each, self.now)
 
-    def offer(self, *tickets):
-        for each in tickets:
-            self.gate.offer(each, self.now)
+    def offer(self, *requests):
+        for each in requests:
+            self.controller.offer(each, self.now)
             self.decide()
-        return list(tickets)
+        return list(requests)
 
     def offer_many(self, count, *arguments, **more):
-        return self.offer(*(ticket(*arguments, **more) for _ in range(count)))
+        return self.offer(*(request(*arguments, **more) for _ in range(count)))
 
-    def finish(self, *tickets, output=None):
-        for each in tickets:
+    def finish(self, *requests, output=None):
+        for each in requests:
             if output is not None:
                 each.output_tokens = output
             if each in self.running:
                 self.running.remove(each)
-            self.gate.finish(each, self.now, completed=True)
+            self.controller.finish(each, self.now, completed=True)
             self.decide()
 
     def wait(self, seconds):
@@ -73,6 +74,6 @@ class Rig:
 
     def teach_output(self, tokens, requests=200):
         for _ in range(requests):
-            self.finish(*self.offer(ticket(10, None)), output=tokens)
+            self.finish(*self.offer(request(10, None)), output=tokens)
         self.wait(1)
         self.read()

@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from admission.rig import Rig, plain_cost, ticket
+from admission.rig import Rig, plain_cost, request
 
 
 def fill(rig, make, rounds=30, **gauges):
     """Keeps one request waiting through many readings, and returns the cache's true use."""
     for _ in range(rounds):
-        while not rig.gate.snapshot().queued_requests:
+        while not rig.controller.snapshot().queued_requests:
             rig.offer(make())
         rig.read(**gauges)
     return rig.cost(rig.running) / rig.cache
@@ -35,17 +35,17 @@ def test_a_finished_request_makes_room_without_a_new_reading():
 
 def test_a_request_larger_than_the_cache_runs_alone():
     rig = Rig()
-    small, huge = rig.offer(ticket(100), ticket(50_000))
+    small, huge = rig.offer(request(100), request(50_000))
     assert rig.running == [small]
     rig.finish(small)
-    rig.offer(ticket(100))
+    rig.offer(request(100))
     assert rig.running == [huge]
 
 
 def test_an_estimate_beyond_the_context_is_booked_at_the_context():
     rig = Rig()
     rig.read(context=2000)
-    rig.offer(ticket(100), ticket(50_000))
+    rig.offer(request(100), request(50_000))
     assert len(rig.running) == 2
 
 
@@ -65,7 +65,7 @@ def test_the_output_reserved_is_that_seen_before(usual, least, most):
 
 def test_requests_that_will_end_soon_leave_their_room_to_one_that_grows_later():
     rig = Rig()
-    rig.offer(ticket(6000, 10), ticket(2000, 3000))
+    rig.offer(request(6000, 10), request(2000, 3000))
     assert len(rig.running) == 2
 
 
@@ -101,8 +101,8 @@ def test_the_cache_is_kept_nearly_full_and_never_over_whatever_a_token_costs(cos
     for turn in range(400):
         # Traffic builds up, and then requests end several at a time.
         for _ in range(1 if turn < 20 else 10):
-            if rig.gate.snapshot().queued_requests < 3:
-                rig.offer(ticket(draws.choice(prompts)))
+            if rig.controller.snapshot().queued_requests < 3:
+                rig.offer(request(draws.choice(prompts)))
         uses.append(cost(rig.running) / rig.cache)
         rig.read()
         if turn > 50:
@@ -114,11 +114,11 @@ def test_the_cache_is_kept_nearly_full_and_never_over_whatever_a_token_costs(cos
 @pytest.mark.parametrize(("cost", "admitted"), [(shared_cost, 36), (plain_cost, 9)])
 def test_a_shared_prefix_is_counted_once_only_if_the_engine_shares_it(cost, admitted):
     rig, own = Rig(cache=20_000, cost=cost), iter(range(10, 1000))
-    assert fill(rig, lambda: ticket(2000, prefix=(1, 2, 3, next(own)))) <= 1
+    assert fill(rig, lambda: request(2000, prefix=(1, 2, 3, next(own)))) <= 1
     assert len(rig.running) == admitted
 
 
-def test_traffic_that_the_gate_cannot_see_takes_room_and_so_does_its_growth():
+def test_traffic_that_the_controller_cannot_see_takes_room_and_so_does_its_growth():
     rig = Rig()
     rig.teach_output(200)
     rig.read(running_requests=10, kv_occupancy=0.5)
@@ -129,14 +129,14 @@ def test_traffic_that_the_gate_cannot_see_takes_room_and_so_does_its_growth():
 def test_room_that_other_traffic_leaves_is_taken_at_the_next_reading():
     rig = Rig()
     rig.read(running_requests=3, kv_occupancy=0.95)
-    waiting = rig.offer(ticket(2000))
+    waiting = rig.offer(request(2000))
     assert not rig.running
     rig.read()
     assert rig.running == waiting
 
 
 @pytest.mark.parametrize(("turnover", "admitted"), [(0, 0), (500, 1)])
-def test_a_gate_that_is_passed_over_claims_a_turn_in_the_engine(turnover, admitted):
+def test_a_controller_that_is_passed_over_claims_a_turn_in_the_engine(turnover, admitted):
     rig = Rig()
     full = {"running_requests": 10, "kv_occupancy": 0.97}
     rig.read(**full, prompt_tokens_total=0)
@@ -147,7 +147,7 @@ def test_a_gate_that_is_passed_over_claims_a_turn_in_the_engine(turnover, admitt
 
 
 @pytest.mark.parametrize("delay", [0.0, 5.0], ids=["gauges lag", "reading is late"])
-def test_a_reading_that_does_not_show_the_bookings_yet_frees_nothing(delay):
+def test_a_reading_that_does_not_show_the_entries_yet_frees_nothing(delay):
     rig = Rig()
     rig.wait(10)
     rig.offer_many(3, 4000)
@@ -158,32 +158,32 @@ def test_a_reading_that_does_not_show_the_bookings_yet_frees_nothing(delay):
 
 def test_a_reading_that_still_shows_a_finished_request_does_not_book_it_again():
     rig = Rig()
-    (first,) = rig.offer(ticket(8000))
+    (first,) = rig.offer(request(8000))
     rig.wait(1)
     rig.finish(first)
     rig.read(delay=0.5, running_requests=1, kv_occupancy=0.8)
-    assert rig.offer(ticket(8000)) == rig.running
+    assert rig.offer(request(8000)) == rig.running
 
 
 def test_a_reading_that_was_overtaken_by_a_newer_one_is_ignored():
     rig = Rig()
     rig.read(delay=5, running_requests=9, kv_occupancy=1.0)
-    assert rig.offer(ticket(8000)) == rig.running
+    assert rig.offer(request(8000)) == rig.running
 
 
 @pytest.mark.parametrize("cache", [50_000, 400_000])
 def test_a_cache_of_unstated_size_is_measured_by_its_occupancy(cache):
     rig = Rig(cache=cache, replicas=())
     rig.read(cache_tokens=None)
-    assert 0.9 < fill(rig, lambda: ticket(2000), cache_tokens=None) <= 1
-    assert rig.gate.snapshot().replicas["r"].cache_tokens is None
+    assert 0.9 < fill(rig, lambda: request(2000), cache_tokens=None) <= 1
+    assert rig.controller.snapshot().replicas["r"].cache_tokens is None
 
 
 @pytest.mark.parametrize(("occupancy", "running"), [(0.6, 1), (0.01, 8)])
 def test_a_lightly_loaded_replica_is_corrected_at_once_when_others_fill_it(occupancy, running):
     rig = Rig(slots=8)
-    rig.offer(ticket(100))
+    rig.offer(request(100))
     rig.read()
     rig.read(kv_occupancy=occupancy, running_requests=running + 1)
-    (large,) = rig.offer(ticket(5000))
+    (large,) = rig.offer(request(5000))
     assert not large.replica

@@ -3,18 +3,18 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from admission.rig import Rig, ticket
-from ullage.admission.gate import GateSnapshot, ReplicaSnapshot
-from ullage.admission.ticket import Ticket
+from admission.rig import Rig, request
+from ullage.admission.snapshot import AdmissionSnapshot, ReplicaSnapshot
+from ullage.admission.ticket import AdmissionRequest
 
 NAMES = ("r", "s")
 SEEDED = settings(derandomize=True, max_examples=40, deadline=None)
 SEEDS = st.randoms(use_true_random=True)
 
 
-def any_ticket(draws):
+def any_request(draws):
     pick = draws.choice
-    return Ticket(
+    return AdmissionRequest(
         client=pick("abc"),
         prompt_tokens=pick([0, 1, 90, 700, 4000, 10**7]),
         max_output_tokens=pick([None, 0, 1, 200, 10**9]),
@@ -40,25 +40,25 @@ def any_gauges(draws):
 
 
 def any_event(rig, draws, offered):
-    gate, pick = rig.gate, draws.choice
+    controller, pick = rig.controller, draws.choice
     some = pick(pick([offered, rig.running or offered]))
     match pick(["offer"] * 4 + ["read", "finish"] * 2 + ["token", "retry", "close", "wait"]):
         case "offer":
-            offered.append(any_ticket(draws))
-            gate.offer(offered[-1], rig.now)
+            offered.append(any_request(draws))
+            controller.offer(offered[-1], rig.now)
         case "read":
             rig.read(pick(NAMES), pick([None, 2048, 10**6]), pick([0, 3]), **any_gauges(draws))
         case "finish":
-            gate.finish(some, rig.now, completed=pick([True, False]))
+            controller.finish(some, rig.now, completed=pick([True, False]))
             rig.running = [each for each in rig.running if each is not some]
         case "token":
             some.output_tokens += pick([1, 500])
-            gate.first_token(some, rig.now)
+            controller.first_token(some, rig.now)
         case "retry":
-            gate.retry(some, rig.now)
+            controller.retry(some, rig.now)
             rig.running = [each for each in rig.running if each is not some]
         case "close":
-            gate.close(pick(NAMES))
+            controller.close(pick(NAMES))
         case _:
             rig.now += pick([0.01, 2, 40])
     rig.decide()
@@ -69,27 +69,27 @@ def any_event(rig, draws, offered):
 def test_bounds_hold_and_the_ledger_returns_to_zero_after_any_outcomes(draws, max_requests, slots):
     rig = Rig(slots=slots, replicas=NAMES, max_requests=max_requests, max_bytes=10_000)
     rig.starts_at_once = False
-    offered = rig.offer(ticket())
+    offered = rig.offer(request())
     for _ in range(200):
         any_event(rig, draws, offered)
-        now = rig.gate.snapshot()
+        now = rig.controller.snapshot()
         assert now.queued_requests <= max_requests
         assert now.queued_bytes <= 10_000
         assert now.active_requests == len(rig.running)
         assert all(replica.booked_tokens >= 0 for replica in now.replicas.values())
-        assert rig.now < (rig.gate.next_deadline() or rig.now + 30) <= rig.now + 30
-        assert rig.gate.retry_after_seconds(rig.now) >= 1
+        assert rig.now < (rig.controller.next_deadline() or rig.now + 30) <= rig.now + 30
+        assert rig.controller.retry_after_seconds(rig.now) >= 1
     assert len(set(rig.shed)) == len(rig.shed)
     assert not any(each.replica for each in rig.shed)
 
     for each in offered:
-        rig.gate.finish(each, rig.now, completed=False)
+        rig.controller.finish(each, rig.now, completed=False)
     rig.running.clear()
     rig.wait(10)
     for name in NAMES:
         rig.read(name, context=10**6)
     empty = ReplicaSnapshot(active_requests=0, booked_tokens=0, cache_tokens=10_000, open=True)
-    assert rig.gate.snapshot() == GateSnapshot(0, 0, 0, 0, dict.fromkeys(NAMES, empty))
+    assert rig.controller.snapshot() == AdmissionSnapshot(0, 0, 0, 0, dict.fromkeys(NAMES, empty))
     assert all(each.replica for each in rig.offer_many(2, 9000))
 
 
@@ -99,11 +99,11 @@ def test_no_request_starves_while_newer_ones_keep_coming(draws, slots):
     rig = Rig(slots=slots)
 
     def arrival(client):
-        return ticket(draws.choice([50, 400, 1500]), draws.choice([0, 50]), client)
+        return request(draws.choice([50, 400, 1500]), draws.choice([0, 50]), client)
 
     rig.offer(*(arrival("a") for _ in range(20)))
     (marked,) = rig.offer(
-        ticket(
+        request(
             draws.choice([4000, 9000, 30_000]),
             50,
             draws.choice("az"),

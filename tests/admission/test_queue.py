@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from admission.rig import Rig, ticket
-from ullage.admission.gate import QueueBounds
+from admission.rig import Rig, request
+from ullage.admission.bounds import QueueBounds
 from ullage.admission.ticket import Shed
 from ullage.api.gateway import QueueSpec
 
@@ -33,11 +33,11 @@ def test_past_a_bound_the_newest_are_refused_but_none_that_can_start(bounds, kep
 def test_a_request_is_refused_at_its_deadline_and_not_before():
     rig = Rig(slots=1)
     _, waiting = rig.offer_many(2)
-    deadline = rig.gate.next_deadline()
+    deadline = rig.controller.next_deadline()
     assert deadline == rig.now + 30
-    assert rig.gate.decide(deadline - 0.001) == []
-    assert rig.gate.decide(deadline) == [waiting]
-    assert (waiting.shed, rig.gate.next_deadline()) == (Shed.QUEUE_TIMEOUT, None)
+    assert rig.controller.decide(deadline - 0.001) == []
+    assert rig.controller.decide(deadline) == [waiting]
+    assert (waiting.shed, rig.controller.next_deadline()) == (Shed.QUEUE_TIMEOUT, None)
 
 
 @pytest.mark.parametrize("bounds", [{"max_requests": 10}, {"max_bytes": 1000}])
@@ -45,7 +45,7 @@ def test_a_flood_neither_crowds_out_nor_delays_another_client(bounds):
     rig = Rig(slots=1, **bounds)
     rig.offer_many(50, client="flood", body_bytes=100)
     rig.finish(rig.running[0])
-    (other,) = rig.offer(ticket(client="other", body_bytes=100))
+    (other,) = rig.offer(request(client="other", body_bytes=100))
     rig.wait(5)
     rig.offer_many(50, client="flood", body_bytes=100)
     rig.finish(rig.running[0])
@@ -92,7 +92,7 @@ def test_long_answers_count_against_their_client():
 def test_a_long_prompt_does_not_starve_in_a_flood_of_short_ones(client, prompt):
     rig = Rig()
     rig.offer_many(30, 500)
-    (long,) = rig.offer(ticket(prompt, client=client))
+    (long,) = rig.offer(request(prompt, client=client))
     while not long.replica and not long.shed:
         rig.offer_many(2, 500)
         rig.finish(rig.running[0])
@@ -104,17 +104,17 @@ def test_a_long_prompt_does_not_starve_in_a_flood_of_short_ones(client, prompt):
 @pytest.mark.parametrize("prompt", [6000, 50_000])
 def test_short_prompts_pass_a_long_one_that_waits_for_a_long_answer(client, prompt):
     rig = Rig()
-    rig.offer(ticket(5000, 2000), ticket(prompt, client=client))
+    rig.offer(request(5000, 2000), request(prompt, client=client))
     for _ in range(50):
         rig.wait(0.5)
-        (short,) = rig.offer(ticket(300, 50))
+        (short,) = rig.offer(request(300, 50))
         assert short.replica
         rig.finish(short, output=50)
 
 
 def test_room_that_was_held_for_a_request_is_released_when_it_leaves():
     rig = Rig()
-    _, huge, short = rig.offer(ticket(1000), ticket(50_000, client="b"), ticket(client="c"))
+    _, huge, short = rig.offer(request(1000), request(50_000, client="b"), request(client="c"))
     assert not short.replica
     rig.finish(huge)
     assert short.replica
@@ -153,19 +153,19 @@ def test_retry_after_is_the_time_that_the_queue_takes_to_drain(queued, seconds):
     for _ in range(50):
         rig.read()
         rig.finish(rig.running[0])
-    assert rig.gate.retry_after_seconds(rig.now) == pytest.approx(seconds, abs=1)
+    assert rig.controller.retry_after_seconds(rig.now) == pytest.approx(seconds, abs=1)
 
 
 def test_with_no_rate_to_go_by_retry_after_is_the_longest_wait():
-    assert Rig(replicas=(), max_wait_seconds=7).gate.retry_after_seconds(1.0) == 7
+    assert Rig(replicas=(), max_wait_seconds=7).controller.retry_after_seconds(1.0) == 7
 
 
 def test_readings_are_wanted_sooner_the_more_hangs_on_them():
     rig = Rig(slots=1)
     seconds = []
     for _ in range(3):
-        seconds.append(rig.gate.poll_seconds())
-        rig.offer(ticket())
+        seconds.append(rig.controller.poll_seconds())
+        rig.offer(request())
     assert seconds[0] > seconds[1] > seconds[2]
 
 

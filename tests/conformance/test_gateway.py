@@ -6,10 +6,11 @@ import re
 import openai
 import pytest
 
-from gateway_vllm.fronting import gateway_before, load_of
+from gateway_vllm.launching import gateway_before, load_of
 from real_vllm import MODEL_ID, serve
 from testbed.waiting import wait_until
-from ullage.gateway.intake import ROUTES, TAIL_BYTES, ends_stream, read_usage
+from ullage.gateway.http.routes import ROUTES
+from ullage.gateway.proxy.tails import TAIL_BYTES, ends_stream, read_usage
 
 # The openai client warns of /v1/completions, which vLLM still serves.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")

@@ -4,7 +4,7 @@ import openai
 import pytest
 from huggingface_hub import snapshot_download
 
-from gateway_vllm.fronting import gateway_before
+from gateway_vllm.launching import gateway_before
 from real_vllm.install import CPU_ENVIRONMENT
 from real_vllm.serving import launch
 
@@ -36,9 +36,9 @@ def embed(installed_vllm):
 
 @pytest.mark.parametrize("inputs", ["A tank.", ["A tank.", "Its ullage."], [[101, 7592, 102]]])
 def test_vectors_are_the_engines_own(embed, inputs):
-    fronted, direct = embed(inputs), embed(inputs, direct=True)
-    assert fronted.usage == direct.usage
-    for one, other in zip(fronted.data, direct.data, strict=True):
+    proxied, direct = embed(inputs), embed(inputs, direct=True)
+    assert proxied.usage == direct.usage
+    for one, other in zip(proxied.data, direct.data, strict=True):
         assert one.embedding == pytest.approx(other.embedding, abs=0.01)
 
 

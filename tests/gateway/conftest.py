@@ -1,4 +1,5 @@
 import logging
+import os
 from contextlib import AsyncExitStack
 
 import pytest
@@ -9,6 +10,12 @@ from gateway.rig import Rig
 
 def pytest_asyncio_loop_factories(config, item):
     return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture(autouse=True)
+def no_certificates(monkeypatch):
+    """Loading the system's would take longer than most of these tests."""
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
 
 
 @pytest.fixture

@@ -8,16 +8,16 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.engines import Engine
-from ullage.admission.gate import QueueBounds
+from ullage.admission.bounds import QueueBounds
 from ullage.api.gateway import RequestLimits
 from ullage.gateway.server import Gateway
-from ullage.gateway.settings import Patience, Settings
+from ullage.gateway.settings import GatewaySettings, Timeouts
 
 CHAT = "/v1/chat/completions"
 MESSAGES = [{"role": "user", "content": "a secret prompt"}]
 
 _QUEUE = QueueBounds(max_requests=1000, max_bytes=2**28, max_wait_seconds=30)
-_PATIENCE = Patience(stall_seconds=60, drain_seconds=30)
+_TIMEOUTS = Timeouts(stall_seconds=60, drain_seconds=30)
 
 
 def chat(**changes):
@@ -55,15 +55,15 @@ class Rig:
         return engine
 
     async def start(self, *engines, limits=None, **changes):
-        """`changes` are fields of the settings, of the queue's bounds or of the patience."""
-        queue, patience = _taking(_QUEUE, changes), _taking(_PATIENCE, changes)
+        """`changes` are fields of the settings, of the queue's bounds or of the timeouts."""
+        queue, timeouts = _taking(_QUEUE, changes), _taking(_TIMEOUTS, changes)
         upstreams = tuple(engine.url for engine in engines)
-        settings = Settings(
-            "127.0.0.1", 0, queue, limits or RequestLimits(), patience, upstreams, **changes
+        settings = GatewaySettings(
+            "127.0.0.1", 0, queue, limits or RequestLimits(), timeouts, upstreams, **changes
         )
         self._task = asyncio.create_task(self._run(settings))
         await until(
-            lambda: self._task.done() or (self.gateway and self.gateway.fleet.learnt.is_set())
+            lambda: self._task.done() or (self.gateway and self.gateway.backends.synced.is_set())
         )
         assert not self._task.done(), self._task.result()
         self.url = f"http://127.0.0.1:{self.gateway.port}"
@@ -88,26 +88,26 @@ class Rig:
         """Waits until the ledger, the queue and the budget for bodies are back at zero."""
 
         def taken():
-            books = self.books
-            replicas = books.replicas.values()
+            snapshot = self.snapshot
+            replicas = snapshot.replicas.values()
             return (
-                books.active_requests,
-                books.queued_requests,
-                books.queued_bytes,
-                self.gateway.books.bodies.held_bytes,
+                snapshot.active_requests,
+                snapshot.queued_requests,
+                snapshot.queued_bytes,
+                self.gateway.handler.bodies.held_bytes,
                 *(each.active_requests or each.booked_tokens for each in replicas),
-                *(each.requests for each in self.gateway.fleet.replicas.values()),
+                *(each.requests for each in self.gateway.backends.by_name.values()),
             )
 
         await until(lambda: not any(taken()))
 
     @property
-    def books(self):
-        return self.gateway.books.turnstile.gate.snapshot()
+    def snapshot(self):
+        return self.gateway.controller.snapshot()
 
     @property
     def open_names(self):
-        return {replica.name for replica in self.gateway.fleet.open_replicas()}
+        return {replica.name for replica in self.gateway.backends.open()}
 
     async def post(self, path=CHAT, headers=None, **changes):
         return await self.http.post(self.url + path, json=chat(**changes), headers=headers)

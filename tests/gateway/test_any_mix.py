@@ -69,7 +69,7 @@ async def run(requests, upset):
             if upset == "a replica dies":
                 await first.stop()
             elif upset == "a replica leaves":
-                rig.gateway.fleet.list_replicas({second.name: second.url})
+                rig.gateway.backends.update({second.name: second.url})
             await asyncio.wait_for(clients, 20)
             await rig.settled()
             await until(lambda: not any(engine.open for engine in engines))

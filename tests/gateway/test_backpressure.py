@@ -8,8 +8,7 @@ import pytest
 
 from gateway.engines import DONE, STREAM, TOKEN, WHOLE
 from gateway.rig import chat, until
-from ullage.gateway import upstream
-from ullage.gateway.overflow import RateCap
+from ullage.gateway.proxy.overflow import RateCap
 from ullage.gateway.settings import OverflowSettings
 
 
@@ -34,7 +33,7 @@ async def test_a_queued_request_runs_when_room_comes_free(rig):
     engine = await rig.serving(max_num_seqs=1)
     held = await rig.post(stream=True, act="pause")
     waiting = asyncio.create_task(rig.status())
-    await until(lambda: rig.books.queued_requests)
+    await until(lambda: rig.snapshot.queued_requests)
     assert [await rig.metric(f"{state}_requests") for state in ("active", "queued")] == [1, 1]
     assert await rig.metric("replica_booked_tokens", replica=engine.name) > 0
     engine.release.set()
@@ -123,7 +122,6 @@ async def test_overflow_over_tls_needs_a_trusted_certificate(
 ):
     if trusted:
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    upstream._tls.cache_clear()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate)
     endpoint = await rig.engine(tls=tls)

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 from gateway.engines import STREAM
 from gateway.rig import chat, raw_post, until
 from ullage.cli.app import app
-from ullage.gateway import process
+from ullage.gateway import server
+from ullage.process.open_files import raise_open_file_limit
 
 UPSTREAM = "--upstream=http://127.0.0.1:1"
 # With the soft limit that most shells and many containers start with.
@@ -59,7 +60,7 @@ def test_a_taken_port_and_missing_keys_are_named(tmp_path):
 @pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/"])
 def test_an_upstream_may_be_written_as_a_client_would(monkeypatch, ending):
     started = []
-    monkeypatch.setattr(process, "run_gateway", started.append)
+    monkeypatch.setattr(server, "run_gateway", started.append)
     CliRunner().invoke(app, ["gateway", UPSTREAM + ending])
     assert started[0].upstreams == ("http://127.0.0.1:1",)
 
@@ -69,7 +70,7 @@ async def test_the_process_holds_1200_streams_and_finishes_them_after_sigterm(ri
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= hard < 3 * streams:
         pytest.skip("the limit on open files is too low")
-    process.raise_open_file_limit()
+    raise_open_file_limit()
     engine = await rig.engine(cache_tokens=10**8)
     flags = ["gateway", f"--upstream={engine.url}", "--port=0", "--queue-max-requests=2000"]
     gateway = await asyncio.create_subprocess_exec(

@@ -9,10 +9,10 @@ def drain(rig):
 
 
 async def test_open_and_queued_requests_finish(rig):
-    engine = await rig.serving(max_num_seqs=1, last_call_seconds=0.05)
+    engine = await rig.serving(max_num_seqs=1, grace_seconds=0.05)
     held = await rig.post(stream=True, act="pause")
     waiting = asyncio.create_task(rig.post())
-    await until(lambda: rig.books.queued_requests)
+    await until(lambda: rig.snapshot.queued_requests)
     draining = drain(rig)
     assert [(await rig.get(path)).status for path in ("/health", "/ready")] == [503, 503]
     while (late := await rig.get("/v1/models")).status == 200:
@@ -38,7 +38,7 @@ async def test_a_kept_connection_gets_its_last_request_and_is_told_to_close(rig)
 
 
 async def test_an_idle_connection_does_not_hold_up_the_drain(rig):
-    await rig.serving(last_call_seconds=0.05, drain_seconds=600)
+    await rig.serving(grace_seconds=0.05, drain_seconds=600)
     reader, _ = await rig.connect(raw_post(chat()))
     await reader.readuntil(WHOLE)
     await asyncio.wait_for(drain(rig), 20)
@@ -49,7 +49,7 @@ async def test_what_outlasts_the_drain_gets_an_error(rig):
     await rig.serving(max_num_seqs=1, drain_seconds=0.05)
     held = await rig.post(stream=True, act="pause")
     waiting = asyncio.create_task(rig.status())
-    await until(lambda: rig.books.queued_requests)
+    await until(lambda: rig.snapshot.queued_requests)
     await drain(rig)
     assert b'"code": "draining"' in await held.read()
     assert await waiting == 503

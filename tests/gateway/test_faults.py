@@ -7,14 +7,14 @@ from aiohttp import ClientPayloadError, web
 
 from gateway.engines import ERROR, STREAM, TOKEN, WHOLE
 from gateway.rig import MESSAGES, chat, raw_post, until
-from ullage.admission import gate
+from ullage.admission.controller import AdmissionController
 
 STALL_SECONDS = 0.3
 
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
-    monkeypatch.setattr(gate.Gate, "poll_seconds", lambda _: 0.02)
+    monkeypatch.setattr(AdmissionController, "poll_seconds", lambda _: 0.02)
 
 
 def first_time(engines, act):
@@ -42,7 +42,7 @@ async def test_a_disconnect_cancels_the_engines_work_and_frees_the_ledger(rig, s
     engine = await rig.serving()
     reader, writer = await rig.connect(raw_post(chat(stream=stream, act=act)))
     await (reader.readuntil(TOKEN) if act == "pause" else until(lambda: engine.open))
-    assert rig.books.replicas[engine.name].booked_tokens > 0
+    assert rig.snapshot.replicas[engine.name].booked_tokens > 0
     writer.close()
     await until(lambda: engine.aborted)
     await rig.settled()
@@ -53,9 +53,9 @@ async def test_a_request_that_leaves_the_queue_never_reaches_the_engine(rig):
     engine = await rig.serving(max_num_seqs=1)
     held = await rig.post(stream=True, act="pause")
     _, writer = await rig.connect(raw_post(chat()))
-    await until(lambda: rig.books.queued_requests)
+    await until(lambda: rig.snapshot.queued_requests)
     writer.close()
-    await until(lambda: not rig.books.queued_requests)
+    await until(lambda: not rig.snapshot.queued_requests)
     engine.release.set()
     await held.read()
     assert len(engine.seen) == 1
@@ -143,7 +143,10 @@ async def test_the_engines_own_refusal_is_relayed_and_not_retried(rig):
 )
 async def test_a_broken_stream_ends_with_an_error_that_the_openai_client_raises(rig, act, code):
     await rig.serving(stall_seconds=STALL_SECONDS)
-    async with openai.AsyncOpenAI(base_url=f"{rig.url}/v1", api_key="-", max_retries=0) as client:
+    http = openai.DefaultAsyncHttpxClient(verify=False, trust_env=False)
+    async with openai.AsyncOpenAI(
+        base_url=f"{rig.url}/v1", api_key="-", max_retries=0, http_client=http
+    ) as client:
         stream = await client.chat.completions.create(
             model="m", messages=MESSAGES, stream=True, extra_body={"act": act}
         )
@@ -207,13 +210,13 @@ async def test_a_replica_that_leaves_gets_no_new_work_and_keeps_its_streams(rig)
     leaving, staying = await rig.engine(), await rig.engine()
     await rig.start(leaving)
     held = await rig.post(stream=True, act="pause")
-    rig.gateway.fleet.list_replicas({staying.name: staying.url})
+    rig.gateway.backends.update({staying.name: staying.url})
     assert await asyncio.gather(*(rig.status() for _ in range(5))) == [200] * 5
     leaving.release.set()
     assert await held.read() == STREAM
     assert len(leaving.seen) == 1
     await until(
-        lambda: set(rig.gateway.fleet.replicas) == set(rig.books.replicas) == {staying.name}
+        lambda: set(rig.gateway.backends.by_name) == set(rig.snapshot.replicas) == {staying.name}
     )
 
 
@@ -224,7 +227,7 @@ async def test_a_request_waits_for_a_replica_that_was_down_at_the_start(rig):
     assert (await rig.get("/ready")).status == 200
     assert (await rig.get("/v1/models")).status == 503
     waiting = asyncio.create_task(rig.status())
-    await until(lambda: rig.books.queued_requests)
+    await until(lambda: rig.snapshot.queued_requests)
     await engine.start()
     assert await waiting == 200
 

@@ -6,17 +6,18 @@ from aiohttp import web
 
 from gateway.engines import DONE, ERROR, TOKEN
 from gateway.rig import chat, raw_post, until
-from ullage.admission.gate import Gate, QueueBounds
+from ullage.admission.bounds import QueueBounds
+from ullage.admission.controller import AdmissionController
 from ullage.api.gateway_report import GatewayReport
-from ullage.gateway.incidents import Incidents
-from ullage.gateway.replica import Replica
+from ullage.gateway.backends.backend import Backend
+from ullage.gateway.telemetry.incidents import Incidents
 
 ERROR_EVENT = b"data: " + ERROR + b"\n\n"
 
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
-    monkeypatch.setattr(Gate, "poll_seconds", lambda _: 0.02)
+    monkeypatch.setattr(AdmissionController, "poll_seconds", lambda _: 0.02)
 
 
 def incidents(rig):
@@ -60,8 +61,8 @@ async def test_an_incident_shows_things_as_they_stood_before_the_first_failure(r
     await until(lambda: engine.open == 4)
     for name in ("queued-1", "queued-2"):
         await ask(rig, name, 50)
-    await until(lambda: rig.books.queued_requests == 2)
-    queued_tokens = rig.books.queued_prompt_tokens
+    await until(lambda: rig.snapshot.queued_requests == 2)
+    queued_tokens = rig.snapshot.queued_prompt_tokens
     assert incidents(rig) == []
 
     engine.release.set()
@@ -126,7 +127,7 @@ async def test_answers_refusals_and_clients_that_leave_are_no_incident(rig):
 
 
 async def test_only_the_answer_to_a_later_request_ends_a_burst(rig, monkeypatch):
-    monkeypatch.setattr("ullage.gateway.incidents._SHORTEST_BURST_SECONDS", 0)
+    monkeypatch.setattr("ullage.gateway.telemetry.incidents._SHORTEST_BURST_SECONDS", 0)
     engine = await rig.serving()
     earlier = asyncio.create_task(rig.status(act="wait"))
     await until(lambda: engine.open)
@@ -162,21 +163,27 @@ async def test_only_the_answer_to_a_later_request_ends_a_burst(rig, monkeypatch)
     ],
 )
 def test_each_burst_is_noted_at_its_first_failure(story, noted_at):
-    book, replica = Incidents(Gate(QueueBounds(1, 1, 1))), Replica("pod", "http://pod")
+    recorder, replica = (
+        Incidents(AdmissionController(QueueBounds(1, 1, 1))),
+        Backend("pod", "http://pod"),
+    )
     for what, when in map(str.split, story.split(",")):
         if what == "up":
             replica.come_up(float(when))
         else:
             replica.requests = {Mock(size=lambda _: None)} if what == "fail" else set()
-            book.note_failure(replica, float(when))
-    assert [1000 - each.seconds_ago for each in book.recent(1000)] == noted_at
+            recorder.note_failure(replica, float(when))
+    assert [1000 - each.seconds_ago for each in recorder.recent(1000)] == noted_at
 
 
 def test_a_replica_that_keeps_erring_does_not_crowd_out_the_crash_of_another():
-    book, erring = Incidents(Gate(QueueBounds(1, 1, 1))), Replica("erring", "http://erring")
-    book.note_failure(Replica("crashed", "http://crashed"), 0)
+    recorder, erring = (
+        Incidents(AdmissionController(QueueBounds(1, 1, 1))),
+        Backend("erring", "http://erring"),
+    )
+    recorder.note_failure(Backend("crashed", "http://crashed"), 0)
     for second in range(1, 20):
         erring.come_up(second - 0.5)
-        book.note_failure(erring, second)
-    kept = [(each.replica, 20 - each.seconds_ago) for each in book.recent(20)]
+        recorder.note_failure(erring, second)
+    kept = [(each.replica, 20 - each.seconds_ago) for each in recorder.recent(20)]
     assert kept == [("crashed", 0), *(("erring", second) for second in range(13, 20))]

@@ -1,14 +1,22 @@
 import shutil
+from contextlib import suppress
 
 import pytest
+from multidict import CIMultiDict
 
 from gateway.rig import until
 from ullage.gateway import server
-from ullage.gateway.keys import ClientKeys, OwnKey
+from ullage.gateway.http.errors import Rejection
+from ullage.gateway.http.keys import Keys
 
 
 def bearer(key):
     return {"Authorization": f"Bearer {key}"}
+
+
+def client_with(key, path):
+    with suppress(Rejection):
+        return Keys(path, None, None).identify(CIMultiDict(bearer(key)))
 
 
 def mount(folder, version, **entries):
@@ -36,10 +44,26 @@ def mount(folder, version, **entries):
 )
 def test_a_key_is_read_however_its_file_was_saved(tmp_path, content):
     (tmp_path / "ana").write_bytes(content)
-    assert ClientKeys(tmp_path).client_with("sk-1") == "ana"
-    assert ClientKeys(tmp_path / "ana").client_with("sk-1") == "key-1"
-    assert OwnKey(tmp_path / "ana", "--flag").authorization == "Bearer sk-1"
-    assert not any(map(ClientKeys(tmp_path).client_with, ["", "sk-", "sk-11", "# the first"]))
+    assert client_with("sk-1", tmp_path) == "ana"
+    assert client_with("sk-1", tmp_path / "ana") == "key-1"
+    assert Keys(None, tmp_path / "ana", None).for_engine(CIMultiDict()) == bearer("sk-1")
+    assert not any(client_with(key, tmp_path) for key in ["", "sk-", "sk-11", "# the first"])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\xff\xfe\x81", "save it as UTF-8"), (b"k\n" * 2**20, "1 MiB")],
+    ids=["not text", "too large"],
+)
+def test_a_file_that_cannot_be_read_is_named_and_shuts_out_no_other_client(
+    tmp_path, content, cause
+):
+    (tmp_path / "ana").write_text("sk-1")
+    (tmp_path / "bo").write_bytes(content)
+    problem = Keys(tmp_path, None, None).problem
+    assert f"{tmp_path / 'bo'} cannot be read" in problem
+    assert cause in problem
+    assert client_with("sk-1", tmp_path) == "ana"
 
 
 async def test_only_a_known_key_gets_in_and_it_goes_no_further(rig, tmp_path):
@@ -73,9 +97,11 @@ async def test_the_engine_gets_its_own_key_in_place_of_the_clients(rig, tmp_path
 
 async def test_without_keys_the_engine_judges_the_clients_key_which_also_names_it(rig, monkeypatch):
     await rig.start(await rig.engine(key="secret-engine"))
-    gate, clients = rig.gateway.books.turnstile.gate, []
-    offer = gate.offer
-    monkeypatch.setattr(gate, "offer", lambda t, now: (clients.append(t.client), offer(t, now)))
+    controller, clients = rig.gateway.controller, []
+    offer = controller.offer
+    monkeypatch.setattr(
+        controller, "offer", lambda t, now: (clients.append(t.client), offer(t, now))
+    )
     keys = ["secret-engine", "secret-other", "secret-engine"]
     assert [await rig.status(headers=bearer(key)) for key in keys] == [200, 401, 200]
     assert clients[0] == clients[2] != clients[1]

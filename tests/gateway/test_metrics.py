@@ -4,7 +4,7 @@ import pytest
 
 from gateway.engines import DONE, TOKEN, USAGE
 from ullage.api.gateway_report import GatewayReport
-from ullage.gateway.contexts import Contexts
+from ullage.gateway.telemetry.context_lengths import ContextLengths
 
 
 async def test_usage_is_read_from_the_end_of_any_answer(rig):
@@ -77,7 +77,7 @@ async def test_no_label_takes_a_clients_words(rig):
 
 @pytest.mark.parametrize("tokens", [50, 777, 8192, 131_072, 10_000_000])
 def test_a_bucket_is_about_a_tenth_wide(tokens):
-    contexts = Contexts()
+    contexts = ContextLengths()
     contexts.add(tokens, now=0)
     (edge,) = contexts.counts()
     assert tokens <= edge <= 1.11 * tokens
@@ -87,7 +87,7 @@ def test_a_bucket_is_about_a_tenth_wide(tokens):
     ("requests", "gap_seconds"), [(2000, 20), (40_000, 0.001)], ids=["slow", "busy"]
 )
 def test_recent_traffic_weighs_most(requests, gap_seconds):
-    contexts = Contexts()
+    contexts = ContextLengths()
     for number in range(2 * requests):
         contexts.add(100 if number < requests else 5000, number * gap_seconds)
     *old, new = contexts.counts().values()
@@ -95,7 +95,7 @@ def test_recent_traffic_weighs_most(requests, gap_seconds):
 
 
 def test_one_request_after_a_quiet_weekend_does_not_outweigh_the_week():
-    contexts = Contexts()
+    contexts = ContextLengths()
     for second in range(1000):
         contexts.add(5000, second)
     contexts.add(100, now=3 * 86_400)

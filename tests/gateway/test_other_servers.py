@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gateway.engines import DONE, ERROR, TOKEN
-from ullage.gateway import fleet
+from ullage.gateway.backends import registry
 
 DELTA = b'data: {"type":"response.output_text.delta"}\n\n'
 LONG = b'"response":{"text":"%b"}' % (b"x" * 9000)
@@ -57,7 +57,7 @@ async def test_the_engines_own_error_in_mid_stream_counts_as_a_failure(rig, path
 
 
 async def test_a_malformed_chunk_ends_the_stream_without_waiting_for_a_stall(rig):
-    engine = await rig.serving(stall_seconds=15)
+    engine = await rig.serving(stall_seconds=15, grace_seconds=0.02)
 
     async def act(request, asked):
         await engine.begin(request, TOKEN)
@@ -72,8 +72,8 @@ async def test_a_malformed_chunk_ends_the_stream_without_waiting_for_a_stall(rig
 
 
 async def test_requests_do_not_pile_up_behind_a_count_that_hangs(rig, monkeypatch):
-    monkeypatch.setattr(fleet, "_COUNT_SECONDS", 0.05)
+    monkeypatch.setattr(registry, "_COUNT_SECONDS", 0.05)
     await rig.serving()
-    monkeypatch.setattr(fleet.Probes, "count", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(registry.Probes, "count_tokens", lambda *_: asyncio.Event().wait())
     statuses = asyncio.gather(*(rig.status() for _ in range(40)))
     assert await asyncio.wait_for(statuses, 20) == [200] * 40

@@ -15,9 +15,9 @@ async def test_a_request_is_reported_and_held_past_the_queues_wait_on_every_wake
         held = asyncio.create_task(rig.status(path))
         await until(lambda: rig.gateway.report().demand.queued_requests)
         await asyncio.sleep(seconds)
-        rig.gateway.fleet.list_replicas({engine.name: engine.url})
+        rig.gateway.backends.update({engine.name: engine.url})
         assert await held == 200
-        rig.gateway.fleet.list_replicas({})
+        rig.gateway.backends.update({})
 
 
 async def test_a_model_that_does_not_wake_in_time_gives_503(rig):

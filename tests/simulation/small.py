@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ullage.simulation.engine_spec import CacheCost, EngineSpec, Speed
+from ullage.simulation.engine_spec import CacheCost, EngineSpec, StepCost
 
 _SPEC = EngineSpec(
     max_model_len=4000,
@@ -11,7 +11,7 @@ _SPEC = EngineSpec(
     cache_bytes=60_000,
     cache_tokens=6000,
     cost=CacheCost(10),
-    speed=Speed(0.01, 1e-7, 1e-4, 1e-9),
+    speed=StepCost(0.01, 1e-7, 1e-4, 1e-9),
 )
 
 

@@ -13,8 +13,8 @@ from gateway_replay.targets import below_capacity_targets, overload_targets
 from gateway_replay.workloads import busiest_per_second, paced
 from simulation.small import small_engine
 from sizing.declarations import public_data
-from ullage.admission.gate import QueueBounds
-from ullage.admission.ticket import Shed, Ticket
+from ullage.admission.bounds import QueueBounds
+from ullage.admission.ticket import AdmissionRequest, Shed
 from ullage.cli.app import app
 from ullage.simulation.request import Request
 from ullage.simulation.service import RoundRobin
@@ -23,26 +23,26 @@ from ullage.vllm.metrics import EngineLoad
 IDLE = EngineLoad(0, 0, 0.0)
 
 
-def offer(front, now=0, body_bytes=1):
-    ticket = Ticket("", 10, None, body_bytes=body_bytes)
-    front.offer(ticket, now)
-    front.decide(now)
-    return ticket
+def offer(policy, now=0, body_bytes=1):
+    request = AdmissionRequest("", 10, None, body_bytes=body_bytes)
+    policy.offer(request, now)
+    policy.decide(now)
+    return request
 
 
-def knowing(front, a=IDLE, b=IDLE):
-    front.report("a", a, 0, 0)
-    front.report("b", b, 0, 0)
-    return front
+def knowing(policy, a=IDLE, b=IDLE):
+    policy.report("a", a, 0, 0)
+    policy.report("b", b, 0, 0)
+    return policy
 
 
 @pytest.mark.parametrize(("kind", "refills"), [(RoundRobin, False), (LeastRequests, True)])
 def test_only_least_requests_refills_the_replica_that_freed_a_seat(kind, refills):
-    front = knowing(kind())
-    first, second = offer(front), offer(front)
+    policy = knowing(kind())
+    first, second = offer(policy), offer(policy)
     assert first.replica != second.replica
-    front.finish(second, 1, True)
-    assert (offer(front).replica == second.replica) == refills
+    policy.finish(second, 1, True)
+    assert (offer(policy).replica == second.replica) == refills
 
 
 @pytest.mark.parametrize(
@@ -55,17 +55,22 @@ def test_only_least_requests_refills_the_replica_that_freed_a_seat(kind, refills
     ],
 )
 def test_the_saturation_gate_holds_from_a_mean_of_one(a, b, is_held):
-    front = knowing(SaturationGate(QueueBounds(9, 99, 30), 0.1), a, b)
-    assert (offer(front).replica is None) == is_held
+    policy = knowing(SaturationGate(QueueBounds(9, 99, 30), 0.1), a, b)
+    assert (offer(policy).replica is None) == is_held
 
 
 def test_the_saturation_gate_keeps_the_queue_bounds():
     full = EngineLoad(1, 0, 1.0)
-    front = knowing(SaturationGate(QueueBounds(2, 10, 30), 0.1), full, full)
-    oldest, large, kept, extra = offer(front), offer(front, 1, 10), offer(front, 2), offer(front, 3)
-    front.decide(front.next_deadline())
-    assert knowing(front).decide(31) == [kept]
-    reasons = [ticket.shed for ticket in (oldest, large, extra)]
+    policy = knowing(SaturationGate(QueueBounds(2, 10, 30), 0.1), full, full)
+    oldest, large, kept, extra = (
+        offer(policy),
+        offer(policy, 1, 10),
+        offer(policy, 2),
+        offer(policy, 3),
+    )
+    policy.decide(policy.next_deadline())
+    assert knowing(policy).decide(31) == [kept]
+    reasons = [request.shed for request in (oldest, large, extra)]
     assert reasons == [Shed.QUEUE_TIMEOUT, Shed.QUEUE_BYTES, Shed.QUEUE_FULL]
 
 

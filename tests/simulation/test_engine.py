@@ -8,8 +8,8 @@ import pytest
 from simulation.small import small_engine
 from simulation.stepwise import StepwiseEngine
 from ullage.simulation.batch import Job
-from ullage.simulation.engine import Engine
-from ullage.simulation.engine_spec import CacheCost, Speed
+from ullage.simulation.engine import SimulatedEngine
+from ullage.simulation.engine_spec import CacheCost, StepCost
 from ullage.simulation.request import Request
 
 
@@ -17,7 +17,7 @@ class Driven:
     """Runs an engine, and notes what a client and a scraper would see."""
 
     def __init__(self, spec, requests, look_at=()):
-        self.engine = Engine(spec)
+        self.engine = SimulatedEngine(spec)
         self.jobs = [Job(request) for request in requests]
         self.first_at, self.ended_at, self.seen, self.events = {}, {}, [], 0
         calls = [(job.request.arrival_seconds, job) for job in self.jobs]
@@ -84,7 +84,7 @@ def test_jumping_over_steps_gives_what_taking_each_gives(spec):
 
 
 def test_step_times_follow_the_stated_sum():
-    spec = small_engine(speed=Speed(1, 0.001, 0.1, 0.0001), max_num_batched_tokens=60)
+    spec = small_engine(speed=StepCost(1, 0.001, 0.1, 0.0001), max_num_batched_tokens=60)
     run = Driven(spec, [Request(0, 100, 2)])
     first_chunk = 1 + 600 * 0.001 + 60 * 0.1 + 60 * 300 * 0.0001
     second_chunk = 1 + 1000 * 0.001 + 40 * 0.1 + 40 * 800 * 0.0001

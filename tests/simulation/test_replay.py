@@ -3,7 +3,8 @@ import statistics
 import pytest
 
 from simulation.small import small_engine
-from ullage.admission.gate import Gate, QueueBounds
+from ullage.admission.bounds import QueueBounds
+from ullage.admission.controller import AdmissionController
 from ullage.simulation.gateway import Knowledge
 from ullage.simulation.replay import TOO_LONG, Replay
 from ullage.simulation.request import Request, Served
@@ -16,15 +17,15 @@ SPEC = small_engine()
 class Recorder(RoundRobin):
     def __init__(self):
         super().__init__()
-        self.tickets, self.readings = [], []
+        self.offered, self.readings = [], []
 
-    def offer(self, ticket, now):
-        super().offer(ticket, now)
-        self.tickets.append(ticket)
+    def offer(self, request, now):
+        super().offer(request, now)
+        self.offered.append(request)
 
     def report(self, replica, load, asked_at, now, max_model_len=None):
         super().report(replica, load, asked_at, now)
-        self.readings.append((asked_at, now, load, sum(t.output_tokens for t in self.tickets)))
+        self.readings.append((asked_at, now, load, sum(t.output_tokens for t in self.offered)))
 
     def poll_seconds(self):
         return 0.5
@@ -34,51 +35,53 @@ def steady(count, every_seconds, prompt_tokens=1000, output_tokens=200):
     return [Request(1 + n * every_seconds, prompt_tokens, output_tokens) for n in range(count)]
 
 
-def gate(max_wait_seconds=3):
-    return Gate(QueueBounds(100, 10**9, max_wait_seconds), SPEC.max_num_seqs)
+def controller(max_wait_seconds=3):
+    return AdmissionController(QueueBounds(100, 10**9, max_wait_seconds), SPEC.max_num_seqs)
 
 
 @pytest.mark.parametrize("gateways", [1, 2])
-def test_the_real_gate_serves_or_refuses_each_request_and_ends_empty(gateways):
-    requests, gates = steady(150, 0.02), [gate() for _ in range(gateways)]
-    outcome = Replay(SPEC, 2, gates).run(requests)
+def test_the_real_controller_serves_or_refuses_each_request_and_ends_empty(gateways):
+    requests, controllers = steady(150, 0.02), [controller() for _ in range(gateways)]
+    outcome = Replay(SPEC, 2, controllers).run(requests)
     assert outcome.served
     assert outcome.refused
     answered = [each.request.arrival_seconds for each in outcome.served + outcome.refused]
     assert sorted(answered) == [request.arrival_seconds for request in requests]
-    for snapshot in (each.snapshot() for each in gates):
+    for snapshot in (each.snapshot() for each in controllers):
         assert (snapshot.queued_requests, snapshot.active_requests) == (0, 0)
 
 
 def test_a_seed_gives_the_same_outcome_again():
-    one, other = (Replay(SPEC, 2, [gate(), gate()]).run(steady(40, 0.1)) for _ in range(2))
+    one, other = (
+        Replay(SPEC, 2, [controller(), controller()]).run(steady(40, 0.1)) for _ in range(2)
+    )
     assert one == other
 
 
-def test_a_front_end_gets_estimates_late_readings_and_only_its_own_requests():
-    fronts = [Recorder(), Recorder()]
-    Replay(SPEC, 1, fronts, Knowledge(reading_delay_seconds=0.1)).run(steady(200, 1))
-    tickets = fronts[0].tickets
-    assert 70 < len(tickets) == 200 - len(fronts[1].tickets) < 130
-    assert statistics.stdev(each.prompt_tokens for each in tickets) == pytest.approx(100, rel=0.3)
-    assert {each.max_output_tokens for each in tickets} == {None}
-    assert {round(now - asked_at, 6) for asked_at, now, *_ in fronts[0].readings} == {0.1}
+def test_a_policy_gets_estimates_late_readings_and_only_its_own_requests():
+    policies = [Recorder(), Recorder()]
+    Replay(SPEC, 1, policies, Knowledge(reading_delay_seconds=0.1)).run(steady(200, 1))
+    offered = policies[0].offered
+    assert 70 < len(offered) == 200 - len(policies[1].offered) < 130
+    assert statistics.stdev(each.prompt_tokens for each in offered) == pytest.approx(100, rel=0.3)
+    assert {each.max_output_tokens for each in offered} == {None}
+    assert {round(now - asked_at, 6) for asked_at, now, *_ in policies[0].readings} == {0.1}
 
 
-def test_readings_speed_up_as_soon_as_the_front_end_asks():
-    front = Recorder()
-    front.poll_seconds = lambda: 0.1 if front.tickets else 60
-    Replay(SPEC, 1, [front]).run(steady(1, 0))
-    assert [asked_at for asked_at, *_ in front.readings[:4]] == pytest.approx([0, 1, 1.1, 1.2])
+def test_readings_speed_up_as_soon_as_the_policy_asks():
+    policy = Recorder()
+    policy.poll_seconds = lambda: 0.1 if policy.offered else 60
+    Replay(SPEC, 1, [policy]).run(steady(1, 0))
+    assert [asked_at for asked_at, *_ in policy.readings[:4]] == pytest.approx([0, 1, 1.1, 1.2])
 
 
-def test_a_ticket_counts_its_output_as_it_streams():
-    front = Recorder()
-    Replay(SPEC, 1, [front]).run(steady(1, 0))
-    streaming = [(load, seen) for *_, load, seen in front.readings if load.running_requests]
+def test_a_request_counts_its_output_as_it_streams():
+    policy = Recorder()
+    Replay(SPEC, 1, [policy]).run(steady(1, 0))
+    streaming = [(load, seen) for *_, load, seen in policy.readings if load.running_requests]
     assert len(streaming) > 2
     assert all(1 <= seen - load.generated_tokens_total <= 2 for load, seen in streaming)
-    assert front.tickets[0].output_tokens == 200
+    assert policy.offered[0].output_tokens == 200
 
 
 def test_the_context_refuses_a_prompt_and_ends_an_output():
@@ -88,8 +91,10 @@ def test_the_context_refuses_a_prompt_and_ends_an_output():
 
 
 def test_a_request_waits_for_a_cold_start_whose_gpu_time_counts():
-    replay = Replay(SPEC, 0, [gate(max_wait_seconds=100)])
-    replay.clock.at(5, lambda: replay.fleet.start(small_engine(gpus=2), cold_start_seconds=60))
+    replay = Replay(SPEC, 0, [controller(max_wait_seconds=100)])
+    replay.clock.at(
+        5, lambda: replay.replica_set.start(small_engine(gpus=2), cold_start_seconds=60)
+    )
     outcome = replay.run(steady(1, 0))
     (served,) = outcome.served
     assert 65 < served.first_token_at < 66
@@ -97,12 +102,12 @@ def test_a_request_waits_for_a_cold_start_whose_gpu_time_counts():
 
 
 def test_a_drained_replica_finishes_its_work_takes_no_more_and_stops_counting():
-    front = Recorder()
-    replay = Replay(SPEC, 2, [front])
-    drained = replay.fleet.replicas["replica-0"]
-    replay.clock.every(1.6, lambda: replay.fleet.drain(drained))
+    policy = Recorder()
+    replay = Replay(SPEC, 2, [policy])
+    drained = replay.replica_set.replicas["replica-0"]
+    replay.clock.every(1.6, lambda: replay.replica_set.drain(drained))
     outcome = replay.run(steady(10, 0.5))
-    used = [ticket.replica == drained.name for ticket in front.tickets]
+    used = [request.replica == drained.name for request in policy.offered]
     assert (len(outcome.served), sum(used[:2]), sum(used[2:])) == (10, 1, 0)
     ends = {each.request.arrival_seconds: each.finished_at for each in outcome.served}
     assert drained.gpu_seconds == ends[1 + used.index(True) * 0.5]
@@ -110,10 +115,10 @@ def test_a_drained_replica_finishes_its_work_takes_no_more_and_stops_counting():
 
 def test_a_replica_drained_while_loading_never_serves():
     replay = Replay(SPEC, 1, [RoundRobin()])
-    late = replay.fleet.start(SPEC, cold_start_seconds=2)
-    replay.clock.at(1, lambda: replay.fleet.drain(late))
+    late = replay.replica_set.start(SPEC, cold_start_seconds=2)
+    replay.clock.at(1, lambda: replay.replica_set.drain(late))
     replay.run(steady(5, 1))
-    assert (list(replay.fleet.ready), late.gpu_seconds) == (["replica-0"], 1)
+    assert (list(replay.replica_set.ready), late.gpu_seconds) == (["replica-0"], 1)
 
 
 def test_a_replay_that_can_never_end_says_so():
@@ -130,7 +135,7 @@ def test_a_replay_that_can_never_end_says_so():
         (-0.01, 1, 0, True),
     ],
 )
-def test_the_target_bounds_the_first_token_and_the_pace(
+def test_the_target_bounds_the_first_token_and_the_speed(
     late_seconds, output_tokens, rest_seconds, is_met
 ):
     first_at = 7 + 2 + 3 * SPEC.unloaded_prefill_seconds(3000) + late_seconds

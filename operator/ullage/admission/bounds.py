@@ -1,4 +1,4 @@
-"""How much may wait in a gate, and for how long."""
+"""How much may wait in the queue, and for how long."""
 
 from dataclasses import dataclass
 

@@ -11,13 +11,15 @@ _FIRST = (1.0, 0.0, 0.0, 0.0)
 _SPREAD = (0.2, 1.0, 300.0, 1.0)
 _LEAST = (0.25, 0.0, 0.0, 0.0)
 _MOST = (64.0, 64.0, 1e6)
-# The share of the first doubt that returns with each reading, so that learning never stops.
+# The share of the first uncertainty that returns with each reading, so that learning never stops.
 _DRIFT = 1e-4
 _READING_ERROR = 0.03
 _SHARED, _FOREIGN = 3, 4
 
 
-class Holding(NamedTuple):
+class CacheUse(NamedTuple):
+    """What some requests hold, in the terms that the filter has a weight for."""
+
     tokens: float
     window_tokens: float
     """The part of `tokens` that lies within each sequence's window."""
@@ -26,8 +28,8 @@ class Holding(NamedTuple):
     """The part of `tokens` that repeats a prefix which another request holds."""
 
 
-class CacheCost:
-    """A Kalman filter over four weights and the use by traffic that this gate does not see.
+class CacheCostFilter:
+    """A Kalman filter over four weights and the use by traffic that this gateway does not see.
 
     The engine states its cache in tokens of full-length requests. Sliding windows and recurrent
     states make short requests dearer than that, and prefix caching, if it is on, makes some free.
@@ -55,11 +57,15 @@ class CacheCost:
         return max(1.0, self._per_token + in_window)
 
     def learn(
-        self, held: Holding, used_tokens: float, doubt_tokens: float, foreign_move_tokens: float
+        self,
+        held: CacheUse,
+        used_tokens: float,
+        uncertain_tokens: float,
+        foreign_move_tokens: float,
     ) -> None:
         """`foreign_move_tokens` is how far others' use may have moved, and 0 when there is none."""
         covariance = self._covariance
-        # Others fill what this gate frees, which makes its tokens look cheaper than they are.
+        # Others fill what this gateway frees, which makes its tokens look cheaper than they are.
         least_per_token = min(1.0, self._state[0]) if foreign_move_tokens else _LEAST[0]
         for index, spread in enumerate(_SPREAD):
             if covariance[index][index] < spread**2:
@@ -71,15 +77,16 @@ class CacheCost:
             for index, row in enumerate(covariance):
                 row[_FOREIGN] = covariance[_FOREIGN][index] = 0.0
         seen = (held.tokens, held.window_tokens, held.sequences, -held.shared_tokens, 1.0)
-        leverage = [sum(map(mul, row, seen)) for row in covariance]
-        noise = 1 + doubt_tokens**2 + (_READING_ERROR * max(used_tokens, held.tokens)) ** 2
-        variance = noise + max(0.0, sum(map(mul, leverage, seen)))
-        surprise = used_tokens - sum(map(mul, self._state, seen))
-        for index, own in enumerate(leverage):
+        cross_covariance = [sum(map(mul, row, seen)) for row in covariance]
+        noise = 1 + uncertain_tokens**2 + (_READING_ERROR * max(used_tokens, held.tokens)) ** 2
+        variance = noise + max(0.0, sum(map(mul, cross_covariance, seen)))
+        residual = used_tokens - sum(map(mul, self._state, seen))
+        for index, own in enumerate(cross_covariance):
             gain = own / variance
-            self._state[index] += gain * surprise
+            self._state[index] += gain * residual
             covariance[index] = [
-                cell - gain * other for cell, other in zip(covariance[index], leverage, strict=True)
+                cell - gain * other
+                for cell, other in zip(covariance[index], cross_covariance, strict=True)
             ]
         self._keep_in_bounds((least_per_token, *_LEAST[1:]))
         self._adopt()

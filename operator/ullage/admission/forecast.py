@@ -21,7 +21,7 @@ class Cohort(NamedTuple):
     """Until its limit ends it."""
 
 
-class Forecast:
+class CacheForecast:
     """The change from now at each horizon. Requests peak at different times, and this shows it."""
 
     __slots__ = ("_change", "_outputs", "_peak", "_tokens_per_step", "_variance")
@@ -54,7 +54,7 @@ class Forecast:
             change[index] += requests * (alive * size - held)
             variance[index] += requests * alive * (1 - alive) * size * size
 
-    def forgo_relief(self) -> None:
+    def ignore_decreases(self) -> None:
         """Counts on no room from what is in the forecast so far: others will fill it again."""
         self._change = [max(0.0, change) for change in self._change]
 
@@ -67,7 +67,7 @@ class Forecast:
             alive, _ = self._outputs.survival(0)[index]
             if rise + alive * newcomer.held_tokens > room_tokens:
                 return False
-        trial = Forecast(self._outputs)
+        trial = CacheForecast(self._outputs)
         trial._change, trial._variance = self._change.copy(), self._variance.copy()
         trial._tokens_per_step = self._tokens_per_step
         trial.add(newcomer)

@@ -1,20 +1,20 @@
-"""What one replica's cache holds and is going to hold: the bookings, set right by its readings."""
+"""One replica's KV cache use, now and ahead: an entry a request, corrected by its metrics."""
 
 from collections import defaultdict, deque
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ullage.admission.booking import Booking
-from ullage.admission.cache_cost import WINDOW_TOKENS, CacheCost, Holding
-from ullage.admission.forecast import Cohort, Forecast
+from ullage.admission.cache_cost import WINDOW_TOKENS, CacheCostFilter, CacheUse
+from ullage.admission.forecast import CacheForecast, Cohort
+from ullage.admission.ledger_entry import LedgerEntry
 from ullage.admission.outputs import OutputLengths
-from ullage.admission.prefixes import Prefixes
+from ullage.admission.prefixes import PrefixIndex
 from ullage.vllm.metrics import EngineLoad
 
 # Kept free for half-filled blocks, wrong estimates and what happens between two readings.
 _MARGIN = 0.02
-# Kept free as well, by the gate that holds more than the others do, so that they can catch up.
-_COURTESY = 0.15
+# Kept free as well, by the gateway that holds more than the others do, so that they can catch up.
+_YIELDED_SHARE = 0.15
 _MOST_CONTESTED = 0.05
 _UNMEASURED_CACHE_TOKENS = 32_768
 _MOST_DEPARTURES = 4096
@@ -31,34 +31,36 @@ class _Departure(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, outputs: OutputLengths, prefixes: Prefixes) -> None:
-        self.bookings: dict[Booking, None] = {}
+    """Tells whether one more request fits, counting the output that is still to come."""
+
+    def __init__(self, outputs: OutputLengths, prefixes: PrefixIndex) -> None:
+        self.entries: dict[LedgerEntry, None] = {}
         self.sequences = 0
         self.held_tokens = 0.0
-        """What the bookings take of the cache now."""
+        """What the entries take of the cache now."""
         self.cache_tokens = float(_UNMEASURED_CACHE_TOKENS)
         self.foreign_sequences = 0.0
         """Those of another gateway, or of clients that go straight to the engine."""
         self.foreign_waiting = 0.0
         self.unbooked_tokens = 0.0
-        """What the engine uses beyond the bookings. Negative when it uses less."""
+        """What the engine uses beyond the entries. Negative when it uses less."""
         self._outputs = outputs
         self._prefixes = prefixes
-        self._cost = CacheCost()
+        self._cost = CacheCostFilter()
         self._tokens = self._window_tokens = 0
         self._reserved_tokens = 0.0
-        self._forecast: Forecast | None = None
+        self._forecast: CacheForecast | None = None
         self._forecast_tokens = 0
-        """What the bookings would count had none grown since the forecast was made."""
+        """What the entries would count had none grown since the forecast was made."""
         self._departures: deque[_Departure] = deque(maxlen=_MOST_DEPARTURES)
 
     @property
     def booked_tokens(self) -> float:
-        """What the bookings hold, and the output that is still expected of them."""
+        """What the entries hold, and the output that is still expected of them."""
         expected = self._outputs.expected_tokens
         return self.held_tokens + sum(
-            booking.ticket.sequences * expected(max(0, booking.most_steps - booking.steps))
-            for booking in self.bookings
+            entry.request.sequences * expected(max(0, entry.most_steps - entry.steps))
+            for entry in self.entries
         )
 
     @property
@@ -66,69 +68,69 @@ class Ledger:
         held = self.held_tokens
         usable = 1 - _MARGIN
         if self.foreign_sequences and held > self.unbooked_tokens > 0:
-            usable -= _COURTESY * (held - self.unbooked_tokens) / (held + self.unbooked_tokens)
+            usable -= _YIELDED_SHARE * (held - self.unbooked_tokens) / (held + self.unbooked_tokens)
         return usable * self.cache_tokens - max(held / 4, held + self.unbooked_tokens)
 
-    def size_of(self, booking: Booking) -> float:
-        tokens, sequences = booking.tokens, booking.ticket.sequences
+    def size_of(self, entry: LedgerEntry) -> float:
+        tokens, sequences = entry.tokens, entry.request.sequences
         window_tokens = min(tokens, sequences * WINDOW_TOKENS)
-        return self._cost.of(tokens, window_tokens, sequences, booking.shared_tokens)
+        return self._cost.of(tokens, window_tokens, sequences, entry.shared_tokens)
 
-    def fits(self, booking: Booking, spare_tokens: float) -> bool:
-        room, size = self.free_tokens - spare_tokens, self.size_of(booking)
+    def fits(self, entry: LedgerEntry, spare_tokens: float) -> bool:
+        room, size = self.free_tokens - spare_tokens, self.size_of(entry)
         if self.foreign_sequences:
-            # Another gate may be taking the same room at this moment.
+            # Another gateway may be taking the same room at this moment.
             room -= min(size / 2, _MOST_CONTESTED * self.cache_tokens)
         if size > room:
             return False
         foreign_growth = self.foreign_sequences * self._outputs.long_tokens
-        growth = self._reserved_tokens + self._reserve(booking) + foreign_growth
+        growth = self._reserved_tokens + self._reserve(entry) + foreign_growth
         if size + growth * self._cost.per_output_token(0) <= room:
             return True
-        return self._forecasted().stays_within(room, self._cohort(booking))
+        return self._forecasted().stays_within(room, self._cohort(entry))
 
-    def steps_until_room(self, booking: Booking) -> int:
-        lacking_tokens = self.size_of(booking) - self.free_tokens
+    def steps_until_room(self, entry: LedgerEntry) -> int:
+        lacking_tokens = self.size_of(entry) - self.free_tokens
         return self._forecasted().steps_to_free(min(lacking_tokens, 0.9 * self.held_tokens))
 
-    def add(self, booking: Booking) -> None:
-        self.bookings[booking] = None
-        booking.reserved_tokens = self._reserve(booking)
-        self._prefixes.hold(booking.ticket)
-        self._count(booking, 1)
+    def add(self, entry: LedgerEntry) -> None:
+        self.entries[entry] = None
+        entry.reserved_tokens = self._reserve(entry)
+        self._prefixes.hold(entry.request)
+        self._count(entry, 1)
 
-    def remove(self, booking: Booking, now: float) -> None:
+    def remove(self, entry: LedgerEntry, now: float) -> None:
         held_before = self.held_tokens
-        del self.bookings[booking]
-        self._prefixes.release(booking.ticket)
-        self._count(booking, -1)
+        del self.entries[entry]
+        self._prefixes.release(entry.request)
+        self._count(entry, -1)
         freed_tokens = held_before - self.held_tokens
-        self._departures.append(_Departure(now, booking.ticket.sequences, freed_tokens))
+        self._departures.append(_Departure(now, entry.request.sequences, freed_tokens))
         if not self.foreign_sequences and held_before > 0:
-            # With nobody else there, the difference is an error that goes with the bookings.
+            # With nobody else there, the difference is an error that goes with the entries.
             self.unbooked_tokens *= max(0.0, self.held_tokens / held_before)
 
     def recount(self) -> None:
-        """After the bookings' steps have moved."""
+        """After the entries' steps have moved."""
         self._tokens = self._window_tokens = 0
         self._reserved_tokens = 0.0
         long_tokens = self._outputs.long_tokens
-        for booking in self.bookings:
-            sequences, steps = booking.ticket.sequences, booking.steps
-            tokens = booking.prompt_tokens + steps * sequences
+        for entry in self.entries:
+            sequences, steps = entry.request.sequences, entry.steps
+            tokens = entry.prompt_tokens + steps * sequences
             self._tokens += tokens
             self._window_tokens += min(tokens, sequences * WINDOW_TOKENS)
-            booking.reserved_tokens = sequences * min(booking.most_steps, long_tokens + steps)
-            self._reserved_tokens += booking.reserved_tokens
+            entry.reserved_tokens = sequences * min(entry.most_steps, long_tokens + steps)
+            self._reserved_tokens += entry.reserved_tokens
         self._price()
         if not 0 < self._tokens - self._forecast_tokens < _FORECAST_STEPS * self.sequences:
             self._forecast = None
 
     def correct(
-        self, load: EngineLoad, asked_at: float, unsure: Collection[Booking], late_steps: float
+        self, load: EngineLoad, asked_at: float, unsure: Collection[LedgerEntry], late_steps: float
     ) -> None:
         """`unsure` may be in the reading or not. The others have grown `late_steps` since."""
-        sure = self._holding_without(unsure, late_steps)
+        sure = self._use_without(unsure, late_steps)
         departed = [each for each in self._departures if each.at >= asked_at]
         self._departures.clear()
         self._departures.extend(departed)
@@ -141,13 +143,13 @@ class Ledger:
             self._forecast = None
         # Preempted requests, and all requests while the gauges are stale, are not in the reading.
         if load.running_requests < sure.sequences:
-            sure = Holding(*(part * load.running_requests / sure.sequences for part in sure))
+            sure = CacheUse(*(part * load.running_requests / sure.sequences for part in sure))
         extra_running = load.running_requests - sure.sequences
         foreign_running = min(extra_running, self.foreign_sequences - self.foreign_waiting)
         if unsure_sequences:
             unsure_tokens *= min(1.0, max(0.0, extra_running - foreign_running) / unsure_sequences)
 
-        self._measure_cache(load, sure, doubtful=extra_running > 0)
+        self._measure_cache(load, sure, uncertain=extra_running > 0)
         used_tokens = load.kv_occupancy * self.cache_tokens
         mean_tokens = self._cost.of(*sure) / sure.sequences if sure.sequences else 0.0
         if not used_tokens:
@@ -179,64 +181,64 @@ class Ledger:
         self.foreign_sequences = max(0.0, in_engine - own_sequences)
         self.foreign_waiting = load.waiting_requests * self.foreign_sequences / max(1, in_engine)
 
-    def _measure_cache(self, load: EngineLoad, sure: Holding, doubtful: bool) -> None:
+    def _measure_cache(self, load: EngineLoad, sure: CacheUse, uncertain: bool) -> None:
         if load.cache_tokens:
             self.cache_tokens = load.cache_tokens
         elif sure.sequences and load.running_requests:
             # Whatever else is in the cache makes it look smaller than it is.
             at_least = max(1.0, self._cost.of(*sure)) / max(load.kv_occupancy, 1e-3)
-            if at_least > self.cache_tokens or not doubtful:
+            if at_least > self.cache_tokens or not uncertain:
                 self.cache_tokens = at_least
 
-    def _holding_without(self, absent: Collection[Booking], late_steps: float) -> Holding:
+    def _use_without(self, absent: Collection[LedgerEntry], late_steps: float) -> CacheUse:
         tokens, window_tokens = self._tokens, self._window_tokens
         sequences, shared_tokens = self.sequences, self._prefixes.shared_tokens
-        for booking in absent:
-            tokens -= booking.tokens
-            window_tokens -= min(booking.tokens, booking.ticket.sequences * WINDOW_TOKENS)
-            sequences -= booking.ticket.sequences
-            shared_tokens -= booking.shared_tokens
+        for entry in absent:
+            tokens -= entry.tokens
+            window_tokens -= min(entry.tokens, entry.request.sequences * WINDOW_TOKENS)
+            sequences -= entry.request.sequences
+            shared_tokens -= entry.shared_tokens
         then = max(tokens / 2, tokens - late_steps * sequences)
-        return Holding(then, min(then, window_tokens), sequences, max(0, min(then, shared_tokens)))
+        return CacheUse(then, min(then, window_tokens), sequences, max(0, min(then, shared_tokens)))
 
-    def _count(self, booking: Booking, sign: int) -> None:
-        tokens, sequences = booking.tokens, booking.ticket.sequences
+    def _count(self, entry: LedgerEntry, sign: int) -> None:
+        tokens, sequences = entry.tokens, entry.request.sequences
         self.sequences += sign * sequences
         self._tokens += sign * tokens
         self._window_tokens += sign * min(tokens, sequences * WINDOW_TOKENS)
-        self._reserved_tokens += sign * booking.reserved_tokens
+        self._reserved_tokens += sign * entry.reserved_tokens
         self._price()
         if self._forecast:
             self._forecast_tokens += sign * tokens
-            self._forecast.add(self._cohort(booking), sign)
+            self._forecast.add(self._cohort(entry), sign)
 
     def _price(self) -> None:
         shared = min(self._tokens, self._prefixes.shared_tokens)
         self.held_tokens = self._cost.of(self._tokens, self._window_tokens, self.sequences, shared)
 
-    def _reserve(self, booking: Booking) -> float:
-        return booking.ticket.sequences * min(booking.most_steps, self._outputs.long_tokens)
+    def _reserve(self, entry: LedgerEntry) -> float:
+        return entry.request.sequences * min(entry.most_steps, self._outputs.long_tokens)
 
-    def _cohort(self, booking: Booking) -> Cohort:
-        sequences = booking.ticket.sequences
-        per_step = sequences * self._cost.per_output_token(booking.tokens / sequences)
-        steps_left = max(0.0, booking.most_steps - booking.steps)
-        return Cohort(1, self.size_of(booking), per_step, booking.steps, steps_left)
+    def _cohort(self, entry: LedgerEntry) -> Cohort:
+        sequences = entry.request.sequences
+        per_step = sequences * self._cost.per_output_token(entry.tokens / sequences)
+        steps_left = max(0.0, entry.most_steps - entry.steps)
+        return Cohort(1, self.size_of(entry), per_step, entry.steps, steps_left)
 
-    def _forecasted(self) -> Forecast:
+    def _forecasted(self) -> CacheForecast:
         """Built only when the cache is tight, and then kept for a few steps."""
         if self._forecast:
             return self._forecast
-        self._forecast = forecast = Forecast(self._outputs)
+        self._forecast = forecast = CacheForecast(self._outputs)
         self._forecast_tokens = self._tokens
         if self.foreign_sequences:
             each_tokens = max(0.0, self.unbooked_tokens) / self.foreign_sequences
             per_step = self._cost.per_output_token(each_tokens)
             steps_left = self.cache_tokens
             forecast.add(Cohort(self.foreign_sequences, each_tokens, per_step, 0, steps_left))
-            forecast.forgo_relief()
+            forecast.ignore_decreases()
         alike: defaultdict[tuple[int, int, int], list[Cohort]] = defaultdict(list)
-        for cohort in map(self._cohort, self.bookings):
+        for cohort in map(self._cohort, self.entries):
             magnitudes = (
                 int(cohort.held_tokens).bit_length(),
                 int(cohort.output_tokens).bit_length(),

@@ -1,14 +1,14 @@
 """The prompts that one replica has been sent and has not yet computed."""
 
-from ullage.admission.booking import Booking
+from ullage.admission.ledger_entry import LedgerEntry
 from ullage.vllm.metrics import EngineLoad
 
-# Enough to keep an engine busy until the gate hears of it again, and no more.
+# Enough to keep an engine busy until the gateway hears of it again, and no more.
 _BACKLOG_SECONDS = 0.5
 # With no rate known yet, this keeps a first burst from all landing in the engine.
-_MOST_BLIND_REQUESTS = 256
+_MOST_UNTIMED_REQUESTS = 256
 # A wait shorter than this is mostly latency, and says only that the engine is at least so fast.
-_TELLING_SECONDS = 0.3
+_MEASURABLE_SECONDS = 0.3
 # A request that no gauge shows after this long is not on its way any more.
 _TRANSIT_SECONDS = 2.0
 _LONGEST_UNTIMED_SECONDS = 10.0
@@ -16,9 +16,9 @@ _LONGEST_UNTIMED_SECONDS = 10.0
 _SURE_SHARE = 0.7
 
 
-class Prefill:
+class PrefillBacklog:
     def __init__(self) -> None:
-        self.pending: dict[Booking, None] = {}
+        self.pending: dict[LedgerEntry, None] = {}
         """In the order sent, which is the order in which the engine works."""
         self.tokens_per_second: float | None = None
         self.tokens = 0
@@ -28,33 +28,33 @@ class Prefill:
         self._engine_queued = False
         self._limiting = False
 
-    def add(self, booking: Booking, now: float) -> None:
+    def add(self, entry: LedgerEntry, now: float) -> None:
         if not self.pending:
             self._progress_at = now
-        self.pending[booking] = None
-        self.tokens += booking.uncached_tokens
-        self._prompt_tokens += booking.prompt_tokens
-        booking.queued_tokens = self.tokens
-        booking.started_by_prompt_total = (self._prompt_total or 0) + (
+        self.pending[entry] = None
+        self.tokens += entry.uncached_tokens
+        self._prompt_tokens += entry.prompt_tokens
+        entry.queued_tokens = self.tokens
+        entry.started_by_prompt_total = (self._prompt_total or 0) + (
             _SURE_SHARE * self._prompt_tokens
         )
 
-    def remove(self, booking: Booking, now: float) -> None:
-        if booking in self.pending:
-            del self.pending[booking]
-            self.tokens -= booking.uncached_tokens
-            self._prompt_tokens -= booking.prompt_tokens
+    def remove(self, entry: LedgerEntry, now: float) -> None:
+        if entry in self.pending:
+            del self.pending[entry]
+            self.tokens -= entry.uncached_tokens
+            self._prompt_tokens -= entry.prompt_tokens
             self._progress_at = now
 
-    def learn(self, booking: Booking, seconds: float) -> None:
+    def learn(self, entry: LedgerEntry, seconds: float) -> None:
         """From how long a request took to start."""
-        rate = max(1, booking.queued_tokens) / max(seconds, 1e-3)
+        rate = max(1, entry.queued_tokens) / max(seconds, 1e-3)
         if self.tokens_per_second is None:
-            if seconds > _TELLING_SECONDS:
+            if seconds > _MEASURABLE_SECONDS:
                 self.tokens_per_second = rate
         elif rate > self.tokens_per_second:
             self.tokens_per_second += 0.3 * (rate - self.tokens_per_second)
-        elif seconds > _TELLING_SECONDS:
+        elif seconds > _MEASURABLE_SECONDS:
             self.tokens_per_second += 0.2 * (rate - self.tokens_per_second)
 
     def seconds_for(self, tokens: float) -> float:
@@ -70,10 +70,10 @@ class Prefill:
         if not self.pending:
             return False
         if self.tokens_per_second is None or not self._limiting:
-            return self._engine_queued or len(self.pending) >= _MOST_BLIND_REQUESTS
+            return self._engine_queued or len(self.pending) >= _MOST_UNTIMED_REQUESTS
         return self.backlog_seconds(now) > _BACKLOG_SECONDS
 
-    def read(self, load: EngineLoad, unseen_sequences: int, asked_at: float) -> list[Booking]:
+    def read(self, load: EngineLoad, unseen_sequences: int, asked_at: float) -> list[LedgerEntry]:
         """Those that the reading shows to have started, which no first token may ever tell."""
         self._prompt_total = load.prompt_tokens_total
         self._engine_queued = load.waiting_requests > 0
@@ -83,7 +83,7 @@ class Prefill:
         waiting = load.waiting_requests
         while running:
             age_seconds = asked_at - running[-1].admitted_at
-            sequences = running[-1].ticket.sequences
+            sequences = running[-1].request.sequences
             if unseen_sequences > 0 and age_seconds < _TRANSIT_SECONDS:
                 unseen_sequences -= sequences
             elif age_seconds > 0 and waiting <= 0:
@@ -94,16 +94,16 @@ class Prefill:
         # Of those that run, only the last can still be in the middle of its prompt.
         if running and not self._has_started(running[-1], asked_at):
             running.pop()
-        return [booking for booking in running if self._is_due(booking, asked_at)]
+        return [entry for entry in running if self._is_due(entry, asked_at)]
 
-    def _has_started(self, booking: Booking, asked_at: float) -> bool:
-        if self._prompt_total is not None and self._prompt_total >= booking.started_by_prompt_total:
+    def _has_started(self, entry: LedgerEntry, asked_at: float) -> bool:
+        if self._prompt_total is not None and self._prompt_total >= entry.started_by_prompt_total:
             return True
-        patience_seconds = 3 * self.seconds_for(booking.queued_tokens) or _LONGEST_UNTIMED_SECONDS
-        return self._prompt_total is None or asked_at - booking.admitted_at > patience_seconds + 1
+        timeout_seconds = 3 * self.seconds_for(entry.queued_tokens) or _LONGEST_UNTIMED_SECONDS
+        return self._prompt_total is None or asked_at - entry.admitted_at > timeout_seconds + 1
 
-    def _is_due(self, booking: Booking, asked_at: float) -> bool:
+    def _is_due(self, entry: LedgerEntry, asked_at: float) -> bool:
         """A stream tells for itself, and is overruled only when it is long about it."""
-        if not booking.ticket.streamed:
+        if not entry.request.streamed:
             return True
-        return asked_at - booking.admitted_at > 2 * self.seconds_for(booking.queued_tokens) + 1
+        return asked_at - entry.admitted_at > 2 * self.seconds_for(entry.queued_tokens) + 1

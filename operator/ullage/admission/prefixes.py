@@ -2,14 +2,16 @@
 
 from bisect import bisect_left
 
-from ullage.admission.ticket import Ticket
+from ullage.admission.ticket import AdmissionRequest
 
 _MOST_REMEMBERED = 32_768
 # A beginning that this many running requests share is worth a copy on another replica.
 _POPULAR_HOLDERS = 3
 
 
-class Prefixes:
+class PrefixIndex:
+    """Estimates the engine's prefix cache, by the hashes of the requests sent to it."""
+
     def __init__(self) -> None:
         self._holders: dict[int, int] = {}
         self._part_tokens: dict[int, int] = {}
@@ -20,53 +22,53 @@ class Prefixes:
         self._older: set[int] = set()
         self._recent_tokens = 0.0
 
-    def hold(self, ticket: Ticket) -> None:
+    def hold(self, request: AdmissionRequest) -> None:
         holders = self._holders
-        for part in ticket.prefix:
+        for part in request.prefix:
             if part in holders:
                 holders[part] += 1
-                size = ticket.prompt_tokens // len(ticket.prefix)
+                size = request.prompt_tokens // len(request.prefix)
                 self.shared_tokens += self._part_tokens.setdefault(part, size)
             else:
                 holders[part] = 1
 
-    def release(self, ticket: Ticket) -> None:
+    def release(self, request: AdmissionRequest) -> None:
         holders = self._holders
-        for part in ticket.prefix:
+        for part in request.prefix:
             if others := holders.pop(part) - 1:
                 holders[part] = others
                 sizes = self._part_tokens
                 self.shared_tokens -= sizes[part] if others > 1 else sizes.pop(part)
 
-    def remember(self, ticket: Ticket, spare_cache_tokens: float) -> None:
+    def remember(self, request: AdmissionRequest, spare_cache_tokens: float) -> None:
         """An ended request's blocks stay in the spare cache until newer ones push them out."""
         if self._recent_tokens > spare_cache_tokens / 2 or len(self._recent) > _MOST_REMEMBERED:
             self._older, self._recent, self._recent_tokens = self._recent, set(), 0.0
         known = len(self._recent)
-        self._recent.update(ticket.prefix)
-        if ticket.prefix:
+        self._recent.update(request.prefix)
+        if request.prefix:
             added = len(self._recent) - known
-            self._recent_tokens += ticket.prompt_tokens * added / len(ticket.prefix)
+            self._recent_tokens += request.prompt_tokens * added / len(request.prefix)
 
-    def held_tokens(self, ticket: Ticket, holders: int = 1) -> int:
+    def held_tokens(self, request: AdmissionRequest, holders: int = 1) -> int:
         """The beginning of its prompt that so many running requests have too."""
-        prefix, held = ticket.prefix, self._holders
+        prefix, held = request.prefix, self._holders
         if not prefix or held.get(prefix[0], 0) < holders:
             return 0
         depth = bisect_left(prefix, True, key=lambda part: held.get(part, 0) < holders)
-        return ticket.prompt_tokens * depth // len(prefix)
+        return request.prompt_tokens * depth // len(prefix)
 
-    def cached_tokens(self, ticket: Ticket) -> int:
+    def cached_tokens(self, request: AdmissionRequest) -> int:
         """The beginning of its prompt that the engine is likely not to compute again."""
-        prefix = ticket.prefix
+        prefix = request.prefix
         if not prefix or self._lacks(prefix[0]):
             return 0
-        return ticket.prompt_tokens * bisect_left(prefix, True, key=self._lacks) // len(prefix)
+        return request.prompt_tokens * bisect_left(prefix, True, key=self._lacks) // len(prefix)
 
-    def attracting_tokens(self, ticket: Ticket) -> int:
+    def affinity_tokens(self, request: AdmissionRequest) -> int:
         """What is cached, less what is popular: a system prompt must not draw everyone here."""
-        cached = self.cached_tokens(ticket)
-        return cached and cached - self.held_tokens(ticket, _POPULAR_HOLDERS)
+        cached = self.cached_tokens(request)
+        return cached and cached - self.held_tokens(request, _POPULAR_HOLDERS)
 
     def _lacks(self, part: int) -> bool:
         return not (part in self._holders or part in self._recent or part in self._older)

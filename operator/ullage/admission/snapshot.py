@@ -1,4 +1,4 @@
-"""The gate's state, for metrics and reports."""
+"""The controller's state, for metrics and reports."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 class ReplicaSnapshot:
     active_requests: int
     booked_tokens: int
-    """The cache that this gate's requests hold, and the output still expected of them."""
+    """The cache that this gateway's requests hold, and the output still expected of them."""
     cache_tokens: int | None
     open: bool
 
 
 @dataclass(frozen=True)
-class GateSnapshot:
+class AdmissionSnapshot:
     queued_requests: int
     queued_bytes: int
     queued_prompt_tokens: int

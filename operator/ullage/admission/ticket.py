@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class Shed(StrEnum):
-    """Why a request was turned away."""
+    """Why the queue refused a request."""
 
     QUEUE_FULL = "queue_full"
     QUEUE_BYTES = "queue_bytes"
@@ -13,9 +13,9 @@ class Shed(StrEnum):
 
 
 @dataclass(slots=True, eq=False)
-class Ticket:
+class AdmissionRequest:
     client: str
-    """Whose turn it takes in the fair queue."""
+    """Whose share of the fair queue it uses."""
     prompt_tokens: int
     """Of all its prompts together, counted or estimated."""
     max_output_tokens: int | None
@@ -30,10 +30,10 @@ class Ticket:
     """When false, nothing is seen of it until it ends."""
 
     replica: str | None = None
-    """Set by the gate, on admission."""
+    """Set by the controller, on admission."""
     failed_on: tuple[str, ...] = ()
-    """Set by the gate: the replicas that failed it, in order. Such a request goes first."""
+    """Set by the controller: the replicas that failed it, in order. Such a request goes first."""
     shed: Shed | None = None
-    """Set by the gate, when it turns the request away."""
+    """Set by the controller, when it refuses the request."""
     output_tokens: int = 0
-    """Of all its sequences so far. The caller counts it up, and the gate reads it when it needs."""
+    """Of all its sequences so far. The caller keeps it up to date."""

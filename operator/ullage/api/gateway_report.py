@@ -11,7 +11,7 @@ REPORT_PATH = "/report"
 
 class GatewayReport(Record):
     known_replicas: int = Field(0, ge=0, description="Replicas that may be given work.")
-    problem: str | None = Field(None, description="What a person should mend, in words.")
+    problem: str | None = Field(None, description="What a person should fix, in words.")
     demand: GatewayDemand = Field(GatewayDemand(), description="What the autoscaler reads.")
     incidents: list[Incident] = Field([], description="The last few, for `lastFailure`.")
     context_counts: dict[int, int] = Field(

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 from typer import Option
 
-from ullage.admission.gate import QueueBounds
+from ullage.admission.bounds import QueueBounds
 from ullage.api.gateway import GatewaySpec, OverflowSpec, RequestLimits
 from ullage.api.spec import RolloutSpec
 from ullage.api.units import Duration, Size, parse_duration_seconds, parse_size_bytes
 from ullage.cli.options import Logging
 from ullage.cli.terminal import bad_usage, refusals_as_bad_input
 from ullage.cli.urls import is_http_url
-from ullage.gateway.settings import OverflowSettings, Patience, Settings
+from ullage.gateway.settings import GatewaySettings, OverflowSettings, Timeouts
 from ullage.process.logs import LogFormat, start_logging
 
 _SPEC = GatewaySpec()
@@ -105,7 +105,7 @@ def gateway(
             raise bad_usage("give either --upstream URL or --service NAMESPACE/NAME")
         if admin_port == port:
             raise bad_usage("--admin-port must differ from --port; leave it out to use one port")
-        settings = Settings(
+        settings = GatewaySettings(
             host=host,
             port=port,
             admin_port=admin_port,
@@ -127,7 +127,7 @@ def gateway(
                 None if wake_timeout is None else _seconds("--wake-timeout", wake_timeout),
             ),
             model_names=tuple(model_name or ()),
-            patience=Patience(
+            timeouts=Timeouts(
                 stall_seconds=_seconds("--stall-timeout", stall_timeout, least=1),
                 drain_seconds=_seconds("--drain-timeout", drain_timeout),
             ),
@@ -137,7 +137,7 @@ def gateway(
                 overflow_url, overflow_model, overflow_key_file, overflow_requests_per_minute
             ),
         )
-        from ullage.gateway.process import run_gateway
+        from ullage.gateway.server import run_gateway
 
         start_logging(log_format)
         run_gateway(settings)

@@ -81,9 +81,9 @@ class Discovery:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch())
-            stopgap = tasks.create_task(self._follow_dns())
+            fallback = tasks.create_task(self._follow_dns())
             await self._informer.synced.wait()
-            stopgap.cancel()
+            fallback.cancel()
             self.problem = None
             while True:
                 self._changed.clear()

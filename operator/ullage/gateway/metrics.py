@@ -1,15 +1,17 @@
 """The gateway's Prometheus metrics. No label takes a value from a client."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
+from time import monotonic
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ullage.admission.gate import Gate
-from ullage.gateway.bodies import Bodies
-from ullage.gateway.contexts import Contexts
+from ullage.admission.controller import AdmissionController
+from ullage.gateway.http.bodies import BodyReader
+from ullage.gateway.telemetry.context_lengths import ContextLengths
 
 _PREFIX = "ullage_gateway_"
 _SECONDS = (0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
@@ -17,9 +19,12 @@ _TOKENS = tuple(2**power for power in range(4, 21))
 
 
 class Metrics:
-    def __init__(self, gate: Gate, bodies: Bodies, contexts: Contexts) -> None:
+    def __init__(
+        self, controller: AdmissionController, bodies: BodyReader, lengths: ContextLengths
+    ) -> None:
+        self.context_lengths = lengths
         self.registry = CollectorRegistry()
-        self.registry.register(_Gauges(gate, bodies, contexts))
+        self.registry.register(_Gauges(controller, bodies, lengths))
         ProcessCollector(registry=self.registry)
         requests = self._counter("requests", "Requests that have ended.", "route", "outcome")
         self.requests = cache(requests.labels)
@@ -36,6 +41,19 @@ class Metrics:
         self.input_tokens = self._histogram("input_tokens", "Prompt of a request.", _TOKENS)
         self.output_tokens = self._histogram("output_tokens", "Output of a request.", _TOKENS)
 
+    def refused(self, reason: str) -> None:
+        self.refusals.labels(str(reason)).inc()
+
+    def served(
+        self, prompt_tokens: int, output_tokens: int, context_tokens: int, arrived_at: float
+    ) -> None:
+        """`context_tokens` is the prompt and output of one of its sequences."""
+        now = monotonic()
+        self.input_tokens.observe(prompt_tokens)
+        self.output_tokens.observe(output_tokens)
+        self.duration_seconds.observe(now - arrived_at)
+        self.context_lengths.add(context_tokens, now)
+
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(_PREFIX + name, meaning, labels, registry=self.registry)
 
@@ -43,21 +61,21 @@ class Metrics:
         return Histogram(_PREFIX + name, meaning, buckets=buckets, registry=self.registry)
 
 
+@dataclass(eq=False)
 class _Gauges(Collector):
-    def __init__(self, gate: Gate, bodies: Bodies, contexts: Contexts) -> None:
-        self._gate = gate
-        self._bodies = bodies
-        self._contexts = contexts
+    controller: AdmissionController
+    bodies: BodyReader
+    lengths: ContextLengths
 
     def collect(self) -> Iterator[Metric]:
-        now = self._gate.snapshot()
+        now = self.controller.snapshot()
         for name, meaning, value in (
             ("active_requests", "Requests on a replica.", now.active_requests),
             ("queued_requests", "Requests waiting for room.", now.queued_requests),
             ("queued_bytes", "Bodies of the waiting requests.", now.queued_bytes),
             ("queued_prompt_tokens", "Prompts of the waiting requests.", now.queued_prompt_tokens),
-            ("held_bytes", "Bodies being read, queued or kept to retry.", self._bodies.held_bytes),
-            ("largest_context_tokens", "Longest sequence served.", self._contexts.largest_tokens),
+            ("held_bytes", "Bodies being read, queued or kept to retry.", self.bodies.held_bytes),
+            ("largest_context_tokens", "Longest sequence served.", self.lengths.largest_tokens),
         ):
             yield GaugeMetricFamily(_PREFIX + name, meaning, value)
         for field, meaning in (

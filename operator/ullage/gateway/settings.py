@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ullage.admission.gate import QueueBounds
+from ullage.admission.bounds import QueueBounds
 from ullage.api.gateway import RequestLimits
 
 
@@ -16,25 +16,24 @@ class OverflowSettings:
 
 
 @dataclass(frozen=True)
-class Patience:
-    """How long the gateway waits for others."""
-
+class Timeouts:
     stall_seconds: float
     drain_seconds: float
+    # For a client's headers, and for each pause in its body.
     sender_seconds: float = 10.0
     # Longer than the 60 s of most load balancers, so that they are the ones to close.
     keep_alive_seconds: float = 75.0
     # While draining, how long a quiet connection is kept, in case a request is on its way.
-    last_call_seconds: float = 1.0
+    grace_seconds: float = 1.0
 
 
 @dataclass(frozen=True)
-class Settings:
+class GatewaySettings:
     host: str
     port: int
     queue: QueueBounds
     limits: RequestLimits
-    patience: Patience
+    timeouts: Timeouts
     upstreams: tuple[str, ...] = ()
     service: tuple[str, str] | None = None
     """Namespace and name."""

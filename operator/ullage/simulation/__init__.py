@@ -1,1 +1,4 @@
-"""Traces replayed in virtual time, on the admission and scaling code that production runs."""
+"""A discrete-event simulation of vLLM replicas behind the real admission and scaling code.
+
+Start at `replay`. `engine` models vLLM's scheduler, and `scaled` adds the autoscaler.
+"""

@@ -30,7 +30,7 @@ class Clock:
 
     def run_next(self) -> None:
         if not self._due:
-            raise RuntimeError("Nothing is due: a front end will never decide on its requests.")
+            raise RuntimeError("Nothing is due: a policy will never decide on its requests.")
         self.now, _, action = heapq.heappop(self._due)
         action()
 

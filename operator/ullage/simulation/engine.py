@@ -33,7 +33,7 @@ class _Run:
         return min(int(2 * elapsed / (linear + root)), self.steps - 1)
 
 
-class Engine:
+class SimulatedEngine:
     """Call `advance` whenever the time reaches `next_event_at`, which any call may move."""
 
     def __init__(self, spec: EngineSpec) -> None:

@@ -21,7 +21,7 @@ class CacheCost:
 
 
 @dataclass(frozen=True)
-class Speed:
+class StepCost:
     """A step takes the sum of these four."""
 
     step_seconds: float
@@ -43,7 +43,7 @@ class EngineSpec:
     cache_tokens: int
     """As the engine reports it. With mixed layers it holds only at full context."""
     cost: CacheCost
-    speed: Speed
+    speed: StepCost
     gpus: int = 1
 
     def __post_init__(self) -> None:

@@ -1,22 +1,22 @@
-"""A gateway pod in virtual time. It tells its front end only what the real one could know."""
+"""A gateway pod in virtual time. It tells its policy only what the real one could know."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from ullage.admission.ticket import Ticket
+from ullage.admission.ticket import AdmissionRequest
 from ullage.simulation.batch import Job
 from ullage.simulation.clock import Alarm, Clock
-from ullage.simulation.fleet import Fleet, Replica
+from ullage.simulation.replica_set import ReplicaSet, SimulatedReplica
 from ullage.simulation.request import Refused, Request, Served
 from ullage.vllm.metrics import EngineLoad
 
 _BODY_BYTES_A_TOKEN = 4
 
 
-class FrontEnd(Protocol):
-    """The part of `Gate` that a replay uses, so that another policy can stand in its place."""
+class AdmissionPolicy(Protocol):
+    """The part of `AdmissionController` that a replay uses, so that a baseline can replace it."""
 
     def report(
         self,
@@ -27,10 +27,10 @@ class FrontEnd(Protocol):
         max_model_len: int | None = None,
     ) -> None: ...
     def close(self, replica: str) -> None: ...
-    def offer(self, ticket: Ticket, now: float) -> None: ...
-    def first_token(self, ticket: Ticket, now: float) -> None: ...
-    def finish(self, ticket: Ticket, now: float, completed: bool) -> None: ...
-    def decide(self, now: float) -> list[Ticket]: ...
+    def offer(self, request: AdmissionRequest, now: float) -> None: ...
+    def first_token(self, request: AdmissionRequest, now: float) -> None: ...
+    def finish(self, request: AdmissionRequest, now: float, completed: bool) -> None: ...
+    def decide(self, now: float) -> list[AdmissionRequest]: ...
     def next_deadline(self) -> float | None: ...
     def poll_seconds(self) -> float: ...
 
@@ -45,15 +45,17 @@ class Knowledge:
     max_output_tokens: int | None = None
     """The cap that clients send. A request that is longer in the trace sends its own length."""
     least_poll_seconds: float = 0.0
-    """Readings take most of a replay's time. This spaces them wider than a front end asks."""
+    """Readings take most of a replay's time. This spaces them wider than a policy asks."""
 
 
-class _Stream(Ticket):
-    """A ticket whose output is counted when it is read, which spares a visit at every step."""
+class _Stream(AdmissionRequest):
+    """A request whose output is counted when it is read, which spares a visit at every step."""
 
     __slots__ = ("_first_token_at", "_gateway", "_job", "_serving")
 
-    def __init__(self, gateway: "Gateway", request: Request, estimated_tokens: int) -> None:
+    def __init__(
+        self, gateway: "SimulatedGateway", request: Request, estimated_tokens: int
+    ) -> None:
         cap = gateway.knowledge.max_output_tokens
         super().__init__(
             client=request.client,
@@ -64,7 +66,7 @@ class _Stream(Ticket):
         )
         self._gateway = gateway
         self._job = Job(request)
-        self._serving: Replica | None = None
+        self._serving: SimulatedReplica | None = None
         self._first_token_at = math.inf
 
     @property
@@ -75,44 +77,46 @@ class _Stream(Ticket):
 
     @output_tokens.setter
     def output_tokens(self, _: int) -> None:
-        """Ticket's constructor assigns it."""
+        """AdmissionRequest's constructor assigns it."""
 
     def on_decision(self) -> None:
         gateway = self._gateway
         gateway.queued_requests -= 1
         if self.replica is None:
             gateway.unprefilled_tokens -= self.prompt_tokens
-            gateway.front.finish(self, gateway.clock.now, completed=False)
+            gateway.policy.finish(self, gateway.clock.now, completed=False)
             gateway.record(Refused(self._job.request, str(self.shed)))
         else:
-            self._serving = gateway.fleet.replicas[self.replica]
+            self._serving = gateway.replica_set.replicas[self.replica]
             self._serving.submit(self._job, self)
 
     def on_first_token(self) -> None:
         self._first_token_at = self._gateway.clock.now
         self._gateway.unprefilled_tokens -= self.prompt_tokens
-        self._gateway.front.first_token(self, self._first_token_at)
+        self._gateway.policy.first_token(self, self._first_token_at)
         self._gateway.decide()
 
     def on_end(self) -> None:
         gateway = self._gateway
-        gateway.front.finish(self, gateway.clock.now, completed=True)
+        gateway.policy.finish(self, gateway.clock.now, completed=True)
         gateway.record(Served(self._job.request, self._first_token_at, gateway.clock.now))
         gateway.decide()
 
 
-class Gateway:
+class SimulatedGateway:
+    """Feeds one policy with requests and with delayed readings, and carries out its decisions."""
+
     def __init__(
         self,
-        front: FrontEnd,
-        fleet: Fleet,
+        policy: AdmissionPolicy,
+        replica_set: ReplicaSet,
         clock: Clock,
         knowledge: Knowledge,
         record: Callable[[Served | Refused], None],
         polled_at: float,
     ) -> None:
-        self.front = front
-        self.fleet = fleet
+        self.policy = policy
+        self.replica_set = replica_set
         self.clock = clock
         self.knowledge = knowledge
         self.record = record
@@ -120,54 +124,54 @@ class Gateway:
         self.unprefilled_tokens = 0
         """Of the prompts, queued or sent on, that have no first token yet."""
         self._polled_at = polled_at
-        self._resting_until = 0.0
+        self._paused_until = 0.0
         self._least_pause_seconds = max(
             knowledge.least_poll_seconds, knowledge.reading_delay_seconds
         )
         self._deadline = Alarm(clock, self.decide)
         self._next_poll = Alarm(clock, self._poll)
-        fleet.watchers.append(self._on_readiness)
+        replica_set.watchers.append(self._on_readiness)
 
     def receive(self, request: Request, estimated_tokens: int) -> None:
         self.queued_requests += 1
         self.unprefilled_tokens += estimated_tokens
-        self.front.offer(_Stream(self, request, estimated_tokens), self.clock.now)
+        self.policy.offer(_Stream(self, request, estimated_tokens), self.clock.now)
         self.decide()
 
     def decide(self) -> None:
-        for ticket in self.front.decide(self.clock.now):
-            assert isinstance(ticket, _Stream)
-            ticket.on_decision()
-        deadline = self.front.next_deadline()
+        for request in self.policy.decide(self.clock.now):
+            assert isinstance(request, _Stream)
+            request.on_decision()
+        deadline = self.policy.next_deadline()
         # Time must move on, even where rounding leaves a deadline just unmet.
         self._deadline.set(math.inf if deadline is None else max(deadline, self.clock.now + 1e-6))
-        pause_seconds = max(self.front.poll_seconds(), self._least_pause_seconds)
-        self._next_poll.set(max(self._polled_at + pause_seconds, self._resting_until))
+        pause_seconds = max(self.policy.poll_seconds(), self._least_pause_seconds)
+        self._next_poll.set(max(self._polled_at + pause_seconds, self._paused_until))
 
-    def rest(self, until: float) -> None:
+    def pause_polling(self, until: float) -> None:
         """Takes no readings until then, for a caller who knows that they would all be alike."""
-        self._resting_until = until
+        self._paused_until = until
 
     def _poll(self) -> None:
         self._polled_at = self.clock.now
-        self._read(list(self.fleet.ready.values()))
+        self._read(list(self.replica_set.ready.values()))
 
-    def _on_readiness(self, replica: Replica) -> None:
-        if replica.name in self.fleet.ready:
+    def _on_readiness(self, replica: SimulatedReplica) -> None:
+        if replica.name in self.replica_set.ready:
             self._read([replica])
         else:
-            self.front.close(replica.name)
+            self.policy.close(replica.name)
             self.decide()
 
-    def _read(self, replicas: list[Replica]) -> None:
+    def _read(self, replicas: list[SimulatedReplica]) -> None:
         asked_at = self.clock.now
         readings = [(replica, replica.engine.load(asked_at)) for replica in replicas]
 
         def deliver() -> None:
             for replica, load in readings:
-                if replica.name in self.fleet.ready:
+                if replica.name in self.replica_set.ready:
                     context_tokens = replica.spec.max_model_len
-                    self.front.report(replica.name, load, asked_at, self.clock.now, context_tokens)
+                    self.policy.report(replica.name, load, asked_at, self.clock.now, context_tokens)
             self.decide()
 
         self.clock.after(self.knowledge.reading_delay_seconds, deliver)

@@ -10,7 +10,7 @@ _MOST_DELAY_SECONDS = 1.0
 
 
 def at_rate(requests: Sequence[Request], factor: float, seed: int) -> list[Request]:
-    """Leaves requests out or repeats them. Squeezing time would hurry every burst and lull too.
+    """Leaves requests out or repeats them. Squeezing time would hurry every burst and pause too.
 
     A repeat comes a little later and from other users, so it shares no prefix with its original.
     """

@@ -1,4 +1,4 @@
-"""A trace, sent through gateways to a fleet."""
+"""A trace, sent through gateways to replicas."""
 
 import math
 import random
@@ -8,8 +8,8 @@ from functools import partial
 
 from ullage.simulation.clock import Clock
 from ullage.simulation.engine_spec import EngineSpec
-from ullage.simulation.fleet import Fleet
-from ullage.simulation.gateway import FrontEnd, Gateway, Knowledge
+from ullage.simulation.gateway import AdmissionPolicy, Knowledge, SimulatedGateway
+from ullage.simulation.replica_set import ReplicaSet
 from ullage.simulation.request import Refused, Request, Served
 
 TOO_LONG = "too_long"
@@ -27,18 +27,18 @@ class Outcome:
 
 
 class Replay:
-    """To change the fleet on the way, set an action on `clock` that starts or drains replicas."""
+    """One run. To add or drain replicas on the way, set an action on `clock`."""
 
     def __init__(
         self,
         spec: EngineSpec,
         replicas: int,
-        fronts: Sequence[FrontEnd],
+        policies: Sequence[AdmissionPolicy],
         knowledge: Knowledge | None = None,
         seed: int = 0,
     ) -> None:
         self.clock = Clock()
-        self.fleet = Fleet(self.clock)
+        self.replica_set = ReplicaSet(self.clock)
         self._context_tokens = spec.max_model_len
         self._knowledge = knowledge or Knowledge()
         self._random = random.Random(seed)
@@ -46,13 +46,18 @@ class Replay:
         self._refused: list[Refused] = []
         self._arrived_requests = 0
         self.gateways = [
-            Gateway(
-                front, self.fleet, self.clock, self._knowledge, self._record, pod * _STAGGER_SECONDS
+            SimulatedGateway(
+                policy,
+                self.replica_set,
+                self.clock,
+                self._knowledge,
+                self._record,
+                pod * _STAGGER_SECONDS,
             )
-            for pod, front in enumerate(fronts)
+            for pod, policy in enumerate(policies)
         ]
         for _ in range(replicas):
-            self.fleet.start(spec)
+            self.replica_set.start(spec)
 
     @property
     def open_requests(self) -> int:
@@ -67,8 +72,10 @@ class Replay:
         return Outcome(
             self._served,
             self._refused,
-            preemptions=sum(replica.engine.preemptions for replica in self.fleet.replicas.values()),
-            gpu_seconds=self.fleet.gpu_seconds,
+            preemptions=sum(
+                replica.engine.preemptions for replica in self.replica_set.replicas.values()
+            ),
+            gpu_seconds=self.replica_set.gpu_seconds,
         )
 
     def _arrive(self, request: Request) -> None:

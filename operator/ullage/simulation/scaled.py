@@ -1,4 +1,4 @@
-"""A trace, sent to a fleet that an autoscaler resizes."""
+"""A trace, sent to replicas that an autoscaler adds and removes."""
 
 import math
 from bisect import bisect
@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from ullage.admission.gate import Gate, QueueBounds
-from ullage.admission.metered import MeteredGate
+from ullage.admission.bounds import QueueBounds
+from ullage.admission.controller import AdmissionController
 from ullage.api.gateway import QueueSpec
 from ullage.api.scaling import AutoscalingSpec, ScalingDecision, ScalingStatus
 from ullage.scaling.policy import TICK_SECONDS, History, decide_replicas, removal_order
 from ullage.scaling.signals import Signals
 from ullage.simulation.engine_spec import EngineSpec
-from ullage.simulation.gateway import FrontEnd, Knowledge
+from ullage.simulation.gateway import AdmissionPolicy, Knowledge
 from ullage.simulation.pods import Pods
 from ullage.simulation.replay import Outcome, Replay
 from ullage.simulation.request import Request
@@ -23,10 +23,10 @@ from ullage.simulation.service import RoundRobin
 EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 """Second 0 of a replay, in the times of its decisions."""
 
-# At rest, ticks thin out to this share of the time rested, so that a gap costs its logarithm.
-_RESTING_PAUSE_SHARE = 1 / 8
+# While idle, ticks thin out to this share of the idle time, so that a gap costs its logarithm.
+_IDLE_PAUSE_SHARE = 1 / 8
 # Ticks and readings are regular again this long before the next request.
-_ROUSING_SECONDS = 3
+_RESUME_SECONDS = 3
 
 
 class Traffic(NamedTuple):
@@ -43,7 +43,7 @@ Scaler = Callable[[int, Signals, Traffic], int]
 """From the replicas asked for so far to those wanted now. The replay applies the bounds."""
 
 
-class Sample(NamedTuple):
+class TimelinePoint(NamedTuple):
     seconds: float
     desired: int
     ready: int
@@ -57,8 +57,8 @@ class Sample(NamedTuple):
 @dataclass(frozen=True)
 class ScaledOutcome:
     outcome: Outcome
-    timeline: list[Sample]
-    """One for each tick. Ticks are further apart while the fleet is idle at its minimum."""
+    timeline: list[TimelinePoint]
+    """One for each tick. Ticks are further apart while the model is idle at its minimum."""
     decisions: list[ScalingDecision]
 
 
@@ -83,17 +83,16 @@ def replay_scaled(
     else until the last answer.
     """
     bounds = replace(QueueBounds.declared(queue or QueueSpec()), wake_seconds=wake_seconds)
-    kind = Gate if scaler else MeteredGate
-    fronts: list[FrontEnd] = [
-        kind(bounds, engine.max_num_seqs, seed + pod) for pod in range(gateways)
+    policies: list[AdmissionPolicy] = [
+        AdmissionController(bounds, engine.max_num_seqs, seed + pod) for pod in range(gateways)
     ]
-    replay = Replay(engine, initial_replicas, fronts or [RoundRobin()], knowledge, seed)
-    clock, fleet = replay.clock, replay.fleet
-    pods = Pods(fleet, clock, engine, start_up_seconds)
+    replay = Replay(engine, initial_replicas, policies or [RoundRobin()], knowledge, seed)
+    clock, replica_set = replay.clock, replay.replica_set
+    pods = Pods(replica_set, clock, engine, start_up_seconds)
     operator = _Operator(replay, pods, autoscaling, scaler, requests)
     counted_gpu_seconds: list[float] = []
     if span_seconds is not None:
-        clock.at(span_seconds, lambda: counted_gpu_seconds.append(fleet.gpu_seconds))
+        clock.at(span_seconds, lambda: counted_gpu_seconds.append(replica_set.gpu_seconds))
     outcome = replay.run(requests)
     if span_seconds is not None:
         while not counted_gpu_seconds:
@@ -111,12 +110,13 @@ class _Operator:
         scaler: Scaler | None,
         requests: Sequence[Request],
     ) -> None:
-        self.timeline: list[Sample] = []
+        self.timeline: list[TimelinePoint] = []
         self.decisions: list[ScalingDecision] = []
         self._replay = replay
         self._pods = pods
         self._spec = spec
         self._scaler = scaler or self._decide_as_in_production
+        self._reads_demand = scaler is None
         self._arrivals = [request.arrival_seconds for request in requests]
         self._status, self._history = ScalingStatus(), History()
         self._active_at = 0.0
@@ -134,10 +134,10 @@ class _Operator:
             pods.add()
 
         loads = signals.loads.values()
-        sample = Sample(
+        sample = TimelinePoint(
             seconds=traffic.seconds,
             desired=pods.desired,
-            ready=len(replay.fleet.ready),
+            ready=len(replay.replica_set.ready),
             draining=pods.count_draining(),
             queued_requests=traffic.queued_requests + sum(load.waiting_requests for load in loads),
             kv_occupancy=signals.kv_occupancy,
@@ -153,9 +153,9 @@ class _Operator:
             new_capacity=self._pods.capacity,
             start_up_seconds=self._pods.measured_start_up_seconds,
             gateways={
-                f"gateway-{pod}": gateway.front.demand(now)
+                f"gateway-{pod}": gateway.policy.demand(now)
                 for pod, gateway in enumerate(gateways)
-                if isinstance(gateway.front, MeteredGate)
+                if self._reads_demand and isinstance(gateway.policy, AdmissionController)
             },
         )
         traffic = Traffic(
@@ -174,18 +174,18 @@ class _Operator:
         self._status, self._history = scaling.status, scaling.history
         return scaling.replicas
 
-    def _pause_seconds(self, sample: Sample) -> float:
+    def _pause_seconds(self, sample: TimelinePoint) -> float:
         now = sample.seconds
         arrived = bisect(self._arrivals, now)
         if self._replay.open_requests or not (
             sample.ready == sample.desired == self._spec.min_replicas
         ):
             self._active_at = now
-        rested_seconds = now - max(self._active_at, self._arrivals[arrived - 1] if arrived else 0)
+        idle_seconds = now - max(self._active_at, self._arrivals[arrived - 1] if arrived else 0)
         next_at = self._arrivals[arrived] if arrived < len(self._arrivals) else math.inf
-        seconds = min(rested_seconds * _RESTING_PAUSE_SHARE, next_at - _ROUSING_SECONDS - now)
+        seconds = min(idle_seconds * _IDLE_PAUSE_SHARE, next_at - _RESUME_SECONDS - now)
         if seconds <= TICK_SECONDS:
             return TICK_SECONDS
         for gateway in self._replay.gateways:
-            gateway.rest(until=next_at - _ROUSING_SECONDS)
+            gateway.pause_polling(until=next_at - _RESUME_SECONDS)
         return seconds // TICK_SECONDS * TICK_SECONDS

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from ullage.admission.ticket import Ticket
+from ullage.admission.ticket import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad
 
 
@@ -12,7 +12,7 @@ class RoundRobin:
 
     def __init__(self) -> None:
         self._loads: dict[str, EngineLoad] = {}
-        self._queue: deque[tuple[Ticket, float]] = deque()
+        self._queue: deque[tuple[AdmissionRequest, float]] = deque()
         self._turn = 0
 
     def report(
@@ -28,21 +28,21 @@ class RoundRobin:
     def close(self, replica: str) -> None:
         self._loads.pop(replica, None)
 
-    def offer(self, ticket: Ticket, now: float) -> None:
-        self._queue.append((ticket, now))
+    def offer(self, request: AdmissionRequest, now: float) -> None:
+        self._queue.append((request, now))
 
-    def first_token(self, ticket: Ticket, now: float) -> None:
+    def first_token(self, request: AdmissionRequest, now: float) -> None:
         pass
 
-    def finish(self, ticket: Ticket, now: float, completed: bool) -> None:
+    def finish(self, request: AdmissionRequest, now: float, completed: bool) -> None:
         pass
 
-    def decide(self, now: float) -> list[Ticket]:
+    def decide(self, now: float) -> list[AdmissionRequest]:
         sent = []
         while self._queue and self._is_open():
-            ticket = self._dequeue()
-            ticket.replica = self._choose()
-            sent.append(ticket)
+            request = self._dequeue()
+            request.replica = self._choose()
+            sent.append(request)
         return sent
 
     def next_deadline(self) -> float | None:
@@ -54,7 +54,7 @@ class RoundRobin:
     def _is_open(self) -> bool:
         return bool(self._loads)
 
-    def _dequeue(self) -> Ticket:
+    def _dequeue(self) -> AdmissionRequest:
         return self._queue.popleft()[0]
 
     def _choose(self) -> str:

@@ -8,7 +8,7 @@ from ullage.api.refusal import Refusal
 from ullage.gpus.cards import card_of, split_product
 from ullage.gpus.compute import FLOPS_BY_NAME, has_fast_links
 from ullage.gpus.table import CARD_BY_NAME, Card
-from ullage.simulation.engine_spec import CacheCost, Speed
+from ullage.simulation.engine_spec import CacheCost, StepCost
 from ullage.sizing.cache import CacheGeometry
 from ullage.sizing.model import Model
 from ullage.sizing.speed import BANDWIDTH_EFFICIENCY, HOST_BYTES_PER_SECOND, tokens_per_second
@@ -49,7 +49,7 @@ class SizedReplica:
     full_load_requests: int
 
 
-def replica_speed(replica: SizedReplica, measured: MeasuredSpeeds) -> Speed:
+def replica_speed(replica: SizedReplica, measured: MeasuredSpeeds) -> StepCost:
     pool, typical_tokens = replica.pool, replica.plan.typical_tokens
     card = card_of(split_product(pool.product)[0])
     if not (card and pool.bandwidth_bytes_per_second):
@@ -67,7 +67,7 @@ def replica_speed(replica: SizedReplica, measured: MeasuredSpeeds) -> Speed:
 
     typical_bytes = replica.cost.held_bytes(typical_tokens)
     unpadded_share = replica.geometry.read_bytes(typical_tokens) / typical_bytes
-    speed = Speed(
+    speed = StepCost(
         # A step's time is fixed, so it reads as many experts as it does when it matters most.
         step_seconds=_weights_seconds(replica, bandwidth, replica.full_load_requests),
         read_byte_seconds=unpadded_share / (bandwidth * BANDWIDTH_EFFICIENCY),
@@ -134,7 +134,7 @@ def _attention_flops_a_byte(replica: SizedReplica) -> float:
     return flops / replica.cost.held_bytes(tokens)
 
 
-def _with_prefill(speed: Speed, per_second: float, attended_bytes: int) -> Speed:
+def _with_prefill(speed: StepCost, per_second: float, attended_bytes: int) -> StepCost:
     factor = 1 / per_second / (speed.token_seconds + attended_bytes * speed.attention_byte_seconds)
     return replace(
         speed,
@@ -143,7 +143,7 @@ def _with_prefill(speed: Speed, per_second: float, attended_bytes: int) -> Speed
     )
 
 
-def _with_slower_memory(speed: Speed, factor: float) -> Speed:
+def _with_slower_memory(speed: StepCost, factor: float) -> StepCost:
     return replace(
         speed,
         step_seconds=speed.step_seconds * factor,
@@ -151,13 +151,13 @@ def _with_slower_memory(speed: Speed, factor: float) -> Speed:
     )
 
 
-def _with_memory_time(speed: Speed, seconds: float, cache_bytes: int) -> Speed:
+def _with_memory_time(speed: StepCost, seconds: float, cache_bytes: int) -> StepCost:
     step_seconds = min(speed.step_seconds, seconds)
     read_byte_seconds = (seconds - step_seconds) / cache_bytes
     return replace(speed, step_seconds=step_seconds, read_byte_seconds=read_byte_seconds)
 
 
-def _memory_seconds(speed: Speed, per_second: float, requests: int, option: str) -> float:
+def _memory_seconds(speed: StepCost, per_second: float, requests: int, option: str) -> float:
     """What a measured step leaves for reading weights and cache."""
     seconds = 1 / per_second - requests * speed.token_seconds
     if seconds <= 0:

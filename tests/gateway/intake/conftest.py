@@ -3,12 +3,15 @@ import json
 import pytest
 
 from ullage.api.gateway import RequestLimits
-from ullage.gateway.intake import ROUTES, Intake, Limits, Rejection
+from ullage.gateway.http.errors import Rejection
+from ullage.gateway.http.routes import ROUTES
+from ullage.gateway.intake.inspection import Intake
+from ullage.gateway.intake.limits import Limits
 
 PATHS = {route.name: route for route in ROUTES.values()}
 
 
-class Desk:
+class Inspector:
     """An intake before an engine that makes a token of each word, and 10 of its template."""
 
     def __init__(self, max_input=None, max_output=None, context=1000, **request_limits):
@@ -17,25 +20,22 @@ class Desk:
         self.up = True
         self.template_tokens = 10
         limits = Limits(max_input, max_output, RequestLimits(**request_limits))
-        self.intake = Intake(limits, self._tokenize, self._count_message_tokens)
+        self.intake = Intake(limits, self._tokenize)
 
-    async def examine(self, route, body):
+    async def inspect(self, route, body):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        return await self.intake.examine(PATHS[route], body, "client", self.context)
+        return await self.intake.inspect(PATHS[route], body, "client", self.context)
 
     async def refusal(self, route, body):
         with pytest.raises(Rejection) as raised:
-            await self.examine(route, body)
+            await self.inspect(route, body)
         assert raised.value.status == 400
         return raised.value
 
-    async def _tokenize(self, body):
+    async def _tokenize(self, path, body):
         self.asked.append(request := json.loads(body))
-        return json.dumps({"count": self._count(request)}).encode() if self.up else None
-
-    async def _count_message_tokens(self, body):
-        self.asked.append(request := json.loads(body))
-        return json.dumps({"input_tokens": self._count(request)}).encode() if self.up else None
+        field = {"/tokenize": "count", "/v1/messages/count_tokens": "input_tokens"}[path]
+        return json.dumps({field: self._count(request)}).encode() if self.up else None
 
     def _count(self, request):
         if "prompt" in request:
@@ -58,5 +58,5 @@ def words(value):
 
 
 @pytest.fixture
-def desk():
-    return Desk
+def inspector():
+    return Inspector

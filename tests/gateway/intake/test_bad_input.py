@@ -7,7 +7,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ullage.gateway.intake import ROUTES, Rejection, Usage, documents, for_overflow
+from ullage.gateway.http.errors import Rejection
+from ullage.gateway.http.routes import ROUTES
+from ullage.gateway.intake import documents
+from ullage.gateway.proxy.overflow import with_model
 
 HI = [{"role": "user", "content": "hi"}]
 SEEDED = settings(
@@ -35,8 +38,8 @@ SEEDED = settings(
     ],
     ids=range(10),
 )
-async def test_malformed_json_is_refused_with_its_cause(desk, body, code, cause):
-    refusal = await desk().refusal("chat", body)
+async def test_malformed_json_is_refused_with_its_cause(inspector, body, code, cause):
+    refusal = await inspector().refusal("chat", body)
     assert refusal.code == code
     assert cause in refusal.message
     assert "secret" not in refusal.message
@@ -62,16 +65,16 @@ async def test_malformed_json_is_refused_with_its_cause(desk, body, code, cause)
         ("embeddings", {"input": [None]}, "input"),
     ],
 )
-async def test_a_wrong_type_is_refused_by_name(desk, route, body, param):
-    refusal = await desk().refusal(route, body)
+async def test_a_wrong_type_is_refused_by_name(inspector, route, body, param):
+    refusal = await inspector().refusal(route, body)
     assert (refusal.code, refusal.param) == ("invalid_value", param)
 
 
-async def test_a_body_of_empty_lists_is_refused_without_building_them(desk):
+async def test_a_body_of_empty_lists_is_refused_without_building_them(inspector):
     body = b'{"messages":[' + b"[]," * (64 * 2**20 // 3) + b"[]]}"
     tracemalloc.start()
     try:
-        refusal = await desk().refusal("chat", body)
+        refusal = await inspector().refusal("chat", body)
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -79,21 +82,21 @@ async def test_a_body_of_empty_lists_is_refused_without_building_them(desk):
     assert peak_bytes < 4 * 2**20
 
 
-async def test_brackets_in_text_and_a_million_token_ids_are_no_bomb(desk):
-    desk = desk(context=None)
-    await desk.examine("completions", {"prompt": '[{"\\' * 1_000_000})
-    examined = await desk.examine("completions", {"prompt": [1] * 2**20})
-    assert examined.ticket.prompt_tokens == 2**20
+async def test_brackets_in_text_and_a_million_token_ids_are_no_bomb(inspector):
+    inspector = inspector(context=None)
+    await inspector.inspect("completions", {"prompt": '[{"\\' * 1_000_000})
+    inspected = await inspector.inspect("completions", {"prompt": [1] * 2**20})
+    assert inspected.admission.prompt_tokens == 2**20
 
 
-async def test_the_event_loop_turns_while_a_large_body_is_read(desk):
-    reading = asyncio.ensure_future(desk().examine("detokenize", {"tokens": [1] * 100_000}))
+async def test_the_event_loop_turns_while_a_large_body_is_read(inspector):
+    reading = asyncio.ensure_future(inspector().inspect("detokenize", {"tokens": [1] * 100_000}))
     turns = 0
     while not reading.done():
         turns += 1
         await asyncio.sleep(0)
     assert turns > 1
-    assert reading.result().ticket.prompt_tokens == 0
+    assert reading.result().admission.prompt_tokens == 0
 
 
 def depth_of(value):
@@ -142,28 +145,28 @@ VALUES = nests_of(LEAVES, st.sampled_from(MEMBERS.split()))
 ITEMS = st.lists(st.dictionaries(st.sampled_from(MEMBERS.split()), VALUES, max_size=4), max_size=3)
 
 
-async def examine_on_every_route(desk, body):
+async def examine_on_every_route(inspector, body):
     for route in ROUTES.values():
         with suppress(Rejection):
-            examined = await desk.examine(route.name, body)
-            desk.intake.learn(examined, Usage(5, 5))
-            assert json.loads(for_overflow(examined, "other"))["model"] == "other"
-            assert 0 <= examined.ticket.prompt_tokens <= 128 * 1000
-            if examined.capped_output_tokens:
-                sent = json.loads(examined.body)
-                assert examined.capped_output_tokens in map(sent.get, route.output_fields)
+            inspected = await inspector.inspect(route.name, body)
+            inspector.intake.learn(inspected, 5)
+            assert json.loads(with_model("other", inspected.body))["model"] == "other"
+            assert 0 <= inspected.admission.prompt_tokens <= 128 * 1000
+            if inspected.capped_output_tokens:
+                sent = json.loads(inspected.body)
+                assert inspected.capped_output_tokens in map(sent.get, route.output_fields)
 
 
 @SEEDED
 @given(ITEMS, st.dictionaries(st.sampled_from(FIELDS.split()), VALUES, max_size=4))
-def test_any_document_is_examined_or_rejected(desk, items, fields):
+def test_any_document_is_inspected_or_rejected(inspector, items, fields):
     body = {"messages": items, "input": items, "prompt": "hi", "max_tokens": 9} | fields
-    asyncio.run(examine_on_every_route(desk(max_input=20, max_output=8), body))
+    asyncio.run(examine_on_every_route(inspector(max_input=20, max_output=8), body))
 
 
 @SEEDED
 @given(st.integers(0, 60), st.integers(0, 3), st.binary(max_size=4))
-def test_any_damaged_body_is_examined_or_rejected(desk, start, removed, inserted):
+def test_any_damaged_body_is_inspected_or_rejected(inspector, start, removed, inserted):
     body = json.dumps({"messages": HI, "n": 2}).encode()
     damaged = body[:start] + inserted + body[start + removed :]
-    asyncio.run(examine_on_every_route(desk(max_output=8), damaged))
+    asyncio.run(examine_on_every_route(inspector(max_output=8), damaged))

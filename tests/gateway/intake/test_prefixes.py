@@ -9,22 +9,25 @@ from ullage.gateway.intake.prompts import prefix_hashes
 SYSTEM = {"role": "system", "content": "rule " * 800}
 
 
-async def prefix(desk, content, **fields):
+async def prefix(inspector, content, **fields):
     body = {"model": "m", "messages": [SYSTEM, {"role": "user", "content": content}], **fields}
-    return (await desk(context=None).examine("chat", body)).ticket.prefix
+    return (await inspector(context=None).inspect("chat", body)).admission.prefix
 
 
 def shared_part(one, other):
     return len(set(one) & set(other)) / len(one)
 
 
-async def test_prompts_share_hashes_as_far_as_they_share_text(desk):
-    one, other = await prefix(desk, "a" * 4000), await prefix(desk, "b" * 9000, temperature=0)
+async def test_prompts_share_hashes_as_far_as_they_share_text(inspector):
+    one, other = (
+        await prefix(inspector, "a" * 4000),
+        await prefix(inspector, "b" * 9000, temperature=0),
+    )
     assert 0.4 < shared_part(one, other) <= 0.5
 
 
-async def test_an_image_stands_for_as_much_as_its_tokens(desk):
-    one, other = [await prefix(desk, [{"image_url": {"url": url * 9999}}]) for url in "ab"]
+async def test_an_image_stands_for_as_much_as_its_tokens(inspector):
+    one, other = [await prefix(inspector, [{"image_url": {"url": url * 9999}}]) for url in "ab"]
     assert 0.4 < shared_part(one, other) <= 0.5
 
 
@@ -32,8 +35,8 @@ async def test_an_image_stands_for_as_much_as_its_tokens(desk):
     "fields",
     [{"cache_salt": "s"}, {"model": "adapter"}, {"tools": [{}]}, {"truncate_prompt_tokens": 9}],
 )
-async def test_what_parts_the_engines_cache_parts_the_hashes(desk, fields):
-    assert shared_part(await prefix(desk, "hi"), await prefix(desk, "hi", **fields)) == 0
+async def test_what_parts_the_engines_cache_parts_the_hashes(inspector, fields):
+    assert shared_part(await prefix(inspector, "hi"), await prefix(inspector, "hi", **fields)) == 0
 
 
 def test_a_huge_prompt_has_a_bounded_number_of_hashes():
@@ -43,7 +46,8 @@ def test_a_huge_prompt_has_a_bounded_number_of_hashes():
 def test_every_process_gets_the_same_hashes():
     program = """
 from ullage.api.gateway import RequestLimits
-from ullage.gateway.intake import ROUTES, Limits
+from ullage.gateway.http.routes import ROUTES
+from ullage.gateway.intake.limits import Limits
 from ullage.gateway.intake.demand import read_demand
 body = b'{"tools":[1],"documents":[2],"tool_choice":3,"messages":[{"content":"%b"}]}' % (b"x" * 999)
 print(read_demand(ROUTES["/v1/chat/completions"], Limits(None, None, RequestLimits()), body).prefix)

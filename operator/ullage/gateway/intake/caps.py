@@ -2,9 +2,9 @@
 
 import json
 
+from ullage.gateway.http.routes import MESSAGES, Route
 from ullage.gateway.intake.documents import Document, dump, parse
 from ullage.gateway.intake.fields import as_whole
-from ullage.gateway.intake.routes import MESSAGES, Route
 
 _LEAST_THINKING_BUDGET_TOKENS = 1024
 

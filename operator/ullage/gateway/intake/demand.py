@@ -2,6 +2,17 @@
 
 from dataclasses import dataclass, field
 
+from ullage.gateway.http.errors import Rejection, invalid_field
+from ullage.gateway.http.routes import (
+    CHAT,
+    COMPLETIONS,
+    COUNT_TOKENS,
+    EMBEDDINGS,
+    MESSAGES,
+    RESPONSES,
+    TOKENIZE,
+    Route,
+)
 from ullage.gateway.intake.documents import Document, parse, utf8
 from ullage.gateway.intake.fields import as_whole, read_flag, read_whole
 from ullage.gateway.intake.limits import Limits
@@ -12,24 +23,13 @@ from ullage.gateway.intake.prompts import (
     prefix_hashes,
     template_settings,
 )
-from ullage.gateway.intake.rejection import Rejection, invalid_field
-from ullage.gateway.intake.routes import (
-    CHAT,
-    COMPLETIONS,
-    COUNT_TOKENS,
-    EMBEDDINGS,
-    MESSAGES,
-    RESPONSES,
-    TOKENIZE,
-    Route,
-)
 
 COMPLETIONS_DEFAULT_TOKENS = 16
 TO_CONTEXT = -1
 
 
 @dataclass(slots=True)
-class Demand:
+class RequestDemand:
     param: str = ""
     """The field that holds the prompts."""
     prompts: list[Prompt] = field(default_factory=list)
@@ -48,9 +48,9 @@ class Demand:
     streamed: bool = False
 
 
-def read_demand(route: Route, limits: Limits, body: bytes) -> Demand:
+def read_demand(route: Route, limits: Limits, body: bytes) -> RequestDemand:
     document = parse(body)
-    demand = Demand()
+    demand = RequestDemand()
     if route.takes_cache:
         _read_prompts(demand, route, limits, document)
         _read_truncation(demand, route, document)
@@ -58,11 +58,11 @@ def read_demand(route: Route, limits: Limits, body: bytes) -> Demand:
             _read_output(demand, route, document)
     elif route in (COUNT_TOKENS, TOKENIZE) and isinstance(document.get("messages"), list):
         # The engine fetches and decodes media even to count it.
-        _read_prompts(Demand(), route, limits, document)
+        _read_prompts(RequestDemand(), route, limits, document)
     return demand
 
 
-def _read_prompts(demand: Demand, route: Route, limits: Limits, document: Document) -> None:
+def _read_prompts(demand: RequestDemand, route: Route, limits: Limits, document: Document) -> None:
     model = document.get("model")
     if not isinstance(model, str | None):
         raise invalid_field("model", "text")
@@ -104,7 +104,7 @@ def _outputs_each(document: Document) -> int:
     return outputs if best_of is None else max(outputs, as_whole(best_of) or 1)
 
 
-def _read_truncation(demand: Demand, route: Route, document: Document) -> None:
+def _read_truncation(demand: RequestDemand, route: Route, document: Document) -> None:
     if route in (CHAT, COMPLETIONS, EMBEDDINGS):
         # A 0 leaves no prompt that could be served, unless the engine passes over it.
         kept_tokens = read_whole(document, "truncate_prompt_tokens", TO_CONTEXT)
@@ -115,7 +115,7 @@ def _read_truncation(demand: Demand, route: Route, document: Document) -> None:
         demand.prefix = ()  # its beginning may be the part that is cut
 
 
-def _read_output(demand: Demand, route: Route, document: Document) -> None:
+def _read_output(demand: RequestDemand, route: Route, document: Document) -> None:
     demand.streamed = read_flag(document, "stream")
     last = route.output_fields[-1]
     # Older engines pass over a max_completion_tokens of 0.

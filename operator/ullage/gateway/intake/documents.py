@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import Any, TypeVar
 
-from ullage.gateway.intake.rejection import Rejection
+from ullage.gateway.http.errors import Rejection
 
 Document = dict[str, Any]
 _Result = TypeVar("_Result")
@@ -26,7 +26,6 @@ _SLICE_BYTES = 256 * 1024
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'[]{},:"'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
-_DECODER = json.JSONDecoder()
 _LARGE_BODIES = ThreadPoolExecutor(1, "large-bodies")
 
 
@@ -37,16 +36,16 @@ def _short_whole(digits: str) -> int:
     return int(digits)
 
 
-# Each call back into Python lets the event loop's thread take a turn.
-_YIELDING_DECODER = json.JSONDecoder(
-    object_hook=lambda members: members,
-    parse_int=_short_whole,
-    parse_float=lambda digits: float(digits),
-)
+# Each call back into Python lets the event loop's thread run.
+_YIELDING_HOOKS: dict[str, Any] = {
+    "object_hook": lambda members: members,
+    "parse_int": _short_whole,
+    "parse_float": lambda digits: float(digits),
+}
 
 
 async def work_on(body: bytes, work: Callable[[bytes], _Result]) -> _Result:
-    """Large bodies take turns in one thread. While `work` keeps nothing of what it parses, only
+    """Large bodies queue for one thread. While `work` keeps nothing of what it parses, only
     one of them is ever held in its parsed size."""
     if len(body) <= SMALL_BODY_BYTES:
         return work(body)
@@ -56,12 +55,9 @@ async def work_on(body: bytes, work: Callable[[bytes], _Result]) -> _Result:
 def parse(body: bytes) -> Document:
     small = len(body) <= SMALL_BODY_BYTES
     try:
-        if (encoding := json.detect_encoding(body)) != "utf-8":
-            body = utf8(body.decode(encoding, "surrogatepass"))
         if not small or body.count(b"[") + body.count(b"{") > MAX_DEPTH:
             _check_structure(body)
-        decoder = _DECODER if small else _YIELDING_DECODER
-        document = decoder.decode(body.decode("utf-8", "surrogatepass"))
+        document = json.loads(body) if small else json.loads(body, **_YIELDING_HOOKS)
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
     except UnicodeError:
@@ -86,6 +82,9 @@ def utf8(text: str) -> bytes:
 
 def _check_structure(body: bytes) -> None:
     """Measures what lies outside the strings, a slice at a time and without building any of it."""
+    # In UTF-16 and UTF-32, half of another character can look like a quote.
+    if (encoding := json.detect_encoding(body)) != "utf-8":
+        body = utf8(body.decode(encoding, "surrogatepass"))
     marks = depth = 0
     in_string = False
     open_escape = b""

@@ -10,6 +10,8 @@ _INSTRUCTIVE_BYTES = 512
 
 
 class Estimator:
+    """Sizes a prompt from its bytes, by what the engine has counted so far."""
+
     def __init__(self) -> None:
         # Decaying sums, in which long prompts weigh most. They start at 4 bytes a token.
         self._seen_bytes = 4096.0

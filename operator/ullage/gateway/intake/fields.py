@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from ullage.gateway.http.errors import invalid_field
 from ullage.gateway.intake.documents import Document
-from ullage.gateway.intake.rejection import invalid_field
 
 _WHOLE = TypeAdapter(int)
 _FLAG = TypeAdapter(bool)

@@ -1,22 +1,18 @@
 """How long a request's prompts and output may be, and how long they are."""
 
 from ullage.api.units import MIB
-from ullage.gateway.intake.counting import Count
-from ullage.gateway.intake.demand import (
-    COMPLETIONS_DEFAULT_TOKENS,
-    TO_CONTEXT,
-    Demand,
-)
-from ullage.gateway.intake.limits import Cause, Ceiling, Limits
+from ullage.gateway.http.routes import COMPLETIONS, Route
+from ullage.gateway.intake.counting import TokenCount
+from ullage.gateway.intake.demand import COMPLETIONS_DEFAULT_TOKENS, TO_CONTEXT, RequestDemand
+from ullage.gateway.intake.limits import Ceiling, LimitKind, Limits
 from ullage.gateway.intake.prompts import Prompt
-from ullage.gateway.intake.routes import COMPLETIONS, Route
 
 # Text beyond both is not counted: the list of its tokens would be a load of its own.
 _COUNTABLE_BYTES = 8 * MIB
 _COUNTABLE_BYTES_A_CONTEXT_TOKEN = 64
 
 
-def cap_for(limits: Limits, route: Route, demand: Demand) -> int | None:
+def cap_for(limits: Limits, route: Route, demand: RequestDemand) -> int | None:
     """The maximum to write into the request, when its own will not do."""
     cap_tokens = limits.max_output_tokens
     if cap_tokens is None:
@@ -28,15 +24,19 @@ def cap_for(limits: Limits, route: Route, demand: Demand) -> int | None:
 
 
 def ceiling_for(
-    limits: Limits, route: Route, demand: Demand, cap_tokens: int | None, context_tokens: int | None
+    limits: Limits,
+    route: Route,
+    demand: RequestDemand,
+    cap_tokens: int | None,
+    context_tokens: int | None,
 ) -> Ceiling | None:
     """The lowest limit that a prompt of this request could exceed."""
     ceilings = []
     if limits.max_input_tokens is not None:
-        ceilings.append(Ceiling(limits.max_input_tokens, Cause.MAX_INPUT))
+        ceilings.append(Ceiling(limits.max_input_tokens, LimitKind.MAX_INPUT))
     if demand.prompt_logprobs:
         tokens = limits.request.max_prompt_logprobs_tokens
-        ceilings.append(Ceiling(tokens, Cause.PROMPT_LOGPROBS))
+        ceilings.append(Ceiling(tokens, LimitKind.PROMPT_LOGPROBS))
     kept_tokens = demand.truncate_to_tokens
     if kept_tokens == TO_CONTEXT:
         # Some releases also cut the prompt to leave room for all of the output.
@@ -46,7 +46,7 @@ def ceiling_for(
         ceilings = [ceiling for ceiling in ceilings if ceiling.tokens < kept_tokens]
     elif context_tokens and route.output_fields:
         # Not for embeddings: only the engine knows whether it embeds a longer input in chunks.
-        ceilings.append(Ceiling(context_tokens - 1, Cause.CONTEXT_LESS_OUTPUT))
+        ceilings.append(Ceiling(context_tokens - 1, LimitKind.CONTEXT_LESS_OUTPUT))
     return min(ceilings, key=lambda ceiling: ceiling.tokens, default=None)
 
 
@@ -58,7 +58,7 @@ def is_countable(prompt: Prompt, context_tokens: int | None) -> bool:
     )
 
 
-def check_lengths(demand: Demand, counts: dict[int, Count], ceiling: Ceiling) -> None:
+def check_lengths(demand: RequestDemand, counts: dict[int, TokenCount], ceiling: Ceiling) -> None:
     if demand.handed_over_tokens > ceiling.tokens:
         counted = f"your prompt has {demand.handed_over_tokens} tokens"
         raise ceiling.refusal(counted, "kv_transfer_params")
@@ -68,7 +68,7 @@ def check_lengths(demand: Demand, counts: dict[int, Count], ceiling: Ceiling) ->
             raise ceiling.refusal(f"{subject} has {count}", demand.param)
 
 
-def shortest_tokens(demand: Demand, counts: dict[int, Count]) -> int:
+def shortest_tokens(demand: RequestDemand, counts: dict[int, TokenCount]) -> int:
     """A length that every prompt is sure to have when it runs."""
     if len(counts) < len(demand.prompts) or demand.handed_over_tokens:
         return 1
@@ -77,7 +77,9 @@ def shortest_tokens(demand: Demand, counts: dict[int, Count]) -> int:
     return min(shortest, demand.truncate_to_tokens or 0) if truncated else shortest
 
 
-def needed_context_tokens(route: Route, demand: Demand, counts: dict[int, Count]) -> int:
+def needed_context_tokens(
+    route: Route, demand: RequestDemand, counts: dict[int, TokenCount]
+) -> int:
     if not counts or not route.output_fields or demand.truncate_to_tokens is not None:
         return 0
     return max(count.least_tokens for count in counts.values()) + 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ullage.api.gateway import RequestLimits
-from ullage.gateway.intake.rejection import Rejection
+from ullage.gateway.http.errors import Rejection
 
 # OpenAI's own limit, up to which its clients fill a batch.
 _USUAL_EMBEDDING_INPUTS = 2048
@@ -49,7 +49,7 @@ class Limits:
             )
 
 
-class Cause(Enum):
+class LimitKind(Enum):
     CONTEXT_LESS_OUTPUT = auto()
     MAX_INPUT = auto()
     PROMPT_LOGPROBS = auto()
@@ -60,16 +60,16 @@ class Ceiling:
     """The longest that a prompt may be."""
 
     tokens: int
-    cause: Cause
+    kind: LimitKind
 
     def refusal(self, counted: str, param: str) -> Rejection:
-        if self.cause is Cause.PROMPT_LOGPROBS:
+        if self.kind is LimitKind.PROMPT_LOGPROBS:
             message = (
                 f"Log probabilities are given for prompts of up to {self.tokens} tokens, but "
                 f"{counted}. Shorten it, or leave out `prompt_logprobs` and `echo`."
             )
             return Rejection(400, "prompt_logprobs_too_long", message, "prompt_logprobs")
-        if self.cause is Cause.CONTEXT_LESS_OUTPUT:
+        if self.kind is LimitKind.CONTEXT_LESS_OUTPUT:
             limit = f"{self.tokens + 1} tokens, of which the output needs at least one"
         else:
             limit = f"{self.tokens} tokens of input"

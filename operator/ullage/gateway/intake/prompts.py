@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
+from ullage.gateway.http.errors import invalid_field
+from ullage.gateway.http.routes import COMPLETIONS, EMBEDDINGS, RESPONSES, Route
 from ullage.gateway.intake.documents import Document, dump, utf8
 from ullage.gateway.intake.fields import read_objects
-from ullage.gateway.intake.rejection import invalid_field
-from ullage.gateway.intake.routes import COMPLETIONS, EMBEDDINGS, RESPONSES, Route
 
 _MEDIA_KEYS = frozenset(
     {"image_url", "image_pil", "audio_url", "input_audio", "video_url"}

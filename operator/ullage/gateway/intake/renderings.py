@@ -1,17 +1,17 @@
 """Bodies for /tokenize that render a prompt as its own route will.
 
 How some fields render depends on the engine's release or flags, which the gateway cannot see.
-Each is a doubt, and a prompt is too long only if it is so however the doubts are settled.
+A prompt is too long only if it is so both with and without each such field.
 """
 
 from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any
 
+from ullage.gateway.http.routes import COMPLETIONS, EMBEDDINGS, RESPONSES, Route
 from ullage.gateway.intake.documents import Document, dump, parse
 from ullage.gateway.intake.prompts import find_prompts
 from ullage.gateway.intake.responses import as_chat
-from ullage.gateway.intake.routes import COMPLETIONS, EMBEDDINGS, RESPONSES, Route
 
 _CHAT_FIELDS = (
     "model",
@@ -25,7 +25,9 @@ _CHAT_FIELDS = (
 )
 
 
-class Doubt(Flag):
+class Uncertainty(Flag):
+    """A field that some engines render and others leave out."""
+
     NONE = 0
     UNUSED_TOOLS = auto()
     """--exclude-tools-when-tool-choice-none drops them."""
@@ -40,10 +42,10 @@ class Rendering:
     body: bytes
     whole: bool = True
     """False when part of the prompt is left out, so that the count is only a lower bound."""
-    doubts: Doubt = Doubt.NONE
+    uncertainties: Uncertainty = Uncertainty.NONE
 
 
-def render(route: Route, indexes: list[int], dropped: Doubt, body: bytes) -> list[Rendering]:
+def render(route: Route, indexes: list[int], dropped: Uncertainty, body: bytes) -> list[Rendering]:
     """For each of these prompts, what a current engine with default flags makes of it, but
     without the fields in `dropped`."""
     document = parse(body)
@@ -51,7 +53,7 @@ def render(route: Route, indexes: list[int], dropped: Doubt, body: bytes) -> lis
     return [_render(route, document, sources[index], dropped) for index in indexes]
 
 
-def _render(route: Route, document: Document, source: Any, dropped: Doubt) -> Rendering:
+def _render(route: Route, document: Document, source: Any, dropped: Uncertainty) -> Rendering:
     if isinstance(source, str):
         suffix = document.get("suffix") if route is COMPLETIONS else None
         prompt = source + suffix if isinstance(suffix, str) else source
@@ -64,42 +66,44 @@ def _render(route: Route, document: Document, source: Any, dropped: Doubt) -> Re
     if route is RESPONSES:
         document, whole = as_chat(document, source)
     request = _pick(document, *_CHAT_FIELDS, "messages", "response_format")
-    doubts = (
+    uncertainties = (
         _add_tools(request, document, dropped)
         | _add_template_arguments(request, document, dropped)
         | _rename_reasoning(request, dropped)
     )
-    return Rendering(dump(request), whole, doubts)
+    return Rendering(dump(request), whole, uncertainties)
 
 
-def _add_tools(request: Document, document: Document, dropped: Doubt) -> Doubt:
-    if not document.get("tools") or Doubt.UNUSED_TOOLS in dropped:
-        return Doubt.NONE
+def _add_tools(request: Document, document: Document, dropped: Uncertainty) -> Uncertainty:
+    if not document.get("tools") or Uncertainty.UNUSED_TOOLS in dropped:
+        return Uncertainty.NONE
     request["tools"] = document["tools"]
-    return Doubt.UNUSED_TOOLS if document.get("tool_choice") == "none" else Doubt.NONE
+    return Uncertainty.UNUSED_TOOLS if document.get("tool_choice") == "none" else Uncertainty.NONE
 
 
-def _add_template_arguments(request: Document, document: Document, dropped: Doubt) -> Doubt:
+def _add_template_arguments(
+    request: Document, document: Document, dropped: Uncertainty
+) -> Uncertainty:
     """Before vLLM 0.35, /tokenize takes these fields only as arguments of the template."""
     arguments = request.get("chat_template_kwargs", {})
     moved = _pick(document, "documents")
-    effort = None if Doubt.REASONING_EFFORT in dropped else document.get("reasoning_effort")
+    effort = None if Uncertainty.REASONING_EFFORT in dropped else document.get("reasoning_effort")
     if effort is not None:
         moved["reasoning_effort"] = effort
     if moved and isinstance(arguments, dict):
         thinking = {} if effort is None else {"enable_thinking": effort != "none"}
         request |= moved | {"chat_template_kwargs": thinking | arguments | moved}
-    return Doubt.NONE if effort is None else Doubt.REASONING_EFFORT
+    return Uncertainty.NONE if effort is None else Uncertainty.REASONING_EFFORT
 
 
-def _rename_reasoning(request: Document, dropped: Doubt) -> Doubt:
-    doubt = Doubt.NONE
+def _rename_reasoning(request: Document, dropped: Uncertainty) -> Uncertainty:
+    uncertainty = Uncertainty.NONE
     for message in request["messages"]:
         if message.get("reasoning_content") and message.get("reasoning") is None:
-            doubt = Doubt.REASONING_CONTENT
-            if doubt not in dropped:
+            uncertainty = Uncertainty.REASONING_CONTENT
+            if uncertainty not in dropped:
                 message["reasoning"] = message["reasoning_content"]
-    return doubt
+    return uncertainty
 
 
 def _pick(document: Document, *names: str) -> Document:

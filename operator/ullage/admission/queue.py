@@ -1,0 +1,248 @@
+"""The requests that wait, and the order in which they are tried."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from ullage.admission.fair_queue import FairQueue
+from ullage.admission.ticket import AdmissionRequest
+
+# How many classes are looked at when the first in order cannot start.
+_CLASSES_TRIED = 10
+# Requests below this size are all of one class.
+_SMALLEST_CLASS_TOKENS = 256
+
+
+@dataclass(slots=True, eq=False)
+class QueuedRequest:
+    """A request's place in the queue."""
+
+    request: AdmissionRequest
+    tokens: float
+    """Its prompt and the output expected, which the fair queue charges its client."""
+    queued_at: float
+    late_at: float
+    """Started after this, it misses the latency target."""
+    expires_at: float
+    size_class: int = 0
+    late: bool = False
+    held: bool = False
+    """It has waited for the model to wake."""
+
+
+@dataclass(slots=True)
+class _Bucket:
+    """One client's requests of about one size, oldest first."""
+
+    served_at: float
+    timely: OrderedDict[QueuedRequest, None] = field(default_factory=OrderedDict)
+    late: OrderedDict[QueuedRequest, None] = field(default_factory=OrderedDict)
+    body_bytes: int = 0
+
+    def __len__(self) -> int:
+        return len(self.timely) + len(self.late)
+
+    def age(self, now: float) -> None:
+        while self.timely and (oldest := next(iter(self.timely))).late_at < now:
+            del self.timely[oldest]
+            self.late[oldest] = None
+            oldest.late = True
+
+
+@dataclass(slots=True)
+class _Client:
+    buckets: dict[int, _Bucket] = field(default_factory=dict)
+    fair_queue: FairQueue[int] = field(default_factory=FairQueue)
+    owed_tokens: float = 0.0
+
+
+class RequestQueue:
+    """Fair by tokens between clients, and within a client between classes of size.
+
+    Within a class, a request that can still meet the latency target goes before one that cannot.
+    In arrival order, lasting overload would make every request as late as the queue is long.
+    """
+
+    def __init__(self, max_wait_seconds: float) -> None:
+        self.by_request: OrderedDict[AdmissionRequest, QueuedRequest] = OrderedDict()
+        self.body_bytes = self.prompt_tokens = 0
+        self.tokens = 0.0
+        self._max_wait_seconds = max_wait_seconds
+        # Most requests find the queue empty and leave at once, and need no place in any order.
+        self._alone: QueuedRequest | None = None
+        self._starvation_seconds = max_wait_seconds / 3
+        self._retries: dict[QueuedRequest, None] = {}
+        self._behind_held: OrderedDict[QueuedRequest, None] = OrderedDict()
+        self._clients: dict[str, _Client] = {}
+        self._fair_queue: FairQueue[str] = FairQueue()
+        self._requests_by_client: dict[str, int] = {}
+        self._bytes_by_client: dict[str, int] = {}
+
+    def oldest(self) -> QueuedRequest:
+        return next(iter(self.by_request.values()))
+
+    def first_to_expire(self) -> QueuedRequest:
+        """The oldest, unless that was held and so outlasts those that came after the wake."""
+        oldest = self.oldest()
+        if not self._behind_held:
+            return oldest
+        return min(oldest, next(iter(self._behind_held)), key=lambda queued: queued.expires_at)
+
+    def add(self, queued: QueuedRequest) -> None:
+        if self.by_request and self.oldest().held:
+            self._behind_held[queued] = None
+        self.by_request[queued.request] = queued
+        self._count(queued, 1)
+        if len(self.by_request) == 1:
+            self._alone = queued
+            return
+        if self._alone:
+            self._file(self._alone)
+            self._alone = None
+        self._file(queued)
+
+    def restart(self, now: float, most_held_seconds: float) -> None:
+        """A replica opens. Those held keep their deadline, and have at least the usual wait."""
+        self._behind_held.clear()
+        for queued in self.by_request.values():
+            deadline = queued.queued_at + most_held_seconds
+            queued.expires_at = max(deadline, min(now, deadline) + self._max_wait_seconds)
+            queued.held = True
+
+    def serve(self, queued: QueuedRequest, now: float, held_for: QueuedRequest | None) -> None:
+        if not queued.request.failed_on and len(self.by_request) > 1:
+            client = self._clients[queued.request.client]
+            client.owed_tokens += queued.tokens
+            # If short requests used up a client's share, its long one would lose its reservation.
+            if (
+                not held_for
+                or held_for.request.client != queued.request.client
+                or held_for.size_class <= queued.size_class
+            ):
+                self._fair_queue.serve(queued.request.client, client.owed_tokens)
+                client.owed_tokens = 0.0
+            client.fair_queue.serve(queued.size_class, queued.tokens)
+            client.buckets[queued.size_class].served_at = now
+        self.remove(queued)
+
+    def charge(self, client: str, tokens: float) -> None:
+        """For output beyond what was charged on admission, or short of it."""
+        self._fair_queue.charge(client, tokens)
+
+    def remove(self, queued: QueuedRequest) -> None:
+        request, name = queued.request, queued.request.client
+        del self.by_request[request]
+        self._behind_held.pop(queued, None)
+        self._count(queued, -1)
+        if queued is self._alone:
+            self._alone = None
+            return
+        if request.failed_on:
+            del self._retries[queued]
+            return
+        client = self._clients[name]
+        bucket = client.buckets[queued.size_class]
+        del (bucket.late if queued.late else bucket.timely)[queued]
+        bucket.body_bytes -= request.body_bytes
+        self._requests_by_client[name] -= 1
+        self._bytes_by_client[name] -= request.body_bytes
+        if not self._requests_by_client[name]:
+            del self._clients[name], self._requests_by_client[name], self._bytes_by_client[name]
+            self._fair_queue.leave(name)
+        elif not bucket:
+            del client.buckets[queued.size_class]
+            client.fair_queue.leave(queued.size_class)
+
+    def candidates(self, now: float, clearing: bool, overloaded: bool) -> Iterator[QueuedRequest]:
+        """One of each class, best first.
+
+        `clearing` says that all who wait can be served, so that none should be left to expire.
+        `overloaded` says that some will expire in any order, so the late ones go newest first.
+        """
+        if alone := self._alone:
+            alone.late = alone.late_at < now
+            yield alone
+            return
+        yield from islice(self._retries, _CLASSES_TRIED)
+        classes = 0
+        for _, _, name in self._fair_queue.first(_CLASSES_TRIED):
+            if classes >= _CLASSES_TRIED:
+                return
+            client = self._clients[name]
+            classes += len(client.buckets)
+            if len(client.buckets) == 1:
+                (bucket,) = client.buckets.values()
+                yield self._pick(bucket, 0.0, now, clearing, overloaded)[0]
+                continue
+            ranked = []
+            for tag, order, size_class in client.fair_queue.first(len(client.buckets)):
+                queued, rank = self._pick(
+                    client.buckets[size_class], tag, now, clearing, overloaded
+                )
+                ranked.append((rank, order, queued))
+            for _, _, queued in sorted(ranked):
+                yield queued
+
+    def next_to_shed(
+        self, by_bytes: bool, newest: QueuedRequest, now: float, moving: bool
+    ) -> QueuedRequest:
+        """What a full queue refuses: a request of the client and class that fill it most.
+
+        While the queue is `moving`, that is one that is late anyway, and otherwise the newest.
+        """
+        amounts = self._bytes_by_client if by_bytes else self._requests_by_client
+        total = self.body_bytes if by_bytes else len(self.by_request)
+        name = newest.request.client
+        if not amounts:
+            return next(reversed(self.by_request.values()))
+        if 2 * amounts.get(name, 0) <= total and amounts.get(name, -1) < max(amounts.values()):
+            name = max(amounts, key=amounts.__getitem__)
+        buckets = self._clients[name].buckets
+        own = buckets.get(newest.size_class)
+        bucket = max(
+            buckets.values(),
+            key=lambda bucket: (bucket.body_bytes if by_bytes else len(bucket), bucket is own),
+        )
+        bucket.age(now)
+        if moving and bucket.late:
+            return next(iter(bucket.late))
+        return next(reversed(bucket.timely or bucket.late))
+
+    def _file(self, queued: QueuedRequest) -> None:
+        request = queued.request
+        if request.failed_on:
+            self._retries[queued] = None
+            return
+        name = request.client
+        if (client := self._clients.get(name)) is None:
+            client = self._clients[name] = _Client()
+            self._requests_by_client[name] = self._bytes_by_client[name] = 0
+            self._fair_queue.join(name)
+        queued.size_class = (int(queued.tokens) // _SMALLEST_CLASS_TOKENS).bit_length()
+        if (bucket := client.buckets.get(queued.size_class)) is None:
+            bucket = client.buckets[queued.size_class] = _Bucket(queued.queued_at)
+            client.fair_queue.join(queued.size_class)
+        (bucket.late if queued.late else bucket.timely)[queued] = None
+        bucket.body_bytes += request.body_bytes
+        self._requests_by_client[name] += 1
+        self._bytes_by_client[name] += request.body_bytes
+
+    def _pick(
+        self, bucket: _Bucket, tag: float, now: float, clearing: bool, overloaded: bool
+    ) -> tuple[QueuedRequest, float]:
+        """The bucket's next request, and its rank among the client's buckets, lowest first."""
+        bucket.age(now)
+        timely, late = next(iter(bucket.timely), None), next(iter(bucket.late), None)
+        if late and clearing and late.expires_at - now < self._starvation_seconds:
+            return late, tag
+        queued = timely or (None if overloaded else late) or next(reversed(bucket.late))
+        if now - bucket.served_at > self._starvation_seconds:
+            return queued, tag
+        return queued, tag + queued.tokens if timely else math.inf
+
+    def _count(self, queued: QueuedRequest, sign: int) -> None:
+        self.body_bytes += sign * queued.request.body_bytes
+        self.prompt_tokens += sign * queued.request.prompt_tokens
+        self.tokens = self.tokens + sign * queued.tokens if self.by_request else 0.0

@@ -1,0 +1,84 @@
+"""One replica, as the gateway knows it: its address, its health and the requests on it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from yarl import URL
+
+from ullage.api.failure import RequestSize
+from ullage.vllm.metrics import EngineLoad
+
+_FIRST_EJECTION_SECONDS = 1.0
+_LONGEST_EJECTION_SECONDS = 16.0
+
+
+class ActiveRequest(Protocol):
+    def size(self, now: float) -> RequestSize | None:
+        """None for one that holds no cache."""
+
+
+@dataclass(eq=False)
+class Backend:
+    name: str
+    base_url: str
+    listed: bool = True
+    """False once it is terminating, unready or gone. It keeps the requests that it has."""
+    up: bool = False
+    """Whether it answers."""
+    open: bool = False
+    """Whether it may be given work."""
+    requests: set[ActiveRequest] = field(default_factory=set)
+    load: EngineLoad | None = None
+    """None while its metrics cannot be understood."""
+    problem: str | None = None
+    max_model_len: int | None = None
+
+    asked_at: float = -math.inf
+    described_at: float = -math.inf
+    missed_polls: int = 0
+    progress_at: float = -math.inf
+    stalled_at: float = -math.inf
+    failures_in_a_row: int = 0
+    ejected_until: float = -math.inf
+    failing_since: float = -math.inf
+    """The first failure of the latest burst."""
+    failed_at: float = -math.inf
+    worked_at: float = -math.inf
+    """When it came up, or was sent a request that it then answered."""
+
+    def url(self, path: str) -> URL:
+        return URL(self.base_url + path)
+
+    @property
+    def hides_progress(self) -> bool:
+        """Whether it could be working hard with no sign of it."""
+        return self.up and (self.load is None or self.load.generated_tokens_total is None)
+
+    def come_up(self, now: float) -> None:
+        """It may have been restarted, and with another context."""
+        self.up, self.max_model_len, self.failures_in_a_row = True, None, 0
+        self.described_at = self.ejected_until = -math.inf
+        self.worked_at = now
+
+    def record(self, load: EngineLoad | None, now: float) -> None:
+        if load and self.load and _signs_of_work(load) != _signs_of_work(self.load):
+            self.progress_at = now
+        self.load = load
+
+    def eject(self, now: float) -> None:
+        """Gives it no work for a while, which doubles with each failure in a row."""
+        doublings = min(max(0, self.failures_in_a_row - 1), 10)
+        self.ejected_until = now + min(
+            _FIRST_EJECTION_SECONDS * 2**doublings, _LONGEST_EJECTION_SECONDS
+        )
+
+    def is_ejected(self, now: float) -> bool:
+        # A hung engine goes on serving its last figures.
+        frozen = self.stalled_at > self.progress_at and self.load and self.load.running_requests
+        return now < self.ejected_until or bool(frozen)
+
+
+def _signs_of_work(load: EngineLoad) -> tuple[float | None, ...]:
+    # During a long prefill only the cache grows: the prompt is counted with its first token.
+    return load.prompt_tokens_total, load.generated_tokens_total, load.kv_occupancy

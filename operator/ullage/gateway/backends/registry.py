@@ -1,0 +1,216 @@
+"""Polls the replicas, tracks their health, and tells admission which are open and how full."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from time import monotonic
+
+from ullage.gateway.backends.admission import AsyncAdmission
+from ullage.gateway.backends.backend import Backend
+from ullage.gateway.backends.probes import NoAnswer, Probes
+from ullage.gateway.proxy.failures import FailureCause
+from ullage.gateway.telemetry.incidents import Incidents
+from ullage.vllm.metrics import EngineLoad, MetricsUnreadable
+
+_log = logging.getLogger(__name__)
+_TICK_SECONDS = 0.05
+_DOWN_POLL_SECONDS = 0.25
+# A poll takes about a millisecond, and many replicas must leave the core to the requests.
+_MOST_POLLS_A_SECOND = 100
+_DESCRIBE_SECONDS = 60.0
+# One slow answer is common on a busy engine.
+_MISSED_POLLS_TO_CLOSE = 2
+_FAILURES_TO_EJECT = 3
+_TOKENIZE_CALLS_AT_ONCE = 16
+# Includes the wait for a slot, since no bound of the queue holds yet.
+_COUNT_SECONDS = 15.0
+
+
+class Backends:
+    def __init__(self, admission: AsyncAdmission, probes: Probes) -> None:
+        self._admission = admission
+        self._controller = admission.controller
+        self._probes = probes
+        self._polling: set[Backend] = set()
+        self._tokenize_slots = asyncio.Semaphore(_TOKENIZE_CALLS_AT_ONCE)
+        self._wake = asyncio.Event()
+        self.by_name: dict[str, Backend] = {}
+        self.incidents = Incidents(self._controller)
+        self.max_model_len: int | None = None
+        self.synced = asyncio.Event()
+        """Set once the first list of replicas is in, and each of them has been asked."""
+
+    def update(self, urls_by_name: Mapping[str, str]) -> None:
+        for backend in self.by_name.values():
+            backend.listed = urls_by_name.get(backend.name) == backend.base_url
+            if not backend.listed:
+                self._close(backend, "it is no longer listed as ready")
+        for name, url in urls_by_name.items():
+            if name not in self.by_name or not self.by_name[name].listed:
+                self.by_name[name] = Backend(name, url)
+        self._check_synced()
+        self._wake.set()
+        self._admission.decide()
+
+    def open(self, but: Collection[Backend] = ()) -> list[Backend]:
+        return [each for each in self.by_name.values() if each.open and each not in but]
+
+    def least_busy(self, but: Collection[Backend] = ()) -> Backend | None:
+        choices = self.open(but) or self.open()
+        return min(choices, key=lambda backend: len(backend.requests), default=None)
+
+    @property
+    def problem(self) -> str | None:
+        unread = [each for each in self.by_name.values() if each.listed and each.problem]
+        if not unread:
+            return None
+        others = f" and {len(unread) - 1} more" if len(unread) > 1 else ""
+        return (
+            f"Replica {unread[0].name}{others} is served without knowing its load: "
+            f"{unread[0].problem}. Run vLLM without --disable-log-stats."
+        )
+
+    async def count_tokens(self, path: str, body: bytes) -> bytes | None:
+        """Some replica's response on a route that counts tokens, or None. It tries two at most."""
+        tried: list[Backend] = []
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_COUNT_SECONDS), self._tokenize_slots:
+                while len(tried) < 2 and (each := self.least_busy(tried)) and each not in tried:
+                    tried.append(each)
+                    with suppress(NoAnswer):
+                        return await self._probes.count_tokens(each, path, body)
+        return None
+
+    def failed(self, backend: Backend, cause: FailureCause, admitted: bool) -> None:
+        """Call it while the failed request is still on the replica and in the ledger."""
+        if cause is FailureCause.SHUTDOWN:
+            return
+        if admitted:
+            self.incidents.note_failure(backend, monotonic())
+        if cause is FailureCause.UNREACHABLE:
+            self._unreachable(backend)
+        elif cause is FailureCause.STALLED:
+            backend.failures_in_a_row += 1
+            backend.stalled_at = monotonic()
+            self._eject(backend)
+        elif admitted:
+            backend.failures_in_a_row += 1
+            # It may be the requests' own fault, so on this alone most replicas stay open.
+            up = sum(each.listed and each.up for each in self.by_name.values())
+            others = len(self.open(but=[backend]))
+            if backend.failures_in_a_row >= _FAILURES_TO_EJECT and others > up / 2:
+                self._eject(backend)
+
+    def served(self, backend: Backend, sent_at: float, after: Collection[Backend]) -> None:
+        """The request works here, so the fault lay with the replicas that failed it."""
+        backend.failures_in_a_row = 0
+        backend.worked_at = max(backend.worked_at, sent_at)
+        for other in after:
+            if other is not backend:
+                self._eject(other)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as polls:
+            while True:
+                self._wake.clear()
+                for backend in self._due(monotonic()):
+                    self._polling.add(backend)
+                    polls.create_task(self._poll(backend))
+                timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._wake.set)
+                await self._wake.wait()
+                timer.cancel()
+
+    def _due(self, now: float) -> list[Backend]:
+        """A replica that has left is still read, since its counters vouch for its requests."""
+        self.by_name = {
+            name: each for name, each in self.by_name.items() if each.listed or each.requests
+        }
+        interval_seconds = max(
+            self._controller.poll_seconds(), len(self.by_name) / _MOST_POLLS_A_SECOND
+        )
+        return [
+            backend
+            for backend in self.by_name.values()
+            if backend not in self._polling
+            and now - backend.asked_at >= (interval_seconds if backend.open else _DOWN_POLL_SECONDS)
+        ]
+
+    async def _poll(self, backend: Backend) -> None:
+        asked_at = backend.asked_at = monotonic()
+        try:
+            backend.record(await self._read_load(backend), monotonic())
+        except NoAnswer as error:
+            backend.missed_polls += 1
+            if backend.missed_polls == 1 and not backend.up:
+                _log.warning("Replica %s does not answer", backend.name)
+            if error.refused or backend.missed_polls >= _MISSED_POLLS_TO_CLOSE:
+                self._unreachable(backend)
+        else:
+            backend.missed_polls = 0
+            if not backend.up:
+                backend.come_up(asked_at)
+            if backend.listed and asked_at - backend.described_at > _DESCRIBE_SECONDS:
+                backend.described_at = monotonic()
+                length = await self._probes.max_model_len(backend)
+                backend.max_model_len = length or backend.max_model_len
+            self._report(backend, asked_at)
+        self._polling.discard(backend)
+        self._admission.decide()
+        self._check_synced()
+
+    async def _read_load(self, backend: Backend) -> EngineLoad | None:
+        try:
+            load = await self._probes.load(backend)
+        except MetricsUnreadable as error:
+            if backend.problem != str(error):
+                _log.warning(
+                    "Replica %s is served without knowing its load: %s", backend.name, error
+                )
+            backend.problem = str(error)
+            return None
+        backend.problem = None
+        return load
+
+    def _report(self, backend: Backend, asked_at: float) -> None:
+        now = monotonic()
+        if not (backend.listed and backend.up):
+            return
+        if backend.is_ejected(now) and self.open(but=[backend]):
+            return
+        load = backend.load or EngineLoad(len(backend.requests), 0, 0.0)
+        self._controller.report(backend.name, load, asked_at, now, backend.max_model_len)
+        if not backend.open:
+            _log.info("Replica %s is open", backend.name)
+        backend.open = True
+        self._update_max_model_len()
+
+    def _unreachable(self, backend: Backend) -> None:
+        if backend.up and (backend.listed or backend.requests):
+            self.incidents.note_failure(backend, monotonic())
+        backend.up = False
+        self._close(backend, "it does not answer")
+
+    def _eject(self, backend: Backend) -> None:
+        # Never the last one: its own errors tell a client more than a refusal does.
+        if backend.open and self.open(but=[backend]):
+            backend.eject(monotonic())
+            self._close(backend, "requests fail on it")
+
+    def _close(self, backend: Backend, why: str) -> None:
+        if backend.open:
+            _log.info("Replica %s gets no new work: %s", backend.name, why)
+            backend.open = False
+            self._controller.close(backend.name)
+            self._update_max_model_len()
+
+    def _update_max_model_len(self) -> None:
+        """Unknown unless all tell theirs, so that no prompt is refused which one could take."""
+        lengths = [each.max_model_len for each in self.by_name.values() if each.listed and each.up]
+        self.max_model_len = max(filter(None, lengths)) if lengths and all(lengths) else None
+
+    def _check_synced(self) -> None:
+        if not self.synced.is_set() and all(
+            each.open or each.missed_polls or not each.listed for each in self.by_name.values()
+        ):
+            self.synced.set()

@@ -1,0 +1,1 @@
+"""HTTP itself: connections, routes, keys, headers, bodies and errors."""

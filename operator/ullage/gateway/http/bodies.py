@@ -1,0 +1,80 @@
+"""Reads request bodies in bounded time and memory."""
+
+import asyncio
+from time import monotonic
+
+from aiohttp import HttpVersion11, hdrs, web
+
+from ullage.admission.ticket import Shed
+from ullage.api.units import KIB, format_size
+from ullage.gateway.http.errors import Rejection
+from ullage.gateway.http.listener import MALFORMED_ERRORS
+
+SLOWEST_BYTES_PER_SECOND = 16 * KIB
+# A body this small is in the socket's buffer anyway, so large uploads never shut it out.
+_ALWAYS_READ_BYTES = 64 * KIB
+
+
+class BodyReader:
+    """All bodies share one budget. It counts what has arrived, not what was announced."""
+
+    def __init__(self, largest_bytes: int, budget_bytes: int, sender_seconds: float) -> None:
+        self._largest_bytes = largest_bytes
+        self._budget_bytes = budget_bytes
+        self._sender_seconds = sender_seconds
+        self.held_bytes = 0
+
+    async def read(self, request: web.BaseRequest) -> bytes:
+        """The caller must `release` the body's length later."""
+        if request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower() != "identity":
+            message = "Send the body uncompressed, without Content-Encoding."
+            raise Rejection(415, "unsupported_encoding", message)
+        declared_bytes = request.content_length or 0
+        self._check_room(declared_bytes, declared_bytes)
+        try:
+            body = request.content.read_nowait()
+            self._check_room(len(body), len(body))
+            if not request.content.at_eof():
+                _send_continue(request)
+                body = await self._read_rest(request, body)
+        except MALFORMED_ERRORS:
+            raise Rejection(400, "malformed_http", "The body's chunks are malformed.") from None
+        self.held_bytes += len(body)
+        return body
+
+    def release(self, body_bytes: int) -> None:
+        self.held_bytes -= body_bytes
+
+    async def _read_rest(self, request: web.BaseRequest, beginning: bytes) -> bytes:
+        body = bytearray(beginning)
+        self.held_bytes += len(body)
+        started_at = monotonic()
+        try:
+            while not request.content.at_eof():
+                lag_seconds = monotonic() - started_at - len(body) / SLOWEST_BYTES_PER_SECOND
+                async with asyncio.timeout(self._sender_seconds - max(0.0, lag_seconds)):
+                    part = await request.content.readany()
+                self._check_room(len(body) + len(part), len(part))
+                body += part
+                self.held_bytes += len(part)
+            return bytes(body)
+        except TimeoutError:
+            raise Rejection(408, "slow_sender", "The request's body arrived too slowly.") from None
+        finally:
+            self.held_bytes -= len(body)
+            # A traceback would keep it.
+            body.clear()
+
+    def _check_room(self, body_bytes: int, more_bytes: int) -> None:
+        if body_bytes > self._largest_bytes:
+            message = f"The request's body is larger than {format_size(self._largest_bytes)}."
+            raise Rejection(413, "body_too_large", message)
+        if body_bytes > _ALWAYS_READ_BYTES and self.held_bytes + more_bytes > self._budget_bytes:
+            message = "The gateway holds as many large requests as it may. Try again shortly."
+            raise Rejection(429, Shed.QUEUE_BYTES, message)
+
+
+def _send_continue(request: web.BaseRequest) -> None:
+    expected = request.headers.get(hdrs.EXPECT, "").lower()
+    if expected == "100-continue" and request.version >= HttpVersion11 and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")

@@ -1,0 +1,78 @@
+"""The gateway's own errors, in the shape that each route's clients expect."""
+
+import json
+from dataclasses import dataclass, field
+
+from aiohttp import hdrs
+from multidict import istr
+
+from ullage.admission.ticket import Shed
+from ullage.gateway.http.routes import RESPONSES, ROUTES, Route
+
+_TYPE_BY_STATUS = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPE_BY_STATUS = _TYPE_BY_STATUS | {413: "request_too_large"}
+
+
+@dataclass(eq=False)
+class Rejection(Exception):
+    """`code` labels a metric, so it is one of few. `message` never quotes the request's text."""
+
+    status: int
+    code: str
+    message: str
+    param: str | None = None
+    headers: dict[istr, str] = field(default_factory=dict)
+
+
+def unknown_route() -> Rejection:
+    message = f"There is no such route. These are served: {', '.join(ROUTES)}."
+    return Rejection(404, "unknown_route", message)
+
+
+def wrong_method(route: Route) -> Rejection:
+    message = f"{route.path} takes {route.method} only."
+    return Rejection(405, "wrong_method", message, headers={hdrs.ALLOW: route.method})
+
+
+def busy(shed: Shed) -> Rejection:
+    why = "no room came free in time" if shed is Shed.QUEUE_TIMEOUT else "its queue is full"
+    return Rejection(429, shed.value, f"The model is busy, and {why}. Try again later.")
+
+
+def no_replica() -> Rejection:
+    return Rejection(503, "no_replica", "No replica of the model is up. Try again later.")
+
+
+def shutting_down(message: str = "This gateway is shutting down. Try again.") -> Rejection:
+    return Rejection(503, "draining", message, headers={hdrs.RETRY_AFTER: "1"})
+
+
+def invalid_field(name: str, expected: str) -> Rejection:
+    return Rejection(400, "invalid_value", f"`{name}` must be {expected}.", name)
+
+
+def error_body(route: Route | None, rejection: Rejection) -> bytes:
+    return json.dumps(_envelope(route, rejection)).encode()
+
+
+def error_event(route: Route, rejection: Rejection) -> bytes:
+    """A last event, on which the openai and anthropic clients raise."""
+    event = _envelope(route, rejection)
+    if route is RESPONSES:
+        # The API's own error event is flat, but the openai client raises only on `error`.
+        event |= {"type": "error", "code": rejection.code, "message": rejection.message}
+    name = "event: error\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def _envelope(route: Route | None, rejection: Rejection) -> dict[str, object]:
+    anthropic = route is not None and route.anthropic
+    if rejection.status >= 500:
+        kind = "api_error" if anthropic else "server_error"
+    else:
+        kinds = _ANTHROPIC_TYPE_BY_STATUS if anthropic else _TYPE_BY_STATUS
+        kind = kinds.get(rejection.status, "invalid_request_error")
+    error = {"message": rejection.message, "type": kind, "code": rejection.code}
+    if anthropic:
+        return {"type": "error", "error": error}
+    return {"error": error | {"param": rejection.param}}

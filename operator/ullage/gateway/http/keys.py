@@ -1,0 +1,119 @@
+"""API keys, from files that may change while the gateway runs."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from aiohttp import hdrs
+
+from ullage.api.refusal import Refusal
+from ullage.api.text import decode_text
+from ullage.api.units import MIB
+from ullage.gateway.http.errors import Rejection
+from ullage.gateway.http.headers import API_KEY, Headers, Received
+
+_log = logging.getLogger(__name__)
+_LARGEST_FILE_BYTES = MIB
+
+
+class Keys:
+    """The keys that clients may send, and those that the gateway sends. Each path is optional."""
+
+    def __init__(self, clients: Path | None, engine: Path | None, overflow: Path | None) -> None:
+        _require(clients, "--api-keys")
+        _require(engine, "--upstream-key-file")
+        _require(overflow, "--overflow-key-file")
+        self._clients_path, self._engine_path, self._overflow_path = clients, engine, overflow
+        self._client_by_digest: dict[bytes, str] = {}
+        self._authorization_by_path: dict[Path | None, str] = {}
+        self.any_files = any((clients, engine, overflow))
+        self.problem: str | None = None
+        self.reload()
+
+    def identify(self, received: Received) -> str:
+        """The client's name. Raises Rejection for a wrong key, as all are when none can be read."""
+        if self._clients_path is None:
+            credential = received.get(hdrs.AUTHORIZATION) or received.get(API_KEY)
+            return _digest(credential)[:8].hex() if credential else "anonymous"
+        scheme, _, token = received.get(hdrs.AUTHORIZATION, "").partition(" ")
+        offered = [token.strip()] if scheme.lower() == "bearer" else []
+        offered += [received[API_KEY]] if API_KEY in received else []
+        for key in offered:
+            # Only digests are compared, so the time taken tells nothing about a key.
+            if client := self._client_by_digest.get(_digest(key)):
+                return client
+        what = "The API key is not valid." if offered else "An API key is needed."
+        message = f"{what} Send it as 'Authorization: Bearer KEY' or as 'x-api-key: KEY'."
+        raise Rejection(401, "invalid_api_key", message, headers={hdrs.WWW_AUTHENTICATE: "Bearer"})
+
+    def for_engine(self, headers: Headers) -> Headers:
+        """The client's key passes only when the gateway has none, for the engine to judge."""
+        if self._clients_path or self._engine_path:
+            headers.popall(hdrs.AUTHORIZATION, None)
+            headers.popall(API_KEY, None)
+        return self._authorize(headers, self._engine_path)
+
+    def for_overflow(self, headers: Headers) -> Headers:
+        return self._authorize(headers, self._overflow_path)
+
+    def reload(self) -> None:
+        problems: list[str] = []
+        if self._clients_path:
+            self._client_by_digest = _read_clients(self._clients_path, problems)
+        for path in filter(None, (self._engine_path, self._overflow_path)):
+            if keys := _read_keys(path, problems):
+                self._authorization_by_path[path] = f"Bearer {keys[0]}"
+            elif keys is not None:
+                self._authorization_by_path.pop(path, None)
+                problems.append(f"{path} holds no key.")
+        problem = " ".join(problems) or None
+        if problem and problem != self.problem:
+            _log.warning("%s", problem)
+        self.problem = problem
+
+    def _authorize(self, headers: Headers, path: Path | None) -> Headers:
+        if authorization := self._authorization_by_path.get(path):
+            headers[hdrs.AUTHORIZATION] = authorization
+        return headers
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="surrogateescape")).digest()
+
+
+def _require(path: Path | None, flag: str) -> None:
+    try:
+        if path:
+            path.stat()
+    except OSError as error:
+        raise Refusal("NoKeys", f"{flag}: cannot read {path}: {error.strerror}") from None
+
+
+def _read_clients(path: Path, problems: list[str]) -> dict[bytes, str]:
+    """A folder has a file for each client. One that cannot be read shuts out only that client."""
+    try:
+        # A mounted Secret keeps its own links under names that begin with a dot.
+        files = sorted(file for file in path.iterdir() if file.name[0] != "." and file.is_file())
+    except OSError:
+        keys = enumerate(_read_keys(path, problems) or [], start=1)
+        clients = {_digest(key): f"key-{number}" for number, key in keys}
+    else:
+        clients = {_digest(key): f.name for f in files for key in _read_keys(f, problems) or []}
+    if not clients:
+        problems.append(f"Every request is refused: {path} gives no key.")
+    return clients
+
+
+def _read_keys(path: Path, problems: list[str]) -> list[str] | None:
+    """None, and one more problem, when the file cannot be read."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE_BYTES + 1)
+        if len(content) > _LARGEST_FILE_BYTES:
+            raise OSError(0, "a file of keys may hold 1 MiB")
+        lines = [line.strip() for line in decode_text(content).splitlines()]
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "not text; save it as UTF-8"
+        problems.append(f"{path} cannot be read ({cause}).")
+        return None
+    return [line for line in lines if line and line.isprintable() and not line.startswith("#")]

@@ -1,0 +1,1 @@
+"""Sends a request upstream and relays the response. Start at `relay`."""

@@ -1,0 +1,147 @@
+"""One attempt: sends a request upstream and relays the response, parsing none of it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from io import BytesIO
+
+from aiohttp import ClientSession, hdrs, web
+from multidict import istr
+from yarl import URL
+
+from ullage.api.units import KIB
+from ullage.gateway.backends.backend import Backend
+from ullage.gateway.http.client import BROKEN, UNREACHABLE
+from ullage.gateway.http.errors import Rejection, error_event
+from ullage.gateway.http.headers import Headers, from_engine, from_overflow
+from ullage.gateway.http.routes import Route
+from ullage.gateway.proxy.failures import AttemptFailed, FailureCause
+from ullage.gateway.proxy.readers import EventReader, ResponseReader
+from ullage.gateway.proxy.tails import TAIL_BYTES, ends_stream, reports_error
+from ullage.gateway.proxy.watchdog import Watch
+
+# vLLM sends a stream's headers before its engine has accepted the request.
+_ENGINE_ERROR_EVENT = re.compile(rb'data: ?\{"error": ?\{.*"code": ?5\d\d\b')
+# A larger body is sent in parts, since in one piece it would be copied whole.
+_ONE_WRITE_BYTES = 256 * KIB
+
+
+@dataclass(slots=True)
+class Upstream:
+    """Where an attempt goes, and with what."""
+
+    url: URL
+    headers: Headers
+    body: bytes
+    backend: Backend | None = None
+    """None for the overflow endpoint."""
+
+    def fails_with(self, status: int) -> bool:
+        if self.backend is None:
+            return status >= HTTPStatus.MULTIPLE_CHOICES
+        # With 501 the engine says that the model cannot do this, and every replica would.
+        return status >= HTTPStatus.INTERNAL_SERVER_ERROR and status != HTTPStatus.NOT_IMPLEMENTED
+
+
+class Relay:
+    """Call `send`, `copy` and `finish` in this order, and always `close`."""
+
+    reader: ResponseReader
+    status: int
+
+    def __init__(
+        self,
+        request: web.BaseRequest,
+        route: Route,
+        upstream: Upstream,
+        added_headers: dict[istr, str],
+        watch: Watch,
+    ) -> None:
+        self._request = request
+        self._route = route
+        self._upstream = upstream
+        self._added_headers = added_headers
+        self._watch = watch
+        self._unsent = b""
+        self.has_begun = False
+        """Whether the client has been sent anything."""
+
+    @property
+    def upstream_finished(self) -> bool:
+        # The openai client hangs up at an error or the closing event, ahead of the end.
+        reader = self.reader
+        return reader.at_end or ends_stream(self._route, reader.tail) or reports_error(reader.tail)
+
+    async def send(self, session: ClientSession) -> None:
+        """Returns with the first part of a response at hand, or raises AttemptFailed."""
+        upstream = self._upstream
+        body, upstream.body = upstream.body, b""
+        try:
+            self._watch.reply = reply = await session.request(
+                self._request.method,
+                upstream.url,
+                headers=upstream.headers,
+                data=BytesIO(body) if len(body) > _ONE_WRITE_BYTES else body or None,
+                allow_redirects=False,
+            )
+        except UNREACHABLE:
+            raise AttemptFailed(FailureCause.UNREACHABLE) from None
+        except BROKEN:
+            raise AttemptFailed(FailureCause.DISCONNECTED) from None
+        self.status = status = reply.status
+        kind = reply.headers.get(hdrs.CONTENT_TYPE, "")
+        is_stream = bool(body) and status == HTTPStatus.OK and kind.startswith("text/event-stream")
+        reader_class = EventReader if is_stream else ResponseReader
+        self.reader = reader_class(reply.content, self._route, self._watch)
+        self._unsent = first = await self.reader.read()
+
+        if upstream.backend:
+            headers = from_engine(reply.headers)
+        else:
+            headers = from_overflow(reply.headers, self._request.headers)
+        headers.update(self._added_headers)
+        if upstream.fails_with(status) or (is_stream and _ENGINE_ERROR_EVENT.match(first)):
+            error = web.Response(status=status, headers=headers, body=first)
+            is_whole = is_stream or self.reader.at_end
+            raise AttemptFailed(FailureCause.ENGINE_ERROR, error if is_whole else None)
+        self._response = web.StreamResponse(status=status, headers=headers)
+        if self.reader.at_end and not is_stream:
+            self._response.content_length = len(first)
+
+    async def copy(self, on_output: Callable[[int], None]) -> None:
+        """Relays until the upstream is done. `on_output` is given the count of events so far."""
+        reader, response, connection = self.reader, self._response, self._watch.connection
+        self.has_begun = True
+        await connection.begin(self._request, response)
+        while not reader.at_end:
+            await response.write(self._unsent)
+            if reader.has_output:
+                on_output(reader.events)
+            self._unsent = await reader.read()
+        # What could keep the replica's room waiting on a slow client is left to `finish`.
+        if len(self._unsent) <= TAIL_BYTES and not connection.writing_paused:
+            await response.write_eof(self._unsent)
+            self._unsent = b""
+        if reader.has_output:
+            on_output(reader.events)
+
+    async def finish(self) -> web.StreamResponse:
+        if self._unsent:
+            await self._response.write_eof(self._unsent)
+        return self._response
+
+    async def break_off(self, rejection: Rejection) -> web.StreamResponse:
+        """Ends a response that has begun, so that the client cannot take it for whole."""
+        connection = self._watch.connection
+        if isinstance(self.reader, EventReader) and not connection.writing_paused:
+            event = error_event(self._route, rejection)
+            await self._response.write_eof(b"\n\n" + event if self.reader.inside_event else event)
+        else:
+            connection.transport.abort()
+        return self._response
+
+    def close(self) -> None:
+        """A finished connection is back in the pool. Closing any other aborts the engine's work."""
+        if self._watch.reply:
+            self._watch.reply.close()

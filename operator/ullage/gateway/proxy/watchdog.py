@@ -1,0 +1,89 @@
+"""Ends attempts that have stopped moving. One sweep serves all, so a chunk costs no timer."""
+
+import asyncio
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from aiohttp import ClientResponse
+
+from ullage.gateway.backends.backend import Backend
+from ullage.gateway.http.listener import Connection
+from ullage.gateway.proxy.failures import AttemptFailed, FailureCause
+
+# The multiple of the stall timeout for a silence that may well be work: a preempted stream, or
+# a response in one piece from an engine that shows no counters.
+_UNCERTAIN_FACTOR = 10
+
+
+@dataclass(eq=False, slots=True)
+class Watch:
+    """A `with` block around one attempt, which raises AttemptFailed when the watchdog ends it."""
+
+    watches: set["Watch"]
+    task: asyncio.Task[Any]
+    connection: Connection
+    backend: Backend | None
+    streamed: bool
+    reply: ClientResponse | None = None
+    was_closed: bool = False
+    chunks: int = 0
+    chunks_at_last_sweep: int = 0
+    moved_at: float = field(default_factory=monotonic)
+    cause: FailureCause | None = None
+
+    def __enter__(self) -> None:
+        self.watches.add(self)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.watches.discard(self)
+        # A cancellation that remains is the client's leaving.
+        if self.cause and self.task.uncancel() == 0 and kind is asyncio.CancelledError:
+            raise AttemptFailed(self.cause) from None
+
+    def end(self, cause: FailureCause) -> None:
+        if self.cause is None:
+            self.cause = cause
+            self.task.cancel()
+
+
+class Watchdog:
+    def __init__(self, stall_seconds: float) -> None:
+        self._stall_seconds = stall_seconds
+        self._watches: set[Watch] = set()
+
+    def watch(self, connection: Connection, backend: Backend | None, streamed: bool) -> Watch:
+        task = asyncio.current_task()
+        assert task is not None
+        return Watch(self._watches, task, connection, backend, streamed)
+
+    def end_all(self, cause: FailureCause) -> None:
+        for watch in self._watches:
+            watch.end(cause)
+
+    def sweep(self, now: float) -> None:
+        for watch in self._watches:
+            # At a malformed chunk, aiohttp closes the connection but does not wake the reader.
+            if watch.reply and watch.reply.connection and watch.reply.connection.closed:
+                if watch.was_closed:
+                    watch.end(FailureCause.DISCONNECTED)
+                watch.was_closed = True
+            if watch.chunks != watch.chunks_at_last_sweep:
+                watch.chunks_at_last_sweep, watch.moved_at = watch.chunks, now
+                if watch.backend:
+                    watch.backend.progress_at = now
+        for watch in [each for each in self._watches if now - each.moved_at > self._stall_seconds]:
+            if watch.connection.writing_paused:
+                # The client has stopped reading, so no error could reach it.
+                watch.connection.transport.abort()
+            elif self._stalled(watch, now):
+                watch.end(FailureCause.STALLED)
+
+    def _stalled(self, watch: Watch, now: float) -> bool:
+        backend = watch.backend
+        certain = now - watch.moved_at > _UNCERTAIN_FACTOR * self._stall_seconds
+        if backend and now - backend.progress_at <= self._stall_seconds:
+            return watch.chunks > 0 and certain
+        if not watch.streamed and (backend is None or backend.hides_progress):
+            return certain
+        return True
