@@ -89,9 +89,6 @@ async def world(bare_space, tmp_path, monkeypatch):
     (tmp_path / "kubeconfig").write_text(kubeconfig.replace(plane.url, await link.start()))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    # The client reads that variable once, on import.
-    default = "kubernetes.aio.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION"
-    monkeypatch.setattr(default, str(tmp_path / "kubeconfig"))
     # The API server refuses a loopback address in a slice, so every address leads there.
     monkeypatch.setattr(discovery, "_url", lambda _, port: f"http://127.0.0.1:{port}")
     async with AsyncExitStack() as stack:
