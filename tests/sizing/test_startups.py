@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, fields, replace
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +60,18 @@ def test_the_low_bound_is_never_above_what_vllm_got_and_within_a_gib_on_average(
 def test_the_low_bound_holds_on_start_ups_that_no_fit_has_seen():
     further = [report.predict(each) for each in recorded_startups("further")]
     assert report.score(further).least_low_gap_gib >= 0
+
+
+@pytest.mark.parametrize(
+    ("section", "label"), [("fitted", "Ullage"), ("further", "Ullage on seven further")]
+)
+def test_the_scores_are_those_that_the_manual_states(section, label):
+    """The targets leave slack, in which a lost margin or a lost cause could hide."""
+    page = (Path(__file__).parents[2] / "docs/benchmarks/accuracy.md").read_text("utf-8")
+    row = next(line for line in page.splitlines() if line.startswith(f"| {label} "))
+    score = report.score([report.predict(each) for each in recorded_startups(section)])
+    measured = [score.mean_error_gib, score.mean_low_gap_gib, score.least_low_gap_gib]
+    assert measured == pytest.approx(list(map(float, row.split("|")[2:-1])), abs=0.006)
 
 
 def test_weights_from_a_config_are_within_one_percent(startups):

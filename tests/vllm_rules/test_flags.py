@@ -68,6 +68,7 @@ def test_shutdown_timeout_is_passed_only_where_it_exists(version, present):
         (["-pc", "2"], "gpu.count"),
         (["-qfp8"], "model.quantization"),
         (["--no-enforce-eager"], "engine.enforceEager"),
+        (["--chat-template", " -a.b", "--port=80"], "plain HTTP"),
         (["--model", "x"], "model.id"),
         (["--port=80"], "plain HTTP"),
         (["--config", "a.yaml"], "one by one"),

@@ -10,6 +10,8 @@ import pytest
 from sizing.declarations import declare
 from ullage.manifests import engine_pod
 from ullage.vllm import flags
+from ullage.vllm.command_line import full_name
+from ullage.vllm.known_flags import NAME_BY_ALIAS, NAME_BY_LETTER
 from ullage.vllm.versions import EngineVersion, can_fix_cache_size, drains_on_sigterm
 from vllm_rules.command_lines import CASES, cases_for, own_flags, render
 from vllm_rules.record import RELEASES, read_record
@@ -60,6 +62,12 @@ def test_every_rendered_flag_and_choice_exists_in_the_release(version):
 def test_a_gate_opens_with_the_release_that_brings_its_flag(flag, gate):
     opened = [version for version in RELEASES if gate(EngineVersion.parse(version))]
     assert opened == [version for version in RELEASES if flag in RECORD[version]]
+
+
+def test_no_flag_of_any_release_is_mistaken_for_an_abbreviation_of_another():
+    recorded = {entry for accepted in RECORD.values() for entry in accepted if "=" not in entry}
+    renamed = {flag for flag in recorded if flag.startswith("-") and full_name(flag) != flag}
+    assert renamed <= {*NAME_BY_ALIAS, *NAME_BY_LETTER}
 
 
 def flags_named_in(code):

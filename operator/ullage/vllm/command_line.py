@@ -13,7 +13,7 @@ from typing import Any
 
 from ullage.vllm import known_flags as known
 
-_FLAG = re.compile(r"\s*(--?[A-Za-z][A-Za-z0-9_-]*)(.*)", re.DOTALL)
+_FLAG = re.compile(r"(--?[A-Za-z][A-Za-z0-9_-]*)(.*)", re.DOTALL)
 _MOST_BLOCK_TOKENS = 99_999
 _ONE_AN_ENTRY = "Write --flag=value, or the flag and its value as two entries."
 
