@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from ullage.api.plan import Budget, PlannedGpu
 from ullage.api.units import GIB
 from ullage.loadtest.results import (
+    Distribution,
     LatencyTarget,
     LoadReport,
-    Percentiles,
     ServerInfo,
     SpecChange,
     StepResult,
@@ -17,7 +17,7 @@ from ullage.loadtest.results import (
 
 
 def percentiles(median):
-    return Percentiles(mean=median, p50=median, p95=median * 1.6, p99=median * 2)
+    return Distribution(mean=median, p50=median, p95=median * 1.6, p99=median * 2)
 
 
 def bare_step(users, **changes):
@@ -45,7 +45,7 @@ def full_step(users, **changes):
         ooms=0,
         gpu_used_bytes=int((19.6 + users / 50) * GIB),
         gpu_free_bytes=int((2.4 - users / 50) * GIB),
-        misses=["the first token took too long"] if queued else [],
+        violations=["the first token took too long"] if queued else [],
     ).model_copy(update=changes)
 
 
@@ -53,7 +53,7 @@ def bare_report(*steps, **changes):
     return LoadReport(
         started=datetime(2026, 3, 4, 5, 6, tzinfo=UTC),
         version="0.1.0",
-        subject=ServerInfo(name="http://127.0.0.1:8000", model="Qwen/Qwen3-8B"),
+        server=ServerInfo(name="http://127.0.0.1:8000", model="Qwen/Qwen3-8B"),
         workload="2,048 input and 256 output tokens",
         target=LatencyTarget(first_token_seconds=2, tokens_per_second_per_user=20),
         steps=list(steps),
@@ -61,8 +61,10 @@ def bare_report(*steps, **changes):
         ending="stopped",
         ending_message="Stopped with Ctrl-C.",
         verdict=Verdict(
-            most_users=max((s.users for s in steps if not s.misses), default=0 if steps else None),
-            ceiling_evidence="The server does not say enough.",
+            most_users=max(
+                (s.users for s in steps if not s.violations), default=0 if steps else None
+            ),
+            bottleneck_evidence="The server does not say enough.",
             reserve_evidence="GPU memory was not measured.",
             advice="Run it again with more users.",
         ),
@@ -74,7 +76,7 @@ def full_report(**changes):
     return bare_report(
         *map(full_step, (1, 2, 4, 6, 8, 10, 15)),
         last,
-        subject=ServerInfo(
+        server=ServerInfo(
             name="models/chat",
             model="Qwen/Qwen3-8B",
             replicas=1,
@@ -113,8 +115,8 @@ def full_report(**changes):
         ending_message="The ramp stopped once the target was missed.",
         verdict=Verdict(
             most_users=10,
-            ceiling="cache",
-            ceiling_evidence="With 15 users it was 99% full, and 3 requests waited.",
+            bottleneck="cache",
+            bottleneck_evidence="With 15 users it was 99% full, and 3 requests waited.",
             reserve_held=True,
             reserve_evidence="At least 2.00 GiB stayed free.",
             changes=[
@@ -131,14 +133,14 @@ def full_report(**changes):
 def report_saying(words):
     """With `words` wherever a server or a user can put some."""
     report = full_report()
-    gpu = report.subject.gpu.model_copy(update={"product": words})
+    gpu = report.server.gpu.model_copy(update={"product": words})
     change = SpecChange(field="gpu.reservePercent", value=5, why=words)
     return full_report(
-        subject=report.subject.model_copy(update={"name": words, "model": words, "gpu": gpu}),
-        steps=[full_step(1, errors=1, error_counts={words: 1}, misses=[words])],
+        server=report.server.model_copy(update={"name": words, "model": words, "gpu": gpu}),
+        steps=[full_step(1, errors=1, error_counts={words: 1}, violations=[words])],
         verdict=Verdict(
             most_users=0,
-            ceiling_evidence=words,
+            bottleneck_evidence=words,
             reserve_evidence=words,
             advice=words,
             changes=[change],

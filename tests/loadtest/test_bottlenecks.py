@@ -52,9 +52,9 @@ def is_reliable(bottleneck, step):
     if bottleneck == "errors":
         return step.errors > 0
     if bottleneck == "compute":
-        return bool(step.misses and step.tokens_per_second_per_user and step.peak_kv_occupancy)
+        return bool(step.violations and step.tokens_per_second_per_user and step.peak_kv_occupancy)
     is_full = (step.peak_running_requests or 0) >= FEWEST_RUNNING_WHEN_FULL[bottleneck]
-    return bool(step.misses and step.requests and is_full and (step.mean_queue_depth or 0) >= 1)
+    return bool(step.violations and step.requests and is_full and (step.mean_queue_depth or 0) >= 1)
 
 
 async def ramp_until_conclusive(bottleneck, behind_gateway):
@@ -74,7 +74,7 @@ async def test_each_bottleneck_is_named(behind_gateway, monkeypatch):
         *(ramp_until_conclusive(each, behind_gateway) for each in ENGINES)
     )
     verdicts = [report.verdict for report in reports]
-    assert [verdict.ceiling for verdict in verdicts] == list(ENGINES), verdicts
+    assert [verdict.bottleneck for verdict in verdicts] == list(ENGINES), verdicts
     for report in reports[:2]:
         assert report.steps[0].mean_input_tokens == 100
         assert report.steps[0].peak_queue_depth > 0

@@ -69,6 +69,7 @@ def test_a_failing_server_ends_the_test_and_the_key_is_never_shown(fault, words,
     assert (result.exit_code, report["ending"]) == (1, "serverFailed")
     assert report["steps"][0]["errorCounts"] == {words: 5}
     assert report["verdict"]["ceiling"] == "errors"
+    assert words in report["verdict"]["ceilingEvidence"]
     assert "sk-secret" not in result.output
 
 
@@ -144,3 +145,14 @@ def test_a_trace_gives_the_lengths_and_an_agent_the_memory(tmp_path):
     assert any("1 of the trace's 3" in note for note in report["notes"])
     assert report["verdict"]["reserveHeld"] is False
     assert [change["value"] for change in report["verdict"]["changes"]] == [17]
+
+
+def test_a_gateways_own_metrics_count_beside_named_ones_and_stand_in_for_engines():
+    figures = {"queued_requests": 2, "replica_booked_tokens": 30, "replica_cache_tokens": 100}
+    metrics = "".join(f"ullage_gateway_{name} {value}\n" for name, value in figures.items())
+    with scripted(bodies={"/metrics": metrics}) as server:
+        flags = ["--max-requests=1", f"--metrics-url={server.url}/gone"]
+        _, report = run(server.url, *flags)
+    assert report["subject"]["kvCacheTokens"] == 100
+    assert any("/gone could not be read (status 404)" in note for note in report["notes"])
+    assert any("No engine's metrics were read" in note for note in report["notes"])

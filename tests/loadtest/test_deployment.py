@@ -18,11 +18,11 @@ from ullage.loadtest.servers.base import ServerUnderTest
 
 @pytest.fixture
 def run(monkeypatch):
-    def run(server, *flags, name="chat", ooms=Counter, open_files_per_user=1, **subject):
+    def run(server, *flags, name="chat", ooms=Counter, open_files_per_user=1, **info):
         async def read():
             return ServerSample(ooms=ooms())
 
-        known = ServerInfo(name="team/chat", model="m", **subject)
+        known = ServerInfo(name="team/chat", model="m", **info)
         target = ServerUnderTest(server.url, known, read, open_files_per_user=open_files_per_user)
         monkeypatch.setattr(
             "ullage.loadtest.servers.deployment.open_deployment",

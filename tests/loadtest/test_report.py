@@ -111,7 +111,7 @@ def test_the_plots_show_the_target_and_where_it_was_missed():
 
 
 def test_a_wide_ramp_has_a_logarithmic_axis():
-    report = bare_report(full_step(1, misses=["slow"]), full_step(8), full_step(500))
+    report = bare_report(full_step(1, violations=["slow"]), full_step(8), full_step(500))
     assert panel_of(report, "Throughput").x.logarithmic
     assert len(list(main_of(report).iter("figure"))) == 9
 

@@ -6,7 +6,7 @@ import pytest
 
 from ullage.loadtest.analysis.client_stats import StepWindow, StreamPosition, client_stats
 from ullage.loadtest.analysis.server_stats import ServerSample, with_server_stats
-from ullage.loadtest.analysis.slo import violations
+from ullage.loadtest.analysis.slo import find_violations
 from ullage.loadtest.results import LatencyTarget, StepResult
 from ullage.loadtest.stream import BrokenStream, RequestRecord, StreamParser
 from ullage.loadtest.workload import Lengths, RequestMix
@@ -78,7 +78,7 @@ def test_a_starved_user_misses_the_target_without_any_first_token():
         ASKED, 10, first_token_at=10.1, last_token_at=20, units=500, first_units=1
     )
     step = client_stats(2, StepWindow(0, 10, 20, {}, [served, RequestRecord(ASKED, 5)], 1), TARGET)
-    assert [miss[:11] for miss in violations(step, TARGET)] == ["first token"]
+    assert [miss[:11] for miss in find_violations(step, TARGET)] == ["first token"]
     assert step.latency_seconds.p95 >= step.first_token_seconds.p95
 
 

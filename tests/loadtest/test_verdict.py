@@ -2,9 +2,9 @@ import pytest
 
 from sizing.declarations import plan
 from ullage.api.units import GIB
-from ullage.loadtest.analysis.slo import SERVER_FAILED, violations
+from ullage.loadtest.analysis.slo import SERVER_FAILED, find_violations
 from ullage.loadtest.analysis.verdict import verdict_of
-from ullage.loadtest.results import LatencyTarget, Percentiles, ServerInfo, StepResult
+from ullage.loadtest.results import Distribution, LatencyTarget, ServerInfo, StepResult
 from ullage.loadtest.workload import Lengths, RequestMix
 
 TARGET = LatencyTarget(first_token_seconds=2, tokens_per_second_per_user=10)
@@ -15,20 +15,20 @@ LATE = {"wait": 5, "mean_queue_depth": 4, "peak_queue_depth": 4}
 def step(users, wait=0.1, speed=50, running=None, kv=None, **figures):
     made = StepResult(
         **{"users": users, "seconds": 30, "requests": 60, "refusals": 0, "errors": 0} | figures,
-        first_token_seconds=Percentiles(mean=wait, p50=wait, p95=wait, p99=wait),
-        tokens_per_second_per_user=Percentiles(mean=speed, p50=speed, p95=speed, p99=speed),
+        first_token_seconds=Distribution(mean=wait, p50=wait, p95=wait, p99=wait),
+        tokens_per_second_per_user=Distribution(mean=speed, p50=speed, p95=speed, p99=speed),
         peak_running_requests=running,
         peak_kv_occupancy=kv,
     )
-    return made.model_copy(update={"misses": violations(made, TARGET)})
+    return made.model_copy(update={"violations": find_violations(made, TARGET)})
 
 
-def judge(last, subject=KNOWN, tokens=500):
-    return verdict_of([step(1), last], subject, TARGET, RequestMix([Lengths(tokens - 50, 50)]))
+def judge(last, server=KNOWN, tokens=500):
+    return verdict_of([step(1), last], server, TARGET, RequestMix([Lengths(tokens - 50, 50)]))
 
 
 @pytest.mark.parametrize(
-    ("figures", "tokens", "ceiling", "needs_hardware"),
+    ("figures", "tokens", "bottleneck", "needs_hardware"),
     [
         ({**LATE, "running": 9, "kv": 1, "preemptions": 3}, 2000, "cache", True),
         ({**LATE, "running": 9, "kv": 0.55, "preemptions": 0}, 2000, "cache", True),
@@ -46,9 +46,9 @@ def judge(last, subject=KNOWN, tokens=500):
         ({"speed": 6, "generator_cpu_share": 0.99}, 500, None, False),
     ],
 )
-def test_the_bottleneck_follows_from_the_evidence(figures, tokens, ceiling, needs_hardware):
+def test_the_bottleneck_follows_from_the_evidence(figures, tokens, bottleneck, needs_hardware):
     verdict = judge(step(40, **figures), tokens=tokens)
-    assert (verdict.most_users, verdict.ceiling) == (1, ceiling)
+    assert (verdict.most_users, verdict.bottleneck) == (1, bottleneck)
     assert verdict.needs_hardware == needs_hardware
 
 
@@ -74,18 +74,18 @@ def replanned(fields, verdict):
 @pytest.mark.parametrize("tokens", [64, 150, 300])
 def test_the_change_for_slots_gives_a_plan_that_fits_with_more_of_them(gateway, tokens):
     fields = {"gateway.enabled": gateway}
-    before, subject = planned(fields)
-    verdict = judge(step(1000, **LATE, running=before.max_num_seqs, kv=0.2), subject, tokens)
+    before, server = planned(fields)
+    verdict = judge(step(1000, **LATE, running=before.max_num_seqs, kv=0.2), server, tokens)
     after = replanned(fields, verdict)
-    assert (verdict.ceiling, after.fits) == ("slots", True)
+    assert (verdict.bottleneck, after.fits) == ("slots", True)
     assert after.max_num_seqs >= verdict.changes[-1].value > before.max_num_seqs
 
 
 @pytest.mark.parametrize(("free_gib", "held", "gains"), [(2.3, True, True), (0.9, False, False)])
 def test_the_reserve_is_given_up_only_if_it_stayed_free(free_gib, held, gains):
-    before, subject = planned({})
+    before, server = planned({})
     full = step(40, **LATE, running=12, kv=0.99, gpu_free_bytes=int(free_gib * GIB))
-    verdict = judge(full, subject, 2000)
+    verdict = judge(full, server, 2000)
     after = replanned({}, verdict)
     assert (verdict.reserve_held, verdict.changes[0].field) == (held, "gpu.reservePercent")
     assert after.fits
@@ -103,7 +103,7 @@ def test_the_reserve_is_given_up_only_if_it_stayed_free(free_gib, held, gains):
 def test_only_an_oom_on_the_gpu_under_load_raises_the_reserve(phase, held, percents, advice):
     crashed = step(40, ooms=1, ooms_by_phase={phase: 1}, gpu_free_bytes=3 * GIB)
     verdict = judge(crashed, planned({})[1])
-    assert (verdict.ceiling, verdict.reserve_held) == ("errors", held)
+    assert (verdict.bottleneck, verdict.reserve_held) == ("errors", held)
     assert [change.value for change in verdict.changes] == percents
     assert advice in verdict.advice
 
@@ -111,7 +111,7 @@ def test_only_an_oom_on_the_gpu_under_load_raises_the_reserve(phase, held, perce
 @pytest.mark.parametrize(("ooms", "held"), [(None, None), (0, True)])
 def test_the_reserve_is_not_said_to_hold_through_a_crash_of_unknown_cause(ooms, held):
     failed = step(40, errors=9, ooms=ooms, gpu_free_bytes=3 * GIB)
-    failed = failed.model_copy(update={"misses": [SERVER_FAILED]})
+    failed = failed.model_copy(update={"violations": [SERVER_FAILED]})
     assert judge(failed, planned({})[1]).reserve_held is held
 
 

@@ -1,5 +1,6 @@
 """The options of `ullage loadtest`, checked before anything is sent."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -8,11 +9,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ullage.api.refusal import Refusal
+from ullage.api.spec import MOST_TOKENS
 from ullage.api.text import decode_text
+from ullage.inputs.overrides import parse_tokens
+from ullage.inputs.traces import read_trace
 from ullage.loadtest.ramp import RampSettings
 from ullage.loadtest.results import LatencyTarget, ServerInfo
 from ullage.loadtest.servers.url import ServerUrls
-from ullage.loadtest.workload import RequestMix
+from ullage.loadtest.workload import Lengths, RequestMix
 from ullage.process.urls import is_http_url
 
 Options = Mapping[str, Any]
@@ -45,7 +49,7 @@ def invalid(message: str) -> Refusal:
     return Refusal("InvalidOption", message)
 
 
-def ramp_settings(options: Options, mix: RequestMix) -> RampSettings:
+def ramp_settings(options: Options) -> RampSettings:
     for name, (least, most) in _RANGES.items():
         if options[name] is not None and not least <= options[name] <= most:
             raise invalid(f"{_flag(name)} must be from {least:,} to {most:,}.")
@@ -54,7 +58,7 @@ def ramp_settings(options: Options, mix: RequestMix) -> RampSettings:
     return RampSettings(
         users=_users(options["users"]),
         step_seconds=options["step_seconds"],
-        mix=mix,
+        mix=_request_mix(options),
         max_seconds=options["max_seconds"],
         max_requests=options["max_requests"],
         stall_seconds=options["timeout_seconds"],
@@ -127,12 +131,12 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def given_flags(options: Options, names: tuple[str, ...]) -> list[str]:
+def _given(options: Options, names: tuple[str, ...]) -> list[str]:
     return [_flag(name) for name in names if options[name] not in (None, (), [])]
 
 
 def _refuse(options: Options, names: tuple[str, ...], why: str) -> None:
-    if given := given_flags(options, names):
+    if given := _given(options, names):
         raise invalid(f"{given[0]} {why}.")
 
 
@@ -156,3 +160,49 @@ def _users(text: str) -> list[int]:
     if users[0] < 1 or users[-1] > _MOST_USERS:
         raise invalid(f"--users must each be from 1 to {_MOST_USERS:,}.")
     return users
+
+
+def _request_mix(options: Options) -> RequestMix:
+    ways = _given(options, ("input_tokens", "output_tokens"))[:1]
+    ways += _given(options, ("mix", "trace"))
+    if len(ways) > 1:
+        raise invalid(f"{ways[0]} and {ways[1]} both set the lengths. Give one of them.")
+    prefix_tokens = _tokens(options["shared_prefix"] or "0", "--shared-prefix", least=0)
+    trace_name = None
+    if options["trace"] is not None:
+        path = Path(options["trace"])
+        lengths = [Lengths(each.prompt_tokens, each.output_tokens) for each in read_trace(path)]
+        trace_name = path.name
+    elif options["mix"] is not None:
+        lengths = [_mix_part(part) for part in options["mix"].split(",")]
+    else:
+        input_tokens = _tokens(options["input_tokens"] or "512", "--input-tokens")
+        output_tokens = _tokens(options["output_tokens"] or "128", "--output-tokens")
+        lengths = [Lengths(input_tokens, output_tokens)]
+    mix = RequestMix(lengths, prefix_tokens, trace_name)
+    if prefix_tokens >= mix.longest_input_tokens:
+        raise invalid("--shared-prefix is part of the prompt, so it must be shorter than that.")
+    return mix
+
+
+def _mix_part(text: str) -> Lengths:
+    parts = text.split(":")
+    try:
+        weight = float(parts[2].strip().removesuffix("%")) if len(parts) == 3 else 1
+    except ValueError:
+        weight = math.nan
+    if len(parts) not in (2, 3) or not 1e-9 < weight < 1e9:
+        raise invalid(
+            f"--mix: {text!r} is not INPUT:OUTPUT or INPUT:OUTPUT:WEIGHT, as in 512:128:9,8k:256:1."
+        )
+    return Lengths(_tokens(parts[0], "--mix"), _tokens(parts[1], "--mix"), weight)
+
+
+def _tokens(text: str, flag: str, least: int = 1) -> int:
+    try:
+        tokens = parse_tokens(text)
+    except ValueError as error:
+        raise invalid(f"{flag}: {error}.") from None
+    if not least <= tokens <= MOST_TOKENS:
+        raise invalid(f"{flag} must be from {least} to {MOST_TOKENS:,} tokens.")
+    return tokens

@@ -14,7 +14,7 @@ from ullage.api.units import counted
 from ullage.loadtest.analysis.bottleneck import BUSY_GENERATOR_SHARE
 from ullage.loadtest.analysis.client_stats import StepWindow, client_stats
 from ullage.loadtest.analysis.server_stats import with_ooms, with_server_stats
-from ullage.loadtest.analysis.slo import SERVER_FAILED, violations
+from ullage.loadtest.analysis.slo import SERVER_FAILED, find_violations
 from ullage.loadtest.analysis.verdict import step_notes, totals_of, verdict_of
 from ullage.loadtest.client import OpenAIClient
 from ullage.loadtest.preflight import Preflight
@@ -72,7 +72,7 @@ async def run_ramp(
     return LoadReport(
         started=started,
         version=version("ullage"),
-        subject=info,
+        server=info,
         workload=preflight.mix.describe(),
         target=target,
         steps=ramp.steps,
@@ -123,14 +123,14 @@ class _Ramp:
                 await self._record_last(step, SERVER_FAILED)
                 return "serverFailed", f"The server failed {at}: {next(iter(step.error_counts))}"
             if users == settings.users[-1] or (
-                violations(step, self.target) and not settings.keep_going
+                find_violations(step, self.target) and not settings.keep_going
             ):
                 await self._record_last(step)
                 break
             self._record(step)
-        if missed := next((step for step in self.steps if step.misses), None):
+        if missed := next((step for step in self.steps if step.violations), None):
             at = f"at {counted(missed.users, 'user')}"
-            return "targetMissed", f"The target was missed {at}: {'; '.join(missed.misses)}."
+            return "targetMissed", f"The target was missed {at}: {'; '.join(missed.violations)}."
         return "finished", "Every step met the target."
 
     async def _measure(self, users: int, joining_seconds: float) -> StepResult:
@@ -166,8 +166,8 @@ class _Ramp:
             self.progress.tick(now.closed_at - now.began_at, answered, failed, speed or None)
 
     def _record(self, step: StepResult, *other_violations: str) -> None:
-        misses = [*other_violations, *violations(step, self.target)]
-        self.steps.append(step.model_copy(update={"misses": misses}))
+        violations = [*other_violations, *find_violations(step, self.target)]
+        self.steps.append(step.model_copy(update={"violations": violations}))
         self.progress.finish(self.steps[-1])
 
     async def _record_last(self, step: StepResult, *other_violations: str) -> None:

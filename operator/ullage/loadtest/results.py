@@ -9,11 +9,11 @@ from ullage.api.base import Json, Record
 from ullage.api.plan import Budget, PlannedGpu
 
 BottleneckKind = Literal["cache", "slots", "compute", "errors"]
-"""`compute` includes memory bandwidth. In the report this is the verdict's `ceiling`."""
+"""`compute` includes memory bandwidth."""
 Ending = Literal["finished", "targetMissed", "serverFailed", "timeLimit", "requestLimit", "stopped"]
 
 
-class Percentiles(Record):
+class Distribution(Record):
     mean: float
     p50: float
     p95: float
@@ -46,9 +46,9 @@ class StepResult(Record):
     largest_context_tokens: int | None = None
     requests_per_second: float | None = None
     output_tokens_per_second: float | None = None
-    tokens_per_second_per_user: Percentiles | None = None
-    first_token_seconds: Percentiles | None = None
-    latency_seconds: Percentiles | None = None
+    tokens_per_second_per_user: Distribution | None = None
+    first_token_seconds: Distribution | None = None
+    latency_seconds: Distribution | None = None
     queue_seconds: float | None = None
     """The mean wait, in the gateways and the engines together."""
     peak_running_requests: int | None = None
@@ -72,7 +72,7 @@ class StepResult(Record):
     """The count at which running requests stood still while others waited, if there was one."""
     notes: list[str] = Field(default_factory=list)
     """What to know before relying on this step. The report's notes repeat them."""
-    misses: list[str] = Field(default_factory=list)
+    violations: list[str] = Field(default_factory=list, alias="misses")
     """How the step missed the target. Empty if it met it."""
 
 
@@ -114,9 +114,9 @@ class SpecChange(Record):
 class Verdict(Record):
     most_users: int | None = None
     """The most that met the target, with every smaller step. None if no step finished."""
-    ceiling: BottleneckKind | None = None
+    bottleneck: BottleneckKind | None = Field(default=None, alias="ceiling")
     """None if the target held throughout, or if the server does not say enough."""
-    ceiling_evidence: str
+    bottleneck_evidence: str = Field(alias="ceilingEvidence")
     reserve_held: bool | None = None
     reserve_evidence: str
     changes: list[SpecChange] = Field(default_factory=list)
@@ -141,7 +141,7 @@ class Totals(Record):
 class LoadReport(Record):
     started: datetime
     version: str
-    subject: ServerInfo
+    server: ServerInfo = Field(alias="subject")
     workload: str
     """The lengths, in words."""
     target: LatencyTarget

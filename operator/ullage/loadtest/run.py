@@ -21,7 +21,6 @@ from ullage.loadtest.ramp import ProgressListener, run_ramp
 from ullage.loadtest.results import LoadReport
 from ullage.loadtest.servers.base import ServerUnderTest
 from ullage.loadtest.servers.url import open_url
-from ullage.loadtest.workload import RequestMix
 from ullage.process.collector import collect_seldom
 from ullage.process.open_files import raise_open_file_limit
 
@@ -30,7 +29,6 @@ _OTHER_OPEN_FILES = 64
 
 def run_load_test(
     options: Options,
-    mix: RequestMix,
     progress: AbstractContextManager[ProgressListener],
     write_report: Callable[[LoadReport], None],
 ) -> LoadReport | None:
@@ -38,7 +36,7 @@ def run_load_test(
 
     Later signals do nothing until `write_report` is done, so a second Ctrl-C cannot lose it.
     """
-    settings, key = ramp_settings(options, mix), read_key(options["api_key_file"])
+    settings, key = ramp_settings(options), read_key(options["api_key_file"])
     # Not returned by the task, which a signal may yet cancel while it closes its connections.
     reports: list[LoadReport] = []
 

@@ -68,20 +68,20 @@ class RequestMix:
 
     def describe(self) -> str:
         if self.trace_name:
-            words = (
+            text = (
                 f"lengths from {self.trace_name}, on average {self.mean_input_tokens:,.0f} tokens "
                 f"in and {self.mean_output_tokens:,.0f} out"
             )
         else:
             total = sum(self._weights)
-            words = "; ".join(
+            text = "; ".join(
                 (f"{each.weight / total:.0%} with " if self.lengths[1:] else "")
                 + f"{each.input_tokens:,} tokens in and {each.output_tokens:,} out"
                 for each in self.lengths
             )
         if self.shared_prefix_tokens:
-            words += f", with a shared prefix of {self.shared_prefix_tokens:,}"
-        return words
+            text += f", with a shared prefix of {self.shared_prefix_tokens:,}"
+        return text
 
     @property
     def _weights(self) -> list[float]:

@@ -90,7 +90,6 @@ def loadtest(
     step that misses the target. Ctrl-C keeps the finished steps. Exits with 0 only if every step
     ran and met the target.
     """
-    from ullage.cli.loadtest.lengths import request_mix
     from ullage.cli.loadtest.progress import ProgressBar
     from ullage.cli.loadtest.view import check_writable, write_report
     from ullage.loadtest.run import run_load_test
@@ -98,8 +97,7 @@ def loadtest(
     with refusals_as_bad_input():
         if html:
             check_writable(html)
-        lengths, write = request_mix(command.params), partial(write_report, html, output)
-        report = run_load_test(command.params, lengths, ProgressBar(), write)
+        report = run_load_test(command.params, ProgressBar(), partial(write_report, html, output))
     if report is None:
         typer.echo("ullage: stopped before the first step.", err=True)
     raise typer.Exit(0 if report and report.ending == "finished" else TARGET_MISSED)

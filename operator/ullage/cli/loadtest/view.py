@@ -12,7 +12,7 @@ from ullage.cli.options import Output
 from ullage.cli.page import Page, heading
 from ullage.cli.terminal import bad_usage, printable
 from ullage.loadtest.report import wording
-from ullage.loadtest.report.columns import TABLES, USERS, Column, Table, grouped
+from ullage.loadtest.report.columns import TABLES, USERS, Column, StepTable, grouped
 from ullage.loadtest.report.formats import NOT_MEASURED
 from ullage.loadtest.report.html import render_html
 from ullage.loadtest.report.wording import ReportRow
@@ -86,7 +86,7 @@ def _rows(rows: Sequence[ReportRow], page: Page) -> list[Text]:
     return page.rows(texts, max((len(row.label) for row in rows), default=0) + 2)
 
 
-def _table(table: Table, steps: Sequence[StepResult], page: Page) -> Iterator[Text]:
+def _table(table: StepTable, steps: Sequence[StepResult], page: Page) -> Iterator[Text]:
     is_measured = table.is_measured(steps)
     aside = table.aside if is_measured else NOT_MEASURED
     if is_measured and not all(column.cell(step) for column in table.columns for step in steps):

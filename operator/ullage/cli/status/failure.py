@@ -51,7 +51,7 @@ def _in_full(failure: Failure, crashes: list[Crash], now: datetime) -> Iterator[
 
 def _memory(failure: Failure) -> Iterator[Row]:
     def sizes(*known: tuple[str, int | None]) -> list[str]:
-        return [words.format(format_size(size)) for words, size in known if size is not None]
+        return [text.format(format_size(size)) for text, size in known if size is not None]
 
     stages, figures = failure.memory_by_stage, failure.figures
     by_stage = sizes(

@@ -74,7 +74,7 @@ def find_bottleneck(missed: MissedStep) -> Bottleneck:
     if step.ooms:
         phases = " and ".join(sorted(step.ooms_by_phase))
         return Bottleneck("errors", f"{at} an engine ran out of memory, in the phase {phases}.")
-    if SERVER_FAILED in step.misses or are_too_many(step.errors, step, target):
+    if SERVER_FAILED in step.violations or are_too_many(step.errors, step, target):
         return _failures(step, at)
     if (step.generator_cpu_share or 0) >= BUSY_GENERATOR_SHARE:
         return Bottleneck(None, f"{at} the test itself used a whole core, so it may be the limit.")

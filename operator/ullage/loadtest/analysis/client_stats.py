@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean, quantiles
 from typing import NamedTuple
 
-from ullage.loadtest.results import LatencyTarget, Percentiles, StepResult
+from ullage.loadtest.results import Distribution, LatencyTarget, StepResult
 from ullage.loadtest.stream import RequestRecord
 
 _MOST_KINDS_OF_ERROR = 10
@@ -72,11 +72,11 @@ def tokens_per_event(requests: Iterable[RequestRecord], otherwise: float) -> flo
     return sum(r.output_tokens or 0 for r in counted) / sum(r.units for r in counted)
 
 
-def percentiles(values: Sequence[float]) -> Percentiles | None:
+def percentiles(values: Sequence[float]) -> Distribution | None:
     if not values:
         return None
     cuts = quantiles(values, n=100, method="inclusive") if values[1:] else [values[0]] * 99
-    return Percentiles(mean=fmean(values), p50=cuts[49], p95=cuts[94], p99=cuts[98])
+    return Distribution(mean=fmean(values), p50=cuts[49], p95=cuts[94], p99=cuts[98])
 
 
 def client_stats(users: int, window: StepWindow, target: LatencyTarget) -> StepResult:

@@ -30,7 +30,9 @@ class ReserveUse:
                 self.planned_bytes = max(0, min(self.planned_bytes, info.budget.reserve_bytes))
         # A larger reserve averts only an OOM on the GPU of an engine that was serving.
         self.ooms = sum(step.ooms_by_phase.get("runtime", 0) for step in steps)
-        self.is_crash_unexplained = any(SERVER_FAILED in s.misses and s.ooms is None for s in steps)
+        self.is_crash_unexplained = any(
+            SERVER_FAILED in s.violations and s.ooms is None for s in steps
+        )
 
     @property
     def held(self) -> bool | None:

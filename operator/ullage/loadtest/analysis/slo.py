@@ -29,26 +29,26 @@ def is_unmeasured(step: StepResult) -> bool:
     )
 
 
-def violations(step: StepResult, target: LatencyTarget) -> list[str]:
-    misses = []
+def find_violations(step: StepResult, target: LatencyTarget) -> list[str]:
+    violations = []
     if step.ooms:
-        misses.append(counted(step.ooms, "out-of-memory error"))
+        violations.append(counted(step.ooms, "out-of-memory error"))
     if are_too_many(step.refusals + step.errors, step, target):
         failures = ((step.errors, "error"), (step.refusals, "refusal"))
-        misses.append(" and ".join(counted(*each) for each in failures if each[0]))
+        violations.append(" and ".join(counted(*each) for each in failures if each[0]))
     if step.first_token_seconds and starts_late(step, target):
-        misses.append(
+        violations.append(
             f"first token after {step.first_token_seconds.p95:,.2f} s (p95), over "
             f"{target.first_token_seconds:g} s"
         )
     if step.tokens_per_second_per_user and is_too_slow(step, target):
-        misses.append(
+        violations.append(
             f"{step.tokens_per_second_per_user.p50:,.1f} tokens a second a user (median), under "
             f"{target.tokens_per_second_per_user:g}"
         )
     latency, most_seconds = step.latency_seconds, target.latency_seconds
     if latency and most_seconds is not None and latency.p95 > most_seconds:
-        misses.append(f"answer after {latency.p95:,.2f} s (p95), over {most_seconds:g} s")
+        violations.append(f"answer after {latency.p95:,.2f} s (p95), over {most_seconds:g} s")
     if is_unmeasured(step):
-        misses.append("no token arrived")
-    return misses
+        violations.append("no token arrived")
+    return violations

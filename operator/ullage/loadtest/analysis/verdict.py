@@ -17,7 +17,7 @@ from ullage.loadtest.workload import RequestMix
 def verdict_of(
     steps: Sequence[StepResult], info: ServerInfo, target: LatencyTarget, mix: RequestMix
 ) -> Verdict:
-    passed = list(takewhile(lambda step: not step.misses, steps))
+    passed = list(takewhile(lambda step: not step.violations, steps))
     most_users = passed[-1].users if passed else 0
     reserve = ReserveUse(info, steps)
     if not steps:
@@ -41,8 +41,8 @@ def verdict_of(
     first = restore_reserve(info, reserve) or TuningAdvice("")
     return Verdict(
         most_users=most_users if steps else None,
-        ceiling=bottleneck.kind,
-        ceiling_evidence=bottleneck.evidence,
+        bottleneck=bottleneck.kind,
+        bottleneck_evidence=bottleneck.evidence,
         reserve_held=reserve.held,
         reserve_evidence=reserve.evidence,
         changes=[*first.changes, *advice.changes],

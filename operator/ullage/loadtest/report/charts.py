@@ -64,7 +64,7 @@ def _series(steps: list[StepResult], paths: dict[str, str], y: Axis) -> list[Ser
 
 
 def _reference_lines(report: LoadReport) -> dict[str, ReferenceLine]:
-    target, gpu = report.target, report.subject.gpu
+    target, gpu = report.target, report.server.gpu
     lines = {
         "Time to first token": ("target for p95", target.first_token_seconds),
         "Speed for each user": ("target for p50", target.tokens_per_second_per_user),
@@ -79,6 +79,6 @@ def _missed_ranges(steps: list[StepResult]) -> list[tuple[float, float]]:
     borders = [-math.inf, *((a.users + b.users) / 2 for a, b in pairwise(steps)), math.inf]
     ranges: list[tuple[float, float]] = []
     for step, (start, end) in zip(steps, pairwise(borders), strict=True):
-        if step.misses:
+        if step.violations:
             ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == start else start, end))
     return ranges

@@ -28,7 +28,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class StepTable:
     title: str
     aside: str
     columns: Sequence[Column]
@@ -43,9 +43,9 @@ def grouped(columns: Iterable[Column]) -> list[list[Column]]:
 
 _PERCENTILES = ("p50", "p95", "p99")
 USERS = Column("", "users", "users", count)
-OUTCOME = Column("", "target", "misses", lambda violations: "missed" if violations else "met")
+OUTCOME = Column("", "target", "violations", lambda violations: "missed" if violations else "met")
 TABLES = (
-    Table(
+    StepTable(
         "What users saw",
         "times in seconds",
         [
@@ -59,7 +59,7 @@ TABLES = (
             *(Column("latency", p, f"latency_seconds.{p}") for p in _PERCENTILES),
         ],
     ),
-    Table(
+    StepTable(
         "What the server reported",
         "requests and GPU at their fullest",
         [

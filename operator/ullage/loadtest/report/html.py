@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from ullage.loadtest.report import wording
 from ullage.loadtest.report.charts import panels
-from ullage.loadtest.report.columns import OUTCOME, TABLES, USERS, Column, Table, grouped
+from ullage.loadtest.report.columns import OUTCOME, TABLES, USERS, Column, StepTable, grouped
 from ullage.loadtest.report.formats import NOT_MEASURED, size
 from ullage.loadtest.report.wording import ReportRow
 from ullage.loadtest.results import LoadReport, StepResult
@@ -77,7 +77,7 @@ def _verdict(report: LoadReport) -> str:
 
 
 def _budget(report: LoadReport) -> list[ReportRow]:
-    if not (budget := report.subject.budget):
+    if not (budget := report.server.budget):
         return []
     parts = {
         "weights": budget.weights_bytes,
@@ -116,7 +116,7 @@ def _plots(report: LoadReport) -> str:
     markup = f'<div class="plots">\n{drawn}\n</div>'
     if missing := "; ".join(panel.title for panel in every_panel if not panel.series):
         markup += f'\n<p class="missing">Not measured, and so not drawn: {missing}.</p>'
-    is_shaded = any(step.misses for step in report.steps)
+    is_shaded = any(step.violations for step in report.steps)
     return _section("By users", markup, "shaded where the target was missed" if is_shaded else "")
 
 
@@ -126,7 +126,7 @@ def _figure(panel: Panel) -> str:
     return f"<figure><figcaption>{panel.title}</figcaption>{svg}</figure>"
 
 
-def _table(table: Table, steps: Sequence[StepResult]) -> str:
+def _table(table: StepTable, steps: Sequence[StepResult]) -> str:
     if not table.is_measured(steps):
         return _section(table.title, '<p class="missing">Not measured.</p>')
     groups = grouped(table.columns)

@@ -36,14 +36,14 @@ def clipped(text: str, most_characters: int = _MOST_PROSE_CHARACTERS) -> str:
 
 
 def title(report: LoadReport) -> str:
-    return f"Load test of {clipped(report.subject.name, _MOST_NAME_CHARACTERS)}"
+    return f"Load test of {clipped(report.server.name, _MOST_NAME_CHARACTERS)}"
 
 
 def headline(report: LoadReport) -> tuple[str, Tone]:
     most_users = report.verdict.most_users
     if most_users is None or not report.steps:
         return "No step finished", "bad" if report.ending == "serverFailed" else "mixed"
-    missed = min((step.users for step in report.steps if step.misses), default=None)
+    missed = min((step.users for step in report.steps if step.violations), default=None)
     if not most_users:
         return f"The target was missed with {counted(report.steps[0].users, 'user')}", "bad"
     held = f"The target held up to {counted(most_users, 'user')}"
@@ -59,12 +59,12 @@ def headline(report: LoadReport) -> tuple[str, Tone]:
 def verdict_rows(report: LoadReport) -> list[ReportRow]:
     verdict = report.verdict
     reserve = {True: "It held.", False: "It did not hold.", None: ""}[verdict.reserve_held]
-    bottleneck = _TEXT_BY_BOTTLENECK.get(verdict.ceiling or "", "")
+    bottleneck = _TEXT_BY_BOTTLENECK.get(verdict.bottleneck or "", "")
     # The headline and the list of missed steps have said how these ended.
     ending = "" if report.ending in ("finished", "targetMissed") else report.ending_message
     rows = [
         ("Ending", "", ending),
-        ("Bottleneck", bottleneck, verdict.ceiling_evidence),
+        ("Bottleneck", bottleneck, verdict.bottleneck_evidence),
         ("Reserve", reserve, verdict.reserve_evidence),
         ("Advice", "", verdict.advice),
         *(("Change", _describe_change(change), change.why) for change in verdict.changes),
@@ -78,7 +78,7 @@ def _describe_change(change: SpecChange) -> str:
 
 
 def setting(report: LoadReport) -> list[ReportRow]:
-    info, target, gpu = report.subject, report.target, report.subject.gpu
+    info, target, gpu = report.server, report.target, report.server.gpu
     server = [
         info.replicas is not None and counted(info.replicas, "replica"),
         gpu and describe_gpus(clipped(gpu.product, _MOST_NAME_CHARACTERS), gpu.count, gpu.shared),
@@ -98,11 +98,11 @@ def setting(report: LoadReport) -> list[ReportRow]:
         "Workload": clipped(report.workload),
         "Target": ", ".join(str(goal) for goal in goals if goal),
     }
-    return [ReportRow(label, words) for label, words in rows.items() if words]
+    return [ReportRow(label, text) for label, text in rows.items() if text]
 
 
 def totals(report: LoadReport) -> list[ReportRow]:
-    info, sums = report.subject, report.totals
+    info, sums = report.server, report.totals
     of_gpu = f"of {size(info.gpu.memory_bytes)}" if info.gpu else ""
     of_cache = "" if info.kv_cache_tokens is None else f"of {info.kv_cache_tokens:,} tokens"
     return [
@@ -121,9 +121,9 @@ def totals(report: LoadReport) -> list[ReportRow]:
 
 def missed_steps(report: LoadReport) -> list[ReportRow]:
     return [
-        ReportRow(counted(step.users, "user"), clipped("; ".join(step.misses)))
+        ReportRow(counted(step.users, "user"), clipped("; ".join(step.violations)))
         for step in report.steps
-        if step.misses
+        if step.violations
     ]
 
 
@@ -131,11 +131,11 @@ def errors(report: LoadReport) -> list[ReportRow]:
     """The commonest first, each labelled with its count."""
     counts: Counter[str] = Counter()
     for step in report.steps:
-        for words, times in step.error_counts.items():
-            counts[clipped(words, _MOST_ERROR_CHARACTERS) or "(no message)"] += times
+        for text, times in step.error_counts.items():
+            counts[clipped(text, _MOST_ERROR_CHARACTERS) or "(no message)"] += times
     ranked = counts.most_common()
     shown, rest = ranked[:_MOST_ERRORS], ranked[_MOST_ERRORS:]
     if rest:
         others = f"{counted(len(rest), 'other message')}; -o json has all"
         shown.append((others, sum(times for _, times in rest)))
-    return [ReportRow(f"{times:,} x", words) for words, times in shown]
+    return [ReportRow(f"{times:,} x", text) for text, times in shown]
