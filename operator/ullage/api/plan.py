@@ -1,6 +1,6 @@
 """The memory budget and the flags that follow from it: `status.plan` and `ullage plan -o json`."""
 
-from typing import Literal, Self, get_args
+from typing import Literal
 
 from pydantic import Field
 
@@ -20,7 +20,6 @@ class PlannedGpu(Record):
 
 
 BudgetPart = Literal["weights", "kvCache", "runtime", "reserve"]
-BUDGET_PARTS: tuple[BudgetPart, ...] = get_args(BudgetPart)
 
 
 class BudgetItem(Record):
@@ -36,11 +35,6 @@ class Budget(Record):
     reserve_bytes: int = Field(
         description="What stays free after start-up. Negative when the other parts overflow."
     )
-
-    @classmethod
-    def of(cls, items: list[BudgetItem]) -> Self:
-        sums = {f"{p}Bytes": sum(i.bytes for i in items if i.part == p) for p in BUDGET_PARTS}
-        return cls.model_validate(sums)
 
 
 class Seats(Record):

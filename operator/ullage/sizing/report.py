@@ -1,8 +1,9 @@
 """A sizing as the plan that is published."""
 
 from collections.abc import Iterable
+from typing import get_args
 
-from ullage.api.plan import BUDGET_PARTS, Budget, BudgetItem, Plan, PlannedGpu, Seats, Speed
+from ullage.api.plan import Budget, BudgetItem, BudgetPart, Plan, PlannedGpu, Seats, Speed
 from ullage.api.pool import GpuPool
 from ullage.api.spec import ContextSpec
 from ullage.sizing.budget import Sizing
@@ -39,14 +40,23 @@ def plan_of(sizing: Sizing) -> Plan:
 
 
 def budget_of(taken: Iterable[Item], cache_bytes: int, reserve_bytes: int) -> Budget:
-    """In the order of the parts, and without the items that take nothing."""
+    """Each part is the sum of its items."""
     items = [
         *(BudgetItem(name=name, part=part, bytes=int(size)) for name, part, size, *_ in taken),
         BudgetItem(name="KV cache", part="kvCache", bytes=cache_bytes),
         BudgetItem(name="reserve", part="reserve", bytes=reserve_bytes),
     ]
-    items.sort(key=lambda item: BUDGET_PARTS.index(item.part))
-    return Budget.of([item for item in items if item.bytes])
+    items.sort(key=lambda item: get_args(BudgetPart).index(item.part))
+
+    def total(part: BudgetPart) -> int:
+        return sum(item.bytes for item in items if item.part == part)
+
+    return Budget(
+        weights_bytes=total("weights"),
+        kv_cache_bytes=total("kvCache"),
+        runtime_bytes=total("runtime"),
+        reserve_bytes=total("reserve"),
+    )
 
 
 def _speed(sizing: Sizing) -> Speed | None:
