@@ -11,8 +11,8 @@ from testbed.errors import TestbedError
 from testbed.waiting import wait_until
 
 TESTS = Path(__file__).parent
-# Tests under these paths need no mark to be integration tests.
-INTEGRATION = ["agent/test_agent.py", "conformance", "installation", "integration", "monitoring"]
+# Tests in these folders need no mark to be integration tests.
+INTEGRATION_FOLDERS = {"conformance", "installation", "integration", "monitoring"}
 # Tests that take one of these fixtures share a worker, and so an API server. The first match wins.
 CLUSTER_FIXTURES = ["no_operator", "plane", "empty_plane"]
 
@@ -27,9 +27,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "integration: needs more than Python, such as Helm or a compiler"
-    )
+    config.addinivalue_line("markers", "integration: needs more than Python, or waits for seconds")
     # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -49,7 +47,7 @@ def pytest_collection():
 def pytest_collection_modifyitems(config, items):
     for item in filter(lambda item: item.path.is_relative_to(TESTS), items):
         file, cluster = item.path.relative_to(TESTS), _cluster_fixture(item)
-        if cluster or any(map(file.is_relative_to, INTEGRATION)):
+        if cluster or file.parts[0] in INTEGRATION_FOLDERS:
             item.add_marker(pytest.mark.integration)
         item.add_marker(pytest.mark.xdist_group(cluster or str(file)))
     if hasattr(config, "workerinput"):

@@ -9,6 +9,8 @@ import pytest
 from contract.wire import CHAT, COMPLETIONS, chat, completion, events, exactly, exchange, sent
 from testbed.waiting import wait_until
 
+pytestmark = pytest.mark.integration
+
 EXIT_SECONDS = 500
 
 

@@ -19,7 +19,7 @@ from monitoring.chart import (
     rules_with,
 )
 from testbed.errors import TestbedError
-from ullage import controller
+from ullage.api.conditions import ConditionType, Reason
 from ullage.api.diagnosis import NOT_ABOUT_MEMORY
 
 RECORDINGS = sorted(Path(__file__).parents[1].glob("contract/recordings/*/metrics-under-load.txt"))
@@ -119,11 +119,12 @@ def test_each_alert_links_to_a_heading_and_is_in_the_reference(rules):
         )
 
 
-def test_every_reason_in_an_alert_is_one_that_the_operator_gives(rules):
-    source = "".join(path.read_text() for path in Path(controller.__file__).parent.glob("*.py"))
-    reasons = set(re.findall(r'reason!?=("\w+")', " ".join(r["expr"] for r in rules.values())))
-    assert '"NoGpusLeft"' in reasons
-    assert not [reason for reason in reasons if reason not in source]
+def test_every_condition_and_reason_in_an_alert_is_declared(rules):
+    expressions = " ".join(rule["expr"] for rule in rules.values())
+    reasons = set(re.findall(r'reason!?="(\w+)"', expressions))
+    assert "NoGpusLeft" in reasons
+    assert reasons <= set(Reason)
+    assert set(re.findall(r'condition="(\w+)"', expressions)) <= set(ConditionType)
 
 
 def test_every_phase_about_memory_counts_as_out_of_memory(rules):
