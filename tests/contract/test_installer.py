@@ -26,7 +26,7 @@ def ready(tmp_path, monkeypatch):
     def make(version):
         executable = tmp_path / "vllm"
         executable.write_text(
-            '#!/bin/sh\necho "$VLLM_TARGET_DEVICE" >> "$(dirname "$0")/calls"\n'
+            '#!/bin/sh\necho "$VLLM_TARGET_DEVICE" >> "${0%/*}/calls"\n'
             f"echo 'INFO 12.1.3 starting'\necho {version}+cpu\n"
         )
         executable.chmod(0o755)
