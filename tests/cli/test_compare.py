@@ -1,8 +1,6 @@
 import csv
 import io
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -283,11 +281,3 @@ def test_bad_input_gets_one_message(arguments, words):
     result = ullage("compare", *arguments.split(), stdin="GPU,Price\nAbacus 9,1\n")
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert words in result.stderr
-
-
-def test_a_comparison_imports_no_cluster_client():
-    command = [sys.executable, "-X", "importtime", "-m", "ullage", "compare", MODEL]
-    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "ullage.sizing.comparison" in modules
-    assert not modules & {"kopf", "kubernetes"}

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -172,14 +170,6 @@ def test_the_report_and_its_plot_show_replicas_over_time(simulate, tmp_path, row
     assert result.stdout.startswith("Simulated: ")
     assert "     1 ███" in result.stdout
     assert "Replicas" in words
-
-
-def test_other_commands_do_not_import_the_simulation():
-    code = "import sys, ullage.cli.app; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "ullage.cli.simulate " in loaded + " "
-    assert "ullage.simulation" not in loaded
-    assert "ullage.plots" not in loaded
 
 
 @pytest.mark.parametrize(

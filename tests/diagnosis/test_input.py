@@ -133,7 +133,9 @@ def test_a_saved_log_reads_the_same_in_any_encoding(encoding, pack):
 
 @pytest.mark.parametrize("form", ["invalid bytes", "copied from a page"])
 def test_stray_bytes_in_a_saved_log_do_no_harm(form):
-    assert run("-", log=FORMS[form]).stdout == run("-", log=PLAIN).stdout
+    ascii_start = b"INFO The server is starting and has nothing to say yet\n" * 20
+    for log in (FORMS[form], ascii_start + FORMS[form]):
+        assert run("-", log=log).stdout == run("-", log=PLAIN).stdout
 
 
 def test_json_has_every_key_even_when_nothing_is_known():

@@ -48,6 +48,10 @@ def test_json_objects_may_follow_each_other(saved, between):
     assert read_objects(saved(text)) == objects
 
 
+def test_json_with_a_comma_after_its_last_item_is_read_as_the_yaml_that_it_is(saved):
+    assert read_objects(saved('{\n  "kind": "A",\n}\n')) == [{"kind": "A"}]
+
+
 def test_aliases_and_merged_keys_are_written_out(saved):
     [found] = read_objects(saved("a: &a {x: 1, 2: 2}\nb: &b {<<: *a, x: 3}\nc: {<<: *b}"))
     assert found["b"] == found["c"] == {"x": 3, "2": 2}

@@ -43,6 +43,8 @@ def pairs(price_list):
         "GPU,On-demand,Spot\nL4,8.0E-01,no\nH100,\uff14\u200b,yes\n",
         "Cost , Card\n 0.80 , L4\n 4 , H100\n",
         ',GPU,Price,Notes\n,L4,.8,"two\nlines"\n,H100,4e0\n',
+        'Notes,"Price\nper hour",GPU\n,0.80,L4\n,4,H100\n',
+        "GPU;Preis, netto\nL4;0,80\nH100;4\n",
         "GPU,Price\nL4,0.80\nGPU,Price\nH100,4\n",
         "| GPU | Price |\n|---|---|\n| L4 | 0.80 |\n| H100 | 4 |\n",
         "- {gpu: L4, pricePerHour: 0.80}\n- {gpu: H100, pricePerHour: 4}\n",
@@ -143,6 +145,11 @@ def test_one_card_may_have_a_price_from_each_provider(read, content):
 def test_an_instance_type_brings_its_count_and_its_label(read, content):
     [price] = read(content).prices
     assert (price.provider, price.instance_gpus, price.per_gpu) == ("g5.12xlarge", 4, 1.5)
+
+
+def test_a_label_is_kept_as_it_was_typed(read):
+    [price] = read("GPU,Provider,Price\nL4,Café № 5,1").prices
+    assert price.provider == "Café № 5"
 
 
 def test_rows_without_a_price_or_a_known_gpu_are_kept_to_be_reported(read):

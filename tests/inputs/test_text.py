@@ -23,6 +23,7 @@ def test_one_sign_tells_the_encoding_however_late_it_comes(encoding, rows):
 @example("+/v8-is-how-UTF-7-opens")
 @example("GIF89a-key")
 @example("# coding: cp1252\né")
+@example("# coding: ascii\né")
 def test_utf_8_is_never_taken_for_another_encoding(text):
     assert decode_text(text.encode()) == text
 

@@ -37,8 +37,8 @@ TABLES = {
     "thousands that only whole tokens show": "time_ms;input;output\n0;1.200;7\n1500;30;400\n",
     "milliseconds from a large origin": "timestamp_ms,isl,osl\n2e9,1200,7\n2000001500,30,400\n",
     "joined files and a total": f"{HEADER}0,1200,7\n{HEADER}1.5,30,400\nTotal,1230,407\n",
-    "a prompt over several lines": 'prompt,time,input_tokens,output\n"# a\n# b, c",0,1200,7\n'
-    "# d,1.5,30,400\n",
+    "a prompt over several lines": 'prompt,time,input_tokens,output,x\n"# a\n# b, c",0,1200,7\n'
+    "# d,1.5,30,400,\n",
     "a JSON array": '[\n  {\n    "time": 3, "input": 1200,\n    "output": "7"\n  },\n'
     '  {"output": 400, "input": 30, "time": 4.5}\n]\n',
     "JSON Lines in seconds": '{"time": 3, "input_tokens": 1200, "output_tokens": 7}\n'

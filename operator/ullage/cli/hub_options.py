@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from ullage.api.text import decode_text
+from ullage.api.units import MIB
 from ullage.cli.terminal import bad_usage
+from ullage.inputs.files import read_text
 from ullage.manifests.hub_access import HubSettings
 
 Endpoint = Annotated[str, Option(metavar="URL", help="A mirror of the model hub.")]
@@ -18,12 +19,7 @@ CaFile = Annotated[
 
 
 def hub_settings(endpoint: str, proxy: str, no_proxy: str, ca_file: Path | None) -> HubSettings:
-    try:
-        pem = decode_text(ca_file.read_bytes()) if ca_file else ""
-    except OSError as error:
-        raise bad_usage(f"{ca_file} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        pem = ""
+    pem = read_text(str(ca_file), MIB) if ca_file else ""
     if ca_file and "-----BEGIN CERTIFICATE-----" not in pem:
         raise bad_usage(f"{ca_file} holds no certificate in the PEM format.")
     return HubSettings(endpoint, proxy, no_proxy, pem)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
-from ullage.api.text import encoding_of
+from ullage.api.text import UNICODE, encoding_of
 from ullage.inputs.files import invalid_file, opened
 
 _HEAD_BYTES = 512
@@ -28,6 +28,7 @@ def read_log(path: str) -> Iterator[bytes]:
         try:
             head = log.read(_HEAD_BYTES)
             chunks = chain([head], iter(partial(log.read1, _CHUNK_BYTES), b""))
-            yield from map(str.encode, codecs.iterdecode(chunks, encoding_of(head), "replace"))
+            texts = codecs.iterdecode(chunks, encoding_of(head, UNICODE), "replace")
+            yield from map(str.encode, texts)
         except (gzip.BadGzipFile, zlib.error):
             raise invalid_file(path, "is a damaged gzip file. Fetch it again") from None

@@ -13,8 +13,9 @@ from ullage.inputs.documents import json_values, yaml_values
 from ullage.inputs.files import LineError, invalid_file, read_text
 
 _MOST_FILE_BYTES = 256 * MIB
-# YAML in flow style also opens with a brace, but leaves its keys unquoted.
+# YAML may also open with a brace, but has bare keys or a comma after its last item.
 _OPENS_AS_JSON = re.compile(r'[\s\[]*+\{\s*"')
+_TRAILING_COMMA = re.compile(r",\r?\n\s*[}\]]")
 
 
 class _NodeMetadata(BaseModel):
@@ -43,7 +44,7 @@ def read_objects(path: str) -> list[Json]:
     text = read_text(path, _MOST_FILE_BYTES)
     if not text or text.isspace():
         raise invalid_file(path, "is empty")
-    is_json = _OPENS_AS_JSON.match(text)
+    is_json = _OPENS_AS_JSON.match(text) and not _TRAILING_COMMA.search(text)
     values = (value for _, value in json_values(text)) if is_json else yaml_values(text)
     try:
         return list(_unpack(values, path))

@@ -31,7 +31,7 @@ class Table(NamedTuple):
 def read_table(text: str, known_columns: Callable[[list[str]], int]) -> Table | None:
     """The header is the line that names the most known columns, so titles may stand above it."""
     lines = io.StringIO(text, newline=None)
-    headers = list(_possible_headers(islice(lines, MOST_LINES_ABOVE_HEADER)))
+    headers = list(_possible_headers(list(islice(lines, MOST_LINES_ABOVE_HEADER))))
     if not headers:
         return None
     line, headings, separator = max(
@@ -48,27 +48,27 @@ def normalized(heading: str) -> str:
 
 
 def clean(cell: str) -> str:
-    """Without what web pages add, and the `="..."` or `'` by which exports keep a cell as text."""
+    """Without the full-width signs, typographic dashes and invisible marks of web pages."""
     text = re.sub("[\u00ad\u200b-\u200f\u2060\ufeff]", "", unicodedata.normalize("NFKC", cell))
-    text = re.sub("[\u2010-\u2015\u2212]", "-", " ".join(text.split()))
-    return re.sub(r"""^="(.*)"$|^'""", r"\1", text)
+    return re.sub("[\u2010-\u2015\u2212]", "-", text).strip()
 
 
 def is_total(cell: str) -> bool:
     return bool(_TOTAL.fullmatch(cell))
 
 
-def _possible_headers(lines: Iterable[str]) -> Iterator[tuple[int, list[str], str]]:
+def _possible_headers(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
+    """Each with its last line, since a quoted heading may take several."""
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS_BY_PREFERENCE)
-    for line, text in enumerate(lines, 1):
+    for above, text in enumerate(lines):
         with suppress(csv.Error):
             separator = sniffer.sniff(text[:_LONGEST_HEADER], _SEPARATORS_BY_PREFERENCE).delimiter
-            cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-            if any(headings := [cell.strip() for cell in cells]):
+            reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True)
+            if any(headings := [cell.strip() for cell in next(reader)]):
                 while not headings[-1]:
                     headings.pop()
-                yield line, headings, separator
+                yield above + reader.line_num, headings, separator
 
 
 def _rows(
@@ -82,8 +82,13 @@ def _rows(
             cells = list(map(str.strip, row))
             while cells and not cells[-1]:
                 cells.pop()
-            is_comment = 0 < len(cells) < width and cells[0].startswith(_COMMENT_MARKS)
-            if cells and not is_comment and cells != headings:
+            # A full row is no comment: its first cell may be a prompt that opens with #.
+            is_short = len(row) < width or len(cells) == 1
+            if (
+                cells
+                and cells != headings
+                and not (is_short and cells[0].startswith(_COMMENT_MARKS))
+            ):
                 yield line, cells + [""] * (width - len(cells))
             line = header_line + reader.line_num + 1
     except csv.Error as error:

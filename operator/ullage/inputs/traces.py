@@ -7,7 +7,7 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ullage.api.units import GIB
+from ullage.api.units import MIB
 from ullage.inputs.documents import json_values
 from ullage.inputs.files import LineError, quoted, read_text
 from ullage.inputs.numbers import proven_decimal_mark, read_number, readings
@@ -15,8 +15,8 @@ from ullage.inputs.tables import MOST_LINES_ABOVE_HEADER, Table, is_total, norma
 from ullage.inputs.times import Cells, is_time_of_day, read_dates, read_numeric_times
 from ullage.simulation.request import Request
 
-MOST_REQUESTS = 5_000_000
-
+_MOST_FILE_BYTES = 512 * MIB
+_MOST_LINES = 5_000_000 + MOST_LINES_ABOVE_HEADER
 _MOST_TOKENS = 10**9
 _MOST_HEADINGS_SHOWN = 12
 _OPENS_AS_JSON = re.compile(r"(\s*(#|//)[^\r\n]*+)*+[\s\[]*+\{")
@@ -48,7 +48,7 @@ def _count_headings(words: str, short_name: str) -> list[set[str]]:
     return [
         _joined(*stems, ("tokens", "token", "toks", "tokencount")),
         _joined(*stems, ("length", "len")) | {short_name},
-        set(stems[1][:2]),
+        set(words.split()[:2]),
     ]
 
 
@@ -90,7 +90,7 @@ def read_trace(path: Path) -> list[Request]:
 
 
 def load_trace(path: str, options: TraceOptions | None) -> Trace:
-    text = read_text(path, GIB, MOST_REQUESTS + MOST_LINES_ABOVE_HEADER)
+    text = read_text(path, _MOST_FILE_BYTES, _MOST_LINES)
     try:
         return _parse(text, options or TraceOptions())
     except LineError as error:
@@ -116,7 +116,11 @@ def _parse(text: str, options: TraceOptions) -> Trace:
         # Mooncake's plain `timestamp` counts milliseconds.
         is_mooncake = (heading, normalized(columns["input"])) == ("timestamp", "inputlength")
         usual_unit = "ms" if is_mooncake and (is_json or prefixes[0]) else "s"
-        unit = options.time_unit or _UNIT_BY_TIME_HEADING.get(heading) or _last_word_unit(columns)
+        unit = (
+            options.time_unit
+            or _UNIT_BY_TIME_HEADING.get(heading)
+            or _last_word_unit(columns["time"])
+        )
         seconds, unit = read_numeric_times(times, mark, unit, usual_unit)
     else:
         seconds = read_dates(times, options.day_first)
@@ -130,9 +134,9 @@ def _parse(text: str, options: TraceOptions) -> Trace:
     return Trace(sorted(requests, key=lambda request: request.arrival_seconds), columns, unit)
 
 
-def _last_word_unit(columns: dict[str, str]) -> str | None:
+def _last_word_unit(heading: str) -> str | None:
     """For a column that the user named, such as `sent_ms`."""
-    return _UNIT_BY_ENDING.get(re.findall(r"[a-z]+|^", columns["time"].lower())[-1])
+    return _UNIT_BY_ENDING.get(re.split(r"[\W_]+", heading.lower().rstrip(")]"))[-1])
 
 
 def _json_table(text: str) -> Table | None:

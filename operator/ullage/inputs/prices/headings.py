@@ -10,13 +10,16 @@ from ullage.inputs.tables import normalized
 Basis = Literal["gpu", "instance"]
 
 _HEADINGS_BY_ROLE = {
-    "gpu": "gpu gputype gpumodel gpuname card cardtype accelerator acceleratortype device",
+    "gpu": "gpu gputype gpumodel gpuname gpuproduct card cardtype cardmodel graphicscard "
+    "accelerator acceleratortype acceleratorname device",
     "count": "count qty quantity",
-    "memory": "vram vramgb memory memorygb gpumemory gpumemorygb",
+    "memory": "vram vramgb vramgib vrampergpu memory memorygb memorygib gpumemory gpumemorygb",
     "currency": "currency",
     "period": "period per unit billing billingperiod",
-    "instance": "instance instancetype instancename machine machinetype node vm vmsize sku shape",
-    "provider": "provider providername cloud cloudprovider vendor supplier region label plan tier",
+    "instance": "instance instancetype instancename instancesize machine machinetype node "
+    "nodetype server servertype vm vmtype vmsize sku shape flavor flavour",
+    "provider": "provider providername cloud cloudprovider vendor supplier region offer label "
+    "plan tier",
     "name": "name product model type hardware",
 }
 _ROLE_BY_HEADING = {
@@ -28,6 +31,7 @@ _COUNT = re.compile(
     r"|(gpu|card|accelerator)(s(per[a-z]+)?|s?(#|count|qty|quantity))"
 )
 _PRICE_WORDS = {"price", "prices", "pricing", "cost", "costs", "rate", "demand", "spot"}
+_PRICE_WORDS |= {"rent", "fee", "preis", "prix", "precio", "prezzo"}
 _NOTE_WORDS = {"date", "updated", "source", "note", "notes", "url", "hours"}
 
 

@@ -11,7 +11,8 @@ _SIGN_BY_CODE = {
     **{"EUR": "€", "GBP": "£", "INR": "₹", "KRW": "₩", "ILS": "₪"},
     **dict.fromkeys(("CHF", "SEK", "NOK", "DKK", "PLN", "CZK", "HUF", "ZAR", "AED"), ""),
 }
-_CURRENCY_BY_WORD = {code.lower(): code for code in _SIGN_BY_CODE} | {"us": "USD", "euro": "EUR"}
+_CURRENCY_BY_WORD = {code.lower(): code for code in _SIGN_BY_CODE}
+_CURRENCY_BY_WORD |= {"us": "USD", "euro": "EUR", "euros": "EUR", "dollar": "$", "dollars": "$"}
 _PERIOD_BY_WORD = {
     **dict.fromkeys(("s", "sec", "second"), "second"),
     **dict.fromkeys(("min", "minute"), "minute"),
@@ -21,7 +22,8 @@ _PERIOD_BY_WORD = {
     **dict.fromkeys(("mo", "mth", "month", "monthly"), "month"),
     **dict.fromkeys(("yr", "year", "yearly", "annual", "annually"), "year"),
 }
-_WORDS_IN_A_PRICE = {"per", "an", "gpu", "instance", "node", *_CURRENCY_BY_WORD, *_PERIOD_BY_WORD}
+_WORDS_IN_A_PRICE = {"per", "an", "each", "gpu", "card", "instance", "node"}
+_WORDS_IN_A_PRICE |= {*_CURRENCY_BY_WORD, *_PERIOD_BY_WORD}
 _COMMITMENT = re.compile(r"(?<![0-9.,])([135][ -]?(yr|year)|(12|24|36)[ -]?month)", re.IGNORECASE)
 _PRICE = re.compile(r"(?P<before>[^\d.,(%-]*)(?P<number>[.,]?\d(.*\d)?)(?P<after>[^\d%]*)")
 

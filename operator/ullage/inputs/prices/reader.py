@@ -12,7 +12,7 @@ from ullage.inputs.numbers import proven_decimal_mark, read_number
 from ullage.inputs.prices.headings import Basis, basis_in
 from ullage.inputs.prices.money import currency_in, number_in, period_in, same_unit, words_of
 from ullage.inputs.prices.rows import PriceRow, read_rows
-from ullage.inputs.tables import is_total
+from ullage.inputs.tables import clean, is_total
 from ullage.sizing.splits import MOST_GPUS
 
 _FLAGS = ("yes", "no", "true", "false")
@@ -113,7 +113,7 @@ def _price_cell(row: PriceRow, column: str | None) -> tuple[str, str]:
     if len(cells) > 1:
         prices = " and ".join(f"{quoted(value)} under {quoted(name)}" for name, value in cells[:4])
         raise LineError(row.line, f"more than one price: {prices}. Keep one", "--price-column")
-    return cells[0] if cells else ("", "")
+    return (cells[0][0], clean(cells[0][1])) if cells else ("", "")
 
 
 def _not_a_price(row: PriceRow, text: str) -> LineError:
@@ -153,7 +153,7 @@ def _price(quote: _Quote, decimal_mark: str | None, basis: Basis | None) -> Pric
             raise _not_a_price(row, quote.price)
         per_gpu = amount / _gpus_paid_for(quote, count, basis)
     labels = [value for role in ("provider", "instance", "name") for _, value in row.under(role)]
-    labels = [label for label in labels if label not in ("", quote.gpu)]
+    labels = [label for label in labels if clean(label) not in ("", quote.gpu)]
     provider = " ".join([*labels, gpu] if instance_of(gpu) else labels)
     return Price(row.line, gpu, per_gpu, provider or None, count, row.text("memory"))
 

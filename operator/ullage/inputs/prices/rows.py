@@ -28,7 +28,7 @@ class PriceRow:
         return [cell for cell in self.cells if role_of(cell[0]) == role]
 
     def text(self, role: str) -> str:
-        return next((value for _, value in self.under(role) if value), "")
+        return next((clean(value) for _, value in self.under(role) if value), "")
 
 
 def read_rows(text: str, path: str) -> list[PriceRow]:
@@ -41,13 +41,18 @@ def read_rows(text: str, path: str) -> list[PriceRow]:
     return [row for document in yaml_nodes(text) for row in _yaml_rows(document, {})]
 
 
+def _as_typed(cell: str) -> str:
+    """On one line, and without the `="..."` or `'` by which exports keep a cell as text."""
+    return re.sub(r"""^="(.*)"$|^'""", r"\1", " ".join(cell.split()))
+
+
 def _known_columns(headings: list[str]) -> int:
     roles = set(map(role_of, headings)) - {None}
     return len(roles) if roles & _GPU_ROLES else 0
 
 
 def _table_rows(table: Table) -> Iterator[PriceRow]:
-    headings = list(map(clean, table.headings))
+    headings = [clean(_as_typed(heading)) for heading in table.headings]
     for line, cells in table.rows:
         if _known_columns(cells) > 1 and not re.search("[0-9]", "".join(cells)):
             raise LineError(line, "a second header differs from the first. Keep to one table")
@@ -61,7 +66,7 @@ def _table_rows(table: Table) -> Iterator[PriceRow]:
                 problem = f"more cells than the header has, around {around}. Put the cell in quotes"
                 raise LineError(line, problem)
         if not cells[0].startswith("#"):
-            pairs = zip(headings, map(clean, cells), strict=False)
+            pairs = zip(headings, map(_as_typed, cells), strict=False)
             yield PriceRow(line, list(pairs), table.separator == ",")
 
 
@@ -74,7 +79,7 @@ def _yaml_rows(node: yaml.Node, shared: dict[str, str], price: str = "price") ->
         return
     nodes = {clean(key.value): value for key, value in node.value}
     values = {
-        key: "" if value.value in ("~", "null") else clean(value.value)
+        key: "" if value.value in ("~", "null") else _as_typed(value.value)
         for key, value in nodes.items()
         if isinstance(value, yaml.ScalarNode)
     }
