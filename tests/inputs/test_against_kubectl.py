@@ -10,6 +10,8 @@ from testbed.tools import tool
 from ullage.api.yaml_text import as_yaml
 from ullage.inputs.manifests import read_objects
 
+pytestmark = pytest.mark.integration
+
 HEAD = {"apiVersion": "example.com/v1", "kind": "Example", "metadata": {"name": "a"}}
 NUMBER_PARTS = [*"0011789eE._-+:xXoObBf", "0x", "0o", "0b", "e1", "2024-05-01", "123456789012"]
 WORDS = ["y", "Y", "n", "N", "yes", "No", "ON", "off", "oN", "true", "False", "null", "~", "="]

@@ -23,7 +23,7 @@ COMMON_GPUS = ("L4", "L40S", "A100-80GB", "H100", "H200")
 
 
 @dataclass
-class Candidates:
+class GpuShortlist:
     """The GPUs to compare, each with its label and price."""
 
     found: list[Candidate] = field(default_factory=list)
@@ -31,9 +31,9 @@ class Candidates:
     """What was left out or has no price. No row of a list goes unmentioned."""
 
 
-def from_names(names: Sequence[str], pools: Sequence[GpuPool]) -> Candidates:
+def from_names(names: Sequence[str], pools: Sequence[GpuPool]) -> GpuShortlist:
     """Each name has its pool. Instance types of one card are told apart by a label."""
-    result = Candidates()
+    result = GpuShortlist()
     for name, pool in zip(names, pools, strict=True):
         instance = instance_of(name)
         if (candidate := Candidate(pool, instance.name if instance else None)) not in result.found:
@@ -43,9 +43,9 @@ def from_names(names: Sequence[str], pools: Sequence[GpuPool]) -> Candidates:
 
 def from_prices(
     prices: Sequence[Price], named: Sequence[GpuPool], counts: Sequence[int]
-) -> Candidates:
+) -> GpuShortlist:
     """The list's rows, or only those of the `named` cards."""
-    result = Candidates()
+    result = GpuShortlist()
     products = [pool.product for pool in named]
     by_line = []
     for price in prices:
@@ -72,9 +72,9 @@ def from_prices(
 
 def from_cluster(
     pools: Sequence[GpuPool], prices: Sequence[Price], comparison: Comparison
-) -> Candidates:
+) -> GpuShortlist:
     """Pods take a node's GPUs one by one, so an instance's price is divided among them."""
-    result = Candidates()
+    result = GpuShortlist()
     matched = [(price, _pools_priced_by(price, pools, comparison)) for price in prices]
     for pool in pools:
         offers = [price for price, priced in matched if pool in priced and price.per_gpu]
@@ -151,7 +151,7 @@ def _share_paid_for(price: Price, pool: GpuPool) -> float:
     return pool.memory_bytes / pool.device_memory_bytes if is_for_a_card else 1
 
 
-def _add_unpriced(pools: Sequence[GpuPool], result: Candidates) -> None:
+def _add_unpriced(pools: Sequence[GpuPool], result: GpuShortlist) -> None:
     result.found += map(Candidate, pools)
     if products := ", ".join(dict.fromkeys(pool.product for pool in pools)):
         result.notes.append(f"The list has no price for {products}.")

@@ -6,7 +6,13 @@ from functools import partial
 from ullage.api.base import Json, Record
 from ullage.api.pool import GpuPool
 from ullage.api.spec import MOST_TOKENS, GpuSpec, LLMDeploymentSpec
-from ullage.compare.candidates import COMMON_GPUS, Candidates, from_cluster, from_names, from_prices
+from ullage.compare.candidates import (
+    COMMON_GPUS,
+    GpuShortlist,
+    from_cluster,
+    from_names,
+    from_prices,
+)
 from ullage.gpus.pools import pool_for_product
 from ullage.inputs.declaration import Declaration, Sources, declare, declared_pools
 from ullage.inputs.overrides import bad_usage
@@ -99,7 +105,7 @@ def _for_other_cards(
     return spec.model_copy(update={"gpu": gpu})
 
 
-def _candidates(declared: Declaration, question: Question, comparison: Comparison) -> Candidates:
+def _candidates(declared: Declaration, question: Question, comparison: Comparison) -> GpuShortlist:
     pools = [pool for at, pool in enumerate(declared.pools) if pool not in declared.pools[:at]]
     notes = []
     if declared.nodes and question.gpu_names:
@@ -112,7 +118,7 @@ def _candidates(declared: Declaration, question: Question, comparison: Compariso
     if question.gpu_names and not (declared.nodes or question.price_list):
         return from_names(question.gpu_names, declared.pools)
     if not question.price_list:
-        return Candidates([Candidate(pool) for pool in pools], notes)
+        return GpuShortlist([Candidate(pool) for pool in pools], notes)
     if not declared.nodes:
         return from_prices(question.price_list.prices, pools, question.counts)
     priced = from_cluster(pools, question.price_list.prices, comparison)

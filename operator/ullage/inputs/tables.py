@@ -82,13 +82,9 @@ def _rows(
             cells = list(map(str.strip, row))
             while cells and not cells[-1]:
                 cells.pop()
-            # A full row is no comment: its first cell may be a prompt that opens with #.
-            is_short = len(row) < width or len(cells) == 1
-            if (
-                cells
-                and cells != headings
-                and not (is_short and cells[0].startswith(_COMMENT_MARKS))
-            ):
+            # A longer row is no comment: its first cell may be a prompt that opens with #.
+            is_comment = 0 < len(cells) < 3 and cells[0].startswith(_COMMENT_MARKS)
+            if cells and not is_comment and cells != headings:
                 yield line, cells + [""] * (width - len(cells))
             line = header_line + reader.line_num + 1
     except csv.Error as error:

@@ -17,7 +17,7 @@ from ullage.inputs.files import STANDARD_INPUT
 from ullage.inputs.overrides import parse_gpu_names
 
 
-class Output(StrEnum):
+class ComparisonFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     CSV = "csv"
@@ -76,7 +76,9 @@ def compare(
     quantization: options.Quantization = None,
     kv_cache_dtype: options.KvCacheDtype = None,
     enforce_eager: options.EnforceEager = False,
-    output: Annotated[Output, Option("--output", "-o", help="Format.")] = Output.TEXT,
+    output: Annotated[
+        ComparisonFormat, Option("--output", "-o", help="Format.")
+    ] = ComparisonFormat.TEXT,
 ) -> None:
     """Compare seats and the price of a seat over GPUs, GPU counts and context lengths.
 
@@ -111,9 +113,9 @@ def compare(
         sources = Sources(nodes, model_files, name, given_settings(command.params | largest))
         report = answer(model, file, sources, question)
     report = reworded(report, reword)
-    if output is Output.TEXT:
+    if output is ComparisonFormat.TEXT:
         print_comparison(report)
-    elif output is Output.JSON:
+    elif output is ComparisonFormat.JSON:
         print(as_json(report))
     else:
         typer.echo(as_csv(report).encode(), nl=False)
