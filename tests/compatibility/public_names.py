@@ -8,9 +8,9 @@ import typer
 from integration.harness import CHART
 from ullage.agent import metrics as agent
 from ullage.api import resource
+from ullage.api.conditions import ConditionType
 from ullage.api.crd import build_crd
 from ullage.cli.app import app
-from ullage.controller import findings
 from ullage.controller import metrics as operator
 from ullage.gateway import metrics as gateway
 from ullage.manifests import names
@@ -82,5 +82,4 @@ def _keys():
 
 
 def _conditions():
-    constants = (value for name, value in vars(findings).items() if name.isupper())
-    return (f"condition {type_}" for type_ in constants if isinstance(type_, str))
+    return (f"condition {type_}" for type_ in ConditionType)

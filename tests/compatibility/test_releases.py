@@ -1,4 +1,4 @@
-"""This code against what each release left behind. A failure is mended in the code."""
+"""This code against what each release left behind. A failure is fixed in the code."""
 
 import json
 from datetime import UTC, datetime
@@ -10,10 +10,10 @@ from compatibility.stored import RELEASES, STORED, label, leaves, read
 from samples import QWEN_8B_CONFIG, gpu_node
 from ullage.api.resource import REPLAN_ANNOTATION, parse_resource
 from ullage.api.status import Commitment, LLMDeploymentStatus
-from ullage.controller import planning, templates
-from ullage.controller.decision import decide
-from ullage.controller.inventory import Inventory
-from ullage.controller.observation import Observation
+from ullage.controller.decide.decision import decide
+from ullage.controller.decide.inventory import Inventory
+from ullage.controller.decide.observed import Children, Observed
+from ullage.controller.decide.plan import groups, planning
 from ullage.manifests.installation import Installation
 from ullage.manifests.names import PINNED_ANNOTATION, RENDERED_ANNOTATION
 
@@ -23,16 +23,18 @@ STATUSES = {"kept": lambda llm: llm["status"], "lost": lambda _: {}}
 
 def reconciled(llm, status, engine, card="L4"):
     """The Deployments that a newer operator would apply, by component."""
-    seen = Observation(
-        resource=parse_resource(llm),
+    resource = parse_resource(llm)
+    observed = Observed(
+        resource=resource,
         status=LLMDeploymentStatus.model_validate(status),
         now=datetime.now(UTC),
         inventory=Inventory([gpu_node(card)]),
-        children={("Deployment", engine["metadata"]["name"]): engine},
+        children=Children(resource.metadata, {("Deployment", engine["metadata"]["name"]): engine}),
         config_map={"data": {"config.json": json.dumps(QWEN_8B_CONFIG)}},
         claims={"models": {"spec": {"accessModes": ["ReadWriteMany"]}}},
     )
-    applied = decide(seen, Installation("ullage:newer")).apply
+    changes = decide(observed, None, Installation("ullage:newer")).changes
+    applied = (*changes.workloads, *changes.others)
     return {container(each)["name"]: each for each in applied if each["kind"] == "Deployment"}
 
 
@@ -48,7 +50,7 @@ def as_rendered(engine):
 @pytest.fixture
 def later_release(monkeypatch):
     """It renders another pod and plans other flags."""
-    render, plan = templates.engine_pod, planning.plan_deployment
+    render, plan = groups.engine_pod, planning.plan_deployment
 
     def other_pod(*arguments):
         pod = render(*arguments)
@@ -60,7 +62,7 @@ def later_release(monkeypatch):
         engine = spec.engine.model_copy(update={"overrides": overrides})
         return plan(spec.model_copy(update={"engine": engine}), *arguments)
 
-    monkeypatch.setattr(templates, "engine_pod", other_pod)
+    monkeypatch.setattr(groups, "engine_pod", other_pod)
     monkeypatch.setattr(planning, "plan_deployment", other_plan)
 
 
@@ -114,3 +116,15 @@ def test_the_gateway_takes_the_new_image_and_keeps_its_settings(path):
     assert set(container(gateway)["args"]) <= set(container(applied)["args"])
     assert applied["spec"]["selector"] == gateway["spec"]["selector"]
     assert applied["metadata"]["name"] == gateway["metadata"]["name"]
+
+
+@pytest.mark.parametrize("path", [path for path in STORED if read(path)[2]], ids=label)
+def test_a_refused_edit_at_the_upgrade_leaves_the_gateway_the_engines_name_and_key(path):
+    llm, engine, _ = read(path)
+    llm["spec"]["autoscaling"] = {"minReplicas": 0, "maxReplicas": 1}
+    llm["spec"]["gateway"]["apiKeySecretRef"] = {"name": "clients"}
+    accepted = reconciled(llm, llm["status"], engine)["gateway"]
+    key = {"name": "VLLM_API_KEY", "valueFrom": {"secretKeyRef": {"name": "new", "key": "key"}}}
+    llm["spec"]["model"]["servedName"] = "new"
+    llm["spec"]["engine"] |= {"env": [key], "extraArgs": ["--max-model-len=1"]}
+    assert reconciled(llm, llm["status"], engine) == {"gateway": accepted}

@@ -10,7 +10,7 @@ from samples import gpu_node
 from ullage.api.diagnosis import Diagnosis, Figures, MemoryByStage
 from ullage.api.gpu_report import Gpu, GpuHistory, GpuReport, Spell
 from ullage.api.units import GIB
-from ullage.controller.observation import AgentReadings
+from ullage.controller.decide.observed import AgentReadings
 
 ENGINE = (19.5, UID)
 SHARED = {"gpu": {"memory": "40Gi"}}
@@ -24,11 +24,11 @@ def serving(card="L4", **changes):
 def reserve(world, report, seconds=10):
     reports = {} if report is None else {"l4": report}
     world.reconcile(seconds, agents=AgentReadings(reports))
-    return world.seen.status.condition("ReserveHeld")
+    return world.status.condition("ReserveHeld")
 
 
 def test_without_the_agent_there_is_no_condition():
-    assert serving().seen.status.condition("ReserveHeld") is None
+    assert serving().status.condition("ReserveHeld") is None
 
 
 @pytest.mark.parametrize(
@@ -110,20 +110,20 @@ def test_a_running_model_is_never_replanned_by_what_agents_say():
     assert world.reconcile(sizes={}).template == template
     world.reconcile(nodes=[unlabelled_node("a"), unlabelled_node("b")], sizes=sized("a", "b"))
     assert world.template == template
-    assert "onto node b" in world.seen.status.condition("PlanCurrent").message
+    assert "onto node b" in world.status.condition("PlanCurrent").message
 
 
 def test_a_stated_size_is_a_share_of_the_measured_device():
     sizes = sized("a", gpu=seen_gpu(name="NVIDIA X900", total_mib=81920 + 470))
     world = World(**SHARED).reconcile(nodes=[unlabelled_node("a")], sizes=sizes)
-    gpu = world.seen.status.plan.gpu
+    gpu = world.status.plan.gpu
     assert (gpu.memory_bytes, gpu.device_memory_bytes) == (40 * GIB, 80 * GIB)
 
 
 def test_an_edit_while_no_agent_answers_does_not_move_the_model():
     world = World().reconcile(nodes=[unlabelled_node("a"), gpu_node("H100")], sizes=sized("a"))
     world.reconcile(sizes={}).declare(context={"maxTokens": 4096})
-    plan = world.seen.status.plan
+    plan = world.status.plan
     assert (plan.gpu.product, plan.max_model_len) == ("NVIDIA-L4", 4096)
 
 
@@ -142,7 +142,7 @@ def crash(spells, phase="runtime", logged_bytes=7, **told):
     diagnosis = Diagnosis(phase=phase, cause="Full.", memory_by_stage=by_log, **told)
     agents = AgentReadings(histories={"l4": history})
     world.reconcile(230, pods=[pod], diagnoses={"a": diagnosis}, agents=agents)
-    return world.seen.status.last_failure
+    return world.status.last_failure
 
 
 def test_a_failure_has_the_fullest_gpu_just_before_and_nothing_from_before_or_after():

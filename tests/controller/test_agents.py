@@ -5,7 +5,7 @@ import pytest
 from agent.rig import OTHER_UID, UID, seen_gpu, seen_report, unlabelled_node
 from samples import gpu_node
 from ullage.api.gpu_report import GpuHistory, GpuReport
-from ullage.controller.agents import Agents
+from ullage.controller.observe.agents import Agents
 from ullage.kube.pods import Pod
 
 CHAT, CODE = ("team", "chat"), ("team", "code")

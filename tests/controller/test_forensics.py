@@ -32,4 +32,4 @@ def test_traffic_is_told_only_of_the_container_that_served_it(phase, noted_at, i
         diagnoses={"a": Diagnosis(phase=phase, cause="It died.")},
         gateway_reports={"one": GatewayReport(incidents=[incident])},
     )
-    assert (world.seen.status.last_failure.traffic is not None) == is_its_own
+    assert (world.status.last_failure.traffic is not None) == is_its_own

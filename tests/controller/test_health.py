@@ -1,7 +1,7 @@
 import pytest
 
 from controller.world import World, exited
-from ullage.controller.findings import newsworthy
+from ullage.controller.decide.events import events
 
 BACKING_OFF = {"waiting": {"reason": "CrashLoopBackOff"}}
 SHORT_RUN, LONG_RUN = exited(started=900, finished=910), exited(started=0, finished=910)
@@ -32,7 +32,7 @@ SHORT_RUN, LONG_RUN = exited(started=900, finished=910), exited(started=0, finis
 )
 def test_ready_follows_what_the_pod_does(state, reason):
     world = World().reconcile()
-    ready = world.reconcile(1000, pods=[world.engine("a", **state)]).seen.status.condition("Ready")
+    ready = world.reconcile(1000, pods=[world.engine("a", **state)]).status.condition("Ready")
     assert (ready.reason, ready.status) == (reason, str(reason == "Serving"))
 
 
@@ -41,7 +41,7 @@ def test_one_crashing_replica_is_not_hidden_by_a_healthy_one_and_its_log_is_not_
     crashed = world.engine("b", state=exited(message="prompt: my secret"))
     world.reconcile(pods=[world.engine("a", ready_at=0), crashed])
     assert (world.reason("Ready"), world.reason("Available")) == ("EngineCrashing", "Serving")
-    assert "my secret" not in world.seen.status.model_dump_json()
+    assert "my secret" not in world.status.model_dump_json()
 
 
 def test_an_evicted_pod_or_one_that_never_starts_is_not_called_loading():
@@ -51,7 +51,7 @@ def test_an_evicted_pod_or_one_that_never_starts_is_not_called_loading():
     creating = world.engine("b", state={"waiting": {"reason": "ContainerCreating"}})
     assert (
         "Evicted: Low on disk."
-        in world.reconcile(pods=[evicted, creating]).seen.status.condition("Ready").message
+        in world.reconcile(pods=[evicted, creating]).status.condition("Ready").message
     )
     assert world.reconcile(1200, pods=[creating]).reason("Ready") == "PodCannotStart"
 
@@ -59,12 +59,12 @@ def test_an_evicted_pod_or_one_that_never_starts_is_not_called_loading():
 def test_pods_that_a_quota_refuses_are_reported():
     world = World().reconcile()
     failure = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota: gpus"}
-    world.seen.deployment["status"] = {"conditions": [failure]}
-    assert "exceeded quota" in world.reconcile().seen.status.condition("Ready").message
+    world.deployment["status"] = {"conditions": [failure]}
+    assert "exceeded quota" in world.reconcile().status.condition("Ready").message
 
 
 def test_a_settled_deployment_gives_the_same_status_and_no_news():
     world = World().reconcile()
-    before = world.reconcile(pods=[world.engine("a", ready_at=0)]).seen.status
-    assert world.reconcile(3600).seen.status == before
-    assert newsworthy(world.decision.findings, before) == []
+    before = world.reconcile(pods=[world.engine("a", ready_at=0)]).status
+    assert world.reconcile(3600).status == before
+    assert events(world.decision.conditions, world.status, before) == []

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ullage.controller.logs import diagnose_exit
+from ullage.controller.observe.logs import diagnose_exit
 from ullage.kube.pods import Pod
 
 CAUSE = "ValueError: No available memory for the cache blocks."

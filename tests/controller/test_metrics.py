@@ -13,9 +13,10 @@ class Exported:
         self.update()
 
     def update(self):
-        seen = self._world.seen
-        self.metrics.record(KEY, seen, self._before, seen.status)
-        self._before = seen.status
+        world = self._world
+        spec = world.observed.resource.spec.to_json()
+        self.metrics.record(KEY, spec, world.decision.groups, self._before, world.status)
+        self._before = world.status
 
     def __call__(self, name, **labels):
         owner = {"namespace": "team", "llmdeployment": "chat"}
@@ -24,7 +25,7 @@ class Exported:
 
 def test_the_budget_adds_up_and_what_is_not_measured_has_no_series():
     world = Fleet(autoscaling={"maxReplicas": 3})
-    value, plan = Exported(world), world.seen.status.plan
+    value, plan = Exported(world), world.status.plan
     parts = ("weights", "kv_cache", "runtime", "reserve")
     assert sum(value("budget_bytes", part=part) for part in parts) == plan.gpu.memory_bytes
     assert value("kv_cache_tokens", source="predicted") == plan.kv_cache_tokens
@@ -35,7 +36,7 @@ def test_the_budget_adds_up_and_what_is_not_measured_has_no_series():
 
 def test_a_refused_edit_leaves_the_figures_of_the_plan_that_runs():
     world = Fleet()
-    value, seats = Exported(world), world.seen.status.plan.seats.typical
+    value, seats = Exported(world), world.status.plan.seats.typical
     world.declare(capacity={"concurrentRequests": 5000})
     value.update()
     assert value("condition", condition="Planned", status="False", reason="DoesNotFit") == 1
@@ -51,7 +52,7 @@ def test_a_failure_counts_once_from_zero_and_its_remedy_shows():
     value.update()
     value.update()
     assert value("failures_total", phase="warmup") == 1
-    assert value("last_failure_timestamp_seconds", phase="warmup") == world.seen.now.timestamp()
+    assert value("last_failure_timestamp_seconds", phase="warmup") == world.observed.now.timestamp()
     assert value("remedies", lever="maxNumSeqs") == 1
 
 
@@ -68,7 +69,7 @@ def test_every_series_vanishes_with_its_deployment():
 def test_a_model_that_could_not_be_sized_has_no_zeros_for_its_budget():
     world = Fleet(config='{"model_type": "novel"}', engine={"allowUnverifiedPlan": True})
     value = Exported(world)
-    assert (world.seen.status.plan.kv_bytes_per_token, value("gpus")) == (0, 1)
+    assert (world.status.plan.kv_bytes_per_token, value("gpus")) == (0, 1)
     assert value("budget_bytes", part="kv_cache") is None
     assert value("kv_cache_tokens", source="predicted") is None
     assert value("seats", length="typical") is None

@@ -34,7 +34,7 @@ class Fleet(World):
     def __init__(self, card="L40S", config=None, **changes):
         super().__init__(**changes)
         if config:
-            self.seen = replace(self.seen, config_map={"data": {"config.json": config}})
+            self.observed = replace(self.observed, config_map={"data": {"config.json": config}})
         self.seconds = 0
         self.reconcile(nodes=[gpu_node(card, name="l4")])
 
@@ -60,11 +60,11 @@ class Fleet(World):
 
     @property
     def levers(self):
-        return [remedy.lever for remedy in self.seen.status.pinned.remedies or []]
+        return [remedy.lever for remedy in self.status.pinned.remedies or []]
 
     @property
     def verdict(self):
-        return self.seen.status.condition("Remediation")
+        return self.status.condition("Remediation")
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_one_flag_changes_and_no_other(lever, flag, value):
     fleet.crash(diagnosis("profile", lever))
     assert fleet.flags == before | {flag: value(before[flag])}
     assert (fleet.reason("Remediation"), fleet.reason("PlanCurrent")) == ("Remedied", "Current")
-    plan = fleet.seen.status.plan
+    plan = fleet.status.plan
     assert sum(plan.budget.to_json().values()) == plan.gpu.memory_bytes
 
 
@@ -163,7 +163,7 @@ def test_context_and_precision_change_only_when_allowed(lever, argument):
 def test_utilization_stops_where_the_context_would_no_longer_fit():
     fleet, graphs = Fleet("L4"), diagnosis("graph_capture", "gpuMemoryUtilization", "enforceEager")
     for name in "ab":
-        assert fleet.crash(graphs, name).seen.status.plan.seats.full_context >= 1
+        assert fleet.crash(graphs, name).status.plan.seats.full_context >= 1
     assert fleet.levers == ["gpuMemoryUtilization", "enforceEager"]
 
 
@@ -210,11 +210,11 @@ def test_the_old_pod_crashing_on_does_not_use_up_the_attempts():
     fleet = Fleet()
     old = fleet.template
     fleet.crash(WARMUP)
-    (pod,) = fleet.seen.engines
+    (pod,) = fleet.observed.children.engines
     pod.raw["status"]["containerStatuses"][0]["lastState"] = exited(finished=90)
     fleet.reconcile(100, pods=[pod], diagnoses={"a": WARMUP})
     assert pod.matches(old)
-    assert len(fleet.seen.status.recent_crashes) == 2
+    assert len(fleet.status.recent_crashes) == 2
     assert fleet.levers == ["maxNumSeqs"]
 
 
@@ -227,8 +227,12 @@ def test_one_crash_while_serving_changes_nothing_and_a_second_does():
 def test_one_bad_node_restarts_no_healthy_replica_and_a_second_node_does():
     fleet = Fleet(replicas=4)
     well = [fleet.healthy("c", "good"), fleet.healthy("d", "other")]
-    first = fleet.crash(WARMUP, "a", "bad", well).crash(WARMUP, "a", "bad", well).seen.engines[0]
-    second = fleet.crash(WARMUP, "b", "bad", [first, *well]).seen.engines[0]
+    first = (
+        fleet.crash(WARMUP, "a", "bad", well)
+        .crash(WARMUP, "a", "bad", well)
+        .observed.children.engines[0]
+    )
+    second = fleet.crash(WARMUP, "b", "bad", [first, *well]).observed.children.engines[0]
     assert (fleet.levers, fleet.verdict.reason) == ([], "SuspectNode")
     assert "node bad" in fleet.verdict.message
     assert fleet.crash(WARMUP, "d", "other", [first, second, well[0]]).levers == ["maxNumSeqs"]
@@ -237,7 +241,7 @@ def test_one_bad_node_restarts_no_healthy_replica_and_a_second_node_does():
 def test_a_failure_that_is_not_about_memory_is_explained_and_changes_nothing():
     fleet = Fleet().crash(Diagnosis(phase="not_memory", cause="The model is gated."))
     assert (fleet.levers, fleet.verdict) == ([], None)
-    assert "The model is gated." in fleet.seen.status.condition("Ready").message
+    assert "The model is gated." in fleet.status.condition("Ready").message
 
 
 def test_last_failure_sums_what_each_gateway_had_on_that_pod_just_before():
@@ -261,7 +265,7 @@ def test_last_failure_sums_what_each_gateway_had_on_that_pod_just_before():
         "one": GatewayReport(incidents=[incident("a", 2, 10, 4000), incident("b", 2, 99)]),
         "two": GatewayReport(incidents=[incident("a", 900, 7777), incident("a", 1, 20, 30)]),
     }
-    traffic = Fleet().crash(RUNTIME, gateway_reports=reports).seen.status.last_failure.traffic
+    traffic = Fleet().crash(RUNTIME, gateway_reports=reports).status.last_failure.traffic
     assert (traffic.active_requests, traffic.active_tokens, traffic.queued_requests) == (4, 4060, 2)
     assert [request.id for request in traffic.largest] == ["r4000", "r30", "r20"]
     assert [request.id for request in traffic.newest] == ["r10", "r20", "r30"]
@@ -269,11 +273,10 @@ def test_last_failure_sums_what_each_gateway_had_on_that_pod_just_before():
 
 def test_status_shows_the_prediction_beside_the_measurement():
     fleet = Fleet()
-    budget = fleet.seen.status.plan.budget
+    budget = fleet.status.plan.budget
     logged = Figures(weights_bytes=15 * GIB, kv_cache_bytes=budget.kv_cache_bytes - 1000)
     fleet.reconcile(pods=[fleet.healthy("a", "l4")], start_ups={"a": logged})
-    fleet.seen = replace(fleet.seen, start_ups={})
-    measured = fleet.reconcile().seen.status.measured
+    measured = fleet.reconcile(start_ups={}).status.measured
     assert (measured.weights_bytes, measured.predicted_weights_bytes) == (
         15 * GIB,
         budget.weights_bytes,

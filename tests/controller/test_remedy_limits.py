@@ -19,7 +19,7 @@ HEAVY = STATED | {"weightsSize": "21Gi"}
 def test_a_quick_failure_on_one_node_waits_for_the_starts_on_others(outcome):
     fleet = Fleet(replicas=2)
     fleet.crash(WARMUP, "a", "bad", [fleet.engine("b", node="good", state={"running": {}})])
-    failed = fleet.seen.engines[0]
+    failed = fleet.observed.children.engines[0]
     assert (fleet.levers, fleet.verdict.reason) == ([], "SuspectNode")
     if outcome == "ready":
         fleet.crash(WARMUP, "a", "bad", [fleet.healthy("b", "good")])
@@ -99,7 +99,7 @@ def test_concurrency_is_not_given_up_while_it_is_not_in_the_way():
 
 def test_an_unverified_plan_keeps_its_context_by_the_measured_cache():
     fleet = Fleet("L4", engine={"allowUnverifiedPlan": True}, model=HEAVY)
-    assert not fleet.seen.status.plan.fits
+    assert not fleet.status.plan.fits
     fleet.reconcile(
         pods=[fleet.healthy("a", "l4")],
         loads={"a": EngineLoad(0, 0, 0, cache_tokens=8300)},
@@ -125,5 +125,5 @@ def test_the_condition_names_fields_of_the_spec(changes, found, field):
 @pytest.mark.parametrize("found", [WARMUP, RUNTIME, diagnosis("weights")])
 def test_status_and_template_rest_after_a_verdict(found):
     fleet = Fleet().crash(found).reconcile(200)
-    before = fleet.seen.status, fleet.template
-    assert (fleet.reconcile(400).seen.status, fleet.template) == before
+    before = fleet.status, fleet.template
+    assert (fleet.reconcile(400).status, fleet.template) == before

@@ -17,8 +17,8 @@ def report(world, reason, seconds=5):
 
 def test_a_listed_model_shows_its_plan_at_once_but_waits_for_the_job():
     world = World(model=LISTED).reconcile()
-    assert world.seen.status.plan.fits
-    assert (world.reason("Ready"), world.seen.deployment) == ("ReadingModel", None)
+    assert world.status.plan.fits
+    assert (world.reason("Ready"), world.deployment) == ("ReadingModel", None)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_listed_model_shows_its_plan_at_once_but_waits_for_the_job():
 )
 def test_the_catalog_stands_in_only_when_the_hub_gave_no_verdict(model, reported, reason, runs):
     world = report(World(model=model).reconcile(), reported)
-    assert (world.reason("ModelResolved"), world.seen.deployment is not None) == (reason, runs)
+    assert (world.reason("ModelResolved"), world.deployment is not None) == (reason, runs)
 
 
 def pinned_world(model):
@@ -53,7 +53,8 @@ def test_a_new_token_is_tried_on_the_pinned_commit_before_any_pod_gets_it():
     before = world.template
     world.declare(model=GATED | {"tokenSecretRef": {"name": "b"}})
     assert (
-        "--revision=abc" in world.seen.jobs[0]["spec"]["template"]["spec"]["containers"][0]["args"]
+        "--revision=abc"
+        in world.observed.children.jobs[0]["spec"]["template"]["spec"]["containers"][0]["args"]
     )
     world.reconcile(pods=[world.facts_pod(state=NO_SECRET)])
     assert (world.reason("Ready"), world.template) == ("TokenMissing", before)
@@ -62,7 +63,7 @@ def test_a_new_token_is_tried_on_the_pinned_commit_before_any_pod_gets_it():
 def test_a_missing_token_is_not_forgotten_when_its_job_times_out():
     world = World(model=GATED | {"tokenSecretRef": {"name": "b"}}).reconcile()
     world.reconcile(pods=[world.facts_pod(state=NO_SECRET)]).reconcile(1200, pods=[])
-    assert (world.reason("Ready"), world.seen.deployment) == ("TokenMissing", None)
+    assert (world.reason("Ready"), world.deployment) == ("TokenMissing", None)
 
 
 def test_a_replan_that_cannot_reach_the_hub_keeps_the_pinned_commit():
@@ -74,7 +75,7 @@ def test_a_replan_that_cannot_reach_the_hub_keeps_the_pinned_commit():
 
 def test_a_mistyped_id_gets_a_suggestion():
     world = report(World(model={"id": "Qwen/Qwen3-8C"}).reconcile(), "ModelNotFound")
-    assert "Did you mean Qwen/Qwen3-8B?" in world.seen.status.condition("Ready").message
+    assert "Did you mean Qwen/Qwen3-8B?" in world.status.condition("Ready").message
 
 
 @pytest.mark.parametrize(
@@ -96,11 +97,11 @@ def test_a_job_that_gives_no_report_is_explained(state, reason):
 def test_retries_slow_down_and_the_condition_does_not_flap():
     world, starts = World(model={"id": "acme/unlisted"}).reconcile(), []
     for seconds in range(0, 1000, 5):
-        if world.seen.jobs and not world.seen.pods:
+        if world.observed.children.jobs and not world.observed.children.pods:
             starts.append(seconds)
             report(world, "ModelNotFound", seconds)
         world.reconcile(seconds)
-        if not world.seen.jobs:
+        if not world.observed.children.jobs:
             world.reconcile(pods=[])
         assert world.reason("Ready") == "ModelNotFound"
     assert starts[:8] == [0, 15, 35, 75, 155, 315, 620, 925]
@@ -110,9 +111,9 @@ def test_a_claim_is_read_only_where_a_wanted_gpu_can_mount_it():
     model = {"id": None, "pvc": {"claimName": "weights"}}
     claims = {"weights": {"spec": {"accessModes": ["ReadWriteOnce"]}}}
     world = World(model=model).reconcile(claims=claims, nodes=[])
-    assert (world.reason("Ready"), world.seen.jobs) == ("NoGpuNodes", [])
+    assert (world.reason("Ready"), world.observed.children.jobs) == ("NoGpuNodes", [])
     world.reconcile(nodes=[gpu_node("L4"), gpu_node("H100")])
-    (job,) = world.declare(model=model, gpu={"products": ["H100"]}).seen.jobs
+    (job,) = world.declare(model=model, gpu={"products": ["H100"]}).observed.children.jobs
     affinity = json.dumps(job["spec"]["template"]["spec"]["affinity"])
     assert "H100" in affinity
     assert "L4" not in affinity

@@ -18,7 +18,7 @@ def test_the_old_pod_goes_only_after_the_new_one_has_waited_for_a_gpu():
     world, old = rolling()
     world.reconcile(29, pods=[old, world.engine("new", unschedulable=NO_GPU)])
     assert (world.reason("RolledOut"), world.replaces_in_place) == ("WaitingForRoom", False)
-    assert "will be down" in world.seen.status.condition("RolledOut").message
+    assert "will be down" in world.status.condition("RolledOut").message
     world.reconcile(30)
     assert (world.reason("RolledOut"), world.replaces_in_place) == ("ReplacingInPlace", True)
     world.reconcile(pods=[world.engine("new")])
@@ -45,7 +45,7 @@ def test_no_old_pod_is_stopped_when_that_is_forbidden_or_would_not_help(edit, ca
     world.reconcile(600, pods=[old, world.engine("new", unschedulable=cause)])
     assert not world.replaces_in_place
     assert world.reason("Scheduled") == "Unschedulable"
-    assert (world.reason("Available"), world.seen.status.condition("Ready").status) == (
+    assert (world.reason("Available"), world.status.condition("Ready").status) == (
         "Serving",
         "False",
     )
@@ -93,7 +93,7 @@ def test_a_quota_counts_as_no_room_if_one_old_pod_frees_enough(
     world, _ = rolling()
     figures = f"requested: {name}={requested}, used: {name}={used}, limited: {name}={limited}"
     failure = {"type": "ReplicaFailure", "status": "True", "lastTransitionTime": at(0)}
-    world.seen.deployment["status"] = {
+    world.deployment["status"] = {
         "conditions": [failure | {"message": f"exceeded quota: q, {figures}"}]
     }
     assert world.reconcile(30).replaces_in_place == replaces
@@ -126,7 +126,7 @@ def test_scaling_down_and_up_again_does_not_let_more_pods_stop_at_once():
     world.declare(replicas=4, **SHORTER)
     world.reconcile(60, pods=[*old, world.engine("new", unschedulable=NO_GPU)])
     world.declare(replicas=2, **SHORTER).declare(replicas=4, **SHORTER)
-    assert world.seen.deployment["spec"]["strategy"]["rollingUpdate"] == {
+    assert world.deployment["spec"]["strategy"]["rollingUpdate"] == {
         "maxSurge": 0,
         "maxUnavailable": 1,
     }

@@ -1,10 +1,12 @@
 import asyncio
 
-from ullage.controller import scraper
-from ullage.kube.pods import Pod
+from controller.world import World
+from ullage.controller.observe import scraper
 from ullage.manifests import engine_pod
 
-PAGE = b"vllm:num_requests_running 1\nvllm:num_requests_waiting 0\nvllm:kv_cache_usage_perc 0.5\n"
+METRICS = (
+    b"vllm:num_requests_running 1\nvllm:num_requests_waiting 0\nvllm:kv_cache_usage_perc 0.5\n"
+)
 
 
 async def test_a_pod_that_hung_is_not_waited_for_again_and_is_read_once_it_answers(monkeypatch):
@@ -13,22 +15,26 @@ async def test_a_pod_that_hung_is_not_waited_for_again_and_is_read_once_it_answe
     async def serve(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         if answers:
-            writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + PAGE)
+            writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + METRICS)
         else:
             await reader.read()
         writer.close()
 
-    pods = [Pod({"metadata": {"name": "a"}, "status": {"podIP": "127.0.0.1"}})]
+    pod = World().reconcile().engine("a", ready_at=0)
+    pod.raw["status"]["podIP"] = "127.0.0.1"
     reading = scraper.Scraper()
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         monkeypatch.setattr(engine_pod, "PORT", server.sockets[0].getsockname()[1])
         monkeypatch.setattr(scraper, "_SHORT_TIMEOUT_FOR_SECONDS", 3600)
         for whole_seconds in (0.01, 3600):
             monkeypatch.setattr(scraper, "_TIMEOUT_SECONDS", whole_seconds)
-            loads, errors = await asyncio.wait_for(reading.loads(pods), 30)
-            assert (loads, errors) == ({}, {"a": "/metrics did not answer in time"})
+            read = await asyncio.wait_for(reading.scrape([pod]), 30)
+            assert (read.loads, read.engine_errors) == (
+                {},
+                {"a": "/metrics did not answer in time"},
+            )
         answers = True
         monkeypatch.setattr(scraper, "_SHORT_TIMEOUT_SECONDS", 30)
-        loads, _ = await reading.loads(pods)
-        await reading.close()
+        loads = (await reading.scrape([pod])).loads
+        await reading.aclose()
     assert loads["a"].running_requests == 1

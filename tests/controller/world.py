@@ -1,17 +1,19 @@
 """Observations built by hand, for the pure decision."""
 
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import UTC, datetime, timedelta
 
 from samples import QWEN_8B_CONFIG, gpu_node, resource_with
 from ullage.api.status import LLMDeploymentStatus
-from ullage.controller.decision import decide
-from ullage.controller.findings import as_conditions
-from ullage.controller.inventory import Inventory
-from ullage.controller.observation import Observation
+from ullage.controller.decide.conditions import stamped
+from ullage.controller.decide.decision import decide
+from ullage.controller.decide.inventory import Inventory
+from ullage.controller.decide.observed import Children, Observed
+from ullage.controller.decide.workload.autoscaling import recommend, scale_target
 from ullage.kube.pods import Pod
 from ullage.manifests.installation import Installation
+from ullage.scaling.policy import History
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 STATED = {"configMapRef": {"name": "config"}}
@@ -27,64 +29,106 @@ class World:
     def __init__(self, gateway_starts=True, **changes):
         self._gateway_starts = gateway_starts
         self.installation = Installation("ullage:test")
-        self.seen = Observation(
-            resource=resource_with(**{"model": STATED} | changes),
+        resource = resource_with(**{"model": STATED} | changes)
+        self.observed = Observed(
+            resource=resource,
             status=LLMDeploymentStatus(),
             now=START,
+            children=Children(resource.metadata),
             inventory=Inventory([gpu_node("L4")]),
             config_map={"data": {"config.json": json.dumps(QWEN_8B_CONFIG)}},
         )
+        self._history = History()
 
-    def declare(self, **changes):
-        return self.reconcile(resource=resource_with(**{"model": STATED} | changes))
-
-    def reconcile(self, seconds=None, **observed):
-        if seconds is not None:
-            observed["now"] = START + timedelta(seconds=seconds)
-        known = self.seen.inventory
-        inventory = Inventory(
-            observed.pop("nodes", known.nodes), observed.pop("sizes", known.sizes)
+    def edit(self, **changes):
+        self.observed = replace(
+            self.observed, resource=resource_with(**{"model": STATED} | changes)
         )
-        seen = replace(self.seen, inventory=inventory, **observed)
-        if self._gateway_starts and seen.own_deployment("gateway"):
-            others = [pod for pod in seen.pods if pod.component != "gateway"]
-            seen = replace(seen, pods=[*others, self.gateway(ready_at=0)])
-        self.decision = decide(seen, self.installation)
-        children = {
-            k: live for k, live in seen.children.items() if live not in self.decision.delete
-        }
-        jobs = [job for job in seen.jobs if job not in self.decision.delete]
-        for manifest in self.decision.apply:
-            if manifest["kind"] == "Job":
-                stamp = {"uid": f"job-{seen.now}", "creationTimestamp": seen.now.isoformat()}
-                jobs.append(manifest | {"metadata": manifest["metadata"] | stamp})
-            else:
-                children[manifest["kind"], manifest["metadata"]["name"]] = manifest
-        conditions = as_conditions(self.decision.findings, seen.status, 1, seen.now)
-        status = self.decision.status.model_copy(update={"conditions": conditions})
-        history = self.decision.replicas.history if self.decision.replicas else seen.history
-        self.seen = replace(seen, status=status, children=children, jobs=jobs, history=history)
         return self
 
+    def declare(self, **changes):
+        return self.edit(**changes).reconcile()
+
+    def reconcile(self, seconds=None, **changed):
+        """`changed` are fields of `Observed` or of its parts. The autoscaler ticks once first."""
+        if seconds is not None:
+            changed["now"] = START + timedelta(seconds=seconds)
+        for name in ("inventory", "children", "readings", "logs"):
+            part = getattr(self.observed, name)
+            own = {each.name for each in fields(part)} & changed.keys()
+            changed.setdefault(name, replace(part, **{key: changed.pop(key) for key in own}))
+        self.observed = replace(self.observed, **changed)
+        if self._gateway_starts and self.gateway_deployment:
+            others = [pod for pod in self.observed.children.pods if pod.component != "gateway"]
+            self._set_children(pods=[*others, self.gateway(ready_at=0)])
+        self.decision = decide(self.observed, self._autoscaled(), self.installation)
+        self._carry_out(self.decision.changes)
+        conditions = stamped(self.decision.conditions, self.status, 1, self.observed.now)
+        status = self.decision.status.model_copy(update={"conditions": conditions})
+        self.observed = replace(self.observed, status=status)
+        return self
+
+    def _autoscaled(self):
+        observed = self.observed
+        if (target := scale_target(observed)) is None:
+            self._history = History()
+            return None
+        pods = (observed.children.engines, observed.readings)
+        replicas, self._history = recommend(
+            target, *pods, observed.now, target.stored, self._history
+        )
+        return replicas
+
+    def _carry_out(self, changes):
+        now, deleted = self.observed.now, changes.deletions
+        objects = {key: live for key, live in self.objects.items() if live not in deleted}
+        jobs = [job for job in self.observed.children.jobs if job not in deleted]
+        for manifest in (*changes.workloads, *changes.others):
+            if manifest["kind"] == "Job":
+                stamp = {"uid": f"job-{now}", "creationTimestamp": now.isoformat()}
+                jobs.append(manifest | {"metadata": manifest["metadata"] | stamp})
+            else:
+                objects[manifest["kind"], manifest["metadata"]["name"]] = manifest
+        self._set_children(objects=objects, jobs=jobs)
+
+    def _set_children(self, **changes):
+        self.observed = replace(self.observed, children=replace(self.observed.children, **changes))
+
     def reason(self, type_):
-        return self.seen.status.condition(type_).reason
+        return self.status.condition(type_).reason
+
+    @property
+    def status(self):
+        return self.observed.status
+
+    @property
+    def objects(self):
+        return self.observed.children.objects
+
+    @property
+    def deployment(self):
+        return self.observed.children.workload
+
+    @property
+    def gateway_deployment(self):
+        return self.observed.children.deployment("gateway")
 
     @property
     def template(self):
-        return self.seen.deployment["spec"]["template"]
+        return self.deployment["spec"]["template"]
 
     @property
     def replaces_in_place(self):
-        return self.seen.deployment["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
+        return self.deployment["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
 
     def engine(self, name, **state):
         return pod(name, self.template, **state)
 
     def gateway(self, name="gateway", **state):
-        return pod(name, self.seen.own_deployment("gateway")["spec"]["template"], **state)
+        return pod(name, self.gateway_deployment["spec"]["template"], **state)
 
     def facts_pod(self, **state):
-        (job,) = self.seen.jobs
+        (job,) = self.observed.children.jobs
         owners = {"ownerReferences": [{"uid": job["metadata"]["uid"]}]}
         return pod("facts", job["spec"]["template"], metadata=owners, **state)
 

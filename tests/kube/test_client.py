@@ -22,7 +22,7 @@ async def answering():
     application = web.Application()
     application.router.add_get("/{path:.*}", answer)
     async with TestServer(application) as server:
-        kube = Kube(client.ApiClient(client.Configuration(str(server.make_url("")))))
+        kube = Kube(client.Configuration(str(server.make_url(""))))
         yield lambda body: bodies.append(body) or kube
         await kube.close()
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from ullage.controller.trimming import trim_child, trim_pod
+from ullage.controller.observe.transforms import transform_child, transform_pod
 from ullage.kube.errors import KubeError
 from ullage.kube.informer import Informer
 from ullage.kube.kinds import POD
@@ -71,10 +71,10 @@ async def test_a_watch_that_ends_at_once_is_a_failure_and_no_hot_loop():
 
 async def test_an_object_that_cannot_be_trimmed_is_left_out_and_ends_nothing():
     whole = item("b") | {"spec": {"containers": []}}
-    assert await listed(item("a"), whole, keep=trim_pod) == ["b"]
+    assert await listed(item("a"), whole, keep=transform_pod) == ["b"]
 
 
 async def test_a_child_with_a_nameless_field_manager_is_kept():
     child = item("a")
     child["metadata"]["managedFields"] = [{"operation": "Update", "fieldsV1": {"f:spec": {}}}]
-    assert await listed(child, keep=trim_child) == ["a"]
+    assert await listed(child, keep=transform_child) == ["a"]

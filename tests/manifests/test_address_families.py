@@ -19,7 +19,7 @@ def host_flags(ipv6):
     world = World()
     world.installation = replace(world.installation, ipv6=ipv6)
     world.reconcile()
-    deployments = (world.seen.own_deployment(part) for part in ("engine", "gateway"))
+    deployments = (world.observed.children.deployment(part) for part in ("engine", "gateway"))
     containers = (each["spec"]["template"]["spec"]["containers"][0] for each in deployments)
     return [flag for each in containers for flag in each["args"] if flag.startswith("--host=")]
 
@@ -42,7 +42,7 @@ def test_engines_and_gateways_listen_in_the_family_of_the_api_server(
     async def run_operator(installation, _):
         installations.append(installation)
 
-    monkeypatch.setattr("ullage.controller.service.run_operator", run_operator)
+    monkeypatch.setattr("ullage.controller.main.run_operator", run_operator)
     monkeypatch.setattr("ullage.cli.operator.start_logging", lambda _: None)
     CliRunner().invoke(app, ["operator", "--image=x"], env={"KUBERNETES_SERVICE_HOST": api_server})
     assert host_flags(installations[0].ipv6) == flags

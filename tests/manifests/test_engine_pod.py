@@ -110,7 +110,7 @@ def test_unified_memory_is_requested_from_the_node_and_can_be_granted():
     )
     for reserve in (0, 10):
         world = World(gpu={"reservePercent": reserve}).reconcile(nodes=[node])
-        plan = world.seen.status.plan
+        plan = world.status.plan
         request = world.template["spec"]["containers"][0]["resources"]["requests"]["memory"]
         used_gib = (plan.gpu.memory_bytes - plan.budget.reserve_bytes) / 2**30
         assert used_gib < int(request.removesuffix("Gi")) <= 119

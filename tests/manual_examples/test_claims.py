@@ -10,26 +10,33 @@ from scenario.install import REPOSITORY
 from ullage.api.resource import parse_resource
 from ullage.api.status import ResolvedModel
 from ullage.api.units import GIB
-from ullage.controller.planning import commit
-from ullage.manifests.children import front_service
-from ullage.manifests.engine_pod import engine_pod
+from ullage.controller.decide.plan.groups import make_group
+from ullage.controller.decide.plan.planning import pin
+from ullage.manifests.children import client_service
 from ullage.manifests.gateway_pod import gateway_pod
-from ullage.manifests.hub_access import HubSettings
 from ullage.manifests.installation import Installation
 from ullage.manifests.names import GATEWAY
 from ullage.vllm.versions import choose_engine
 
+INSTALLATION = Installation("ullage:test")
 
-def engine_of(name):
+
+def group_of(name):
     resource = parse_resource(manifest(name))
     model, engine = ResolvedModel(**dict(facts_of(name))), choose_engine(resource.spec.engine)
-    commitment = commit(resource.spec, model, engine, placement(name), replan="")
-    return engine_pod(resource, commitment, HubSettings())["spec"]
+    applied = pin(resource.spec, model, engine, placement(name), replan="")
+    return make_group(resource, applied, None, INSTALLATION)[0]
+
+
+def engine_of(name):
+    return group_of(name).template["spec"]
 
 
 def gateway_of(name):
-    resource = parse_resource(manifest(name))
-    return gateway_pod(resource, plan(name).max_num_seqs, Installation("ullage:test"))["spec"]
+    spec = parse_resource(manifest(name)).spec
+    return gateway_pod(name, spec.gateway, spec.wake_timeout, [group_of(name)], INSTALLATION)[
+        "spec"
+    ]
 
 
 def mounts(pod):
@@ -40,7 +47,7 @@ def mounts(pod):
 
 def chat(name):
     assert plan(name).fits
-    service = front_service(parse_resource(manifest(name)), GATEWAY)
+    service = client_service(parse_resource(manifest(name)).metadata, GATEWAY)
     assert (service["metadata"]["name"], service["spec"]["ports"][0]["port"]) == ("chat", 80)
 
 
@@ -164,5 +171,5 @@ def figures(name):
 
 def test_the_manual_lists_every_example_with_its_planned_figures():
     page = (REPOSITORY / "docs/guides/examples.md").read_text()
-    rows = re.findall(r"(?m)^\| \[.*\]\(\.\./examples/(.*?)\.yaml\) \| .*? \| (.*) \|$", page)
+    rows = re.findall(r"(?m)^\| \[.*\]\(\.\./\.\./examples/(.*?)\.yaml\) \| .*? \| (.*) \|$", page)
     assert {name: row.split(" | ") for name, row in rows} == {name: figures(name) for name in NAMES}

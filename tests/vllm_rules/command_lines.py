@@ -10,7 +10,7 @@ from sizing.declarations import LLAMA_8B, LLAMA_70B, declare
 from ullage.api.resource import LLMDeployment
 from ullage.api.spec import Dtype, KvCacheDtype
 from ullage.api.status import ResolvedModel
-from ullage.controller.planning import commit
+from ullage.controller.decide.plan.planning import pin
 from ullage.gpus.pools import pool_for_product
 from ullage.manifests.engine_pod import engine_pod
 from ullage.manifests.hub_access import HubSettings
@@ -36,7 +36,7 @@ class Case:
     meant: dict = field(default_factory=dict)
     """vLLM's settings, by its own names, where they differ from the plainest deployment's."""
     pool: object = WHOLE_GPU
-    commit: str | None = None
+    pin: str | None = None
 
     def __str__(self):
         return str(self.fields)[:120] + (" shared" if self.pool.shared else "")
@@ -62,7 +62,7 @@ CASES = [
     Case({}),
     Case({}, pool=SHARED_GPU),
     Case({"model.cache.claimName": "cache", "model.tokenSecretRef.name": "token"}),
-    Case({"model.revision": "main"}, {"revision": COMMIT}, commit=COMMIT),
+    Case({"model.revision": "main"}, {"revision": COMMIT}, pin=COMMIT),
     *_setting("model.revision", "revision", ["refs/pr/7", "v1.0_rc.2", "1"]),
     *_setting("model.dtype", "dtype", get_args(Dtype)),
     *_setting("model.quantization", "quantization", ["fp8"]),
@@ -110,7 +110,7 @@ def cases_for(version):
 
 def render(case, version):
     spec = declare({**case.fields, "engine.version": version})
-    return _render("chat", spec, case.pool, case.commit)
+    return _render("chat", spec, case.pool, case.pin)
 
 
 def render_example(path, version):
@@ -128,7 +128,7 @@ def _render(name, spec, pool, revision):
     placement = plan_deployment(spec, facts, [pool], engine.version)
     model = ResolvedModel(**dict(facts) | {"revision": revision})
     resource = LLMDeployment.model_validate({"metadata": {"name": name}, "spec": spec.to_json()})
-    pod = engine_pod(resource, commit(spec, model, engine, placement, replan=""), HubSettings())
+    pod = engine_pod(resource, pin(spec, model, engine, placement, replan=""), HubSettings())
     (container,) = pod["spec"]["containers"]
     assert container["command"] == ["vllm", "serve"]
     return [argument.replace("$$", "$") for argument in container["args"]], placement.plan

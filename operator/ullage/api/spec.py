@@ -316,3 +316,8 @@ class LLMDeploymentSpec(Declared):
     @property
     def may_sleep(self) -> bool:
         return self.autoscaling is not None and self.autoscaling.min_replicas == 0
+
+    @property
+    def wake_timeout(self) -> str | None:
+        """How long the gateway holds a request for a sleeping model. None if it never sleeps."""
+        return self.autoscaling.wake_timeout if self.autoscaling and self.may_sleep else None

@@ -51,7 +51,7 @@ def operator(
     # kopf and the Kubernetes client take seconds to import, which no other command should pay.
     import uvloop
 
-    from ullage.controller.service import ServiceSettings, run_operator
+    from ullage.controller.main import OperatorSettings, run_operator
 
     with refusals_as_bad_input():
         hub = hub_options.hub_settings(hub_endpoint, hub_proxy, hub_no_proxy, hub_ca_file)
@@ -60,7 +60,7 @@ def operator(
         installation = Installation(image, tuple(image_pull_secret or ()), hub, own_namespace, ipv6)
         start_logging(log_format)
         identity = pod_name or f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        settings = ServiceSettings(
+        settings = OperatorSettings(
             namespace, agent_namespace or None, admin_port, identity, lease_seconds, watch_seconds
         )
         uvloop.run(run_operator(installation, settings))

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from datetime import UTC, datetime
 from enum import StrEnum
 from importlib.metadata import version
 from typing import Annotated
@@ -10,17 +9,17 @@ from typing import Annotated
 import typer
 
 from ullage.api.base import Json
-from ullage.api.status import LLMDeploymentStatus, ResolvedModel
+from ullage.api.status import ResolvedModel
 from ullage.api.yaml_text import as_yaml
 from ullage.cli import hub_options, options
 from ullage.cli.inputs import Sources
 from ullage.cli.planned import Planned, plan_file
 from ullage.cli.settings import given_settings
 from ullage.cli.terminal import DOES_NOT_FIT, bad_usage, printable, refusals_as_bad_input
-from ullage.controller.front import arrange_front
-from ullage.controller.observation import Observation
-from ullage.controller.planning import commit
-from ullage.controller.templates import choose_template
+from ullage.controller.decide.observed import Children
+from ullage.controller.decide.plan.groups import make_group
+from ullage.controller.decide.plan.planning import pin
+from ullage.controller.decide.workload.gateway import gateway_resources
 from ullage.manifests.children import engine_deployment, engine_service_and_budget
 from ullage.manifests.installation import Installation
 from ullage.sizing.planner import describe_refusal
@@ -74,15 +73,14 @@ def render(
 
 
 def _manifests(planned: Planned, installation: Installation) -> list[Json]:
-    resource, spec = planned.resource, planned.resource.spec
+    resource, owner, spec = planned.resource, planned.resource.metadata, planned.resource.spec
     # Provisional, so that an operator that adopts these objects reads the model for itself.
     model = ResolvedModel(**dict(planned.facts))
-    commitment = commit(spec, model, planned.engine, planned.placement, replan="")
+    applied = pin(spec, model, planned.engine, planned.placement, replan="")
+    group, _ = make_group(resource, applied, None, installation)
     replicas = max(1, spec.autoscaling.min_replicas) if spec.autoscaling else spec.replicas
-    template = choose_template(resource, commitment, installation.hub, deployment=None)
-    nothing_yet = Observation(resource, LLMDeploymentStatus(), datetime.now(UTC))
     return [
-        engine_deployment(resource, commitment, template.pod, replicas, template.record),
-        *engine_service_and_budget(resource),
-        *arrange_front(nothing_yet, commitment, installation).objects,
+        engine_deployment(owner, group, replicas),
+        *engine_service_and_budget(owner, spec.rollout.max_unavailable),
+        *gateway_resources(spec.gateway, spec.wake_timeout, [group], Children(owner), installation),
     ]

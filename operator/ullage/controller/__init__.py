@@ -1,1 +1,1 @@
-"""The operator. A reconcile observes, decides, renders, applies and reports."""
+"""The operator. A reconcile runs observe, decide, apply, report: see `reconciler`."""

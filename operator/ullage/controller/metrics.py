@@ -1,18 +1,18 @@
 """The operator's metrics. A deployment's series are made from its status, and vanish with it."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
+from ullage.api.base import Json
 from ullage.api.diagnosis import Phase
 from ullage.api.status import LLMDeploymentStatus
-from ullage.controller.memory import recall
-from ullage.controller.observation import Observation
-from ullage.controller.observer import Key
+from ullage.kube.informer import Key
+from ullage.manifests.group import ReplicaGroup
 
 _PREFIX = "ullage_deployment_"
 _GAUGES = {
@@ -46,6 +46,8 @@ class _Deployment:
 
 
 class OperatorMetrics(Collector):
+    """What /metrics shows, as of each deployment's last reconcile."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         self.reconcile_seconds = Histogram(
@@ -62,13 +64,14 @@ class OperatorMetrics(Collector):
     def record(
         self,
         key: Key,
-        seen: Observation | None,
+        spec: Json,
+        groups: Sequence[ReplicaGroup],
         before: LLMDeploymentStatus,
         written: LLMDeploymentStatus,
     ) -> None:
-        """There is no observation when the spec, or the cluster, could not be read."""
+        """`spec` is as the API server holds it, since the reconcile may have refused it."""
         deployment = self._deployments.setdefault(key, _Deployment())
-        samples = [*_reported(written), *(_declared(replace(seen, status=written)) if seen else ())]
+        samples = [*_reported(written), *_running(spec, groups)]
         deployment.gauges = [sample for sample in samples if sample[2] is not None]
         known = before.recent_crashes or []
         deployment.failures.update(c.phase for c in written.recent_crashes or [] if c not in known)
@@ -86,7 +89,7 @@ class OperatorMetrics(Collector):
         families = {name: Metric(_PREFIX + name, text, "gauge") for name, text in _GAUGES.items()}
         for name, text in _COUNTERS.items():
             families[f"{name}_total"] = Metric(_PREFIX + name, text, "counter")
-        # A copy, since the page is written in a thread.
+        # A copy, since the response is written in a thread.
         for (namespace, llm), deployment in list(self._deployments.items()):
             owner = {"namespace": namespace, "llmdeployment": llm}
             for name, labels, value in (*deployment.gauges, *_counters(deployment)):
@@ -113,16 +116,15 @@ def _reported(status: LLMDeploymentStatus) -> Iterator[_Sample]:
         yield "kv_cache_bytes", {"source": "measured"}, measured.kv_cache_bytes
 
 
-def _declared(seen: Observation) -> Iterator[_Sample]:
+def _running(spec: Json, groups: Sequence[ReplicaGroup]) -> Iterator[_Sample]:
     """The plan is the one that the pods run, also while status shows a refused edit."""
-    spec, running = seen.resource.spec, recall(seen).commitment
-    if spec.autoscaling:
-        yield "max_replicas", {}, spec.autoscaling.max_replicas
-    labels = {"model": spec.model.id or (spec.model.pvc.claim_name if spec.model.pvc else "")}
-    if running is None:
+    yield "max_replicas", {}, spec.get("autoscaling", {}).get("maxReplicas")
+    model = groups[0].settings.model.to_json() if groups else spec["model"]
+    labels = {"model": model.get("id") or model.get("pvc", {}).get("claimName", "")}
+    if not groups:
         yield "info", labels, 1
         return
-    plan, pins = running.plan, running.pinned
+    plan, pins = groups[0].plan, groups[0].applied.pinned
     labels |= {"gpu_product": plan.gpu.product, "engine_version": pins.engine_version}
     yield "info", labels, 1
     yield "gpus", {}, plan.gpu.count

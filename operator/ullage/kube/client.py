@@ -1,18 +1,16 @@
-"""A thin asynchronous client. The `kubernetes` package supplies login and transport."""
+"""A thin asynchronous client. `kubeconfig` logs in, and the `kubernetes` package carries calls."""
 
 import asyncio
 import json
-import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Self
+from typing import Any
 from urllib.request import getproxies
 
 import aiohttp
-from kubernetes.aio import client, config
+from kubernetes.aio import client
 
 from ullage.api.base import Json
-from ullage.api.refusal import Refusal
 from ullage.api.units import MIB
 from ullage.kube.errors import KubeError, ignoring_not_found, network_errors
 from ullage.kube.kinds import POD, WRITTEN_KINDS, Kind
@@ -37,38 +35,21 @@ _FAREWELL_TIMEOUT = aiohttp.ClientWSTimeout(ws_close=0.2)
 
 
 class Kube:
+    """Calls the API server with plain dictionaries. It writes only while `may_write` says so."""
+
     def __init__(
         self,
-        api: Any,
+        login: client.Configuration,
         watch_seconds: int = WATCH_SECONDS,
         may_write: Callable[[], bool] = lambda: True,
     ) -> None:
-        self._api = api
+        # Otherwise each call visits a thread twice, to look for a proxy and a .netrc.
+        login.client_session_kwargs = {"trust_env": bool(getproxies().keys() - {"no"})}
+        self._api: Any = client.ApiClient(login)
         self._watch_seconds = watch_seconds
         self._may_write = may_write
-        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._sockets: aiohttp.ClientSession | None = None
-
-    @classmethod
-    async def connect(
-        cls, watch_seconds: int = WATCH_SECONDS, may_write: Callable[[], bool] = lambda: True
-    ) -> Self:
-        """With the pod's service account inside a cluster, and the kubeconfig outside."""
-        configuration = client.Configuration()
-        try:
-            if "KUBERNETES_SERVICE_HOST" in os.environ:
-                config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-            else:
-                await config.load_kube_config(  # type: ignore[no-untyped-call]
-                    client_configuration=configuration, persist_config=False
-                )
-        except config.ConfigException as error:
-            raise Refusal(
-                "NoCluster", f"no cluster to connect to ({error}); set KUBECONFIG or run in a pod"
-            ) from None
-        # Otherwise each call visits a thread twice, to look for a proxy and a .netrc.
-        configuration.client_session_kwargs = {"trust_env": bool(getproxies().keys() - {"no"})}
-        return cls(client.ApiClient(configuration), watch_seconds, may_write)
 
     async def close(self) -> None:
         if self._sockets:
@@ -123,7 +104,7 @@ class Kube:
     async def log(self, namespace: str, pod: str, query: Mapping[str, str]) -> bytes:
         """`query` must bound its size."""
         path = f"{POD.path(namespace, pod)}/log"
-        async with self._turns:
+        async with self._slots:
             with network_errors():
                 async with await self._open("GET", path, query, _LOG_TIMEOUT) as reply:
                     return await reply.read()
@@ -199,7 +180,7 @@ class Kube:
         content_type: str = _JSON,
         accept: str = _JSON,
     ) -> Json:
-        async with self._turns:
+        async with self._slots:
             if method != "GET" and not self._may_write():
                 raise KubeError(0, "NotLeader", "this operator no longer holds the Lease")
             with network_errors():

@@ -13,7 +13,8 @@ from ullage.kube.client import Kube
 from ullage.kube.errors import KubeError
 from ullage.kube.kinds import Kind
 
-Group = tuple[str, str]
+Key = tuple[str, str]
+"""What objects are filed under, usually the namespace and name of their owner."""
 
 _log = logging.getLogger(__name__)
 _FIRST_RETRY_SECONDS = 0.5
@@ -35,8 +36,8 @@ class Informer:
         kube: Kube,
         kind: Kind,
         *,
-        group_of: Callable[[Json], Group],
-        on_change: Callable[[Group], None],
+        group_of: Callable[[Json], Key],
+        on_change: Callable[[Key], None],
         namespace: str | None = None,
         label_selector: str | None = None,
         keep: Callable[[Json], Json] = lambda item: item,
@@ -48,8 +49,8 @@ class Informer:
         self._namespace = namespace
         self._query = {"labelSelector": label_selector} if label_selector else {}
         self._keep = keep
-        self._group_by_uid: dict[str, Group] = {}
-        self._groups: dict[Group, dict[str, str]] = defaultdict(dict)
+        self._group_by_uid: dict[str, Key] = {}
+        self._groups: dict[Key, dict[str, str]] = defaultdict(dict)
         self._heard_at = time.monotonic()
         self._failure: KubeError | None = None
         self._tried = asyncio.Event()
@@ -67,7 +68,7 @@ class Informer:
         if failure := self._failure:
             raise KubeError(failure.status, failure.reason, failure.message)
 
-    def group(self, key: Group) -> list[Json]:
+    def group(self, key: Key) -> list[Json]:
         items = self._groups[key].values() if key in self._groups else ()
         return sorted(map(json.loads, items), key=lambda item: item["metadata"]["name"])
 

@@ -1,12 +1,12 @@
-"""Finds the cluster as kubectl does.
+"""The one login to Kubernetes, by kubectl's rules, for the operator, the gateway and the commands.
 
 The files are merged here because the client library lets the last current-context win, where
 kubectl takes the first, and fails on an empty file.
 """
 
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from kubernetes.aio import client, config
 from ullage.api.base import Json
 from ullage.api.refusal import Refusal
 from ullage.api.text import decode_text
-from ullage.kube.client import Kube
+from ullage.kube.client import WATCH_SECONDS, Kube
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PARTS = ("context", "cluster", "user")
@@ -26,6 +26,8 @@ _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "toke
 
 @dataclass(frozen=True)
 class Cluster:
+    """A cluster that was found, and is not yet logged in to."""
+
     files: Sequence[Path]
     """Empty inside a pod that has no kubeconfig."""
     context: str
@@ -33,36 +35,47 @@ class Cluster:
     """The context's default."""
 
     @asynccontextmanager
-    async def connected(self) -> AsyncIterator[Kube]:
-        """Logs in anew each time, since tokens expire and other tools rewrite the files."""
-        kube = await self._log_in() if self.files else await Kube.connect()
+    async def connected(
+        self, watch_seconds: int = WATCH_SECONDS, may_write: Callable[[], bool] = lambda: True
+    ) -> AsyncIterator[Kube]:
+        login = await self.log_in()
+        with self._explaining():
+            kube = Kube(login, watch_seconds, may_write)
         try:
             yield kube
         finally:
             await kube.close()
 
-    async def _log_in(self) -> Kube:
-        parts = _parts_of(self.context, _merged(self.files))
-        named = {"context": self.context, **parts["context"]}
-        document = {f"{part}s": [{"name": named.get(part), part: parts[part]}] for part in _PARTS}
-        settings = client.Configuration()
-        try:
-            await config.load_kube_config_from_dict(  # type: ignore[no-untyped-call]
-                document, self.context, settings
-            )
+    async def log_in(self) -> client.Configuration:
+        """Anew each time, since tokens expire and other tools rewrite the files."""
+        login = client.Configuration()
+        with self._explaining():
+            if not self.files:
+                config.load_incluster_config(login)  # type: ignore[no-untyped-call]
+                return login
+            parts = _parts_of(self.context, _merged(self.files))
+            named = {"context": self.context, **parts["context"]}
+            document = {
+                f"{part}s": [{"name": named.get(part), part: parts[part]}] for part in _PARTS
+            }
+            await config.load_kube_config_from_dict(document, self.context, login)  # type: ignore[no-untyped-call]
             # The library only logs a plugin's failure, and would go on as an anonymous user.
-            if parts["user"].get("exec") and not (settings.api_key or settings.cert_file):
+            if parts["user"].get("exec") and not (login.api_key or login.cert_file):
                 raise ValueError("its credential plugin gave no credentials")
-            return Kube(client.ApiClient(settings))
+            return login
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
         except (config.ConfigException, aiohttp.ClientError, OSError, ValueError) as error:
-            raise Refusal(
-                "NoLogin",
-                f"cannot log in with context {self.context}: {error}; log in again, or mend "
-                "the kubeconfig",
-            ) from None
+            fix = "log in again, or correct the kubeconfig"
+            fix = fix if self.files else "mount the pod's service account token"
+            message = f"cannot log in with context {self.context}: {error}; {fix}"
+            raise Refusal("NoLogin", message) from None
 
 
-def find_cluster(kubeconfig: Path | None, context: str | None) -> Cluster:
+def find_cluster(kubeconfig: Path | None = None, context: str | None = None) -> Cluster:
     """From `kubeconfig`, else KUBECONFIG, else ~/.kube/config, else the pod's service account."""
     listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     paths = [kubeconfig] if kubeconfig else listed or [Path.home() / ".kube" / "config"]
@@ -74,7 +87,7 @@ def find_cluster(kubeconfig: Path | None, context: str | None) -> Cluster:
         raise Refusal(
             "NoCluster",
             f"no cluster to connect to: there is no kubeconfig at {' or '.join(map(str, paths))}; "
-            "name one with --kubeconfig or KUBECONFIG",
+            "set KUBECONFIG",
         )
     merged = _merged(files)
     context = context or merged["current-context"]

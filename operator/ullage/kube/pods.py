@@ -1,5 +1,6 @@
 """What a Pod object says about the process in it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -15,6 +16,8 @@ _RECOVERY = timedelta(minutes=2)
 
 @dataclass(frozen=True)
 class Pod:
+    """A view of a live Pod, whose container is named for its component."""
+
     raw: Json
 
     @property
@@ -190,6 +193,10 @@ class Pod:
 
     def _condition(self, type_: str) -> Json:
         return next((c for c in self._status.get("conditions", []) if c["type"] == type_), {})
+
+
+def active_pods(pods: Iterable[Pod], component: str) -> list[Pod]:
+    return [pod for pod in pods if pod.component == component and pod.active]
 
 
 def _text(value: object) -> str | None:

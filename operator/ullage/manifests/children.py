@@ -3,41 +3,40 @@
 import json
 
 from ullage.api.base import Json
-from ullage.api.resource import LLMDeployment, Metadata
-from ullage.api.status import Commitment
+from ullage.api.resource import Metadata
 from ullage.manifests.engine_pod import PORT, start_up_seconds
+from ullage.manifests.group import ReplicaGroup
 from ullage.manifests.names import (
     ENGINE,
     KEEP_AVAILABLE_ANNOTATION,
     PINNED_ANNOTATION,
     PORT_NAME,
     RENDERED_ANNOTATION,
+    SETTINGS_ANNOTATION,
     child_metadata,
     child_name,
     engine_name,
     selector,
 )
 
-_FRONT_PORT = 80
+_CLIENT_PORT = 80
 # A rollout moves on only after the new pod has stayed up this long.
 _MIN_READY_SECONDS = 5
 _NODE_AND_IMAGE_SECONDS = 30 * 60
 
 
 def engine_deployment(
-    resource: LLMDeployment,
-    commitment: Commitment,
-    template: Json,
-    replicas: int,
-    template_record: str,
-    keep_available: int | None = None,
+    owner: Metadata, group: ReplicaGroup, replicas: int, keep_available: int | None = None
 ) -> Json:
     """With `keep_available`, pods are replaced in place. Otherwise the new one starts first."""
-    owner = resource.metadata
-    pinned = json.dumps(commitment.to_json(), separators=(",", ":"), sort_keys=True)
     metadata = child_metadata(owner, engine_name(owner.name), ENGINE)
     annotations = metadata["annotations"]
-    annotations |= {PINNED_ANNOTATION: pinned, RENDERED_ANNOTATION: template_record}
+    for key, stored in (
+        (PINNED_ANNOTATION, group.applied.to_json()),
+        (RENDERED_ANNOTATION, {"seal": group.seal, "template": group.template}),
+        (SETTINGS_ANNOTATION, group.settings.to_json()),
+    ):
+        annotations[key] = json.dumps(stored, separators=(",", ":"), sort_keys=True)
     limits = {"maxSurge": 1, "maxUnavailable": 0}
     if keep_available is not None:
         annotations[KEEP_AVAILABLE_ANNOTATION] = str(keep_available)
@@ -54,25 +53,25 @@ def engine_deployment(
                 "rollingUpdate": limits,
             },
             "minReadySeconds": _MIN_READY_SECONDS,
-            "progressDeadlineSeconds": start_up_seconds(commitment) + _NODE_AND_IMAGE_SECONDS,
+            "progressDeadlineSeconds": start_up_seconds(group.applied) + _NODE_AND_IMAGE_SECONDS,
             "paused": False,
             "revisionHistoryLimit": 2,
-            "template": template,
+            "template": group.template,
         },
     }
 
 
-def engine_service_and_budget(resource: LLMDeployment) -> list[Json]:
+def engine_service_and_budget(owner: Metadata, max_unavailable: int | str) -> list[Json]:
     """The engines' children that do not depend on the plan."""
-    owner = resource.metadata
     return [
         _service(owner, engine_name(owner.name), ENGINE, PORT, clusterIP="None"),
-        disruption_budget(owner, ENGINE, resource.spec.rollout.max_unavailable),
+        disruption_budget(owner, ENGINE, max_unavailable),
     ]
 
 
-def front_service(resource: LLMDeployment, component: str) -> Json:
-    return _service(resource.metadata, resource.metadata.name, component, _FRONT_PORT)
+def client_service(owner: Metadata, component: str) -> Json:
+    """The Service that clients call. It leads to the pods of `component`."""
+    return _service(owner, owner.name, component, _CLIENT_PORT)
 
 
 def disruption_budget(owner: Metadata, component: str, max_unavailable: int | str) -> Json:
@@ -89,8 +88,8 @@ def disruption_budget(owner: Metadata, component: str, max_unavailable: int | st
     }
 
 
-def base_url(resource: LLMDeployment) -> str:
-    return f"http://{resource.metadata.name}.{resource.metadata.namespace}.svc/v1"
+def base_url(owner: Metadata) -> str:
+    return f"http://{owner.name}.{owner.namespace}.svc/v1"
 
 
 def _service(owner: Metadata, name: str, component: str, port: int, **spec: str) -> Json:

@@ -63,22 +63,22 @@ while time.monotonic() < deadline:
 
 
 def engine_pod(
-    resource: LLMDeployment, commitment: Commitment, hub: HubSettings, ipv6: bool = False
+    resource: LLMDeployment, applied: Commitment, hub: HubSettings, ipv6: bool = False
 ) -> Json:
-    spec, pools = resource.spec, [commitment.pinned.pool]
-    version = EngineVersion.parse(commitment.pinned.engine_version)
+    spec, pools = resource.spec, [applied.pinned.pool]
+    version = EngineVersion.parse(applied.pinned.engine_version)
     declared = spec.pod_template.to_json()
     drain_seconds = parse_duration_seconds(spec.rollout.drain_timeout)
     container = {
-        "image": commitment.pinned.image,
+        "image": applied.pinned.image,
         # Older images have another entrypoint; the vllm command is in all of them.
         "command": ["vllm", "serve"],
-        "args": literal_arguments(_arguments(resource, commitment, version, ipv6)),
+        "args": literal_arguments(_arguments(resource, applied, version, ipv6)),
         "ports": [{"name": PORT_NAME, "containerPort": PORT, "protocol": "TCP"}],
-        "resources": _resources(spec, commitment),
-        "startupProbe": _health_probe(_START_UP_PROBE_PERIOD_SECONDS, start_up_seconds(commitment)),
-        "readinessProbe": _health_probe(period_seconds=5, patience_seconds=15),
-        "livenessProbe": _health_probe(period_seconds=10, patience_seconds=90),
+        "resources": _resources(spec, applied),
+        "startupProbe": _health_probe(_START_UP_PROBE_PERIOD_SECONDS, start_up_seconds(applied)),
+        "readinessProbe": _health_probe(period_seconds=5, failure_seconds=15),
+        "livenessProbe": _health_probe(period_seconds=10, failure_seconds=90),
         "lifecycle": {"preStop": _pre_stop(version, drain_seconds)},
     }
     users_part = PodPart(
@@ -92,7 +92,7 @@ def engine_pod(
         spec.pod_template,
         ENGINE,
         container,
-        _storage(spec, commitment.plan.gpu.count) + hub_access(spec.model, hub) + users_part,
+        _storage(spec, applied.plan.gpu.count) + hub_access(spec.model, hub) + users_part,
         affinity=declared.get("affinity", {}) | placement.node_affinity(spec.pod_template, pools),
         tolerations=placement.tolerations(spec.pod_template, pools),
         topologySpreadConstraints=[
@@ -111,27 +111,27 @@ def engine_pod(
     return template
 
 
-def start_up_seconds(commitment: Commitment) -> int:
+def start_up_seconds(applied: Commitment) -> int:
     """How long a pod may take to download, load and compile before it counts as stuck."""
-    download_seconds = _checkpoint_bytes(commitment) / _SLOW_DOWNLOAD_BYTES_PER_SECOND
+    download_seconds = _checkpoint_bytes(applied) / _SLOW_DOWNLOAD_BYTES_PER_SECOND
     return _START_UP_BASE_SECONDS + 60 * math.ceil(download_seconds / 60)
 
 
-def _checkpoint_bytes(commitment: Commitment) -> int:
-    plan = commitment.plan
-    return commitment.model.weights_bytes or plan.budget.weights_bytes * plan.gpu.count
+def _checkpoint_bytes(applied: Commitment) -> int:
+    plan = applied.plan
+    return applied.model.weights_bytes or plan.budget.weights_bytes * plan.gpu.count
 
 
 def _arguments(
-    resource: LLMDeployment, commitment: Commitment, version: EngineVersion, ipv6: bool
+    resource: LLMDeployment, applied: Commitment, version: EngineVersion, ipv6: bool
 ) -> list[str]:
     model = resource.spec.model
     location, *flags = serve_arguments(
         resource.spec,
-        commitment.plan,
+        applied.plan,
         version,
         model=model_path(model.pvc) if model.pvc else str(model.id),
-        revision=commitment.model.revision or model.revision,
+        revision=applied.model.revision or model.revision,
         served_names=served_names(resource),
     )
     # vLLM opens one socket, and an IPv6 one takes IPv4 too.
@@ -166,12 +166,12 @@ def _storage(spec: LLMDeploymentSpec, gpu_count: int) -> PodPart:
     return part
 
 
-def _resources(spec: LLMDeploymentSpec, commitment: Commitment) -> Json:
+def _resources(spec: LLMDeploymentSpec, applied: Commitment) -> Json:
     """Host memory has a request and no limit: a limit would turn a wrong guess into an OOM kill."""
-    plan, gpu = commitment.plan, commitment.plan.gpu
+    plan, gpu = applied.plan, applied.plan.gpu
     per_gpu_gib = _WORKER_HOST_MEMORY_GIB + _SHARED_MEMORY_GIB_PER_GPU
     per_gpu_gib += math.ceil((plan.cpu_offload_bytes or 0) / GIB)
-    if commitment.pinned.pool.unified_memory:
+    if applied.pinned.pool.unified_memory:
         # The scheduler must know that the GPU's memory comes out of the node's.
         per_gpu_gib += (gpu.memory_bytes - plan.budget.reserve_bytes) // GIB
     computed = {
@@ -179,7 +179,7 @@ def _resources(spec: LLMDeploymentSpec, commitment: Commitment) -> Json:
         "memory": f"{_SERVER_HOST_MEMORY_GIB + per_gpu_gib * gpu.count}Gi",
     }
     if spec.model.id and not spec.model.cache:
-        disk_gib = math.ceil(_checkpoint_bytes(commitment) / GIB) + _DISK_BEYOND_WEIGHTS_GIB
+        disk_gib = math.ceil(_checkpoint_bytes(applied) / GIB) + _DISK_BEYOND_WEIGHTS_GIB
         computed["ephemeral-storage"] = f"{disk_gib}Gi"
     resources = with_declared_resources(computed, spec.pod_template.resources)
     return {
@@ -187,8 +187,8 @@ def _resources(spec: LLMDeploymentSpec, commitment: Commitment) -> Json:
     }
 
 
-def _health_probe(period_seconds: int, patience_seconds: int) -> Json:
-    return http_probe("/health", PORT_NAME, period_seconds, patience_seconds)
+def _health_probe(period_seconds: int, failure_seconds: int) -> Json:
+    return http_probe("/health", PORT_NAME, period_seconds, failure_seconds)
 
 
 def _pre_stop(version: EngineVersion, drain_seconds: int) -> Json:

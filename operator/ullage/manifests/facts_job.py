@@ -59,7 +59,9 @@ def facts_job(
         container,
         part,
         restartPolicy="Never",
-        imagePullSecrets=installation.pull_secrets(declared),
+        imagePullSecrets=installation.pull_secrets(
+            each.name for each in declared.image_pull_secrets or []
+        ),
         tolerations=placement.tolerations(declared, pools),
         affinity=_beside_the_engines(resource, pools) if model.pvc else None,
         nodeSelector=declared.node_selector if model.pvc else None,

@@ -1,7 +1,8 @@
 """The gateway's Deployment and what goes with it."""
 
 from ullage.api.base import Json
-from ullage.api.resource import LLMDeployment
+from ullage.api.gateway import NetworkPolicySpec
+from ullage.api.resource import Metadata
 from ullage.manifests.children import disruption_budget
 from ullage.manifests.engine_pod import PORT as ENGINE_PORT
 from ullage.manifests.installation import OPERATOR_LABELS, Installation
@@ -17,9 +18,9 @@ from ullage.manifests.names import (
 _RBAC_GROUP = "rbac.authorization.k8s.io"
 
 
-def gateway_objects(resource: LLMDeployment, template: Json) -> list[Json]:
+def gateway_objects(owner: Metadata, replicas: int, template: Json) -> list[Json]:
     """In the order to create them. The gateway may read which engines are ready, and no more."""
-    owner, name = resource.metadata, gateway_name(resource.metadata.name)
+    name = gateway_name(owner.name)
 
     def child(api_version: str, kind: str, **fields: object) -> Json:
         metadata = child_metadata(owner, name, GATEWAY)
@@ -31,7 +32,7 @@ def gateway_objects(resource: LLMDeployment, template: Json) -> list[Json]:
         "verbs": ["list", "watch"],
     }
     deployment = {
-        "replicas": resource.spec.gateway.replicas,
+        "replicas": replicas,
         "selector": {"matchLabels": selector(owner.name, GATEWAY)},
         "strategy": {
             "type": "RollingUpdate",
@@ -55,12 +56,13 @@ def gateway_objects(resource: LLMDeployment, template: Json) -> list[Json]:
     ]
 
 
-def network_policy(resource: LLMDeployment, installation: Installation) -> Json:
-    owner = resource.metadata
+def network_policy(
+    owner: Metadata, settings: NetworkPolicySpec, installation: Installation
+) -> Json:
     peers = [{"podSelector": {"matchLabels": selector(owner.name, GATEWAY)}}]
     if installation.namespace:
         peers.append(_pods_in(installation.namespace, OPERATOR_LABELS))
-    if monitoring := resource.spec.gateway.network_policy.monitoring:
+    if monitoring := settings.monitoring:
         peers.append(_pods_in(monitoring.namespace, monitoring.pod_labels))
     return {
         "apiVersion": "networking.k8s.io/v1",

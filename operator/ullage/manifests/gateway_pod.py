@@ -1,12 +1,13 @@
-"""The pod that runs `ullage gateway`."""
+"""The pod that runs `ullage gateway`. What it is told of the model comes from the groups."""
+
+from collections.abc import Sequence
 
 from ullage.api.base import Json
 from ullage.api.digest import digest
 from ullage.api.gateway import GatewaySpec
-from ullage.api.pod_template import KeyRef, PodTemplate
-from ullage.api.resource import LLMDeployment
-from ullage.api.spec import LLMDeploymentSpec
+from ullage.api.pod_template import PodTemplate
 from ullage.api.units import MIB, divide_up, parse_duration_seconds, parse_size_bytes
+from ullage.manifests.group import ReplicaGroup
 from ullage.manifests.installation import Installation
 from ullage.manifests.names import (
     GATEWAY,
@@ -15,7 +16,6 @@ from ullage.manifests.names import (
     engine_name,
     gateway_name,
     selector,
-    served_names,
 )
 from ullage.manifests.pod import (
     EXIT_SECONDS,
@@ -41,47 +41,54 @@ _NAMESPACE = {
 
 
 def gateway_pod(
-    resource: LLMDeployment, max_num_seqs: int | None, installation: Installation
+    name: str,
+    settings: GatewaySpec,
+    wake_timeout: str | None,
+    groups: Sequence[ReplicaGroup],
+    installation: Installation,
 ) -> Json:
-    name, spec = resource.metadata.name, resource.spec
+    """With a `wake_timeout` the model may sleep, so the gateway lists its names by itself."""
+    group = groups[0]
     part, key_flags = PodPart(env=[_NAMESPACE]), {}
-    for flag, (secret, entry) in secrets_by_flag(spec).items():
+    for flag, (secret, entry) in _secrets_by_flag(settings, group).items():
         part += _mounted_secret(flag, secret, entry)
         # A folder, even for one entry: only then does the kubelet bring in a changed key.
         file = "" if flag == "api-keys" else f"/{entry}"
         key_flags[flag] = f"{_SECRETS_FOLDER}/{flag}{file}"
     host = "" if installation.ipv6 else "0.0.0.0"  # Empty is every address of both families.
-    flags = {"host": host} | _flags(spec) | key_flags | {"max-num-seqs": max_num_seqs}
-    listed_asleep = served_names(resource) if spec.may_sleep else []
+    flags = {"host": host} | _flags(settings, wake_timeout, group) | key_flags
+    flags["max-num-seqs"] = group.plan.max_num_seqs
+    names = dict.fromkeys(each for group in groups for each in group.served_names if wake_timeout)
     container = {
         "image": installation.image,
         "args": [
             "gateway",
             f"--service=$(POD_NAMESPACE)/{engine_name(name)}",
             *literal_arguments(f"--{k}={v}" for k, v in flags.items() if v is not None),
-            *literal_arguments(f"--model-name={each}" for each in listed_asleep),
+            *literal_arguments(f"--model-name={each}" for each in names),
         ],
         "ports": [
             {"name": PORT_NAME, "containerPort": PORT, "protocol": "TCP"},
             {"name": ADMIN_PORT_NAME, "containerPort": ADMIN_PORT, "protocol": "TCP"},
         ],
-        "resources": _resources(spec.gateway),
-        "startupProbe": http_probe("/ready", ADMIN_PORT_NAME, 1, patience_seconds=180),
-        "readinessProbe": http_probe("/ready", ADMIN_PORT_NAME, 5, patience_seconds=15),
-        "livenessProbe": http_probe("/health", ADMIN_PORT_NAME, 10, patience_seconds=60),
+        "resources": _resources(settings),
+        "startupProbe": http_probe("/ready", ADMIN_PORT_NAME, 1, failure_seconds=180),
+        "readinessProbe": http_probe("/ready", ADMIN_PORT_NAME, 5, failure_seconds=15),
+        "livenessProbe": http_probe("/health", ADMIN_PORT_NAME, 10, failure_seconds=60),
         "lifecycle": {"preStop": {"sleep": {"seconds": PRE_STOP_PAUSE_SECONDS}}},
         "securityContext": {"readOnlyRootFilesystem": True},
     }
-    drain_seconds = parse_duration_seconds(spec.rollout.drain_timeout)
+    drain_seconds = parse_duration_seconds(group.settings.drain_timeout)
+    pull_secrets = (each["name"] for each in group.template["spec"].get("imagePullSecrets", []))
     template = restricted_pod(
         name,
-        _declared(resource),
+        _declared(name, settings, group.template),
         GATEWAY,
         container,
         part,
         automountServiceAccountToken=True,
-        imagePullSecrets=installation.pull_secrets(spec.pod_template),
-        tolerations=spec.gateway.to_json().get("tolerations"),
+        imagePullSecrets=installation.pull_secrets(pull_secrets),
+        tolerations=settings.to_json().get("tolerations"),
         topologySpreadConstraints=[_spread_over_nodes(name)],
         terminationGracePeriodSeconds=PRE_STOP_PAUSE_SECONDS + drain_seconds + EXIT_SECONDS,
     )
@@ -89,31 +96,30 @@ def gateway_pod(
     return template
 
 
-def secrets_by_flag(spec: LLMDeploymentSpec) -> dict[str, tuple[str, str | None]]:
+def _secrets_by_flag(
+    gateway: GatewaySpec, group: ReplicaGroup
+) -> dict[str, tuple[str, str | None]]:
     """The name of each Secret that the pod mounts, and its entry where only one is meant."""
-    gateway, found = spec.gateway, dict[str, tuple[str, str | None]]()
+    found: dict[str, tuple[str, str | None]] = {}
     if keys := gateway.api_key_secret_ref:
         found["api-keys"] = (keys.name, keys.key)
         # The clients' keys stop at the gateway, so it must bring the engine's own.
-        if own := _engines_key(spec):
+        if own := group.api_key:
             found["upstream-key-file"] = (own.name, own.key)
     if gateway.overflow and (key := gateway.overflow.api_key_secret_ref):
         found["overflow-key-file"] = (key.name, key.key)
     return found
 
 
-def _engines_key(spec: LLMDeploymentSpec) -> KeyRef | None:
-    sources = (env.value_from for env in spec.engine.env or [] if env.name == "VLLM_API_KEY")
-    return next((source.secret_key_ref for source in sources if source), None)
-
-
-def _flags(spec: LLMDeploymentSpec) -> dict[str, object]:
-    gateway, limits, queue = spec.gateway, spec.gateway.limits, spec.gateway.queue
+def _flags(
+    gateway: GatewaySpec, wake_timeout: str | None, group: ReplicaGroup
+) -> dict[str, object]:
+    limits, queue, context = gateway.limits, gateway.queue, group.settings.context
     flags: dict[str, object] = {
         "port": PORT,
         "admin-port": ADMIN_PORT,
-        "max-input-tokens": spec.context.max_input_tokens,
-        "max-output-tokens": spec.context.max_output_tokens,
+        "max-input-tokens": context.max_input_tokens,
+        "max-output-tokens": context.max_output_tokens,
         "max-body-size": limits.max_body_size,
         "max-sequences": limits.max_sequences,
         "max-media-items": limits.max_media_items,
@@ -122,10 +128,9 @@ def _flags(spec: LLMDeploymentSpec) -> dict[str, object]:
         "queue-max-size": queue.max_size,
         "queue-max-wait": queue.max_wait,
         "stall-timeout": gateway.stall_timeout,
-        "drain-timeout": spec.rollout.drain_timeout,
+        "drain-timeout": group.settings.drain_timeout,
+        "wake-timeout": wake_timeout,
     }
-    if spec.autoscaling and spec.may_sleep:
-        flags["wake-timeout"] = spec.autoscaling.wake_timeout
     if overflow := gateway.overflow:
         flags |= {
             "overflow-url": overflow.url,
@@ -141,15 +146,15 @@ def _resources(gateway: GatewaySpec) -> Json:
     return with_declared_resources({"cpu": _CPU, "memory": f"{memory_mib}Mi"}, gateway.resources)
 
 
-def _declared(resource: LLMDeployment) -> PodTemplate:
+def _declared(name: str, gateway: GatewaySpec, engines: Json) -> PodTemplate:
     """The engines' placement and annotations would pull the gateway onto a GPU node."""
-    engines, gateway = resource.spec.pod_template, resource.spec.gateway
-    return PodTemplate(
-        labels=engines.labels,
-        priority_class_name=engines.priority_class_name,
+    # Not validated, since the engines' labels include Ullage's own, which a user may not set.
+    return PodTemplate.model_construct(
+        labels=engines["metadata"]["labels"],
+        priority_class_name=engines["spec"].get("priorityClassName"),
         annotations=gateway.annotations,
         node_selector=gateway.node_selector,
-        service_account_name=gateway_name(resource.metadata.name),
+        service_account_name=gateway_name(name),
     )
 
 

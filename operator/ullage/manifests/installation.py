@@ -1,9 +1,9 @@
 """What the cluster's administrator set when installing Ullage."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ullage.api.base import Json
-from ullage.api.pod_template import PodTemplate
 from ullage.manifests.hub_access import HubSettings
 
 OPERATOR_LABELS = {"app.kubernetes.io/name": "ullage", "app.kubernetes.io/component": "operator"}
@@ -21,7 +21,6 @@ class Installation:
     ipv6: bool = False
     """Whether probes and Services use IPv6. Not for all, since a kernel may lack that family."""
 
-    def pull_secrets(self, declared: PodTemplate) -> list[Json]:
+    def pull_secrets(self, users: Iterable[str]) -> list[Json]:
         """For a pod that runs Ullage's own image."""
-        users = (secret.name for secret in declared.image_pull_secrets or [])
         return [{"name": name} for name in dict.fromkeys((*self.image_pull_secrets, *users))]

@@ -1,6 +1,7 @@
 """Names, labels and ownership of the objects that belong to an LLMDeployment."""
 
 from ullage.api.base import Json
+from ullage.api.conditions import Reason
 from ullage.api.digest import digest
 from ullage.api.refusal import Refusal
 from ullage.api.resource import API_VERSION, GROUP, KIND, LLMDeployment, Metadata
@@ -12,6 +13,7 @@ TEMPLATE_ANNOTATION = f"{GROUP}/template"
 KEEP_AVAILABLE_ANNOTATION = f"{GROUP}/keep-available"
 PINNED_ANNOTATION = f"{GROUP}/pinned"
 RENDERED_ANNOTATION = f"{GROUP}/rendered"
+SETTINGS_ANNOTATION = f"{GROUP}/settings"
 
 ENGINE = "engine"
 FACTS = "facts"
@@ -89,7 +91,7 @@ def name_conflict(live: Json, name: str) -> Refusal | None:
     if belongs_to(live, name):
         return None
     return Refusal(
-        "NameConflict",
+        Reason.NAME_CONFLICT,
         f"{live['kind']} {live['metadata']['name']} exists and does not belong to this "
         "LLMDeployment. Delete it, or give the LLMDeployment another name.",
     )

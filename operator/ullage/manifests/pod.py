@@ -79,12 +79,13 @@ def model_path(claim: ModelClaim) -> str:
     return str(PurePosixPath(_MODEL_FOLDER, claim.path.lstrip("/")))
 
 
-def http_probe(path: str, port: str, period_seconds: int, patience_seconds: int) -> Json:
+def http_probe(path: str, port: str, period_seconds: int, failure_seconds: int) -> Json:
+    """The probe fails once the path has failed for `failure_seconds`."""
     return {
         "httpGet": {"path": path, "port": port},
         "periodSeconds": period_seconds,
         "timeoutSeconds": period_seconds,
-        "failureThreshold": math.ceil(patience_seconds / period_seconds),
+        "failureThreshold": math.ceil(failure_seconds / period_seconds),
     }
 
 

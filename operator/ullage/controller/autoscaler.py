@@ -1,0 +1,88 @@
+"""The autoscaler's loop: each second it reads the pods and recommends a replica count.
+
+It never calls the API server. A new recommendation queues a reconcile, which applies it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from ullage.api.conditions import Reason
+from ullage.controller.decide.observed import PodReadings
+from ullage.controller.decide.workload.autoscaling import ScaleTarget, recommend
+from ullage.controller.decide.workload.replicas import Replicas
+from ullage.kube.informer import Key
+from ullage.kube.pods import Pod, active_pods
+from ullage.manifests.names import ENGINE
+from ullage.scaling.policy import TICK_SECONDS, History
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Followed:
+    """One deployment's loop. Only `history` is lost in a restart; status holds the rest."""
+
+    target: ScaleTarget
+    recommended: Replicas
+    history: History = field(default_factory=History)
+    ticking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    task: asyncio.Task[None] | None = None
+
+
+class Autoscaler:
+    """Runs one task for each deployment that the reconcile asks it to follow."""
+
+    def __init__(
+        self,
+        pods_of: Callable[[Key], Sequence[Pod]],
+        scrape: Callable[[Sequence[Pod]], Awaitable[PodReadings]],
+        on_change: Callable[[Key], None],
+    ) -> None:
+        self._pods_of = pods_of
+        self._scrape = scrape
+        self._on_change = on_change
+        self._followed: dict[Key, _Followed] = {}
+
+    async def follow(self, key: Key, target: ScaleTarget | None) -> Replicas | None:
+        """Sets what the loop scales, and returns its recommendation. None ends the loop."""
+        if target is None:
+            self.forget(key)
+            return None
+        followed = self._followed.setdefault(key, _Followed(target, target.stored))
+        has_new_bounds, followed.target = followed.target.spec != target.spec, target
+        # Status must not say that an edit was acted on while the count is still the old one's.
+        if has_new_bounds or followed.task is None:
+            await self._tick(key, followed)
+        followed.task = followed.task or asyncio.create_task(self._run(key, followed))
+        return followed.recommended
+
+    def forget(self, key: Key) -> None:
+        if (followed := self._followed.pop(key, None)) and followed.task:
+            followed.task.cancel()
+
+    async def _run(self, key: Key, followed: _Followed) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            before = followed.recommended
+            try:
+                await self._tick(key, followed)
+            except Exception:
+                _log.exception("The autoscaler failed", extra={"reason": Reason.INTERNAL_ERROR})
+            if followed.recommended != before:
+                self._on_change(key)
+
+    async def _tick(self, key: Key, followed: _Followed) -> None:
+        async with followed.ticking:
+            pods = self._pods_of(key)
+            readings = await self._scrape(pods)
+            followed.recommended, followed.history = recommend(
+                followed.target,
+                active_pods(pods, ENGINE),
+                readings,
+                datetime.now(UTC),
+                followed.recommended,
+                followed.history,
+            )

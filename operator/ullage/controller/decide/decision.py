@@ -1,0 +1,95 @@
+"""One reconcile's decision, in three stages: plan, workload and health."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ullage.api.conditions import ConditionType
+from ullage.api.refusal import Refusal
+from ullage.api.status import LLMDeploymentStatus
+from ullage.controller.decide.changes import Changes, render_changes
+from ullage.controller.decide.conditions import Condition
+from ullage.controller.decide.health.failures import record_failures
+from ullage.controller.decide.health.stage import Health, check_health
+from ullage.controller.decide.observed import Children, Observed
+from ullage.controller.decide.plan.stage import PlanDecision, plan_groups
+from ullage.controller.decide.workload.replicas import Replicas
+from ullage.controller.decide.workload.stage import WorkloadDecision, arrange_workload
+from ullage.manifests.children import base_url
+from ullage.manifests.group import ReplicaGroup
+from ullage.manifests.installation import Installation
+from ullage.manifests.names import ENGINE, selector
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What to change in the cluster, and what to report once that is done."""
+
+    status: LLMDeploymentStatus
+    """Without its conditions, which are stamped when it is written."""
+    conditions: list[Condition]
+    changes: Changes = field(default_factory=Changes)
+    groups: Sequence[ReplicaGroup] = ()
+    last_groups: Sequence[ReplicaGroup] = ()
+    """Those that still run if the changes fail."""
+
+
+def decide(observed: Observed, autoscaled: Replicas | None, installation: Installation) -> Decision:
+    """`autoscaled` is the autoscaler's latest recommendation, if it follows this deployment."""
+    failures = record_failures(
+        observed.status,
+        observed.children.engines,
+        observed.logs.diagnoses,
+        observed.readings.gateway_reports,
+        observed.agents,
+        observed.now,
+    )
+    planned = plan_groups(observed, failures, installation)
+    workload = arrange_workload(observed, planned, autoscaled, installation)
+    health = check_health(observed, planned, workload, failures)
+    return Decision(
+        _status(observed.children, planned, workload, health),
+        [*health.conditions, *planned.conditions, *workload.conditions],
+        render_changes(observed, planned, workload, installation),
+        planned.groups,
+        planned.last_groups,
+    )
+
+
+def failed(
+    decision: Decision, before: LLMDeploymentStatus, refusal: Refusal, *, lasting: bool
+) -> Decision:
+    """The decision as it must be reported when it could not be carried out."""
+    conditions = {condition.type: condition for condition in decision.conditions}
+    types = (
+        [ConditionType.RECONCILED, ConditionType.READY] if lasting else [ConditionType.RECONCILED]
+    )
+    if (rollout := conditions.get(ConditionType.ROLLED_OUT)) and rollout.status == "False":
+        types.append(ConditionType.ROLLED_OUT)
+    conditions |= {type_: Condition.refused(type_, refusal) for type_ in types}
+    # A new plan has not reached the pods, so it must not be stored as applied.
+    pinned = decision.status.pinned if decision.status.pinned == before.pinned else None
+    status = decision.status.model_copy(update={"pinned": pinned})
+    return Decision(status, list(conditions.values()), groups=decision.last_groups)
+
+
+def _status(
+    children: Children, planned: PlanDecision, workload: WorkloadDecision, health: Health
+) -> LLMDeploymentStatus:
+    owner, engines = children.owner, children.engines
+    return LLMDeploymentStatus(
+        observed_generation=owner.generation,
+        model=planned.model,
+        plan=planned.plan,
+        pinned=None if planned.blocker else planned.groups[0].applied.pinned,
+        measured=health.measured,
+        desired_replicas=workload.replicas.count,
+        replicas=len(engines),
+        ready_replicas=sum(engine.ready for engine in engines),
+        updated_replicas=len(workload.rollout.updated),
+        selector=",".join(f"{k}={v}" for k, v in selector(owner.name, ENGINE).items()),
+        scaling=workload.replicas.scaling,
+        context=health.context,
+        last_failure=health.failures.last,
+        recent_crashes=health.failures.crashes or None,
+        url=base_url(owner) if planned.groups or children.workload else None,
+    )

@@ -1,0 +1,1 @@
+"""What the pods show: failures, readiness, the real cache and the reserve. See `stage`."""

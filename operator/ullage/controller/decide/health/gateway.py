@@ -1,0 +1,70 @@
+"""The GatewayReady condition."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from ullage.api.base import Json
+from ullage.api.conditions import ConditionType, Reason
+from ullage.api.gateway_report import GatewayReport
+from ullage.controller.decide.conditions import Condition
+from ullage.controller.decide.health.readiness import logs_command, pods_refused
+from ullage.controller.decide.observed import Children
+from ullage.controller.decide.workload.gateway import service_leads_to_engines
+from ullage.kube.pods import Pod
+from ullage.manifests.names import GATEWAY
+
+_TYPE = ConditionType.GATEWAY_READY
+_MOUNT_AND_PULL = timedelta(minutes=1)
+
+
+def gateway_ready(
+    resources: Sequence[Json],
+    children: Children,
+    reports: Mapping[str, GatewayReport],
+    now: datetime,
+) -> Condition | None:
+    """Pods with older settings do not count: they may lack the keys that were just declared."""
+    wanted = next((each["spec"] for each in resources if each["kind"] == "Deployment"), None)
+    if wanted is None:
+        return None
+    updated = [pod for pod in children.gateways if pod.matches(wanted["template"])]
+    serving = [pod for pod in updated if pod.ready]
+    for pod in serving:
+        if (report := reports.get(pod.name)) and report.problem:
+            message = f"Pod {pod.name} serves, and reports: {report.problem}"
+            return Condition.true(_TYPE, Reason.GATEWAY_DEGRADED, message)
+    if serving:
+        message = f"{len(serving)} of {wanted['replicas']} pods are serving."
+        return Condition.true(_TYPE, Reason.SERVING, message)
+    is_served = any(pod.ready for pod in children.gateways) or service_leads_to_engines(children)
+    note = " Meanwhile requests are served with the earlier settings." if is_served else ""
+    if cause := _why_not_starting(wanted["template"], updated, children, now):
+        return Condition.problem(_TYPE, Reason.GATEWAY_CANNOT_START, cause + note)
+    return Condition.false(_TYPE, Reason.GATEWAY_STARTING, "The gateway is starting." + note)
+
+
+def _why_not_starting(
+    template: Json, pods: Sequence[Pod], children: Children, now: datetime
+) -> str | None:
+    if refusal := pods_refused(children.deployment(GATEWAY)):
+        return f"The cluster refuses the gateway's pods: {refusal}"
+    for pod in pods:
+        if pod.unschedulable is not None:
+            return (
+                f"No node takes pod {pod.name}: {pod.unschedulable} See spec.gateway.tolerations, "
+                "nodeSelector and resources."
+            )
+        if pod.cannot_start:
+            return f"Pod {pod.name} cannot start: {pod.waiting_cause}"
+        if pod.crashing(now):
+            return f"Pod {pod.name} exits. See {logs_command(children.owner, pod.name)}."
+        if pod.waiting and now - pod.created >= _MOUNT_AND_PULL:
+            secrets = [_named(each["secret"]) for each in template["spec"].get("volumes", [])]
+            needs = " and ".join([*secrets, "its image"])
+            return f"Pod {pod.name} has not started in a minute. It needs {needs}."
+    return None
+
+
+def _named(secret: Json) -> str:
+    entries = "".join(f" with the entry {item['key']}" for item in secret.get("items", []))
+    return f"Secret {secret['secretName']}{entries}"

@@ -1,0 +1,67 @@
+"""The last stage of `decide`. A condition that only reports on the pods is listed here."""
+
+from dataclasses import dataclass
+
+from ullage.api.conditions import ConditionType
+from ullage.api.status import ContextSeen, Measured
+from ullage.controller.decide.conditions import Condition, present
+from ullage.controller.decide.health.calibration import calibrated, measure
+from ullage.controller.decide.health.context_lengths import context_lengths
+from ullage.controller.decide.health.failures import Failures
+from ullage.controller.decide.health.gateway import gateway_ready
+from ullage.controller.decide.health.readiness import (
+    available,
+    engines_ready,
+    ready,
+    reconciled,
+    scheduled,
+)
+from ullage.controller.decide.health.reserve import reserve_held
+from ullage.controller.decide.observed import Observed
+from ullage.controller.decide.plan.stage import PlanDecision
+from ullage.controller.decide.workload.gateway import service_leads_to_engines
+from ullage.controller.decide.workload.stage import WorkloadDecision
+
+
+@dataclass(frozen=True)
+class Health:
+    """What status says of the running pods."""
+
+    conditions: list[Condition]
+    failures: Failures
+    measured: Measured | None = None
+    context: ContextSeen | None = None
+
+
+def check_health(
+    observed: Observed, planned: PlanDecision, workload: WorkloadDecision, failures: Failures
+) -> Health:
+    spec, status, now = observed.resource.spec, observed.status, observed.now
+    children, readings, updated = observed.children, observed.readings, workload.rollout.updated
+
+    gateway = gateway_ready(workload.gateway, children, readings.gateway_reports, now)
+    is_direct = not spec.gateway.enabled or service_leads_to_engines(children)
+    conditions = present(
+        available(children, is_direct, spec.may_sleep, now),
+        gateway,
+        reconciled(planned.blocker, spec.paused),
+    )
+    measured = context = None
+    if planned.groups:
+        group = planned.groups[0]
+        measured = measure(group, updated, readings.loads, observed.logs.start_ups, status.measured)
+        if spec.gateway.enabled:
+            context = context_lengths(group, readings.gateway_reports, status.context, now)
+        reserve_before = status.condition(ConditionType.RESERVE_HELD)
+        conditions += present(
+            scheduled(group.pool, children, observed.inventory.nodes),
+            calibrated(measured, group.plan),
+            reserve_held(group, updated, children.pods, observed.agents, reserve_before, now),
+        )
+
+    others = [*workload.conditions, *conditions, *planned.conditions]
+    engines = engines_ready(
+        children, updated, workload.replicas.count, spec.may_sleep, failures.last, others, now
+    )
+    summary = ready(planned.blocker, engines, gateway, children.engines)
+    return Health([summary, *conditions], failures, measured, context)

@@ -1,0 +1,103 @@
+"""The input of `decide`. Only the stages take all of it: each step takes the parts it reads."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ullage.api.base import Json
+from ullage.api.diagnosis import Diagnosis, Figures
+from ullage.api.gateway_report import GatewayReport
+from ullage.api.gpu_report import GpuHistory, GpuReport
+from ullage.api.resource import LLMDeployment, Metadata
+from ullage.api.status import LLMDeploymentStatus
+from ullage.controller.decide.inventory import Inventory
+from ullage.kube.pods import Pod, active_pods
+from ullage.manifests.group import ReplicaGroup, template_digest
+from ullage.manifests.names import ENGINE, GATEWAY, belongs_to, child_name
+from ullage.vllm.metrics import EngineLoad
+
+
+@dataclass(frozen=True)
+class Children:
+    """The live objects of one LLMDeployment."""
+
+    owner: Metadata
+    objects: Mapping[tuple[str, str], Json] = field(default_factory=dict)
+    """By kind and name. It includes others' objects that have the name of a wanted child."""
+    jobs: Sequence[Json] = ()
+    pods: Sequence[Pod] = ()
+
+    @property
+    def engines(self) -> list[Pod]:
+        return active_pods(self.pods, ENGINE)
+
+    @property
+    def gateways(self) -> list[Pod]:
+        return active_pods(self.pods, GATEWAY)
+
+    @property
+    def workload(self) -> Json | None:
+        """The engines' Deployment."""
+        return self.deployment(ENGINE)
+
+    def deployment(self, component: str) -> Json | None:
+        live = self.objects.get(("Deployment", child_name(self.owner.name, component)))
+        return live if live and belongs_to(live, self.owner.name) else None
+
+    def has_deployed(self, group: ReplicaGroup) -> bool:
+        live = self.workload
+        return live is not None and template_digest(live["spec"]["template"]) == group.digest
+
+
+@dataclass(frozen=True)
+class PodReadings:
+    """What the pods answered when they were scraped, or why they did not. Each is by pod name."""
+
+    loads: Mapping[str, EngineLoad] = field(default_factory=dict)
+    engine_errors: Mapping[str, str] = field(default_factory=dict)
+    gateway_reports: Mapping[str, GatewayReport] = field(default_factory=dict)
+    gateway_errors: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LogReadings:
+    """What the engines' logs say that status does not hold yet. Each is by pod name."""
+
+    diagnoses: Mapping[str, Diagnosis] = field(default_factory=dict)
+    start_ups: Mapping[str, Figures] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class AgentReadings:
+    """What the node agents say of the engines' GPUs. Each is by node name."""
+
+    reports: Mapping[str, GpuReport | str] = field(default_factory=dict)
+    """The report, or why there is none. Absent until the agent's first answer."""
+    histories: Mapping[str, GpuHistory] = field(default_factory=dict)
+    """For exits that are not yet in status."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Everything that one reconcile knows."""
+
+    resource: LLMDeployment
+    status: LLMDeploymentStatus
+    now: datetime
+    children: Children
+    inventory: Inventory = field(default_factory=Inventory)
+    readings: PodReadings = field(default_factory=PodReadings)
+    logs: LogReadings = field(default_factory=LogReadings)
+    agents: AgentReadings | None = None
+    """None where the agent is not installed."""
+    config_map: Json | None = None
+    claims: Mapping[str, Json | None] = field(default_factory=dict)
+    pod_specs_by_node: Mapping[str, Sequence[Json]] = field(default_factory=dict)
+    """Everybody's pods on the engines' nodes. Read only while a rollout waits for room."""
+
+
+def replica_failure(deployment: Json | None) -> Json | None:
+    """The Deployment's condition that says why the API server refuses its pods, if it does."""
+    conditions = (deployment or {}).get("status", {}).get("conditions", [])
+    failures = (each for each in conditions if each["type"] == "ReplicaFailure")
+    return next((each for each in failures if each["status"] == "True"), None)

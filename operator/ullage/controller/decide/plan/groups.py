@@ -1,0 +1,46 @@
+"""Makes a plan into a replica group. Its pod template is kept until the inputs change."""
+
+import json
+from dataclasses import asdict
+
+from ullage.api.base import Json
+from ullage.api.digest import digest
+from ullage.api.resource import LLMDeployment
+from ullage.api.status import Commitment
+from ullage.manifests.engine_pod import engine_pod
+from ullage.manifests.group import GroupSettings, ReplicaGroup
+from ullage.manifests.installation import Installation
+from ullage.manifests.names import RENDERED_ANNOTATION
+from ullage.remedies.effects import with_remedies
+
+
+def make_group(
+    resource: LLMDeployment, applied: Commitment, workload: Json | None, installation: Installation
+) -> tuple[ReplicaGroup, bool]:
+    """Also says whether this release would render another template than the one that is kept."""
+    spec, hub, remedies = resource.spec, installation.hub, applied.pinned.remedies or []
+    inputs = digest(
+        spec.model,
+        spec.pod_template,
+        spec.rollout.drain_timeout,
+        applied.pinned.plan_inputs,
+        applied.pinned.image,
+        {name: value for name, value in asdict(hub).items() if value and spec.model.id},
+        *((remedy.lever, remedy.value) for remedy in remedies),
+    )
+    remedied = resource.model_copy(update={"spec": with_remedies(spec, remedies)})
+    fresh = engine_pod(remedied, applied, hub, installation.ipv6)
+    template = _kept(workload, inputs) or fresh
+    group = ReplicaGroup(applied, GroupSettings.of(spec), template, digest(inputs, template))
+    return group, template != fresh
+
+
+def _kept(workload: Json | None, inputs: str) -> Json | None:
+    """The seal breaks when the inputs change, and when the annotation is edited."""
+    annotations = workload["metadata"].get("annotations", {}) if workload else {}
+    try:
+        record = json.loads(annotations[RENDERED_ANNOTATION])
+        is_sealed = record["seal"] == digest(inputs, record["template"])
+        return dict(record["template"]) if is_sealed else None
+    except (KeyError, TypeError, ValueError):
+        return None

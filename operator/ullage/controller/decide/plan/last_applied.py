@@ -1,0 +1,46 @@
+"""What earlier reconciles applied, read back from status and from the engines' Deployment."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from ullage.api.base import Json
+from ullage.api.resource import REPLAN_ANNOTATION, LLMDeployment
+from ullage.api.status import Commitment, LLMDeploymentStatus, ResolvedModel
+from ullage.manifests.group import GroupSettings, ReplicaGroup
+from ullage.manifests.names import PINNED_ANNOTATION, SETTINGS_ANNOTATION
+
+
+@dataclass(frozen=True)
+class LastApplied:
+    applied: Commitment | None
+    """It outlives a deleted Deployment in status, and a lost status in the Deployment."""
+    groups: list[ReplicaGroup]
+    models: tuple[ResolvedModel, ...]
+    """The running model comes first: undoing a refused edit must bring back its revision."""
+    replan: str
+    """Removing the annotation, as GitOps tools do, is not a request to plan again."""
+
+
+def last_applied(
+    resource: LLMDeployment, status: LLMDeploymentStatus, workload: Json | None
+) -> LastApplied:
+    annotations = workload["metadata"].get("annotations", {}) if workload else {}
+    applied, groups = None, []
+    if status.model and status.plan and status.pinned:
+        applied = Commitment(model=status.model, plan=status.plan, pinned=status.pinned)
+    else:
+        with suppress(ValidationError):
+            applied = Commitment.model_validate_json(annotations.get(PINNED_ANNOTATION, ""))
+    if applied and workload:
+        try:
+            settings = GroupSettings.model_validate_json(annotations.get(SETTINGS_ANNOTATION, ""))
+        except ValidationError:
+            # Release 0.1.0 stored none, and went by the spec.
+            settings = GroupSettings.of(resource.spec)
+        groups = [ReplicaGroup(applied, settings, workload["spec"]["template"])]
+    models = tuple(filter(None, (applied.model if applied else None, status.model)))
+    last_replan = applied.pinned.replan if applied else ""
+    replan = resource.metadata.annotations.get(REPLAN_ANNOTATION, last_replan)
+    return LastApplied(applied, groups, models, replan)

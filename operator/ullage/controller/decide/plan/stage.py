@@ -1,0 +1,92 @@
+"""The first stage of `decide`, and the only one that reads the spec's model and engine."""
+
+from dataclasses import dataclass, replace
+
+from ullage.api.base import Json
+from ullage.api.conditions import ConditionType, Reason
+from ullage.api.plan import Plan
+from ullage.api.status import ResolvedModel
+from ullage.controller.decide.conditions import PAUSED, Condition, present
+from ullage.controller.decide.health.failures import Failures
+from ullage.controller.decide.observed import Children, Observed
+from ullage.controller.decide.plan.drift import plan_drift
+from ullage.controller.decide.plan.groups import make_group
+from ullage.controller.decide.plan.last_applied import last_applied
+from ullage.controller.decide.plan.planning import accepted, candidate_pools, choose_plan
+from ullage.controller.decide.plan.remediation import remediate
+from ullage.controller.decide.plan.resolution import resolve_by_job, resolve_from_config_map
+from ullage.controller.decide.plan.storage import storage_ready
+from ullage.manifests.group import ReplicaGroup
+from ullage.manifests.installation import Installation
+from ullage.manifests.names import name_conflict
+
+
+@dataclass(frozen=True)
+class PlanDecision:
+    """The outcome of planning."""
+
+    groups: list[ReplicaGroup]
+    """What should run. While there is a blocker, these are the last groups."""
+    last_groups: list[ReplicaGroup]
+    """What earlier reconciles applied."""
+    blocker: Condition | None
+    """Why the current spec must not run."""
+    conditions: list[Condition]
+    model: ResolvedModel | None
+    plan: Plan | None
+    """For the current spec, whether it fits or not."""
+    job: Json | None
+    """The facts Job that should exist."""
+
+
+def plan_groups(observed: Observed, failures: Failures, installation: Installation) -> PlanDecision:
+    resource, children, inventory = observed.resource, observed.children, observed.inventory
+    spec, status, now = resource.spec, observed.status, observed.now
+
+    last = last_applied(resource, status, children.workload)
+    pools = candidate_pools(spec, inventory, last)
+    resolution = resolve_from_config_map(spec.model, observed.config_map, last) or resolve_by_job(
+        resource, status, children, observed.claims, last, pools.wanted, installation, now
+    )
+    planning = choose_plan(spec, resolution.model, pools, last)
+    storage = storage_ready(spec, observed.claims)
+    blocker = _name_conflict(children) or _blocker(
+        storage, planning.condition, resolution.condition
+    )
+    held = PlanDecision(
+        groups=last.groups,
+        last_groups=last.groups,
+        blocker=blocker,
+        conditions=present(resolution.condition, planning.condition, storage),
+        model=resolution.model,
+        plan=planning.plan,
+        job=resolution.job,
+    )
+    if blocker or planning.applied is None:
+        return held
+
+    group, is_outdated = make_group(resource, planning.applied, children.workload, installation)
+    if spec.paused and not children.has_deployed(group):
+        return replace(held, blocker=PAUSED)
+    remedied, remediation = remediate(
+        spec, group, failures, children, inventory.nodes, status.measured, now
+    )
+    if remedied:
+        group, is_outdated = make_group(resource, remedied, children.workload, installation)
+    drift = plan_drift(spec, group.applied, is_outdated, pools, inventory)
+    conditions = present(resolution.condition, accepted(group.plan), drift, storage, remediation)
+    return replace(held, groups=[group], conditions=conditions, plan=group.plan)
+
+
+def _blocker(storage: Condition | None, plan: Condition, model: Condition) -> Condition | None:
+    missing_claim = storage if storage and storage.reason == Reason.CLAIM_NOT_FOUND else None
+    unmet = [each for each in present(missing_claim, plan, model) if each.status != "True"]
+    # Without a definite problem the model is still being read, and the plan waits for that.
+    return next((each for each in unmet if each.status == "False"), unmet[-1] if unmet else None)
+
+
+def _name_conflict(children: Children) -> Condition | None:
+    for live in children.objects.values():
+        if conflict := name_conflict(live, children.owner.name):
+            return Condition.refused(ConditionType.RECONCILED, conflict)
+    return None

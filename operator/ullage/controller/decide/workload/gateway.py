@@ -1,0 +1,38 @@
+"""Which of the gateway's resources should exist, and where the clients' Service leads."""
+
+from collections.abc import Sequence
+
+from ullage.api.base import Json
+from ullage.api.gateway import GatewaySpec
+from ullage.controller.decide.observed import Children
+from ullage.manifests.children import client_service
+from ullage.manifests.gateway import gateway_objects, network_policy
+from ullage.manifests.gateway_pod import gateway_pod
+from ullage.manifests.group import ReplicaGroup
+from ullage.manifests.installation import Installation
+from ullage.manifests.names import COMPONENT_LABEL, ENGINE, GATEWAY
+
+
+def gateway_resources(
+    settings: GatewaySpec,
+    wake_timeout: str | None,
+    groups: Sequence[ReplicaGroup],
+    children: Children,
+    installation: Installation,
+) -> list[Json]:
+    owner = children.owner
+    if not settings.enabled:
+        return [client_service(owner, ENGINE)]
+    template = gateway_pod(owner.name, settings, wake_timeout, groups, installation)
+    objects = gateway_objects(owner, settings.replicas, template)
+    # Turning the gateway on must not stop a model that serves.
+    if service_leads_to_engines(children) and not any(pod.ready for pod in children.gateways):
+        return [*objects, client_service(owner, ENGINE)]
+    if settings.network_policy.enabled:
+        objects.append(network_policy(owner, settings.network_policy, installation))
+    return [client_service(owner, GATEWAY), *objects]
+
+
+def service_leads_to_engines(children: Children) -> bool:
+    service = children.objects.get(("Service", children.owner.name))
+    return bool(service and service["spec"].get("selector", {}).get(COMPONENT_LABEL) == ENGINE)

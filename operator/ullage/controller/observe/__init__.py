@@ -1,0 +1,1 @@
+"""Reads the cluster, the pods and their logs into one `Observed`, and decides nothing."""

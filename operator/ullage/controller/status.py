@@ -1,0 +1,82 @@
+"""Writes status when it changed, and the events that go with the change."""
+
+import logging
+from datetime import UTC, datetime
+
+from ullage.api.base import Json
+from ullage.api.conditions import ConditionType, Reason
+from ullage.api.resource import API_VERSION, GROUP, KIND
+from ullage.api.status import LLMDeploymentStatus
+from ullage.controller.decide.conditions import Condition, stamped
+from ullage.controller.decide.decision import Decision
+from ullage.controller.decide.events import Event, events
+from ullage.kube.client import Kube
+from ullage.kube.errors import KubeError
+
+_log = logging.getLogger(__name__)
+_LONGEST_EVENT_CHARACTERS = 1024
+
+# Helm upgrades the operator and leaves the CRD, which then rejects the newer status.
+_OUTDATED_CRD = [
+    Condition.problem(
+        type_,
+        Reason.OUTDATED_CRD,
+        "The CRD is older than the operator, so status cannot be kept. Run `kubectl apply "
+        "--server-side --force-conflicts -f crds/` from the operator's release.",
+    )
+    for type_ in (ConditionType.READY, ConditionType.RECONCILED)
+]
+
+
+async def write_status(
+    kube: Kube, live: Json, before: LLMDeploymentStatus, decision: Decision
+) -> LLMDeploymentStatus:
+    """Returns the status that is now stored."""
+    generation, now = live["metadata"]["generation"], datetime.now(UTC).replace(microsecond=0)
+    conditions = stamped(decision.conditions, before, generation, now)
+    status = decision.status.model_copy(update={"conditions": conditions})
+    if _comparable(status) == _comparable(before):
+        return before
+    identity = {key: live["metadata"][key] for key in ("name", "namespace", "uid")}
+    target: Json = {"apiVersion": API_VERSION, "kind": KIND, "metadata": identity}
+    try:
+        await kube.apply(target | {"status": status.to_json()}, "status")
+    except KubeError as error:
+        if "not declared in schema" in error.message:
+            outdated = [each.to_json() for each in stamped(_OUTDATED_CRD, before, generation, now)]
+            stale = live.get("status", {}) | {"conditions": outdated}
+            await kube.apply(target | {"status": stale}, "status")
+        raise
+
+    for event in events(decision.conditions, status, before):
+        await _post(kube, event, {"apiVersion": API_VERSION, "kind": KIND, **identity}, now)
+    return status
+
+
+async def _post(kube: Kube, event: Event, subject: Json, now: datetime) -> None:
+    level = logging.WARNING if event.warning else logging.INFO
+    _log.log(level, "%s", event.message, extra={"reason": event.reason})
+    manifest = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": f"{subject['name']}-", "namespace": subject["namespace"]},
+        "involvedObject": subject,
+        "type": "Warning" if event.warning else "Normal",
+        "reason": event.reason,
+        "message": event.message[:_LONGEST_EVENT_CHARACTERS],
+        "source": {"component": "ullage"},
+        "reportingComponent": f"{GROUP}/operator",
+        "firstTimestamp": now.isoformat(),
+        "lastTimestamp": now.isoformat(),
+        "count": 1,
+    }
+    try:
+        await kube.create(manifest)
+    except KubeError as error:
+        _log.warning("An event was not recorded: %s", error.message)
+
+
+def _comparable(status: LLMDeploymentStatus) -> Json:
+    """The API server keeps conditions in an order of its own."""
+    fields = status.to_json()
+    return fields | {"conditions": {entry["type"]: entry for entry in fields["conditions"]}}

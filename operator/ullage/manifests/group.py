@@ -1,0 +1,88 @@
+"""The replica group: what planning puts out, and all that later steps know of a model."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from ullage.api.base import Json, Record
+from ullage.api.plan import Plan
+from ullage.api.pod_template import KeyRef
+from ullage.api.pool import GpuPool
+from ullage.api.spec import ContextSpec, LLMDeploymentSpec, ModelSpec
+from ullage.api.status import Commitment
+from ullage.manifests.names import ENGINE, TEMPLATE_ANNOTATION
+from ullage.vllm.command_line import CommandLine, parse_command_line
+
+
+class GroupSettings(Record):
+    """The parts of the spec that are read after planning, as they were when it was accepted."""
+
+    model: ModelSpec
+    context: ContextSpec
+    reserve_percent: int
+    drain_timeout: str
+
+    @classmethod
+    def of(cls, spec: LLMDeploymentSpec) -> Self:
+        return cls(
+            model=spec.model,
+            context=spec.context,
+            reserve_percent=spec.gpu.reserve_percent,
+            drain_timeout=spec.rollout.drain_timeout,
+        )
+
+
+@dataclass(frozen=True)
+class ReplicaGroup:
+    """All that a set of identical replicas was given. Its Deployment stores it in annotations.
+
+    Groups come in lists. New replicas join the first, which is the one that status shows.
+    """
+
+    applied: Commitment
+    settings: GroupSettings
+    template: Json
+    """The pod template. It is not in status, since engine.env may hold a token."""
+    seal: str = ""
+    """Digest of the template and its inputs, by which the next reconcile may keep it."""
+
+    @property
+    def plan(self) -> Plan:
+        return self.applied.plan
+
+    @property
+    def pool(self) -> GpuPool:
+        return self.applied.pinned.pool
+
+    @property
+    def digest(self) -> str:
+        """Each of its pods carries this in an annotation."""
+        return template_digest(self.template)
+
+    @property
+    def command_line(self) -> CommandLine:
+        """As its engines get it, once Kubernetes has read $$ as $."""
+        return parse_command_line(
+            each.replace("$$", "$") for each in self._container.get("args", [])
+        )
+
+    @property
+    def served_names(self) -> list[str]:
+        """What its engines take as a request's `model`."""
+        return self.command_line.served_model_name or []
+
+    @property
+    def api_key(self) -> KeyRef | None:
+        """The Secret entry with the key that its engines ask for."""
+        for variable in self._container.get("env", []):
+            secret = variable.get("valueFrom", {}).get("secretKeyRef")
+            if variable["name"] == "VLLM_API_KEY" and secret:
+                return KeyRef.model_validate(secret)
+        return None
+
+    @property
+    def _container(self) -> Json:
+        return next((c for c in self.template["spec"]["containers"] if c["name"] == ENGINE), {})
+
+
+def template_digest(template: Json) -> str:
+    return str(template["metadata"].get("annotations", {}).get(TEMPLATE_ANNOTATION, ""))
