@@ -13,9 +13,9 @@ from ullage.api.spec import RolloutSpec
 from ullage.api.units import Duration, Size, parse_duration_seconds, parse_size_bytes
 from ullage.cli.options import Logging
 from ullage.cli.terminal import bad_usage, refusals_as_bad_input
-from ullage.cli.urls import is_http_url
 from ullage.gateway.settings import GatewaySettings, OverflowSettings, Timeouts
 from ullage.process.logs import LogFormat, start_logging
+from ullage.process.urls import is_http_url
 
 _SPEC = GatewaySpec()
 _DRAIN_TIMEOUT = RolloutSpec().drain_timeout

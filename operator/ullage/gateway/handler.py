@@ -284,9 +284,8 @@ class RequestHandler:
         self.metrics.refused(rejection.code)
         added = context.added_headers | headers.for_browser(context.request.headers)
         if rejection.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
-            added[hdrs.RETRY_AFTER] = str(
-                self.admission.controller.retry_after_seconds(monotonic())
-            )
+            seconds = self.admission.controller.retry_after_seconds(monotonic())
+            added[hdrs.RETRY_AFTER] = str(seconds)
         return web.Response(
             status=rejection.status,
             headers=added | rejection.headers,

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from http import HTTPStatus
 from time import monotonic
@@ -69,6 +69,8 @@ async def _serve(settings: GatewaySettings) -> None:
 
 
 class Gateway:
+    """The parts of one gateway, wired together. `running` starts it."""
+
     def __init__(
         self, settings: GatewaySettings, session: ClientSession, probe_session: ClientSession
     ) -> None:
@@ -186,11 +188,11 @@ class Gateway:
             await asyncio.sleep(_KEY_RELOAD_SECONDS)
             await asyncio.to_thread(self.handler.keys.reload)
 
-    async def _handle_main(
+    def _handle_main(
         self, request: web.BaseRequest, connection: Connection
-    ) -> web.StreamResponse:
+    ) -> Awaitable[web.StreamResponse]:
         is_own = request.rel_url.raw_path in self._own_on_main
-        return await (self._handle_own if is_own else self.handler.handle)(request, connection)
+        return (self._handle_own if is_own else self.handler.handle)(request, connection)
 
     async def _handle_own(self, request: web.BaseRequest, _: Connection) -> web.StreamResponse:
         respond = self._own_routes.get(request.rel_url.raw_path)

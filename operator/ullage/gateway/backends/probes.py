@@ -1,22 +1,21 @@
-"""The gateway's own requests to an engine. Responses are bounded, and redirects not followed."""
+"""The gateway's own requests to an engine: its load, its context, and token counts."""
 
 import json
 from http import HTTPStatus
 
 import aiohttp
-from aiohttp import hdrs
 
 from ullage.api.units import MIB
 from ullage.gateway.backends.backend import Backend
 from ullage.gateway.http.client import BROKEN
 from ullage.gateway.http.headers import own_headers
 from ullage.gateway.http.keys import Keys
-from ullage.process.pages import LARGEST_PAGE_BYTES, read_page
+from ullage.process.responses import MAX_BODY_BYTES, fetch
 from ullage.vllm.metrics import EngineLoad, MetricsUnreadable, parse_load
 
-_POLL_TIMEOUT = aiohttp.ClientTimeout(total=3)
-_TOKENIZE_TIMEOUT = aiohttp.ClientTimeout(total=10)
-_LARGEST_TOKEN_LIST_BYTES = 32 * MIB
+# Seconds and bytes. The response to a count lists every token.
+_POLL_LIMITS = 3, MAX_BODY_BYTES
+_COUNT_LIMITS = 10, 32 * MIB
 
 
 class NoAnswer(Exception):
@@ -34,8 +33,10 @@ class Probes:
     async def load(self, backend: Backend) -> EngineLoad:
         """Raises NoAnswer when it is down, and MetricsUnreadable when it only gives no load."""
         status, content = await self._ask(backend, "/metrics")
-        if status >= HTTPStatus.INTERNAL_SERVER_ERROR and not await self._healthy(backend):
-            raise NoAnswer
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            health_status, _ = await self._ask(backend, "/health")
+            if health_status != HTTPStatus.OK:
+                raise NoAnswer
         if status != HTTPStatus.OK:
             raise MetricsUnreadable(f"its /metrics answers {status}")
         if content is None:
@@ -54,36 +55,21 @@ class Probes:
         return None
 
     async def count_tokens(self, backend: Backend, path: str, body: bytes) -> bytes | None:
-        status, content = await self._ask(
-            backend, path, body, _TOKENIZE_TIMEOUT, _LARGEST_TOKEN_LIST_BYTES
-        )
+        status, content = await self._ask(backend, path, body, counts=True)
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             raise NoAnswer
         return content if status == HTTPStatus.OK else None
 
-    async def _healthy(self, backend: Backend) -> bool:
-        status, _ = await self._ask(backend, "/health")
-        return status == HTTPStatus.OK
-
     async def _ask(
-        self,
-        backend: Backend,
-        path: str,
-        body: bytes | None = None,
-        limit: aiohttp.ClientTimeout = _POLL_TIMEOUT,
-        largest_bytes: int = LARGEST_PAGE_BYTES,
+        self, backend: Backend, path: str, body: bytes | None = None, counts: bool = False
     ) -> tuple[int, bytes | None]:
         """The content is None when it is too large."""
+        seconds, max_bytes = _COUNT_LIMITS if counts else _POLL_LIMITS
+        url, headers = backend.url(path), self._keys.for_engine(own_headers())
         try:
-            async with self._session.request(
-                hdrs.METH_POST if body else hdrs.METH_GET,
-                backend.url(path),
-                data=body,
-                headers=self._keys.for_engine(own_headers()),
-                timeout=limit,
-                allow_redirects=False,
-            ) as reply:
-                return reply.status, await read_page(reply, largest_bytes)
+            return await fetch(
+                self._session, url, seconds, body=body, headers=headers, max_bytes=max_bytes
+            )
         except BROKEN as error:
             raise NoAnswer(refused=isinstance(error, aiohttp.ClientConnectorError)) from None
 

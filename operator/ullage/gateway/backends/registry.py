@@ -28,13 +28,14 @@ _COUNT_SECONDS = 15.0
 
 
 class Backends:
+    """All replicas. One is open, and gets work, while it is listed, up and not ejected."""
+
     def __init__(self, admission: AsyncAdmission, probes: Probes) -> None:
         self._admission = admission
         self._controller = admission.controller
         self._probes = probes
         self._polling: set[Backend] = set()
         self._tokenize_slots = asyncio.Semaphore(_TOKENIZE_CALLS_AT_ONCE)
-        self._wake = asyncio.Event()
         self.by_name: dict[str, Backend] = {}
         self.incidents = Incidents(self._controller)
         self.max_model_len: int | None = None
@@ -50,7 +51,6 @@ class Backends:
             if name not in self.by_name or not self.by_name[name].listed:
                 self.by_name[name] = Backend(name, url)
         self._check_synced()
-        self._wake.set()
         self._admission.decide()
 
     def open(self, but: Collection[Backend] = ()) -> list[Backend]:
@@ -113,27 +113,22 @@ class Backends:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as polls:
             while True:
-                self._wake.clear()
                 for backend in self._due(monotonic()):
                     self._polling.add(backend)
                     polls.create_task(self._poll(backend))
-                timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._wake.set)
-                await self._wake.wait()
-                timer.cancel()
+                await asyncio.sleep(_TICK_SECONDS)
 
     def _due(self, now: float) -> list[Backend]:
-        """A replica that has left is still read, since its counters vouch for its requests."""
+        """A replica that has left is still read, since its counters show that it is working."""
         self.by_name = {
             name: each for name, each in self.by_name.items() if each.listed or each.requests
         }
-        interval_seconds = max(
-            self._controller.poll_seconds(), len(self.by_name) / _MOST_POLLS_A_SECOND
-        )
+        seconds = max(self._controller.poll_seconds(), len(self.by_name) / _MOST_POLLS_A_SECOND)
         return [
             backend
             for backend in self.by_name.values()
             if backend not in self._polling
-            and now - backend.asked_at >= (interval_seconds if backend.open else _DOWN_POLL_SECONDS)
+            and now - backend.asked_at >= (seconds if backend.open else _DOWN_POLL_SECONDS)
         ]
 
     async def _poll(self, backend: Backend) -> None:

@@ -25,6 +25,8 @@ from ullage.gateway.intake.prompts import Prompt
 
 @dataclass(slots=True)
 class InspectedRequest:
+    """A request that is within the limits."""
+
     admission: AdmissionRequest
     body: bytes
     """The very bytes that came, unless the output had to be capped."""

@@ -17,36 +17,24 @@ class Limits:
     request: RequestLimits
 
     def check_sequences(self, prompts: int, outputs_each: int, param: str) -> None:
-        if prompts * outputs_each > self.request.max_sequences:
-            raise Rejection(
-                400,
-                "too_many_sequences",
-                f"The request asks for {prompts * outputs_each} outputs ({outputs_each} for each "
-                f"of {prompts} prompts), and the limit is {self.request.max_sequences}. "
-                "Split it into several requests.",
-                param,
-            )
+        outputs, most = prompts * outputs_each, self.request.max_sequences
+        if outputs > most:
+            asked = f"asks for {outputs} outputs ({outputs_each} for each of {prompts} prompts)"
+            raise _too_many("too_many_sequences", asked, most, param)
 
     def check_embedding_inputs(self, inputs: int, param: str) -> None:
-        most = max(self.request.max_sequences, _USUAL_EMBEDDING_INPUTS)
-        if inputs > most:
-            raise Rejection(
-                400,
-                "too_many_sequences",
-                f"The request has {inputs} inputs, and the limit is {most}. "
-                "Split it into several requests.",
-                param,
-            )
+        if inputs > (most := max(self.request.max_sequences, _USUAL_EMBEDDING_INPUTS)):
+            raise _too_many("too_many_sequences", f"has {inputs} inputs", most, param)
 
     def check_media(self, items: int, param: str) -> None:
-        if items > self.request.max_media_items:
-            raise Rejection(
-                400,
-                "too_many_media_items",
-                f"The request has {items} images, videos, audio clips or embedded prompts, and the "
-                f"limit is {self.request.max_media_items}. Send fewer.",
-                param,
-            )
+        if items > (most := self.request.max_media_items):
+            asked = f"has {items} images, videos, audio clips or embedded prompts"
+            raise _too_many("too_many_media_items", asked, most, param)
+
+
+def _too_many(code: str, asked: str, most: int, param: str) -> Rejection:
+    message = f"The request {asked}, and the limit is {most}. Split it into several requests."
+    return Rejection(400, code, message, param)
 
 
 class LimitKind(Enum):

@@ -41,6 +41,8 @@ class RateCap:
 
 
 class Overflow:
+    """Caps the endpoint's rate, builds its requests, and notes when it is set up wrongly."""
+
     def __init__(self, settings: OverflowSettings, keys: Keys, metrics: Metrics) -> None:
         self._settings = settings
         self._keys = keys

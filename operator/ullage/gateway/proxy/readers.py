@@ -1,5 +1,7 @@
 """Reads an upstream's response in parts that are safe to pass on."""
 
+from collections import deque
+
 from aiohttp import StreamReader
 
 from ullage.api.units import MIB
@@ -14,6 +16,8 @@ from ullage.gateway.proxy.watchdog import Watch
 _BUFFERED_BYTES = MIB
 _EVENT_ENDS = (b"\n\n", b"\r\n\r\n")
 _EVENT_HEAD_BYTES = 256
+# Usage and the closing event are among a stream's last few.
+_LAST_PARTS = 8
 # aiohttp raises RuntimeError for a read from a connection that it has closed itself.
 _CUT = (*BROKEN, RuntimeError)
 
@@ -25,14 +29,18 @@ class ResponseReader:
         self._content = content
         self._route = route
         self._watch = watch
-        self.tail = b""
+        self._last_parts: deque[bytes] = deque(maxlen=_LAST_PARTS)
         self.at_end = False
         self.events = 0
         self.has_output = False
 
+    @property
+    def tail(self) -> bytes:
+        return b"".join(self._last_parts)[-TAIL_BYTES:]
+
     async def read(self) -> bytes:
         """The next part. Raises AttemptFailed if the response is cut short."""
-        part, wanted_bytes = bytearray(), 1 if self.tail else _BUFFERED_BYTES
+        part, wanted_bytes = bytearray(), 1 if self._last_parts else _BUFFERED_BYTES
         while len(part) < wanted_bytes and not self._content.at_eof():
             try:
                 part += await self._content.readany()
@@ -40,7 +48,7 @@ class ResponseReader:
                 raise AttemptFailed(FailureCause.DISCONNECTED) from None
             self._watch.chunks += 1
         self.at_end = self._content.at_eof()
-        self.tail = (self.tail + part[-TAIL_BYTES:])[-TAIL_BYTES:]
+        self._last_parts.append(bytes(part[-TAIL_BYTES:]))
         return bytes(part)
 
 
@@ -61,7 +69,7 @@ class EventReader(ResponseReader):
             events = self._whole_events(self._unfinished + more)
             if not more or self._content.at_eof():
                 if ends_stream(self._route, self.tail + self._unfinished):
-                    self.tail += self._unfinished
+                    self._last_parts.append(self._unfinished)
                     self.at_end = self.has_output = True
                     return events + self._unfinished
                 if not events:
@@ -70,7 +78,7 @@ class EventReader(ResponseReader):
                 return events
 
     def _whole_events(self, data: bytes) -> bytes:
-        end = len(data) if data.endswith(b"\n\n") else _end_of_events(data)
+        end = len(data) if data[-2:] == b"\n\n" else _end_of_events(data)
         if not end and len(data) < _BUFFERED_BYTES:
             self._unfinished = data
             return b""
@@ -78,8 +86,7 @@ class EventReader(ResponseReader):
         events, self._unfinished = (data[:end], data[end:]) if end else (data, b"")
         self.events += events.count(b"\n\n") or events.count(b"\r\n\r\n")
         self.has_output = self.has_output or self._route.token_mark in events
-        kept = events if len(events) <= TAIL_BYTES else _abridged(events)
-        self.tail = (self.tail + kept)[-TAIL_BYTES:]
+        self._last_parts.append(events if len(events) <= TAIL_BYTES else _abridged(events))
         return events
 
 
