@@ -6,6 +6,7 @@ import pytest
 import uvloop
 
 from gateway.rig import Rig
+from ullage.gateway.backends import registry
 
 
 def pytest_asyncio_loop_factories(config, item):
@@ -13,8 +14,10 @@ def pytest_asyncio_loop_factories(config, item):
 
 
 @pytest.fixture(autouse=True)
-def no_certificates(monkeypatch):
-    """Loading the system's would take longer than most of these tests."""
+def quick_start(monkeypatch):
+    monkeypatch.setattr(registry, "_TICK_SECONDS", 0.005)
+    monkeypatch.setattr(registry, "_DOWN_POLL_SECONDS", 0.02)
+    # Loading the system's certificates would take longer than most of these tests.
     monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from dataclasses import fields, replace
 
 import aiohttp
@@ -33,7 +34,7 @@ def raw_post(body, *headers, target=CHAT):
 async def until(holds):
     async with asyncio.timeout(20):
         while not holds():  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(0.002)
 
 
 def _taking(record, changes):
@@ -100,6 +101,12 @@ class Rig:
             )
 
         await until(lambda: not any(taken()))
+
+    def skip_stall_timeout(self):
+        """Shows the watchdog that the timeout has passed with no sign of work."""
+        now = time.monotonic()
+        self.gateway.handler.watchdog.sweep(now)
+        self.gateway.handler.watchdog.sweep(now + _TIMEOUTS.stall_seconds + 1)
 
     @property
     def snapshot(self):

@@ -51,7 +51,7 @@ async def refusal(reader):
     ],
 )
 async def test_a_mistake_gets_a_clear_answer(rig, sent, expected):
-    engine = await rig.serving(limits=LIMITS, sender_seconds=0.2 if expected[0] == 408 else 10)
+    engine = await rig.serving(limits=LIMITS, sender_seconds=0.15 if expected[0] == 408 else 10)
     reader, _ = await rig.connect(sent)
     assert await refusal(reader) == expected
     assert await rig.metric("refusals_total", reason=expected[1]) == 1
@@ -59,7 +59,7 @@ async def test_a_mistake_gets_a_clear_answer(rig, sent, expected):
 
 
 async def test_a_chunk_that_breaks_later_gets_a_clear_answer_too(rig):
-    await rig.serving(sender_seconds=0.3)
+    await rig.serving(sender_seconds=0.15)
     reader, writer = await rig.connect(CHUNKED + b"1\r\n{\r\n")
     await until(lambda: rig.gateway.handler.bodies.held_bytes)
     writer.write(b"secret\r\n")
@@ -112,7 +112,7 @@ async def test_a_body_is_let_go_once_its_answer_has_begun(rig, padding_bytes):
 
 
 async def test_a_client_that_stops_reading_is_dropped_and_the_engine_freed(rig):
-    engine = await rig.serving(stall_seconds=0.3)
+    engine = await rig.serving(stall_seconds=0.2)
     engine.working = True
     await rig.connect(raw_post(chat(stream=True, act="flood")))
     await until(lambda: engine.aborted)

@@ -9,8 +9,6 @@ from gateway.engines import ERROR, STREAM, TOKEN, WHOLE
 from gateway.rig import MESSAGES, chat, raw_post, until
 from ullage.admission.controller import AdmissionController
 
-STALL_SECONDS = 0.3
-
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
@@ -75,9 +73,13 @@ async def test_a_request_that_leaves_the_queue_never_reaches_the_engine(rig):
 )
 async def test_a_failure_before_the_first_byte_is_retried_elsewhere(rig, act, stream):
     engines = [await rig.engine(), await rig.engine()]
-    await rig.start(*engines, stall_seconds=STALL_SECONDS)
+    await rig.start(*engines)
     tried = first_time(engines, act)
-    reply = await rig.post(stream=stream)
+    posting = asyncio.create_task(rig.post(stream=stream))
+    if act in ("headers_then_silence", "wait"):
+        await until(lambda: tried)
+        rig.skip_stall_timeout()
+    reply = await posting
     assert (reply.status, await reply.read()) == (200, STREAM if stream else WHOLE)
     assert len(tried) == len(set(tried)) == 2
     assert tried[0].seen[0].body == tried[1].seen[0].body
@@ -142,7 +144,7 @@ async def test_the_engines_own_refusal_is_relayed_and_not_retried(rig):
     ],
 )
 async def test_a_broken_stream_ends_with_an_error_that_the_openai_client_raises(rig, act, code):
-    await rig.serving(stall_seconds=STALL_SECONDS)
+    await rig.serving()
     http = openai.DefaultAsyncHttpxClient(verify=False, trust_env=False)
     async with openai.AsyncOpenAI(
         base_url=f"{rig.url}/v1", api_key="-", max_retries=0, http_client=http
@@ -151,6 +153,8 @@ async def test_a_broken_stream_ends_with_an_error_that_the_openai_client_raises(
             model="m", messages=MESSAGES, stream=True, extra_body={"act": act}
         )
         assert (await anext(stream)).choices[0].delta.content == "hi"
+        if code == "engine_stalled":
+            rig.skip_stall_timeout()
         with pytest.raises(openai.APIError) as raised:
             await anext(stream)
     assert raised.value.code == code
@@ -192,15 +196,14 @@ async def test_silence_is_no_hang_while_the_engines_counters_move(rig):
     acts = [("wait", False), ("wait", True), ("pause", True)]
     replies = [asyncio.create_task(rig.post(act=act, stream=stream)) for act, stream in acts]
     await until(lambda: engine.open == 3)
-    polls = engine.polls
-    await until(lambda: engine.polls > polls + 20)
+    await asyncio.sleep(0.7)
     engine.release.set()
     assert [await (await reply).read() for reply in replies] == [WHOLE, STREAM, STREAM]
     assert len(engine.seen) == 3
 
 
 async def test_a_hang_on_the_only_replica_gets_a_504(rig):
-    engine = await rig.serving(stall_seconds=STALL_SECONDS)
+    engine = await rig.serving(stall_seconds=0.3)
     assert await rig.status(act="wait") == 504
     await until(lambda: engine.aborted)
     assert await rig.status() == 200

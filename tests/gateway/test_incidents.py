@@ -57,6 +57,7 @@ async def test_an_incident_shows_things_as_they_stood_before_the_first_failure(r
     for name, words in [("old", 10), ("huge", 900), ("large", 300)]:
         reader, _ = await ask(rig, name, words)
         await reader.readuntil(TOKEN * 5)
+        await asyncio.sleep(0.003)  # Ages are rounded to a millisecond.
     await ask(rig, "prefill", 100, silent=True)
     await until(lambda: engine.open == 4)
     for name in ("queued-1", "queued-2"):

@@ -179,6 +179,36 @@ async def test_a_redirect_is_relayed_and_not_followed(rig):
     assert len(engine.seen) == 1
 
 
+async def test_the_gateways_client_adds_and_changes_nothing(rig, monkeypatch):
+    other, packed = await rig.engine(), gzip.compress(WHOLE)
+    monkeypatch.setenv("http_proxy", other.url)
+    monkeypatch.setenv("no_proxy", "")
+    engine = await rig.engine()
+    # A cookie jar would pass over a numeric address.
+    engine.url = engine.url.replace("127.0.0.1", "localhost")
+    await rig.start(engine)
+
+    async def act(request, asked):
+        return web.Response(body=packed, headers={"Content-Encoding": "gzip", "Set-Cookie": "a=b"})
+
+    engine.act = act
+    for _ in range(2):
+        reader, _ = await rig.connect(raw_post(chat(), "Connection: close"))
+        assert (await reader.read()).endswith(b"\r\n\r\n" + packed)
+    sent = {"host", "accept-encoding", "x-request-id", "content-type", "content-length"}
+    assert [set(map(str.lower, seen.headers)) for seen in engine.seen] == [sent, sent]
+    assert other.polls == 0
+
+
+async def test_a_malformed_request_after_a_good_one_is_refused_without_being_quoted(rig):
+    await rig.serving()
+    reader, writer = await rig.connect(raw_post(chat()))
+    await reader.readuntil(WHOLE)
+    writer.write(b"secret nonsense\r\n\r\n")
+    answer = await reader.read()
+    assert (b"malformed_http" in answer, b"secret" in answer) == (True, False)
+
+
 async def test_a_client_that_asks_first_is_invited_to_send_its_body(rig):
     engine = await rig.serving()
     head, _, body = raw_post(chat(), "Expect: 100-continue").partition(b"\r\n\r\n")

@@ -4,14 +4,14 @@ import pytest
 
 from gateway.rig import CHAT, until
 
-ASLEEP = {"max_wait_seconds": 0.5, "wake_seconds": 60, "model_names": ("org/m", "m")}
+ASLEEP = {"max_wait_seconds": 0.05, "wake_seconds": 60, "model_names": ("org/m", "m")}
 
 
 @pytest.mark.parametrize("path", [CHAT, "/tokenize"])
 async def test_a_request_is_reported_and_held_past_the_queues_wait_on_every_wake(rig, path):
     engine = await rig.engine()
     await rig.start(**ASLEEP)
-    for seconds in (0.6, 0):
+    for seconds in (0.1, 0):
         held = asyncio.create_task(rig.status(path))
         await until(lambda: rig.gateway.report().demand.queued_requests)
         await asyncio.sleep(seconds)
