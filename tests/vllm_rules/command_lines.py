@@ -36,7 +36,7 @@ class Case:
     meant: dict = field(default_factory=dict)
     """vLLM's settings, by its own names, where they differ from the plainest deployment's."""
     pool: object = WHOLE_GPU
-    pin: str | None = None
+    commit: str | None = None
 
     def __str__(self):
         return str(self.fields)[:120] + (" shared" if self.pool.shared else "")
@@ -62,7 +62,7 @@ CASES = [
     Case({}),
     Case({}, pool=SHARED_GPU),
     Case({"model.cache.claimName": "cache", "model.tokenSecretRef.name": "token"}),
-    Case({"model.revision": "main"}, {"revision": COMMIT}, pin=COMMIT),
+    Case({"model.revision": "main"}, {"revision": COMMIT}, commit=COMMIT),
     *_setting("model.revision", "revision", ["refs/pr/7", "v1.0_rc.2", "1"]),
     *_setting("model.dtype", "dtype", get_args(Dtype)),
     *_setting("model.quantization", "quantization", ["fp8"]),
@@ -110,7 +110,7 @@ def cases_for(version):
 
 def render(case, version):
     spec = declare({**case.fields, "engine.version": version})
-    return _render("chat", spec, case.pool, case.pin)
+    return _render("chat", spec, case.pool, case.commit)
 
 
 def render_example(path, version):
