@@ -2017,13 +2017,37 @@ spec:
                       reserveBytes:
                         description: What stays free after start-up. Negative when the other parts overflow.
                         type: integer
+                      items:
+                        items:
+                          properties:
+                            name:
+                              description: What takes the memory, such as CUDA graphs.
+                              type: string
+                            part:
+                              description: The part of the budget that it counts under.
+                              enum:
+                              - weights
+                              - kvCache
+                              - runtime
+                              - reserve
+                              type: string
+                            bytes:
+                              description: Its expected size on one GPU.
+                              type: integer
+                          required:
+                          - name
+                          - part
+                          - bytes
+                          type: object
+                        type: array
+                        description: What each part is the sum of. Absent in a plan from an older release.
                     required:
                     - weightsBytes
                     - kvCacheBytes
                     - runtimeBytes
                     - reserveBytes
                     type: object
-                    description: Memory of one GPU. The parts add up to gpu.memoryBytes.
+                    description: Memory of one GPU. Its four parts fill gpu.memoryBytes.
                   kvCacheLowBytes:
                     description: Low bound of the KV cache on one GPU.
                     type: integer

@@ -106,6 +106,13 @@ def test_a_plan_that_does_not_fit_is_printed_and_exits_1():
     assert ullage(*options, "--allow-unverified-plan").exit_code == 0
 
 
+def test_items_are_listed_only_when_asked():
+    arguments = ("plan", LLAMA_8B, "--gpu", "L4")
+    assert "CUDA graphs" not in ullage(*arguments).stdout
+    listed = ullage(*arguments, "--items").stdout.partition("Items")[2]
+    assert all(item["name"] in listed for item in planned(*arguments[1:])["budget"]["items"])
+
+
 def test_control_characters_in_a_label_do_not_reach_the_terminal():
     output = ullage("plan", LLAMA_8B, "--nodes", "-", stdin=stream(node("X\x1b[2J"))).stdout
     assert "X\\x1b[2J" in output

@@ -82,7 +82,7 @@ def test_one_flag_changes_and_no_other(lever, flag, value):
     assert fleet.flags == before | {flag: value(before[flag])}
     assert (fleet.reason("Remediation"), fleet.reason("PlanCurrent")) == ("Remedied", "Current")
     plan = fleet.status.plan
-    assert sum(plan.budget.to_json().values()) == plan.gpu.memory_bytes
+    assert sum(item.bytes for item in plan.budget.items) == plan.gpu.memory_bytes
 
 
 def test_beside_another_process_the_share_goes_under_what_was_free():

@@ -278,7 +278,7 @@ def test_allow_unverified_plan_runs_what_is_unsized_or_too_large(fields, facts, 
     assert not result.fits
     assert "allowUnverifiedPlan" in result.unverified
     assert (result.max_num_seqs, result.gpu_memory_utilization) == (sequences, 0.88)
-    assert sum(result.budget.to_json().values()) == result.gpu.memory_bytes
+    assert sum(result.budget.model_dump(exclude={"items"}).values()) == result.gpu.memory_bytes
 
 
 def test_an_unsized_model_gets_enough_gpus_for_its_weights():

@@ -63,7 +63,8 @@ def test_the_parts_add_up_and_the_verdict_agrees_with_the_seats(pool, fields, pi
         share = {"shared": True, "memory_bytes": pool.memory_bytes // sharers, "max_gpus": 1}
         pool = pool.model_copy(update=share)
     result = plan([pool], fields | pinned)
-    assert sum(result.budget.to_json().values()) == result.gpu.memory_bytes
+    assert sum(result.budget.model_dump(exclude={"items"}).values()) == result.gpu.memory_bytes
+    assert sum(item.bytes for item in result.budget.items) == result.gpu.memory_bytes
     assert 0 <= result.kv_cache_low_bytes <= result.budget.kv_cache_bytes
     assert result.max_num_batched_tokens >= result.max_num_seqs >= 1
     running = min(planned_seats(result, fields), result.max_num_seqs)

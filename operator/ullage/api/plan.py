@@ -35,6 +35,9 @@ class Budget(Record):
     reserve_bytes: int = Field(
         description="What stays free after start-up. Negative when the other parts overflow."
     )
+    items: list[BudgetItem] | None = Field(
+        None, description="What each part is the sum of. Absent in a plan from an older release."
+    )
 
 
 class Seats(Record):
@@ -82,7 +85,7 @@ class Plan(Record):
     cpu_offload_bytes: int | None = Field(
         None, description="Weights of one GPU that stay in host memory, outside the budget."
     )
-    budget: Budget = Field(description="Memory of one GPU. The parts add up to gpu.memoryBytes.")
+    budget: Budget = Field(description="Memory of one GPU. Its four parts fill gpu.memoryBytes.")
     kv_cache_low_bytes: int = Field(description="Low bound of the KV cache on one GPU.")
     kv_bytes_per_token: int = Field(description="Cache a token on one GPU, at full context.")
     kv_cache_tokens: int = Field(description="Tokens that one replica's expected cache holds.")

@@ -52,6 +52,9 @@ def plan(
     max_num_batched_tokens: options.PinnedBatch = None,
     kv_cache_memory: options.PinnedCache = None,
     allow_unverified_plan: options.AllowUnverifiedPlan = False,
+    items: Annotated[
+        bool, typer.Option("--items", help="List what each part of the budget is the sum of.")
+    ] = False,
     output: options.Format = Output.TEXT,
 ) -> None:
     """Show a model's GPU memory budget, its seats and the vLLM flags that follow.
@@ -68,7 +71,11 @@ def plan(
         print(json.dumps(planned.placement.plan.to_json(), indent=2))
     else:
         print_plan(
-            planned, model or planned.resource.metadata.name, reword, from_manifest=bool(file)
+            planned,
+            model or planned.resource.metadata.name,
+            reword,
+            from_manifest=bool(file),
+            itemized=items,
         )
     if not planned.placement.runnable:
         raise typer.Exit(DOES_NOT_FIT)

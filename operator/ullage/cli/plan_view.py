@@ -32,7 +32,12 @@ _PLACE_BY_SOURCE = {
 
 
 def print_plan(
-    planned: Planned, title: str, reword: Callable[[str], str], *, from_manifest: bool = False
+    planned: Planned,
+    title: str,
+    reword: Callable[[str], str],
+    *,
+    from_manifest: bool = False,
+    itemized: bool = False,
 ) -> None:
     page, plan = Page(), planned.placement.plan
     blocks = BLOCKS if page.has_unicode else ASCII_BLOCKS
@@ -44,6 +49,7 @@ def print_plan(
     sections = [
         [_headline(planned, title), *verdict],
         list(budget_lines(plan, blocks)),
+        list(_items(plan)) if itemized else [],
         list(_seats(plan)),
         list(_speed(plan)),
         list(_flags(plan, planned.resource.spec)) if planned.placement.runnable else [],
@@ -89,6 +95,15 @@ def budget_lines(plan: Plan, blocks: str) -> Iterator[Text]:
         size = format_size(size_bytes) if size_bytes else "none"
         line = f" {name:<9}{size:>11}{size_bytes / memory_bytes:>z6.0%}  {note}"
         yield Text.assemble("  ", (block, style), line.rstrip())
+
+
+def _items(plan: Plan) -> Iterator[Text]:
+    yield heading("Items", "what each part is the sum of")
+    items = plan.budget.items or []
+    width = max((len(item.name) for item in items), default=0)
+    for item in items:
+        part = "KV cache" if item.part == "kvCache" else item.part
+        yield Text(f"  {part:<10}{item.name:<{width}}{format_size(item.bytes):>12}")
 
 
 def _seats(plan: Plan) -> Iterator[Text]:

@@ -56,6 +56,7 @@ def budget_of(taken: Iterable[Item], cache_bytes: int, reserve_bytes: int) -> Bu
         kv_cache_bytes=total("kvCache"),
         runtime_bytes=total("runtime"),
         reserve_bytes=total("reserve"),
+        items=[item for item in items if item.bytes],
     )
 
 
