@@ -27,8 +27,9 @@ def started(spec):
 def objects(spec):
     """Without Ullage's annotations, whose digests would change for a field that is never read."""
     decision = started(spec).decision
-    text = json.dumps([decision.apply, decision.status.plan and decision.status.plan.to_json()])
-    return re.sub(r'"ullage\.dev/(pinned|rendered|template)": "(\\.|[^"\\])*"', "", text)
+    changes, plan = decision.changes, decision.status.plan
+    text = json.dumps([changes.workloads, changes.others, plan and plan.to_json()])
+    return re.sub(r'"ullage\.dev/(pinned|rendered|settings|template)": "(\\.|[^"\\])*"', "", text)
 
 
 def replicas_under(load):
@@ -36,12 +37,12 @@ def replicas_under(load):
         world, found = started(spec), []
         pods = [world.engine(name, ready_at=0) for name in "ab"]
         world.reconcile(
-            pods=pods, status=world.seen.status.model_copy(update={"desired_replicas": 2})
+            pods=pods, status=world.status.model_copy(update={"desired_replicas": 2})
         )
         for seconds in range(5, 50, 5):
             reports = {"gateway": GatewayReport(demand=GatewayDemand(uptime_seconds=seconds))}
             world.reconcile(seconds, loads=dict.fromkeys("ab", load), gateway_reports=reports)
-            found.append(world.seen.status.desired_replicas)
+            found.append(world.status.desired_replicas)
         return found
 
     return counts
@@ -61,7 +62,7 @@ def after_two_crashes(spec):
     for seconds in (30, 60):
         pod = world.engine(f"at-{seconds}", lastState=exited(started=seconds - 9, finished=seconds))
         world.reconcile(seconds, pods=[pod], diagnoses={pod.name: found})
-    return [remedy.lever for remedy in world.seen.status.pinned.remedies or []]
+    return [remedy.lever for remedy in world.status.pinned.remedies or []]
 
 
 def setting(path, value):
