@@ -47,7 +47,7 @@ def pytest_collection():
 def pytest_collection_modifyitems(config, items):
     for item in filter(lambda item: item.path.is_relative_to(TESTS), items):
         file, cluster = item.path.relative_to(TESTS), _cluster_fixture(item)
-        if cluster or file.parts[0] in INTEGRATION_FOLDERS:
+        if cluster or file.parts[0] in INTEGRATION_FOLDERS or _serves_real_vllm(config):
             item.add_marker(pytest.mark.integration)
         item.add_marker(pytest.mark.xdist_group(cluster or str(file)))
     if hasattr(config, "workerinput"):
@@ -55,6 +55,10 @@ def pytest_collection_modifyitems(config, items):
         items.sort(
             key=lambda it: (not _cluster_fixture(it), not it.get_closest_marker("integration"))
         )
+
+
+def _serves_real_vllm(config):
+    return config.getoption("--engine") == "real"
 
 
 def _cluster_fixture(item):
@@ -79,7 +83,7 @@ def pytest_collection_finish(session):
         if not any(any(mark.args) for mark in item.iter_markers("skipif"))
         for name in item.fixturenames
     }
-    serves = session.config.getoption("--engine") == "real" and "engines" in fixtures
+    serves = _serves_real_vllm(session.config) and "engines" in fixtures
     needs_vllm = serves or fixtures & {"installed_vllm", "vllm_for_pods"}
     if session.config.getoption("--collect-only") or not needs_vllm:
         return

@@ -19,6 +19,8 @@ from testbed.node.lifecycle import running_node
 from testbed.relay_pod import restricted_pod, url_through_relay_pod
 from testbed.waiting import wait_until
 
+pytestmark = pytest.mark.integration
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 NAMESPACE = "checks"
 
