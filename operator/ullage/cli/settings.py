@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 
 from ullage.inputs.overrides import FIELD_BY_OPTION
-from ullage.inputs.overrides import parse_tokens as parse_tokens
 
 _OPTION_BY_FIELD = {field: option for option, field in FIELD_BY_OPTION.items()}
 _FIELD = re.compile(r"(?:spec\.)?(?P<field>\b(?:model|context|capacity|gpu|engine)(?:\.\w+)+)")
