@@ -16,7 +16,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.text import decode_text
 from ullage.gpus.pools import pool_for_product
-from ullage.models.catalog_table import ENTRIES
+from ullage.models.catalog import CONFIG_BY_ID
 from ullage.models.config import facts_from_config
 from ullage.sizing.planner import plan_deployment
 from ullage.vllm.rules import context_limit_tokens, default_batch_limits, memory_rules
@@ -124,9 +124,8 @@ class Startup:
 def recorded_startups(section: Literal["fitted", "further"]) -> list[Startup]:
     """The start-ups that this repository keeps. startups.yaml describes its own form."""
     recorded = yaml.safe_load(_RECORDED.read_bytes())
-    configs = {model_id: entry.config for entry in ENTRIES for model_id in entry.ids}
-    configs |= {
-        model_id: configs.get(own.get("like"), {}) | own
+    configs = CONFIG_BY_ID | {
+        model_id: CONFIG_BY_ID.get(own.get("like"), {}) | own
         for model_id, own in recorded["models"].items()
     }
     rows = [

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from ullage.api.units import KIB
-from ullage.models.catalog import catalog_facts, catalog_ids, similar_ids
+from ullage.models.catalog import CONFIG_BY_ID, catalog_facts, similar_ids
 from ullage.models.catalog_table import ENTRIES
 from ullage.models.config import facts_from_config
 
@@ -34,11 +34,11 @@ def test_a_lookalike_is_not_taken_for_a_catalog_model(model_id):
 
 def test_every_entry_is_complete_and_documented():
     page = (Path(__file__).parents[2] / "docs/reference/models.md").read_text()
-    for model_id in catalog_ids():
+    for model_id in CONFIG_BY_ID:
         facts = catalog_facts(model_id)
         assert facts.weights_bytes, model_id
         assert facts.assumptions == [], model_id
-    assert [entry.ids[0] for entry in ENTRIES if entry.ids[0].split("/")[1] not in page] == []
+    assert [first for first, *_ in ENTRIES if first.split("/")[1] not in page] == []
 
 
 @pytest.mark.parametrize(

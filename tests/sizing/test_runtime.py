@@ -3,9 +3,7 @@
 import pytest
 
 from sizing.declarations import LLAMA_8B, QWEN_SMALL, declare
-from ullage.api.cache_layers import AttentionLayers
-from ullage.api.facts import ModelFacts
-from ullage.api.model_parts import Encoder, Experts
+from ullage.api.facts import AttentionLayers, Encoder, Experts, ModelFacts
 from ullage.api.units import GIB, MIB
 from ullage.gpus.pools import pool_for_product
 from ullage.models.catalog import catalog_facts

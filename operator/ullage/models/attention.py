@@ -3,9 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ullage.api.cache_layers import AttentionKind, AttentionLayers
-from ullage.models.decoder import family_name
-from ullage.models.families import Family
+from ullage.api.facts import AttentionLayers
+from ullage.models.families import HEAD_SIZE_BY_FAMILY, MULTI_HEAD, MULTI_QUERY
 from ullage.models.features import UNEVEN_ATTENTION, Unsupported
 from ullage.models.layer_kinds import LayerKind, window_tokens
 from ullage.models.settings import (
@@ -18,12 +17,8 @@ from ullage.models.settings import (
 )
 
 # vLLM caches the latent vector for these alone. Others with kv_lora_rank cache whole heads.
-LATENT_FAMILIES = frozenset(
-    (
-        *("deepseek_v2", "deepseek_v3", "deepseek_v32", "kimi_k2", "kimi_linear"),
-        *("glm_moe_dsa", "glm4_moe_lite", "pangu_ultra_moe", "axk1"),
-    )
-)
+LATENT_FAMILIES = {"deepseek_v2", "deepseek_v3", "deepseek_v32", "kimi_k2", "kimi_linear"}
+LATENT_FAMILIES |= {"glm_moe_dsa", "glm4_moe_lite", "pangu_ultra_moe", "axk1"}
 _KV_HEAD_KEYS = (
     "num_key_value_heads",
     "num_kv_heads",
@@ -44,10 +39,10 @@ class Heads(NamedTuple):
     size: int
 
 
-def read_heads(config: Settings, family: Family, hidden_size: int, assumptions: list[str]) -> Heads:
+def read_heads(config: Settings, family: str, hidden_size: int, assumptions: list[str]) -> Heads:
     heads = config.required_count("num_attention_heads", "n_head", most=MOST_HEADS)
     if config.get("kv_lora_rank"):
-        if family_name(config.name("model_type") or "") not in LATENT_FAMILIES:
+        if family not in LATENT_FAMILIES:
             raise Unsupported(_UNKNOWN_LATENT)
         parts = ("qk_nope_head_dim", "qk_rope_head_dim")
         return Heads(heads, heads, sum(config.required_count(p, most=MOST_HEADS) for p in parts))
@@ -96,16 +91,14 @@ def _one_layer(
     own = _own_settings(config, index, kind)
     key_size = own.count("head_dim", most=MOST_HEADS) or heads.size
     value_size = config.count_or_zero("v_head_dim", most=MOST_HEADS) or key_size
-    attention: AttentionKind = "full"
     window = None
     if kind == "sliding":
         # Cohere's window does not count the token itself.
-        attention, window = kind, window_tokens(config) + family.startswith("cohere2")
+        window = window_tokens(config) + family.startswith("cohere2")
     elif kind == "chunked":
-        attention = kind
         window = config.required_count("attention_chunk_size", most=MOST_CONTEXT_TOKENS)
     return AttentionLayers(
-        kind=attention,
+        kind=kind.removesuffix("+state"),
         count=1,
         kv_heads=own.count("num_key_value_heads", most=MOST_HEADS) or heads.key_value,
         head_elements=key_size + value_size,
@@ -155,13 +148,13 @@ def _has_indexer(config: Settings, index: int) -> bool:
     return max(index - offset + 1, 0) % every == 0
 
 
-def _kv_heads(config: Settings, family: Family, heads: int, assumptions: list[str]) -> int:
-    multi_query = config.flag("multi_query", default=family.multi_query_by_default)
+def _kv_heads(config: Settings, family: str, heads: int, assumptions: list[str]) -> int:
+    multi_query = config.flag("multi_query", default=family in MULTI_QUERY)
     if multi_query and not config.flag("new_decoder_architecture"):
         return 1
     kv_heads = config.count(*_KV_HEAD_KEYS, most=MOST_HEADS)
     if kv_heads is None:
-        if not family.multi_head_by_default:
+        if family not in MULTI_HEAD:
             assumptions.append(
                 f"config.json has no num_key_value_heads, so it is taken as {heads}, the most "
                 "that it can be."
@@ -172,10 +165,10 @@ def _kv_heads(config: Settings, family: Family, heads: int, assumptions: list[st
     return kv_heads
 
 
-def _head_size(config: Settings, family: Family, hidden_size: int, heads: int) -> int:
-    stated = config.count_or_zero(*_HEAD_SIZE_KEYS, most=MOST_HEADS) or family.head_size
-    if stated:
-        return stated
+def _head_size(config: Settings, family: str, hidden_size: int, heads: int) -> int:
+    stated = config.count_or_zero(*_HEAD_SIZE_KEYS, most=MOST_HEADS)
+    if size := stated or HEAD_SIZE_BY_FAMILY.get(family):
+        return size
     if hidden_size % heads:
         raise InvalidConfig(
             f"has no head_dim, and its {heads} attention heads do not divide its hidden size "

@@ -1,36 +1,15 @@
 """Figures of popular models, as their makers' config.json files give them."""
 
-from typing import NamedTuple
-
 from ullage.api.base import Json
+from ullage.models.families import DIMENSION_KEYS
 
 
-class Dimensions(NamedTuple):
-    """Named as config.json names them."""
-
-    model_type: str
-    num_hidden_layers: int
-    hidden_size: int
-    intermediate_size: int
-    num_attention_heads: int
-    num_key_value_heads: int
-    head_dim: int
-    vocab_size: int
-    max_position_embeddings: int
-
-
-class Entry(NamedTuple):
-    """One config, and the ids of the models that share it."""
-
-    ids: tuple[str, ...]
-    config: Json
-
-
-def _entry(stem: str, endings: tuple[str, ...], dimensions: Dimensions, *more: Json) -> Entry:
-    config: Json = {"dtype": "bfloat16", **dimensions._asdict()}
+def _entry(stem: str, endings: tuple[str, ...], row: tuple[object, ...], *more: Json) -> Json:
+    """The config by the id of each model that shares it."""
+    config = dict(zip(("model_type", *DIMENSION_KEYS), row, strict=True), dtype="bfloat16")
     for settings in more:
         config |= settings
-    return Entry(tuple(stem + ending for ending in endings), config)
+    return {stem + ending: config for ending in endings}
 
 
 def _experts(experts: int, active: int, width: int) -> Json:
@@ -41,9 +20,6 @@ def _yarn(factor: int, original_tokens: int) -> Json:
     return {"type": "yarn", "factor": factor, "original_max_position_embeddings": original_tokens}
 
 
-GATED_OWNERS = ("meta-llama", "google")
-OLD_PREFIXES = {"meta-llama/Meta-Llama-3.1-": "meta-llama/Llama-3.1-"}
-
 _FP16 = {"dtype": "float16"}
 _TIED = {"tie_word_embeddings": True}
 _NO_WINDOW = {"sliding_window": None}
@@ -51,7 +27,6 @@ _ALONE = ("",)
 _INSTRUCT = ("", "-Instruct")
 _CHAT = ("-hf", "-chat-hf")
 _2507 = ("-Instruct-2507", "-Thinking-2507")
-_D = Dimensions
 
 _GEMMA3_ENCODER = {
     "text_config": {"model_type": "gemma3_text"},
@@ -123,79 +98,80 @@ _QWEN3_NEXT = {
     "linear_conv_kernel_dim": 4,
 }
 
+# Each row has the model_type, and then the sizes in the order of DIMENSION_KEYS.
 # fmt: off
 ENTRIES = (
     _entry("meta-llama/Llama-2-7b", _CHAT,
-           _D("llama", 32, 4096, 11008, 32, 32, 128, 32000, 4096), _FP16),
+           ("llama", 32, 4096, 11008, 32, 32, 128, 32000, 4096), _FP16),
     _entry("meta-llama/Llama-2-13b", _CHAT,
-           _D("llama", 40, 5120, 13824, 40, 40, 128, 32000, 4096), _FP16),
+           ("llama", 40, 5120, 13824, 40, 40, 128, 32000, 4096), _FP16),
     _entry("meta-llama/Llama-2-70b", _CHAT,
-           _D("llama", 80, 8192, 28672, 64, 8, 128, 32000, 4096), _FP16),
+           ("llama", 80, 8192, 28672, 64, 8, 128, 32000, 4096), _FP16),
     _entry("meta-llama/Llama-3.1-8B", _INSTRUCT,
-           _D("llama", 32, 4096, 14336, 32, 8, 128, 128256, 131072)),
+           ("llama", 32, 4096, 14336, 32, 8, 128, 128256, 131072)),
     _entry("meta-llama/Llama-3.1-70B", _INSTRUCT,
-           _D("llama", 80, 8192, 28672, 64, 8, 128, 128256, 131072)),
+           ("llama", 80, 8192, 28672, 64, 8, 128, 128256, 131072)),
     _entry("meta-llama/Llama-3.1-405B", _INSTRUCT,
-           _D("llama", 126, 16384, 53248, 128, 8, 128, 128256, 131072)),
+           ("llama", 126, 16384, 53248, 128, 8, 128, 128256, 131072)),
     _entry("meta-llama/Llama-3.2-1B", _INSTRUCT,
-           _D("llama", 16, 2048, 8192, 32, 8, 64, 128256, 131072), _TIED),
+           ("llama", 16, 2048, 8192, 32, 8, 64, 128256, 131072), _TIED),
     _entry("meta-llama/Llama-3.2-3B", _INSTRUCT,
-           _D("llama", 28, 3072, 8192, 24, 8, 128, 128256, 131072), _TIED),
+           ("llama", 28, 3072, 8192, 24, 8, 128, 128256, 131072), _TIED),
     _entry("meta-llama/Llama-3.3-70B-Instruct", _ALONE,
-           _D("llama", 80, 8192, 28672, 64, 8, 128, 128256, 131072)),
+           ("llama", 80, 8192, 28672, 64, 8, 128, 128256, 131072)),
     _entry("meta-llama/Llama-4-Scout-17B-16E", ("-Instruct",),
-           _D("llama4", 48, 5120, 8192, 40, 8, 128, 202048, 10485760), _LLAMA4_SCOUT),
+           ("llama4", 48, 5120, 8192, 40, 8, 128, 202048, 10485760), _LLAMA4_SCOUT),
     _entry("Qwen/Qwen2.5-7B-Instruct", _ALONE,
-           _D("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, 32768)),
+           ("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, 32768)),
     _entry("Qwen/Qwen2.5-7B", _ALONE,
-           _D("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, 131072)),
+           ("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, 131072)),
     _entry("Qwen/Qwen3-0.6B", _ALONE,
-           _D("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, 40960), _TIED),
+           ("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, 40960), _TIED),
     _entry("Qwen/Qwen3-1.7B", _ALONE,
-           _D("qwen3", 28, 2048, 6144, 16, 8, 128, 151936, 40960), _TIED),
+           ("qwen3", 28, 2048, 6144, 16, 8, 128, 151936, 40960), _TIED),
     _entry("Qwen/Qwen3-4B", _ALONE,
-           _D("qwen3", 36, 2560, 9728, 32, 8, 128, 151936, 40960), _TIED),
+           ("qwen3", 36, 2560, 9728, 32, 8, 128, 151936, 40960), _TIED),
     _entry("Qwen/Qwen3-8B", _ALONE,
-           _D("qwen3", 36, 4096, 12288, 32, 8, 128, 151936, 40960)),
+           ("qwen3", 36, 4096, 12288, 32, 8, 128, 151936, 40960)),
     _entry("Qwen/Qwen3-14B", _ALONE,
-           _D("qwen3", 40, 5120, 17408, 40, 8, 128, 151936, 40960)),
+           ("qwen3", 40, 5120, 17408, 40, 8, 128, 151936, 40960)),
     _entry("Qwen/Qwen3-32B", _ALONE,
-           _D("qwen3", 64, 5120, 25600, 64, 8, 128, 151936, 40960)),
+           ("qwen3", 64, 5120, 25600, 64, 8, 128, 151936, 40960)),
     _entry("Qwen/Qwen3-30B-A3B", _ALONE,
-           _D("qwen3_moe", 48, 2048, 6144, 32, 4, 128, 151936, 40960), _experts(128, 8, 768)),
+           ("qwen3_moe", 48, 2048, 6144, 32, 4, 128, 151936, 40960), _experts(128, 8, 768)),
     _entry("Qwen/Qwen3-30B-A3B", _2507,
-           _D("qwen3_moe", 48, 2048, 6144, 32, 4, 128, 151936, 262144), _experts(128, 8, 768)),
+           ("qwen3_moe", 48, 2048, 6144, 32, 4, 128, 151936, 262144), _experts(128, 8, 768)),
     _entry("Qwen/Qwen3-235B-A22B", _ALONE,
-           _D("qwen3_moe", 94, 4096, 12288, 64, 4, 128, 151936, 40960), _experts(128, 8, 1536)),
+           ("qwen3_moe", 94, 4096, 12288, 64, 4, 128, 151936, 40960), _experts(128, 8, 1536)),
     _entry("Qwen/Qwen3-Next-80B-A3B", ("-Instruct", "-Thinking"),
-           _D("qwen3_next", 48, 2048, 5120, 16, 2, 256, 151936, 262144), _QWEN3_NEXT),
+           ("qwen3_next", 48, 2048, 5120, 16, 2, 256, 151936, 262144), _QWEN3_NEXT),
     _entry("openai/gpt-oss-20b", _ALONE,
-           _D("gpt_oss", 24, 2880, 2880, 64, 8, 64, 201088, 131072),
+           ("gpt_oss", 24, 2880, 2880, 64, 8, 64, 201088, 131072),
            _GPT_OSS, {"num_local_experts": 32}),
     _entry("openai/gpt-oss-120b", _ALONE,
-           _D("gpt_oss", 36, 2880, 2880, 64, 8, 64, 201088, 131072),
+           ("gpt_oss", 36, 2880, 2880, 64, 8, 64, 201088, 131072),
            _GPT_OSS, {"num_local_experts": 128}),
     _entry("deepseek-ai/DeepSeek", ("-V3", "-R1"),
-           _D("deepseek_v3", 61, 7168, 18432, 128, 128, 192, 129280, 163840), _DEEPSEEK_V3),
+           ("deepseek_v3", 61, 7168, 18432, 128, 128, 192, 129280, 163840), _DEEPSEEK_V3),
     _entry("mistralai/Mistral-7B-v0.1", _ALONE,
-           _D("mistral", 32, 4096, 14336, 32, 8, 128, 32000, 32768), {"sliding_window": 4096}),
+           ("mistral", 32, 4096, 14336, 32, 8, 128, 32000, 32768), {"sliding_window": 4096}),
     _entry("mistralai/Mistral-Nemo-Instruct-2407", _ALONE,
-           _D("mistral", 40, 5120, 14336, 32, 8, 128, 131072, 131072), _NO_WINDOW),
+           ("mistral", 40, 5120, 14336, 32, 8, 128, 131072, 131072), _NO_WINDOW),
     _entry("mistralai/Mixtral-8x7B", ("-v0.1", "-Instruct-v0.1"),
-           _D("mixtral", 32, 4096, 14336, 32, 8, 128, 32000, 32768), _experts(8, 2, 14336)),
+           ("mixtral", 32, 4096, 14336, 32, 8, 128, 32000, 32768), _experts(8, 2, 14336)),
     _entry("google/gemma-7b", ("", "-it"),
-           _D("gemma", 28, 3072, 24576, 16, 16, 256, 256000, 8192), _TIED),
+           ("gemma", 28, 3072, 24576, 16, 16, 256, 256000, 8192), _TIED),
     _entry("google/gemma-2-2b-it", _ALONE,
-           _D("gemma2", 26, 2304, 9216, 8, 4, 256, 256000, 8192), _TIED),
+           ("gemma2", 26, 2304, 9216, 8, 4, 256, 256000, 8192), _TIED),
     _entry("google/gemma-3-1b-it", _ALONE,
-           _D("gemma3_text", 26, 1152, 6912, 4, 1, 256, 262144, 32768),
+           ("gemma3_text", 26, 1152, 6912, 4, 1, 256, 262144, 32768),
            _TIED, {"sliding_window": 512}),
     _entry("google/gemma-3-27b-it", _ALONE,
-           _D("gemma3", 62, 5376, 21504, 32, 16, 128, 262208, 131072), _TIED, _GEMMA3_ENCODER,
+           ("gemma3", 62, 5376, 21504, 32, 16, 128, 262208, 131072), _TIED, _GEMMA3_ENCODER,
            {"sliding_window": 1024, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}),
     _entry("ibm-granite/granite-3.3-8b-instruct", _ALONE,
-           _D("granite", 40, 4096, 12800, 32, 8, 128, 49159, 131072), _TIED),
+           ("granite", 40, 4096, 12800, 32, 8, 128, 49159, 131072), _TIED),
     _entry("HuggingFaceTB/SmolLM2-135M", _INSTRUCT,
-           _D("llama", 30, 576, 1536, 9, 3, 64, 49152, 8192), _TIED),
+           ("llama", 30, 576, 1536, 9, 3, 64, 49152, 8192), _TIED),
 )
 # fmt: on

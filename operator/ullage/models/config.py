@@ -1,23 +1,29 @@
 """From a config.json, however its family spells things, to normalised facts."""
 
+from collections.abc import Iterator
+
 from ullage.api.facts import FactsSource, ModelFacts, ModelShape
 from ullage.models.attention import LATENT_FAMILIES, Heads, attention_layers, read_heads
-from ullage.models.cache_precision import fp8_cache_by
-from ullage.models.context import ContextLimit, context_limit
-from ullage.models.decoder import (
-    family_name,
-    has_known_defaults,
-    read_decoder,
-    read_hidden_size,
-    read_vocabulary_size,
-)
-from ullage.models.families import FAMILIES, traits_of
+from ullage.models.encoders import read_encoders
+from ullage.models.families import KNOWN_FAMILIES, family_name, read_decoder, ties_by_default
 from ullage.models.features import Unsupported, mentions_encoder, unsupported_features
+from ullage.models.inventory import weight_layout
 from ullage.models.layer_kinds import ignores_window, layer_kinds, window_tokens
 from ullage.models.layouts import LAYOUTS
-from ullage.models.parts import derived_weights, read_parts
-from ullage.models.settings import InvalidConfig, MissingSetting, Settings, parse_settings
+from ullage.models.matrices import PARTS, PLAIN_BYTES
+from ullage.models.mlp import read_mlp
+from ullage.models.positions import ContextLimit, context_limit
+from ullage.models.quantization import fp8_cache_by, quantization_method
+from ullage.models.settings import (
+    MOST_VOCABULARY,
+    MOST_WIDTH,
+    InvalidConfig,
+    MissingSetting,
+    Settings,
+    parse_settings,
+)
 from ullage.models.state import STATE_FAMILIES, state_layers
+from ullage.models.weights import ELEMENT_BYTES
 
 _DTYPE_BY_ALIAS = {
     "bf16": "bfloat16",
@@ -42,7 +48,6 @@ def facts_from_settings(root: Settings, source: FactsSource) -> ModelFacts:
     assumptions: list[str] = []
     try:
         shape = _shape(root, config, model_type, assumptions)
-        weights_bytes = derived_weights(root, config, shape)
     except Unsupported as feature:
         return _unsupported(source, model_type, [str(feature)])
     except MissingSetting as missing:
@@ -50,6 +55,7 @@ def facts_from_settings(root: Settings, source: FactsSource) -> ModelFacts:
             raise
         # The file may well be right, in a spelling that only the model's own code knows.
         return _unsupported(source, model_type, [f"an unfamiliar config without {missing.key}"])
+    weights_bytes = _derived_weights(root, config, shape)
     return ModelFacts(
         source=source,
         shape=shape,
@@ -66,9 +72,7 @@ def _unsupported(source: FactsSource, model_type: str, features: list[str]) -> M
 
 
 def _is_known(model_type: str) -> bool:
-    known = (FAMILIES, LATENT_FAMILIES, STATE_FAMILIES)
-    names = (model_type, family_name(model_type))
-    return has_known_defaults(model_type) or any(name in each for name in names for each in known)
+    return family_name(model_type) in KNOWN_FAMILIES | LATENT_FAMILIES | STATE_FAMILIES
 
 
 def _needs_remote_code(root: Settings, model_type: str) -> bool:
@@ -81,12 +85,12 @@ def _shape(root: Settings, config: Settings, model_type: str, assumptions: list[
     family = family_name(model_type)
     kinds = layer_kinds(config, family)
     state = state_layers(config, family, kinds)
-    hidden_size = read_hidden_size(config)
+    hidden_size = config.required_count("hidden_size", "n_embd", "n_embed", most=MOST_WIDTH)
     if state and set(kinds) <= {"state", "none"}:
         # Without attention, the mixer's heads are what the GPUs divide.
         heads = Heads(state.heads, state.heads, max(1, hidden_size // state.heads))
     else:
-        heads = read_heads(config, traits_of(family), hidden_size, assumptions)
+        heads = read_heads(config, family, hidden_size, assumptions)
     attention = attention_layers(config, family, kinds, heads)
     if not attention and not state:
         raise Unsupported("no layer that keeps a cache")
@@ -96,7 +100,10 @@ def _shape(root: Settings, config: Settings, model_type: str, assumptions: list[
             f"The sliding window of {window_tokens(config):,} tokens is sized as full attention, "
             "so longer requests may need less cache than planned."
         )
-    return ModelShape(
+    vocabulary_size = config.required_count("vocab_size", "padded_vocab_size", most=MOST_VOCABULARY)
+    mlp = read_mlp(config, family, len(kinds), hidden_size)
+    encoder, encoder_matrices = read_encoders(root, hidden_size) or (None, [])
+    shape = ModelShape(
         model_type=model_type,
         dtype=_dtype(config, assumptions),
         max_context_tokens=context.tokens,
@@ -106,28 +113,29 @@ def _shape(root: Settings, config: Settings, model_type: str, assumptions: list[
         attention_heads=heads.query,
         kv_heads=heads.key_value,
         head_size=heads.size,
-        vocabulary_size=read_vocabulary_size(config),
+        vocabulary_size=vocabulary_size,
         attention_layers=attention,
         state_layers=state,
         fp8_cache_by=fp8_cache_by(config, assumptions),
-        **read_parts(root, config, model_type),
+        intermediate_size=mlp.active_width,
+        tied_embeddings=config.flag("tie_word_embeddings", default=ties_by_default(family)),
+        quantization=quantization_method(config),
+        experts=mlp.experts,
+        encoder=encoder,
     )
+    weights = weight_layout(config, shape, kinds, mlp, encoder_matrices)
+    return shape.model_copy(update={"weights": weights})
 
 
-def _unknown_parts(config: Settings, shape: ModelShape) -> list[str]:
-    notes = []
-    if not _is_known(shape.model_type):
-        kinds = " and ".join(dict.fromkeys(layers.kind for layers in shape.attention_layers))
-        notes.append(
-            f"Ullage does not know the model type {shape.model_type}. Its config shows nothing "
-            f"but {kinds} attention, so it is sized as that."
-        )
-    if mentions_encoder(config) and shape.encoder is None:
-        notes.append(
-            "Ullage cannot read the model's vision or audio tower, so the memory that it takes "
-            "while it runs is not counted."
-        )
-    return notes
+def _derived_weights(root: Settings, config: Settings, shape: ModelShape) -> int | None:
+    """One set of weights at the checkpoint's precision. None unless every part can be counted."""
+    has_encoders = mentions_encoder(root) or mentions_encoder(config)
+    if shape.weights is None or (has_encoders and shape.encoder is None):
+        return None
+    size_bytes: int = sum(getattr(shape.weights, part).size_bytes for part in PARTS)
+    if shape.quantization:
+        return size_bytes
+    return size_bytes // PLAIN_BYTES * ELEMENT_BYTES[shape.dtype]
 
 
 def _context(config: Settings, model_type: str, assumptions: list[str]) -> ContextLimit:
@@ -149,3 +157,17 @@ def _dtype(config: Settings, assumptions: list[str]) -> str:
         raise InvalidConfig(f"sets the dtype to {dtype}, not to bfloat16, float16 or float32")
     assumptions.append("config.json states no dtype, so it is taken as bfloat16.")
     return "bfloat16"
+
+
+def _unknown_parts(config: Settings, shape: ModelShape) -> Iterator[str]:
+    if not _is_known(shape.model_type):
+        kinds = " and ".join(dict.fromkeys(layers.kind for layers in shape.attention_layers))
+        yield (
+            f"Ullage does not know the model type {shape.model_type}. Its config shows nothing "
+            f"but {kinds} attention, so it is sized as that."
+        )
+    if mentions_encoder(config) and shape.encoder is None:
+        yield (
+            "Ullage cannot read the model's vision or audio tower, so the memory that it takes "
+            "while it runs is not counted."
+        )

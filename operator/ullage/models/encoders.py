@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from ullage.api.base import Json
-from ullage.api.model_parts import Encoder
+from ullage.api.facts import Encoder
 from ullage.models.matrices import Matrix
 from ullage.models.settings import MOST_HEADS, MOST_LAYERS, MOST_WIDTH, Settings
 
@@ -13,13 +14,8 @@ _COLOURS = 3
 _QWEN_IMAGE_TOKENS = 16_384
 _LLAMA4_TILES = 16 + 1
 
-
-@dataclass(frozen=True)
-class Encoders:
-    """All of a model's encoders: the shape of the costliest, and the matrices of all."""
-
-    encoder: Encoder
-    matrices: list[Matrix]
+Encoders = tuple[Encoder, list[Matrix]]
+"""The shape of a model's costliest encoder, and the matrices of all."""
 
 
 @dataclass(frozen=True)
@@ -42,13 +38,7 @@ class _Vision:
         return (self.size("image_size") // self.size("patch_size")) ** 2
 
     def finish(
-        self,
-        patches: int,
-        tokens: int,
-        ends: list[Matrix],
-        *,
-        gated: bool = False,
-        mlp_width: int | None = None,
+        self, patches: int, tokens: int, ends: list[Matrix], gated: bool = False, mlp_width: int = 0
     ) -> Encoders:
         """`ends` are what the encoder has beside its patch embedding and transformer layers."""
         layers = self.own.required_count("depth", "num_hidden_layers", most=MOST_LAYERS)
@@ -69,7 +59,7 @@ class _Vision:
             item_tokens=tokens,
             parameters=sum(matrix.parameters for matrix in matrices),
         )
-        return Encoders(encoder, matrices)
+        return encoder, matrices
 
 
 def read_encoders(root: Settings, decoder_width: int) -> Encoders | None:
@@ -89,7 +79,7 @@ def _whole(inputs: int, outputs: int) -> Matrix:
     return Matrix("encoders_repeated", inputs, outputs)
 
 
-def _qwen(vision: _Vision, *, gated: bool = False, mlp_width: int | None = None) -> Encoders:
+def _qwen(vision: _Vision, *, gated: bool = False, mlp_width: int = 0) -> Encoders:
     merged_patches = vision.size("spatial_merge_size") ** 2
     merged = merged_patches * vision.width
     mergers = 1 + len(vision.own.items("deepstack_visual_indexes"))
@@ -106,10 +96,6 @@ def _qwen2(vision: _Vision) -> Encoders:
     return _qwen(vision, mlp_width=vision.size("mlp_ratio") * vision.width)
 
 
-def _qwen2_5(vision: _Vision) -> Encoders:
-    return _qwen(vision, gated=True)
-
-
 def _gemma3(vision: _Vision) -> Encoders:
     tokens = vision.root.count("mm_tokens_per_image", most=MOST_WIDTH) or 256
     ends = [_whole(vision.grid_patches + vision.decoder_width, vision.width)]
@@ -120,11 +106,10 @@ def _gemma4(vision: _Vision) -> Encoders:
     tokens = vision.root.count("vision_soft_tokens_per_image", most=MOST_WIDTH) or 280
     positions = 2 * vision.size("position_embedding_size")
     ends = [_whole(positions + vision.decoder_width, vision.width), *_conformer(vision)]
-    encoders = vision.finish(
-        tokens * vision.size("pooling_kernel_size") ** 2, tokens, ends, gated=True
-    )
+    patches = tokens * vision.size("pooling_kernel_size") ** 2
+    encoder, _ = vision.finish(patches, tokens, ends, gated=True)
     # vLLM runs Transformers' own encoder here, which it does not split.
-    return Encoders(encoders.encoder, [_whole(1, encoders.encoder.parameters)])
+    return encoder, [_whole(1, encoder.parameters)]
 
 
 def _conformer(vision: _Vision) -> Iterator[Matrix]:
@@ -186,7 +171,7 @@ _LLAMA4 = {"pixel_shuffle_ratio": 0.5, "projector_input_dim": 4096, "vision_outp
 _GEMMA4 = {"position_embedding_size": 10_240, "pooling_kernel_size": 3}
 _READER_BY_TYPE: dict[str | None, tuple[Callable[[_Vision], Encoders | None], Json]] = {
     "qwen2_vl": (_qwen2, _vit(32, 1280, 5120, 16, 14, embed_dim=1280, mlp_ratio=4, **_QWEN)),
-    "qwen2_5_vl": (_qwen2_5, _vit(32, 3584, 3420, 16, 14, **_QWEN)),
+    "qwen2_5_vl": (partial(_qwen, gated=True), _vit(32, 3584, 3420, 16, 14, **_QWEN)),
     "qwen3_vl": (_qwen, _QWEN3_VL),
     "qwen3_vl_moe": (_qwen, _QWEN3_VL),
     "qwen3_5": (_qwen, _QWEN3),

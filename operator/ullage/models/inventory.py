@@ -1,39 +1,50 @@
 """Every matrix that vLLM builds for a decoder. Layers that it skips, such as MTP, are left out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from ullage.api.cache_layers import AttentionLayers
+from ullage.api.facts import AttentionLayers, ModelShape, WeightLayout
 from ullage.api.units import divide_up
-from ullage.models.decoder import read_vocabulary_size
+from ullage.models.families import family_name
 from ullage.models.layer_kinds import LayerKind
-from ullage.models.layouts import Layout
-from ullage.models.matrices import Matrix, Part, vectors
+from ullage.models.layouts import LAYOUTS, Layout
+from ullage.models.matrices import Matrix, Part, sum_matrices, vectors
 from ullage.models.mlp import Mlp
-from ullage.models.settings import MOST_WIDTH, Settings
+from ullage.models.module_names import UnreadableQuantization
+from ullage.models.positions import rotary_elements
+from ullage.models.quantization import read_schemes
+from ullage.models.settings import MOST_WIDTH, InvalidConfig, MissingSetting, Settings
+
+_MOST_PARAMETERS = 10**14
 
 
-@dataclass(frozen=True)
-class Decoder:
-    """Raises MissingSetting where the config leaves out a size that the count needs."""
+def weight_layout(
+    config: Settings, shape: ModelShape, kinds: list[LayerKind], mlp: Mlp, encoders: list[Matrix]
+) -> WeightLayout | None:
+    """None for a family or a quantization that is not known, or a config that omits a size."""
+    layout, attention = LAYOUTS.get(family_name(shape.model_type)), shape.attention_layers
+    if layout is None or len({layers.kind for layers in attention}) < len(attention):
+        return None
+    try:
+        matrices = [*_Decoder(config, shape, layout, mlp).matrices(kinds), *encoders]
+        if (parameters := sum(matrix.parameters for matrix in matrices)) > _MOST_PARAMETERS:
+            raise InvalidConfig(f"describes {parameters:.1e} parameters, which no model has")
+        rotary = rotary_elements(config, attention) if layout.positions == "rotary" else 0
+        scheme_of = read_schemes(config)
+    except (MissingSetting, UnreadableQuantization):
+        return None
+    stored = [(matrix, scheme_of(matrix)) for matrix in matrices]
+    return sum_matrices(stored, shape.quantization, rotary)
 
-    config: Settings
-    layout: Layout
-    mlp: Mlp
-    kinds: list[LayerKind]
-    attention: dict[str, AttentionLayers]
-    """By kind."""
-    width: int
-    heads: int
-    tied: bool
 
-    @property
-    def layers(self) -> int:
-        return len(self.kinds)
+class _Decoder:
+    def __init__(self, config: Settings, shape: ModelShape, layout: Layout, mlp: Mlp) -> None:
+        self.config, self.shape, self.layout, self.mlp = config, shape, layout, mlp
+        self.layers, self.width, self.heads = shape.layers, shape.hidden_size, shape.attention_heads
+        self.attention = {str(layers.kind): layers for layers in shape.attention_layers}
 
-    def matrices(self) -> Iterator[Matrix]:
+    def matrices(self, kinds: list[LayerKind]) -> Iterator[Matrix]:
         yield from self._tables()
-        for layer, kind in enumerate(self.kinds):
+        for layer, kind in enumerate(kinds):
             prefix = f"model.layers.{layer}"
             yield vectors(self.layout.norms * self.width)
             yield from self._mixer(prefix, layer, kind)
@@ -49,10 +60,10 @@ class Decoder:
         return f"{prefix}.{'mixer' if self.layout.one_block_a_layer else name}"
 
     def _tables(self) -> Iterator[Matrix]:
-        vocabulary, width = read_vocabulary_size(self.config), self.width
+        vocabulary, width = self.shape.vocabulary_size, self.width
         yield Matrix("embedding", vocabulary, width)
         yield vectors(width)
-        if not self.tied:
+        if not self.shape.tied_embeddings:
             yield Matrix("head", width, vocabulary, "lm_head")
         if self.layout.positions == "learned":
             yield Matrix("embedding", self._size("n_positions", "max_position_embeddings"), width)
@@ -102,11 +113,8 @@ class Decoder:
             yield Matrix("repeated", self.width, size, f"{block}.index_k_proj")
 
     def _latent(self, block: str, layer: int) -> Iterator[Matrix]:
-        width, rank, query_rank = (
-            self.width,
-            self._size("kv_lora_rank"),
-            self._optional("q_lora_rank"),
-        )
+        width = self.width
+        rank, query_rank = self._size("kv_lora_rank"), self._optional("q_lora_rank")
         rotary, plain = self._size("qk_rope_head_dim"), self._size("qk_nope_head_dim")
         values = self.heads * self._size("v_head_dim")
         queries = self.heads * (rotary + plain)
@@ -168,10 +176,8 @@ class Decoder:
         yield from self._mlp("routed", f"{block}.experts.0", width, experts.width, experts.count)
         if self.layout.expert_bias:
             yield Matrix("routed", 1, 2 * experts.width + width, copies=experts.count)
-        if experts.shared_width:
-            yield from self._mlp(
-                "split", f"{block}.shared_experts", self.width, experts.shared_width
-            )
+        if shared := experts.shared_width:
+            yield from self._mlp("split", f"{block}.shared_experts", self.width, shared)
 
     def _mlp(
         self, part: Part, block: str, width: int, inner: int, copies: int = 1

@@ -1,21 +1,24 @@
 """What each layer of a decoder is, however its family spells the list."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from itertools import cycle, islice
 from typing import Any, Literal
 
-from ullage.models.context import context_limit
-from ullage.models.families import traits_of
+from ullage.models.families import UNIFORM_WINDOW
 from ullage.models.features import Unsupported
+from ullage.models.positions import context_limit
 from ullage.models.settings import (
     MOST_CONTEXT_TOKENS,
     MOST_LAYERS,
     InvalidConfig,
+    MissingSetting,
     Settings,
     shown,
 )
 
 LayerKind = Literal["full", "sliding", "chunked", "state", "full+state", "none"]
 
+_LAYER_COUNT_KEYS = ("num_hidden_layers", "n_layer", "num_layers")
 _KIND_BY_NAME: dict[str, LayerKind] = {
     "full_attention": "full",
     "attention": "full",
@@ -44,14 +47,6 @@ _SAME_THROUGHOUT: dict[str, LayerKind] = {
 }
 
 
-def layer_count(config: Settings) -> int:
-    keys = ("num_hidden_layers", "n_layer", "num_layers")
-    listed = len(_listed(config))
-    if 0 < listed <= MOST_LAYERS and not config.count(*keys, most=MOST_LAYERS):
-        return listed
-    return config.required_count(*keys, most=MOST_LAYERS)
-
-
 def window_tokens(config: Settings) -> int:
     """0 when the model has no sliding window, or has it switched off."""
     if not config.flag("use_sliding_window", default=True):
@@ -60,16 +55,18 @@ def window_tokens(config: Settings) -> int:
 
 
 def layer_kinds(config: Settings, family: str) -> list[LayerKind]:
-    layers = layer_count(config)
+    listed = _listed(config)
+    layers = config.count(*_LAYER_COUNT_KEYS, most=MOST_LAYERS) or len(listed)
+    if not 0 < layers <= MOST_LAYERS:
+        raise MissingSetting(_LAYER_COUNT_KEYS[0])
     if family in _SAME_THROUGHOUT:
         return [_SAME_THROUGHOUT[family]] * layers
-    if listed := _listed(config):
+    if listed:
         if len(listed) < layers:
             raise InvalidConfig(f"lists the types of {len(listed)} of its {layers} layers")
         kinds = [_kind(name) for name in listed[:layers]]
     else:
-        kind_at = _pattern(config, family)
-        kinds = [kind_at(index) for index in range(layers)]
+        kinds = list(islice(cycle(_pattern(config, family, layers)), layers))
     # vLLM's Qwen models attend to everything unless every layer has the window.
     is_all_full = family.startswith("qwen") and set(kinds) != {"sliding"}
     if is_all_full or not window_tokens(config):
@@ -97,46 +94,42 @@ def _kind(name: object) -> LayerKind:
     return _KIND_BY_NAME[name]
 
 
-def _pattern(config: Settings, family: str) -> Callable[[int], LayerKind]:
-    """The kind at each index, for a config that gives a rule in place of a list."""
+def _pattern(config: Settings, family: str, layers: int) -> Iterable[LayerKind]:
+    """The run of kinds that repeats, for a config that gives a rule in place of a list."""
     if interval := config.count("full_attention_interval", most=MOST_LAYERS):
         return _every(interval, "state")
     if period := config.count("attn_layer_period", most=MOST_LAYERS):
         offset = config.count_or_zero("attn_layer_offset", most=MOST_LAYERS)
-        return lambda index: "full" if index % period == offset else "state"
+        return ["full" if index == offset else "state" for index in range(period)]
     if indexes := config.items("full_attn_idxs"):
-        return lambda index: "full" if index in indexes else "state"
+        return ["full" if index in indexes else "state" for index in range(layers)]
     if numbers := config.section("linear_attn_config").items("kda_layers"):
-        return lambda index: "state" if index + 1 in numbers else "full"
-    if config.get("attention_chunk_size"):
-        return _chunk_pattern(config, family)
-    return _window_pattern(config, family)
-
-
-def _chunk_pattern(config: Settings, family: str) -> Callable[[int], LayerKind]:
+        return ["state" if index + 1 in numbers else "full" for index in range(layers)]
+    if not config.get("attention_chunk_size"):
+        return _window_pattern(config, family)
     if family != "llama4":
         raise Unsupported("chunked attention in layers that its config does not name")
     if uses_rope := config.items("no_rope_layers"):
-        return lambda index: "chunked" if uses_rope[index % len(uses_rope)] else "full"
+        return ["chunked" if rope else "full" for rope in uses_rope]
     return _every(config.required_count("no_rope_layer_interval", most=MOST_LAYERS), "chunked")
 
 
-def _window_pattern(config: Settings, family: str) -> Callable[[int], LayerKind]:
+def _window_pattern(config: Settings, family: str) -> Iterable[LayerKind]:
     if not window_tokens(config) or family.startswith("qwen"):
-        return lambda _: "full"
+        return ["full"]
     letters = config.get("sliding_window_pattern")
     if isinstance(letters, str) and letters:
-        return lambda index: _kind(letters[index % len(letters)])
+        return map(_kind, letters)
     if interval := config.count("sliding_window_pattern", most=MOST_LAYERS):
         return _every(interval, "sliding")
-    if family in ("llama", "ministral") or traits_of(family).uniform_window:
-        return lambda _: "sliding"
+    if family in UNIFORM_WINDOW:
+        return ["sliding"]
     context = context_limit(config, family)
     if context and window_tokens(config) >= max(context.tokens, context.yarn_tokens or 0):
-        return lambda _: "full"
+        return ["full"]
     raise Unsupported("sliding-window attention in layers that its config does not name")
 
 
-def _every(interval: int, other: LayerKind) -> Callable[[int], LayerKind]:
-    """Each run of `interval` layers ends with full attention."""
-    return lambda index: other if (index + 1) % interval else "full"
+def _every(interval: int, other: LayerKind) -> list[LayerKind]:
+    """A run of `interval` layers that ends with full attention."""
+    return [*[other] * (interval - 1), "full"]

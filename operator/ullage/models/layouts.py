@@ -20,15 +20,8 @@ class Layout:
     one_block_a_layer: bool = False
 
 
-_LLAMA = Layout()
-_QWEN2 = Layout(qkv_bias=True)
-_QWEN3 = Layout(qk_norm=True)
-_QWEN3_NEXT = Layout(qk_norm=True, gated_query=True)
-_PLAIN_MLP = Layout(gated_mlp=False)
-_GPT = Layout(gated_mlp=False, positions="learned")
-
 _TYPES_BY_LAYOUT = {
-    _LLAMA: (
+    Layout(): (
         "llama llama4 mistral ministral ministral3 mixtral phi3 phimoe granite granitemoe "
         "granitemoeshared granitemoehybrid olmo olmo2 olmo3 olmoe stablelm glm glm4_moe "
         "internlm2 seed_oss minimax_m2 deepseek_v2 deepseek_v3 deepseek_v32 kimi_k2 "
@@ -36,31 +29,15 @@ _TYPES_BY_LAYOUT = {
     ),
     Layout(norms=4): "glm4 gemma2",
     Layout(norms=4, qk_norm=True): "gemma3 gemma4",
-    _QWEN2: "qwen2 qwen2_moe qwen2_vl qwen2_5_vl",
-    _QWEN3: "qwen3 qwen3_moe qwen3_vl qwen3_vl_moe exaone4 minimax_m3_vl",
-    _QWEN3_NEXT: "qwen3_next qwen3_5 qwen3_5_moe",
+    Layout(qkv_bias=True): "qwen2 qwen2_moe qwen2_vl qwen2_5_vl",
+    Layout(qk_norm=True): "qwen3 qwen3_moe qwen3_vl qwen3_vl_moe exaone4 minimax_m3_vl",
+    Layout(qk_norm=True, gated_query=True): "qwen3_next qwen3_5 qwen3_5_moe",
     Layout(qkv_bias=True, expert_bias=True): "gpt_oss",
     Layout(positions="none"): "jamba",
     Layout(gated_mlp=False, norms=1, positions="none", one_block_a_layer=True): "nemotron_h",
-    _PLAIN_MLP: "phi starcoder2 gpt_neox gptj nemotron",
-    _GPT: "gpt2 gpt_bigcode",
+    Layout(gated_mlp=False): "phi starcoder2 gpt_neox gptj nemotron",
+    Layout(gated_mlp=False, positions="learned"): "gpt2 gpt_bigcode",
 }
 LAYOUTS = {
     model_type: layout for layout, types in _TYPES_BY_LAYOUT.items() for model_type in types.split()
 }
-_TIED_BY_DEFAULT = (
-    "gemma",
-    "cohere",
-    "smollm3",
-    "starcoder2",
-    "gpt2",
-    "gpt_bigcode",
-    "bloom",
-    "opt",
-    "lfm2",
-)
-
-
-def ties_by_default(family: str) -> bool:
-    """Whether the output layer is the embedding when the config does not say."""
-    return family.startswith(_TIED_BY_DEFAULT) or family in ("falcon", "mamba")

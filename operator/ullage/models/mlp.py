@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ullage.api.model_parts import Experts
-from ullage.models.families import Family
+from ullage.api.facts import Experts
+from ullage.models.families import FOURFOLD_MLP
 from ullage.models.settings import MOST_EXPERTS, MOST_LAYERS, MOST_WIDTH, InvalidConfig, Settings
 
 _WIDTH_KEYS = ("intermediate_size", "ffn_hidden_size", "ffn_dim", "n_inner", "block_ff_dim")
@@ -40,7 +40,7 @@ class Mlp:
         return self.dense_width
 
 
-def read_mlp(config: Settings, family: Family, layers: int, hidden_size: int) -> Mlp:
+def read_mlp(config: Settings, family: str, layers: int, hidden_size: int) -> Mlp:
     model_type = config.name("model_type") or ""
     width = _width(config, family, hidden_size)
     blocks = _single_blocks(config) if model_type == "nemotron_h" else None
@@ -79,11 +79,11 @@ def _single_blocks(config: Settings) -> list[str]:
     return [str(kind) for kind in config.items("layers_block_type")]
 
 
-def _width(config: Settings, family: Family, hidden_size: int) -> int:
+def _width(config: Settings, family: str, hidden_size: int) -> int:
     if isinstance(widths := config.get("intermediate_size"), list) and widths:
         each = (Settings({"intermediate_size": width}) for width in widths)
         return max(layer.required_count("intermediate_size", most=MOST_WIDTH) for layer in each)
-    if ratio := family.mlp_ratio or config.count("expand", most=MOST_LAYERS):
+    if ratio := 4 if family in FOURFOLD_MLP else config.count("expand", most=MOST_LAYERS):
         return config.count(*_WIDTH_KEYS, most=MOST_WIDTH) or ratio * hidden_size
     return config.required_count(*_WIDTH_KEYS, "moe_intermediate_size", most=MOST_WIDTH)
 

@@ -1,35 +1,16 @@
-"""How a checkpoint stores each of its matrices."""
+"""How a checkpoint stores each of its matrices, and its cache."""
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Literal
 
-from ullage.api.units import divide_up
-from ullage.models.matrices import Matrix
+from ullage.models.matrices import Matrix, Scheme
 from ullage.models.module_names import ModuleNames, UnreadableQuantization
 from ullage.models.settings import MOST_WIDTH, Settings
 
 _KEYS = ("quantization_config", "compression_config", "quantization")
 _MOST_BITS = 16
-
-
-@dataclass(frozen=True)
-class Scheme:
-    """How a quantised matrix is stored: its numbers, and the scales beside them."""
-
-    number_format: str
-    bits: int
-    scale_bits: int = 32
-    """With the zero point, where there is one."""
-    group_inputs: int | None = None
-    """Inputs that share a scale. None for all of them."""
-    group_outputs: int | None = 1
-
-    def size_bytes(self, matrix: Matrix) -> int:
-        scales = _groups(matrix.inputs, self.group_inputs) * _groups(
-            matrix.outputs, self.group_outputs
-        )
-        return (matrix.parameters * self.bits + matrix.copies * scales * self.scale_bits) // 8
 
 
 FP8 = Scheme("fp8", 8)
@@ -48,7 +29,6 @@ _SCHEME_BY_MODELOPT_ALGORITHM = {
     "W4A16_NVFP4": _NVFP4,
 }
 
-SchemeOf = Callable[[Matrix], Scheme | None]
 _Rule = tuple[ModuleNames | None, Scheme | None]
 """Modules, or None for every linear layer but the output, and how they are stored."""
 
@@ -67,7 +47,7 @@ def quantization_method(config: Settings) -> str | None:
     return "modelopt" if _modelopt_section(section).get("quant_algo") else "unknown"
 
 
-def read_schemes(config: Settings) -> SchemeOf:
+def read_schemes(config: Settings) -> Callable[[Matrix], Scheme | None]:
     """Raises UnreadableQuantization for a method or a setting that is not known."""
     key, method = _stated_key(config), quantization_method(config)
     rules: list[_Rule] = []
@@ -89,10 +69,6 @@ def read_schemes(config: Settings) -> SchemeOf:
 
 def _stated_key(config: Settings) -> str | None:
     return next((key for key in _KEYS if config.get(key)), None)
-
-
-def _groups(size: int, group: int | None) -> int:
-    return divide_up(size, group) if group else 1
 
 
 def _skipped(section: Settings, *keys: str) -> _Rule:
@@ -214,3 +190,35 @@ _READER_BY_METHOD: dict[str | None, Callable[[Settings], list[_Rule]]] = {
     "modelopt": _modelopt,
     "modelopt_fp4": _modelopt,
 }
+
+
+def fp8_cache_by(
+    config: Settings, assumptions: list[str]
+) -> Literal["modelopt", "compressed-tensors"] | None:
+    """The method by which the checkpoint asks for an 8-bit cache of its own accord."""
+    if not isinstance(config.get("quantization_config"), dict):
+        return None
+    outer = config.section("quantization_config")
+    inner = outer.get("quantization")
+    stated = outer.values | (inner if isinstance(inner, dict) else {})
+    scheme = stated.get("kv_cache_scheme") or stated.get("kv_cache_quant_algo")
+    if not scheme:
+        return None
+    producer = stated.get("producer")
+    maker = producer.get("name") if isinstance(producer, dict) else None
+    method = str(stated.get("quant_method") or maker).lower().replace("_", "-")
+    if method == "compressed-tensors":
+        return "compressed-tensors"
+    if method.startswith("modelopt") and _is_static_fp8(scheme):
+        return "modelopt"
+    assumptions.append(
+        "The checkpoint names a cache precision that vLLM may not take up, so its cache is "
+        "planned at engine.kvCacheDtype and may hold more than planned."
+    )
+    return None
+
+
+def _is_static_fp8(scheme: object) -> bool:
+    if isinstance(scheme, dict):
+        return [scheme.get(key) for key in ("dynamic", "num_bits", "type")] == [False, 8, "float"]
+    return str(scheme).lower() == "fp8"

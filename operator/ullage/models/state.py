@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from math import gcd
 
-from ullage.api.cache_layers import StateLayers
+from ullage.api.facts import StateLayers
 from ullage.models.features import UNKNOWN_STATE, Unsupported, mentions_state
 from ullage.models.layer_kinds import LayerKind
 from ullage.models.settings import MOST_HEADS, MOST_WIDTH, Settings
@@ -115,4 +115,4 @@ _READERS: dict[str, Callable[[Settings, int], StateLayers]] = {
     **dict.fromkeys(("lfm2", "lfm2_moe"), _convolution),
     "kimi_linear": _kda,
 }
-STATE_FAMILIES = frozenset(_READERS)
+STATE_FAMILIES = set(_READERS)

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from math import lcm
 from typing import NamedTuple
 
-from ullage.api.cache_layers import AttentionLayers, StateLayers
-from ullage.api.facts import ModelShape
+from ullage.api.facts import AttentionLayers, ModelShape, StateLayers
 from ullage.api.units import divide_up
 from ullage.sizing.pages import state_bytes, token_bytes
 from ullage.sizing.workload import Workload

@@ -7,11 +7,10 @@ from ullage.api.facts import ModelFacts, ModelShape
 from ullage.api.refusal import Refusal
 from ullage.api.spec import ModelSpec
 from ullage.api.units import MIB, divide_up, parse_size_bytes
-from ullage.models.decoder import family_name
+from ullage.models.families import family_name
 from ullage.models.layouts import LAYOUTS
-from ullage.models.matrices import Part
+from ullage.models.matrices import PARTS, Part
 from ullage.models.quantization import FP8, INT4
-from ullage.models.totals import PARTS
 from ullage.models.weights import ELEMENT_BYTES
 from ullage.sizing.weight_parts import QUANTISABLE, Parts, converted, parts_of, sum_bytes
 from ullage.sizing.workload import element_bytes

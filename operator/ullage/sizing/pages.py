@@ -1,7 +1,6 @@
 """What one layer of each kind stores on one GPU."""
 
-from ullage.api.cache_layers import AttentionLayers, StateLayers
-from ullage.api.facts import ModelShape
+from ullage.api.facts import AttentionLayers, ModelShape, StateLayers
 from ullage.models.weights import ELEMENT_BYTES
 from ullage.sizing.workload import Workload, element_bytes
 from ullage.vllm.cache_rules import cache_rules

@@ -2,11 +2,8 @@
 
 from collections.abc import Mapping
 
-from ullage.api.facts import ModelShape
-from ullage.api.model_parts import WeightPart
-from ullage.models.matrices import Matrix, Part
-from ullage.models.quantization import Scheme
-from ullage.models.totals import PARTS, PLAIN_BYTES
+from ullage.api.facts import ModelShape, WeightPart
+from ullage.models.matrices import PARTS, PLAIN_BYTES, Matrix, Part, Scheme
 
 Parts = Mapping[Part, WeightPart]
 
