@@ -9,9 +9,10 @@ import pytest
 
 from contract.engines import simulate
 from gateway.rig import Rig
-from ullage.loadtest.ramp import RampSettings, run_ramp
+from ullage.loadtest.options import RampSettings
+from ullage.loadtest.ramp import Ramp
 from ullage.loadtest.results import LatencyTarget, ServerInfo
-from ullage.loadtest.servers.url import ServerUrls, open_url
+from ullage.loadtest.servers.url import UrlServer
 from ullage.loadtest.workload import Lengths, RequestMix
 
 pytestmark = pytest.mark.integration
@@ -32,19 +33,19 @@ async def ramp(bottleneck, behind_gateway, step_seconds):
     async with AsyncExitStack() as stack:
         starting = simulate("--max-model-len=256", f"--max-num-seqs={slots}", *flags, **settings)
         engine = await asyncio.to_thread(stack.enter_context, starting)
-        urls = ServerUrls(engine.url)
+        url, metrics_urls = engine.url, []
         if behind_gateway:
             rig = Rig(stack)
             stack.push_async_callback(rig.close)
             await rig.start(engine, max_num_seqs=slots)
-            urls = ServerUrls(rig.url, [engine.url])
+            url, metrics_urls = rig.url, [engine.url]
         speed = 40 if bottleneck == "compute" else 0
         target = LatencyTarget(first_token_seconds=0.5, tokens_per_second_per_user=speed)
         lengths = Lengths(100, 4 if bottleneck == "compute" else 40)
         ramp_settings = RampSettings([24], step_seconds, RequestMix([lengths]), 600, 100_000, 300)
         info = ServerInfo(name="simulated", model="", max_num_seqs=slots)
-        async with open_url(urls, info, None) as server:
-            return await run_ramp(server, ramp_settings, target, None, Mock())
+        async with UrlServer(url, info, metrics_urls).open() as server:
+            return await Ramp(server, ramp_settings, target, Mock()).run()
 
 
 def is_reliable(bottleneck, step):

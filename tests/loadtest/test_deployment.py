@@ -13,7 +13,7 @@ from ullage.cli.app import app
 from ullage.loadtest import ramp
 from ullage.loadtest.analysis.server_stats import ServerSample
 from ullage.loadtest.results import ServerInfo
-from ullage.loadtest.servers.base import ServerUnderTest
+from ullage.loadtest.servers.sampler import ServerUnderTest
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_the_speed_is_the_flags_then_the_specs_then_ten(run, declared, flags, sp
 
 @pytest.mark.parametrize(("files", "is_refused"), [(1, False), (3, True)])
 def test_users_are_refused_whose_connections_would_not_fit(run, monkeypatch, files, is_refused):
-    monkeypatch.setattr("ullage.loadtest.run.raise_open_file_limit", lambda: 1024)
+    monkeypatch.setattr(ramp, "raise_open_file_limit", lambda: 1024)
     with scripted() as server:
         result, _ = run(server, "--users=1,400", "--max-requests=1", open_files_per_user=files)
     assert ("ulimit -Hn" in result.stderr, not server.seen) == (is_refused, is_refused)

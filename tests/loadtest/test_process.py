@@ -41,7 +41,7 @@ def test_the_paced_server_gives_the_lengths_that_are_asked_for():
     ("module", "spared"),
     [
         ("ullage.cli.app", {"aiohttp", "kopf", "kubernetes"}),
-        ("ullage.loadtest.run", {"kopf", "kubernetes"}),
+        ("ullage.loadtest.ramp", {"kopf", "kubernetes"}),
     ],
 )
 def test_slow_imports_wait_until_they_are_needed(module, spared):

@@ -10,7 +10,7 @@ import pytest
 from loadtest.report_samples import bare_report, bare_step, full_report, full_step, report_saying
 from ullage.loadtest.report import wording
 from ullage.loadtest.report.charts import panels
-from ullage.loadtest.report.formats import number, percent
+from ullage.loadtest.report.figures import number, percent
 from ullage.loadtest.report.html import render_html
 
 

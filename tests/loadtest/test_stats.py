@@ -4,9 +4,9 @@ from itertools import islice
 
 import pytest
 
-from ullage.loadtest.analysis.client_stats import StepWindow, StreamPosition, client_stats
+from ullage.loadtest.analysis.bottleneck import find_violations
+from ullage.loadtest.analysis.client_stats import StepWindow, client_stats
 from ullage.loadtest.analysis.server_stats import ServerSample, with_server_stats
-from ullage.loadtest.analysis.slo import find_violations
 from ullage.loadtest.results import LatencyTarget, StepResult
 from ullage.loadtest.stream import BrokenStream, RequestRecord, StreamParser
 from ullage.loadtest.workload import Lengths, RequestMix
@@ -65,9 +65,7 @@ def test_a_stream_that_ends_badly_is_an_error(last, words):
 
 def test_a_step_shorter_than_a_request_counts_the_tokens_of_its_window():
     request = RequestRecord(ASKED, 0, first_token_at=1, last_token_at=12, units=220, first_units=1)
-    step = client_stats(
-        1, StepWindow(0, 10, 12, {request: StreamPosition(180, 10)}, [request], 1.5), TARGET
-    )
+    step = client_stats(1, StepWindow(0, 10, 12, {request: (180, 10)}, [request], 1.5), TARGET)
     assert step.output_tokens_per_second == step.tokens_per_second_per_user.p50 == 30
     assert (step.first_token_seconds.p50, step.latency_seconds) == (1, None)
     assert "No request finished" in step.notes[0]
@@ -78,7 +76,7 @@ def test_a_starved_user_misses_the_target_without_any_first_token():
         ASKED, 10, first_token_at=10.1, last_token_at=20, units=500, first_units=1
     )
     step = client_stats(2, StepWindow(0, 10, 20, {}, [served, RequestRecord(ASKED, 5)], 1), TARGET)
-    assert [miss[:11] for miss in find_violations(step, TARGET)] == ["first token"]
+    assert [miss[:11] for miss in find_violations(step, TARGET).values()] == ["first token"]
     assert step.latency_seconds.p95 >= step.first_token_seconds.p95
 
 

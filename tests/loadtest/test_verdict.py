@@ -2,7 +2,7 @@ import pytest
 
 from sizing.declarations import plan
 from ullage.api.units import GIB
-from ullage.loadtest.analysis.slo import SERVER_FAILED, find_violations
+from ullage.loadtest.analysis.bottleneck import SERVER_FAILED, find_violations
 from ullage.loadtest.analysis.verdict import verdict_of
 from ullage.loadtest.results import Distribution, LatencyTarget, ServerInfo, StepResult
 from ullage.loadtest.workload import Lengths, RequestMix
@@ -20,7 +20,7 @@ def step(users, wait=0.1, speed=50, running=None, kv=None, **figures):
         peak_running_requests=running,
         peak_kv_occupancy=kv,
     )
-    return made.model_copy(update={"violations": find_violations(made, TARGET)})
+    return made.model_copy(update={"violations": list(find_violations(made, TARGET).values())})
 
 
 def judge(last, server=KNOWN, tokens=500):

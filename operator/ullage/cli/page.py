@@ -36,11 +36,13 @@ class Page:
         self.console = Console(soft_wrap=True)
         self.width = max(_NARROWEST_TEXT, min(self.console.width, _WIDEST_TEXT))
 
-    def prose(self, text: str, first_indent: str = "", later_indent: str = "") -> Text:
+    def prose(
+        self, text: str, first_indent: str = "", later_indent: str = "", style: str = ""
+    ) -> Text:
         wrapper = textwrap.TextWrapper(
             self.width, first_indent, later_indent, break_on_hyphens=False, break_long_words=False
         )
-        return Text(wrapper.fill(printable(text)))
+        return Text(wrapper.fill(printable(text)), style)
 
     def heading(self, title: str, *notes: object) -> Text:
         """Notes that are None, False or empty are left out."""

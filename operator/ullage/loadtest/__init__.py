@@ -1,5 +1,5 @@
 """`ullage loadtest`: a closed-loop ramp of users against an OpenAI-compatible server.
 
-`run` checks the options and opens one of the `servers`. `ramp` runs the `preflight` and then the
-steps. `analysis` turns what was measured into `results`, and `report` puts those into words.
+`ramp` checks the `options`, opens one of the `servers`, and runs the `preflight` and the steps.
+`analysis` turns what was measured into `results`, and `report` puts those into words.
 """

@@ -5,8 +5,7 @@ import json
 import math
 import os
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
@@ -98,11 +97,10 @@ class OpenAIClient:
         body = self.format.request(self.model, prompt, request.lengths.output_tokens)
         self.sent_requests += 1
         outcome: Outcome = "failed"
+        deadline = asyncio.timeout(None)
+        watchdog = asyncio.create_task(self._expire_on_stall(request, deadline))
         try:
-            async with (
-                self._unless_stalled(request),
-                self._http.post(url, json=body, allow_redirects=False) as response,
-            ):
+            async with deadline, self._http.post(url, json=body, allow_redirects=False) as response:
                 outcome, problem = await self._receive(request, response)
         except BrokenStream as broken:
             problem = str(broken)
@@ -110,6 +108,8 @@ class OpenAIClient:
             problem = f"no token for {self._stall_seconds:g} s"
         except (aiohttp.ClientError, OSError) as error:
             problem = describe_failure(error)
+        finally:
+            watchdog.cancel()
         if self._key:
             problem = problem.replace(self._key, "[key]")
         request.problem = " ".join(problem.split())[:_LONGEST_PROBLEM]
@@ -120,9 +120,7 @@ class OpenAIClient:
     ) -> tuple[Outcome, str]:
         request.status = response.status
         if response.status != 200:
-            request.retry_after_seconds = retry_after_seconds(
-                response.headers.get("Retry-After", "")
-            )
+            request.retry_after_seconds = _wait_seconds(response.headers.get("Retry-After", ""))
             message = (await read_body(response) or b"").decode(errors="replace")
             with suppress(ValueError, RecursionError):
                 message = error_message(json.loads(message))
@@ -142,30 +140,17 @@ class OpenAIClient:
                 await read()
         return "answered", ""
 
-    @asynccontextmanager
-    async def _unless_stalled(self, request: RequestRecord) -> AsyncIterator[None]:
+    async def _expire_on_stall(self, request: RequestRecord, deadline: asyncio.Timeout) -> None:
         """One timer a request and none a token. A server's keep-alive comments do not reset it."""
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def check() -> None:
-            nonlocal timer
+        silent_seconds = 0.0
+        while silent_seconds < self._stall_seconds:
+            await asyncio.sleep(self._stall_seconds - silent_seconds + 0.001)
             silent_seconds = time.perf_counter() - (request.last_token_at or request.sent_at)
-            if silent_seconds >= self._stall_seconds:
-                deadline.reschedule(loop.time())
-            else:
-                timer = loop.call_later(self._stall_seconds - silent_seconds + 0.001, check)
-
-        async with asyncio.timeout(None) as deadline:
-            timer = loop.call_later(self._stall_seconds, check)
-            try:
-                yield
-            finally:
-                timer.cancel()
+        deadline.reschedule(0)
 
 
-def retry_after_seconds(header: str) -> float | None:
-    """The header holds seconds or a date."""
+def _wait_seconds(header: str) -> float | None:
+    """Retry-After holds seconds or a date."""
     with suppress(ValueError):
         return max(0, float(header)) if math.isfinite(float(header)) else None
     with suppress(ValueError, OverflowError):

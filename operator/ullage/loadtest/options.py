@@ -3,9 +3,11 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from ullage.api.refusal import Refusal
@@ -13,9 +15,9 @@ from ullage.api.spec import MOST_TOKENS
 from ullage.api.text import decode_text
 from ullage.inputs.overrides import parse_tokens
 from ullage.inputs.traces import read_trace
-from ullage.loadtest.ramp import RampSettings
 from ullage.loadtest.results import LatencyTarget, ServerInfo
-from ullage.loadtest.servers.url import ServerUrls
+from ullage.loadtest.servers.sampler import ServerUnderTest
+from ullage.loadtest.servers.url import UrlServer
 from ullage.loadtest.workload import Lengths, RequestMix
 from ullage.process.urls import is_http_url
 
@@ -45,26 +47,37 @@ _FOR_URLS = ("metrics_url", "agent_url", "max_num_seqs", *_FOR_AGENTS)
 _FOR_NAMES = ("namespace", "context", "kubeconfig")
 
 
-def invalid(message: str) -> Refusal:
-    return Refusal("InvalidOption", message)
+@dataclass(frozen=True)
+class RampSettings:
+    users: Sequence[int]
+    step_seconds: float
+    mix: RequestMix
+    max_seconds: float
+    max_requests: int
+    stall_seconds: float
+    keep_going: bool = False
+    model: str = ""
+    key: str | None = field(default=None, repr=False)
 
-
-def ramp_settings(options: Options) -> RampSettings:
-    for name, (least, most) in _RANGES.items():
-        if options[name] is not None and not least <= options[name] <= most:
-            raise invalid(f"{_flag(name)} must be from {least:,} to {most:,}.")
-    if options["step_seconds"] >= options["max_seconds"]:
-        raise invalid("--max-seconds leaves no time for a step. Raise it, or lower --step-seconds.")
-    return RampSettings(
-        users=_users(options["users"]),
-        step_seconds=options["step_seconds"],
-        mix=_request_mix(options),
-        max_seconds=options["max_seconds"],
-        max_requests=options["max_requests"],
-        stall_seconds=options["timeout_seconds"],
-        keep_going=options["keep_going"],
-        model=options["model"] or "",
-    )
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        for name, (least, most) in _RANGES.items():
+            if options[name] is not None and not least <= options[name] <= most:
+                raise _invalid(f"{_flag(name)} must be from {least:,} to {most:,}.")
+        if options["step_seconds"] >= options["max_seconds"]:
+            fix = "Raise it, or lower --step-seconds."
+            raise _invalid(f"--max-seconds leaves no time for a step. {fix}")
+        return cls(
+            users=_users(options["users"]),
+            step_seconds=options["step_seconds"],
+            mix=_request_mix(options),
+            max_seconds=options["max_seconds"],
+            max_requests=options["max_requests"],
+            stall_seconds=options["timeout_seconds"],
+            keep_going=options["keep_going"],
+            model=options["model"] or "",
+            key=_read_key(options["api_key_file"]),
+        )
 
 
 def latency_target(options: Options, info: ServerInfo) -> LatencyTarget:
@@ -79,35 +92,29 @@ def latency_target(options: Options, info: ServerInfo) -> LatencyTarget:
     )
 
 
-def server_urls(options: Options) -> ServerUrls | None:
-    """None for a deployment's name."""
+def open_server(options: Options, key: str | None) -> AbstractAsyncContextManager[ServerUnderTest]:
     server = options["server"].strip()
     if re.fullmatch(_NAME, server) and not server.endswith("/v1"):
         _refuse(options, _FOR_URLS, "is for a URL; a deployment tells that itself")
-        return None
-    urls = ServerUrls(
-        _url(server, "The server, unless it is a deployment's name,"),
-        [_url(url, "--metrics-url") for url in options["metrics_url"] or ()],
-        [_url(url, "--agent-url") for url in options["agent_url"] or ()],
-        options["gpu_index"] or (),
-    )
+        # The Kubernetes client is slow to import, which a URL should not pay.
+        from ullage.loadtest.servers.deployment import open_deployment
+
+        kubeconfig = options["kubeconfig"] and Path(options["kubeconfig"])
+        return open_deployment(server, options["namespace"], options["context"], kubeconfig)
+    url = _url(server, "The server, unless it is a deployment's name,")
+    metrics_urls = [_url(each, "--metrics-url") for each in options["metrics_url"] or ()]
+    agent_urls = [_url(each, "--agent-url") for each in options["agent_url"] or ()]
     _refuse(options, _FOR_NAMES, "is for a deployment's name, and not for a URL")
-    if not urls.agents:
+    reserve, slots = options["reserve"], options["max_num_seqs"]
+    if not agent_urls:
         _refuse(options, _FOR_AGENTS, "needs --agent-url")
-    return urls
+    elif reserve is None:
+        reserve = _DEFAULT_RESERVE_PERCENT
+    info = ServerInfo(name=url, model="", max_num_seqs=slots, reserve_percent=reserve)
+    return UrlServer(url, info, metrics_urls, agent_urls, options["gpu_index"] or (), key).open()
 
 
-def server_info(options: Options, urls: ServerUrls) -> ServerInfo:
-    reserve = _DEFAULT_RESERVE_PERCENT if options["reserve"] is None else options["reserve"]
-    return ServerInfo(
-        name=urls.server,
-        model="",
-        max_num_seqs=options["max_num_seqs"],
-        reserve_percent=reserve if urls.agents else None,
-    )
-
-
-def read_key(file: str | Path | None) -> str | None:
+def _read_key(file: str | None) -> str | None:
     """A file may be the gateway's own, with comments and several keys."""
     source, text = _KEY_VARIABLE, os.environ.get(_KEY_VARIABLE, "")
     if file is not None:
@@ -115,16 +122,20 @@ def read_key(file: str | Path | None) -> str | None:
         try:
             text = decode_text(Path(file).read_bytes())
         except OSError as error:
-            raise invalid(f"Cannot read {source}: {error.strerror}.") from None
+            raise _invalid(f"Cannot read {source}: {error.strerror}.") from None
         except UnicodeDecodeError:
-            raise invalid(f"{source} is not text.") from None
+            raise _invalid(f"{source} is not text.") from None
     lines = (line.strip() for line in text.splitlines())
     key = next((line for line in lines if line and not line.startswith("#")), None)
     if key is None and file is not None:
-        raise invalid(f"{source} holds no key.")
+        raise _invalid(f"{source} holds no key.")
     if key and not (key.isascii() and key.isprintable()):
-        raise invalid(f"The key in {source} has characters that a header cannot hold.")
+        raise _invalid(f"The key in {source} has characters that a header cannot hold.")
     return key
+
+
+def _invalid(message: str) -> Refusal:
+    return Refusal("InvalidOption", message)
 
 
 def _flag(name: str) -> str:
@@ -137,16 +148,16 @@ def _given(options: Options, names: tuple[str, ...]) -> list[str]:
 
 def _refuse(options: Options, names: tuple[str, ...], why: str) -> None:
     if given := _given(options, names):
-        raise invalid(f"{given[0]} {why}.")
+        raise _invalid(f"{given[0]} {why}.")
 
 
 def _url(text: str, what: str) -> str:
     """The text is never quoted back, since it may hold a secret."""
     if not is_http_url(text) or not text.isprintable() or " " in text:
-        raise invalid(f"{what} must be a URL such as http://localhost:8000.")
+        raise _invalid(f"{what} must be a URL such as http://localhost:8000.")
     parts = urlsplit(text)
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise invalid(
+        raise _invalid(
             f"A URL takes no password and no query. Put a key in {_KEY_VARIABLE} or --api-key-file."
         )
     return text
@@ -155,10 +166,10 @@ def _url(text: str, what: str) -> str:
 def _users(text: str) -> list[int]:
     parts = text.replace(",", " ").split()
     if not parts or not all(re.fullmatch("[0-9]{1,9}", part) for part in parts):
-        raise invalid(f"--users {text!r} is not a list of numbers, such as 1,2,4.")
+        raise _invalid(f"--users {text!r} is not a list of numbers, such as 1,2,4.")
     users = sorted(set(map(int, parts)))
     if users[0] < 1 or users[-1] > _MOST_USERS:
-        raise invalid(f"--users must each be from 1 to {_MOST_USERS:,}.")
+        raise _invalid(f"--users must each be from 1 to {_MOST_USERS:,}.")
     return users
 
 
@@ -166,7 +177,7 @@ def _request_mix(options: Options) -> RequestMix:
     ways = _given(options, ("input_tokens", "output_tokens"))[:1]
     ways += _given(options, ("mix", "trace"))
     if len(ways) > 1:
-        raise invalid(f"{ways[0]} and {ways[1]} both set the lengths. Give one of them.")
+        raise _invalid(f"{ways[0]} and {ways[1]} both set the lengths. Give one of them.")
     prefix_tokens = _tokens(options["shared_prefix"] or "0", "--shared-prefix", least=0)
     trace_name = None
     if options["trace"] is not None:
@@ -181,7 +192,7 @@ def _request_mix(options: Options) -> RequestMix:
         lengths = [Lengths(input_tokens, output_tokens)]
     mix = RequestMix(lengths, prefix_tokens, trace_name)
     if prefix_tokens >= mix.longest_input_tokens:
-        raise invalid("--shared-prefix is part of the prompt, so it must be shorter than that.")
+        raise _invalid("--shared-prefix is part of the prompt, so it must be shorter than that.")
     return mix
 
 
@@ -192,7 +203,7 @@ def _mix_part(text: str) -> Lengths:
     except ValueError:
         weight = math.nan
     if len(parts) not in (2, 3) or not 1e-9 < weight < 1e9:
-        raise invalid(
+        raise _invalid(
             f"--mix: {text!r} is not INPUT:OUTPUT or INPUT:OUTPUT:WEIGHT, as in 512:128:9,8k:256:1."
         )
     return Lengths(_tokens(parts[0], "--mix"), _tokens(parts[1], "--mix"), weight)
@@ -202,7 +213,7 @@ def _tokens(text: str, flag: str, least: int = 1) -> int:
     try:
         tokens = parse_tokens(text)
     except ValueError as error:
-        raise invalid(f"{flag}: {error}.") from None
+        raise _invalid(f"{flag}: {error}.") from None
     if not least <= tokens <= MOST_TOKENS:
-        raise invalid(f"{flag} must be from {least} to {MOST_TOKENS:,} tokens.")
+        raise _invalid(f"{flag} must be from {least} to {MOST_TOKENS:,} tokens.")
     return tokens

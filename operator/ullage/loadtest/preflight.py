@@ -2,14 +2,12 @@
 
 import asyncio
 import time
-from random import Random
 
 from ullage.api.refusal import Refusal
 from ullage.loadtest.client import OpenAIClient, RequestFormat
-from ullage.loadtest.prompts import Prompts, PromptScale, random_text
 from ullage.loadtest.results import ServerInfo
 from ullage.loadtest.stream import RequestRecord
-from ullage.loadtest.workload import Lengths, RequestMix
+from ullage.loadtest.workload import Lengths, Prompts, RequestMix, random_text
 
 _USAGE = ("include_usage",)
 # Tried in this order.
@@ -30,7 +28,11 @@ _ATTEMPTS, _LONGEST_PAUSE_SECONDS = 3, 5
 
 
 class Preflight:
-    """`run` sets the client's model and request format, and completes `info`, `mix` and `notes`."""
+    """`run` sets the client's model and request format, and completes the fields of this object."""
+
+    prompts: Prompts
+    warm_up: RequestRecord
+    """A first request of full length."""
 
     def __init__(self, client: OpenAIClient, info: ServerInfo, mix: RequestMix) -> None:
         self._client = client
@@ -38,23 +40,22 @@ class Preflight:
         self.info, self.mix = info, mix
         self.notes: list[str] = []
 
-    async def run(self) -> tuple[Prompts, RequestRecord]:
-        """Returns prompts to the server's measure, and a first request of full length."""
+    async def run(self) -> None:
         await self._find_model()
         scale = await self._measure_prompts(await self._find_format())
-        prompts = Prompts(scale or PromptScale(), self.mix.shared_prefix_tokens)
+        self.prompts = Prompts(self.mix.shared_prefix_tokens, *(scale or (0, 1)))
         # The longest prompt shows a limit on input now, and not as errors in the middle of a step.
-        warm_up = self._answered(await self._send(prompts.write(self.mix.longest_input_tokens)))
+        longest = self.prompts.write(self.mix.longest_input_tokens)
+        self.warm_up = self._answered(await self._send(longest))
         note = self.notes.append
         if not scale:
             note("The server does not count prompts, so a word was taken for a token.")
-        if warm_up.output_tokens is None:
+        if self.warm_up.output_tokens is None:
             note("The server reports no usage, so each streamed event counts as one token.")
         if not self._client.format.fixes_length:
             note("The server rejects ignore_eos and min_tokens, so answers may end early.")
         if not self._client.format.chat:
             note("The server takes no chat, so the requests went to /v1/completions.")
-        return prompts, warm_up
 
     async def _find_model(self) -> None:
         client, asked = self._client, self.mix
@@ -73,30 +74,27 @@ class Preflight:
         rejected = []
         for candidate in _FORMATS:
             self._client.format = candidate
-            request = await self._send(random_text(Random(), _SHORT_WORDS))
+            request = await self._send(random_text(_SHORT_WORDS))
             if request.status not in _NOT_UNDERSTOOD:
                 return self._answered(request)
             if not candidate.fixes_length:
                 rejected.append(request)
         return self._answered(rejected[0])
 
-    async def _measure_prompts(self, short: RequestRecord) -> PromptScale | None:
-        """By vLLM's /tokenize, or else by the usage of two answers."""
-        long_words = max(2 * _SHORT_WORDS, min(_LONG_WORDS, self.mix.longest_input_tokens // 2))
-        points = []
-        for words in (_SHORT_WORDS, long_words):
-            body = self._client.format.prompt(self._client.model, random_text(Random(), words))
-            tokens = (await self._client.look_up("/tokenize", body)).get("count")
-            if not isinstance(tokens, int):
-                break
-            points.append((words, tokens))
-        scale = PromptScale.through(*points) if len(points) == 2 else None
+    async def _measure_prompts(self, short: RequestRecord) -> tuple[float, float] | None:
+        """The tokens of the template and of a word: by vLLM's /tokenize, or else by usage."""
+        words = max(2 * _SHORT_WORDS, min(_LONG_WORDS, self.mix.longest_input_tokens // 2))
+        counted = await self._tokenize(_SHORT_WORDS)
+        scale = _scale(counted, await self._tokenize(words), words) if counted else None
         if scale or short.input_tokens is None:
             return scale
-        long = self._answered(await self._send(random_text(Random(), long_words)))
-        return PromptScale.through(
-            (_SHORT_WORDS, short.input_tokens), (long_words, long.input_tokens or 0)
-        )
+        long = self._answered(await self._send(random_text(words)))
+        return _scale(short.input_tokens, long.input_tokens or 0, words)
+
+    async def _tokenize(self, words: int) -> int:
+        body = self._client.format.prompt(self._client.model, random_text(words))
+        tokens = (await self._client.look_up("/tokenize", body)).get("count")
+        return tokens if isinstance(tokens, int) else 0
 
     async def _send(self, prompt: str) -> RequestRecord:
         output_tokens = min(_OUTPUT_TOKENS, *(each.output_tokens for each in self.mix.lengths))
@@ -126,6 +124,12 @@ class Preflight:
         if request.status in (400, 413, 422):
             return "Check --model and the lengths."
         return "Check the address, and that the model is ready."
+
+
+def _scale(short_tokens: int, long_tokens: int, long_words: int) -> tuple[float, float] | None:
+    """None if the counts do not follow the length."""
+    slope = (long_tokens - short_tokens) / (long_words - _SHORT_WORDS)
+    return (short_tokens - slope * _SHORT_WORDS, slope) if slope > 0.1 else None
 
 
 def _contexts_by_model(entries: object) -> dict[str, int | None]:

@@ -1,44 +1,38 @@
-"""Runs the steps, until the last or until something ends the test."""
+"""Runs a load test: its steps, until the last or until something ends the test."""
 
 import asyncio
+import signal
 import time
-from collections.abc import Sequence
-from contextlib import aclosing
+from collections.abc import Callable
+from contextlib import AbstractContextManager, aclosing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from typing import Protocol
 
+import uvloop
+
 from ullage.api.refusal import Refusal
 from ullage.api.units import counted
-from ullage.loadtest.analysis.bottleneck import BUSY_GENERATOR_SHARE
+from ullage.loadtest.analysis.bottleneck import BUSY_GENERATOR_SHARE, SERVER_FAILED, find_violations
 from ullage.loadtest.analysis.client_stats import StepWindow, client_stats
 from ullage.loadtest.analysis.server_stats import with_ooms, with_server_stats
-from ullage.loadtest.analysis.slo import SERVER_FAILED, find_violations
 from ullage.loadtest.analysis.verdict import step_notes, totals_of, verdict_of
 from ullage.loadtest.client import OpenAIClient
+from ullage.loadtest.options import Options, RampSettings, latency_target, open_server
 from ullage.loadtest.preflight import Preflight
 from ullage.loadtest.results import Ending, LatencyTarget, LoadReport, StepResult
-from ullage.loadtest.sampler import MetricsSampler
-from ullage.loadtest.servers.base import ServerUnderTest
+from ullage.loadtest.servers.sampler import MetricsSampler, ServerUnderTest
 from ullage.loadtest.users import VirtualUsers
-from ullage.loadtest.workload import RequestMix
+from ullage.process.collector import collect_seldom
+from ullage.process.open_files import raise_open_file_limit
 
 _TICK_SECONDS = 0.5
 _SAMPLES_A_STEP, _SAMPLE_PAUSES_SECONDS = 20, (0.05, 0.5)
 _SECONDS_FOR_A_CRASH_TO_SHOW = 15
-
-
-@dataclass(frozen=True)
-class RampSettings:
-    users: Sequence[int]
-    step_seconds: float
-    mix: RequestMix
-    max_seconds: float
-    max_requests: int
-    stall_seconds: float
-    keep_going: bool = False
-    model: str = ""
+_OTHER_OPEN_FILES = 64
+_NO_TIME_LEFT = "The first requests took all of --max-seconds. Raise it, or check the server."
 
 
 class ProgressListener(Protocol):
@@ -47,53 +41,95 @@ class ProgressListener(Protocol):
     def finish(self, step: StepResult) -> None: ...
 
 
-async def run_ramp(
-    server: ServerUnderTest,
-    settings: RampSettings,
-    target: LatencyTarget,
-    key: str | None,
-    progress: ProgressListener,
-) -> LoadReport:
-    """Cancelled during its steps, it returns the report of those that had finished."""
-    started, deadline = datetime.now(UTC), time.perf_counter() + settings.max_seconds
-    client = OpenAIClient(server.root_url, settings.model, key, settings.stall_seconds)
-    preflight, sampler = Preflight(client, server.info, settings.mix), MetricsSampler(server)
-    async with aclosing(client):
-        try:
-            prompts, warm_up = await asyncio.wait_for(preflight.run(), settings.max_seconds)
-        except TimeoutError:
-            message = "The first requests took all of --max-seconds. Raise it, or check the server."
-            raise Refusal("NotServing", message) from None
-        users = VirtualUsers(client, prompts, preflight.mix, settings.max_requests, warm_up)
-        ramp = _Ramp(users, sampler, settings, target, progress)
-        ending, message = await ramp.run(deadline)
-    cache_tokens = sampler.cache_tokens or server.info.kv_cache_tokens
-    info = preflight.info.model_copy(update={"kv_cache_tokens": cache_tokens})
-    return LoadReport(
-        started=started,
-        version=version("ullage"),
-        server=info,
-        workload=preflight.mix.describe(),
-        target=target,
-        steps=ramp.steps,
-        totals=totals_of(ramp.steps),
-        ending=ending,
-        ending_message=message,
-        verdict=verdict_of(ramp.steps, info, target, preflight.mix),
-        notes=[*server.notes, *preflight.notes, *step_notes(ramp.steps), *sampler.warnings],
-    )
+def run_load_test(
+    options: Options,
+    progress: AbstractContextManager[ProgressListener],
+    write_report: Callable[[LoadReport], None],
+) -> LoadReport | None:
+    """None if a signal came before the first step.
+
+    Later signals do nothing until `write_report` is done, so a second Ctrl-C cannot lose it.
+    """
+    settings = RampSettings.of(options)
+    # Not returned by the task, which a signal may yet cancel while it closes its connections.
+    report: LoadReport | None = None
+
+    async def test() -> None:
+        nonlocal report
+        async with open_server(options, settings.key) as server:
+            _require_open_files(settings.users[-1], server)
+            # A full garbage collection would stall every stream for tens of milliseconds.
+            collect_seldom()
+            with progress as listener:
+                target = latency_target(options, server.info)
+                report = await Ramp(server, settings, target, listener).run()
+
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(test())
+        cancel_once = cache(task.cancel)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, cancel_once)
+        with suppress(asyncio.CancelledError):
+            loop.run_until_complete(task)
+        if report:
+            write_report(report)
+    return report
+
+
+def _require_open_files(users: int, server: ServerUnderTest) -> None:
+    most_files = raise_open_file_limit()
+    if most_files < users * server.open_files_per_user + _OTHER_OPEN_FILES:
+        raise Refusal(
+            "InvalidOption",
+            f"{users:,} users need more than the {most_files:,} open files that this process may "
+            "have. Raise the hard limit (ulimit -Hn), or lower --users.",
+        )
 
 
 @dataclass
-class _Ramp:
-    users: VirtualUsers
-    sampler: MetricsSampler
+class Ramp:
+    """One test of one server, from the preflight to the report."""
+
+    server: ServerUnderTest
     settings: RampSettings
     target: LatencyTarget
     progress: ProgressListener
     steps: list[StepResult] = field(default_factory=list)
+    users: VirtualUsers = field(init=False)
+    sampler: MetricsSampler = field(init=False)
 
-    async def run(self, deadline: float) -> tuple[Ending, str]:
+    async def run(self) -> LoadReport:
+        """Cancelled during its steps, it returns the report of those that had finished."""
+        server, settings, steps = self.server, self.settings, self.steps
+        started, deadline = datetime.now(UTC), time.perf_counter() + settings.max_seconds
+        client = OpenAIClient(server.root_url, settings.model, settings.key, settings.stall_seconds)
+        preflight = Preflight(client, server.info, settings.mix)
+        async with aclosing(client):
+            try:
+                await asyncio.wait_for(preflight.run(), settings.max_seconds)
+            except TimeoutError:
+                raise Refusal("NotServing", _NO_TIME_LEFT) from None
+            self.users = VirtualUsers(client, preflight, settings.max_requests)
+            self.sampler = MetricsSampler(server)
+            ending, message = await self._run_sampled(deadline)
+        cache_tokens = self.sampler.cache_tokens or server.info.kv_cache_tokens
+        info = preflight.info.model_copy(update={"kv_cache_tokens": cache_tokens})
+        return LoadReport(
+            started=started,
+            version=version("ullage"),
+            server=info,
+            workload=preflight.mix.describe(),
+            target=self.target,
+            steps=steps,
+            totals=totals_of(steps),
+            ending=ending,
+            ending_message=message,
+            verdict=verdict_of(steps, info, self.target, preflight.mix),
+            notes=[*server.notes, *preflight.notes, *step_notes(steps), *self.sampler.warnings],
+        )
+
+    async def _run_sampled(self, deadline: float) -> tuple[Ending, str]:
         shortest, longest = _SAMPLE_PAUSES_SECONDS
         pause_seconds = max(shortest, min(longest, self.settings.step_seconds / _SAMPLES_A_STEP))
         await self.sampler.scrape()
@@ -166,7 +202,7 @@ class _Ramp:
             self.progress.tick(now.closed_at - now.began_at, answered, failed, speed or None)
 
     def _record(self, step: StepResult, *other_violations: str) -> None:
-        violations = [*other_violations, *find_violations(step, self.target)]
+        violations = [*other_violations, *find_violations(step, self.target).values()]
         self.steps.append(step.model_copy(update={"violations": violations}))
         self.progress.finish(self.steps[-1])
 

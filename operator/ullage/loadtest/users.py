@@ -6,9 +6,9 @@ import time
 from dataclasses import replace
 from typing import Literal
 
-from ullage.loadtest.analysis.client_stats import StepWindow, StreamPosition, tokens_per_event
+from ullage.loadtest.analysis.client_stats import StepWindow, tokens_per_event
 from ullage.loadtest.client import OpenAIClient
-from ullage.loadtest.prompts import Prompts
+from ullage.loadtest.preflight import Preflight
 from ullage.loadtest.stream import RequestRecord
 from ullage.loadtest.workload import RequestMix
 
@@ -19,21 +19,14 @@ _FEWEST_FAILURES_OF_A_DEAD_SERVER = 5
 class VirtualUsers:
     """Users stay from step to step, so that each step starts from a steady state."""
 
-    def __init__(
-        self,
-        client: OpenAIClient,
-        prompts: Prompts,
-        mix: RequestMix,
-        max_requests: int,
-        warm_up: RequestRecord,
-    ) -> None:
-        self._client, self._prompts, self._max_requests = client, prompts, max_requests
-        self._draws = mix.draws()
+    def __init__(self, client: OpenAIClient, preflight: Preflight, max_requests: int) -> None:
+        self._client, self._prompts, self._max_requests = client, preflight.prompts, max_requests
+        self._draws = preflight.mix.draws()
         self._users: list[asyncio.Task[None]] = []
         self._failures_in_a_row = 0
         self._first_failure_at = 0.0
-        self._tokens_per_event = tokens_per_event([warm_up], 1)
-        self.request_seconds = _request_seconds(warm_up, mix)
+        self._tokens_per_event = tokens_per_event([preflight.warm_up], 1)
+        self.request_seconds = _request_seconds(preflight.warm_up, preflight.mix)
         self._in_flight: set[RequestRecord] = set()
         self.ended: list[RequestRecord] = []
         self.halted: asyncio.Future[Literal["serverFailed", "requestLimit"]] = asyncio.Future()
@@ -49,11 +42,7 @@ class VirtualUsers:
 
     def open_window(self, began_at: float | None = None) -> StepWindow:
         now = time.perf_counter()
-        positions = {
-            each: StreamPosition(each.units, each.last_token_at)
-            for each in self._in_flight
-            if each.last_token_at is not None
-        }
+        positions = {r: (r.units, r.last_token_at) for r in self._in_flight if r.last_token_at}
         return StepWindow(began_at or now, now, now, positions, [], self._tokens_per_event)
 
     def until_now(self, window: StepWindow) -> StepWindow:
@@ -122,5 +111,6 @@ def _request_seconds(warm_up: RequestRecord, mix: RequestMix) -> float:
     """A first guess at how long the workload's requests take."""
     first_at = warm_up.first_token_at or warm_up.sent_at
     answer_seconds = (warm_up.last_token_at or first_at) - first_at
-    scale = mix.mean_output_tokens / warm_up.lengths.output_tokens
+    _, mean_output_tokens = mix.mean_tokens
+    scale = mean_output_tokens / warm_up.lengths.output_tokens
     return first_at - warm_up.sent_at + answer_seconds * scale

@@ -92,7 +92,7 @@ def loadtest(
     """
     from ullage.cli.loadtest.progress import ProgressBar
     from ullage.cli.loadtest.view import check_writable, write_report
-    from ullage.loadtest.run import run_load_test
+    from ullage.loadtest.ramp import run_load_test
 
     with refusals_as_bad_input():
         if html:

@@ -9,8 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from ullage.api.units import counted
-from ullage.loadtest.report.columns import OUTCOME, figure
-from ullage.loadtest.report.formats import number
+from ullage.loadtest.report.figures import cell, number
 from ullage.loadtest.results import StepResult
 
 _BAR_CELLS = 12
@@ -60,9 +59,9 @@ class ProgressBar:
 
     def finish(self, step: StepResult) -> None:
         figures = _counts(step.requests, step.refusals + step.errors, step.output_tokens_per_second)
-        if first_token := number(figure(step, "first_token_seconds.p95")):
+        if first_token := cell(step, "first_token_seconds.p95"):
             figures += f", first token p95 {first_token} s"
-        self._say(f"{counted(step.users, 'user'):>9}: target {OUTCOME.cell(step)}, {figures}")
+        self._say(f"{counted(step.users, 'user'):>9}: target {cell(step, 'violations')}, {figures}")
 
     def _say(self, line: str) -> None:
         if self._live:

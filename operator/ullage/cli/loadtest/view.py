@@ -12,11 +12,9 @@ from ullage.cli.options import Output
 from ullage.cli.page import Page, heading
 from ullage.cli.terminal import bad_usage, printable
 from ullage.loadtest.report import wording
-from ullage.loadtest.report.columns import TABLES, USERS, Column, StepTable, grouped
-from ullage.loadtest.report.formats import NOT_MEASURED
+from ullage.loadtest.report.figures import NOT_MEASURED, Columns, step_tables
 from ullage.loadtest.report.html import render_html
-from ullage.loadtest.report.wording import ReportRow
-from ullage.loadtest.results import LoadReport, StepResult
+from ullage.loadtest.results import LoadReport
 
 _STYLE_BY_TONE = {"good": "bold green", "bad": "bold red", "mixed": "bold yellow"}
 _MISSING = "-"
@@ -56,29 +54,31 @@ def _unwritable(html: Path | None, error: OSError) -> Refusal:
 
 def print_report(report: LoadReport) -> None:
     """The verdict comes last, where a terminal leaves it in view."""
-    page, steps = Page(), report.steps
-    title = page.prose(wording.title(report))
-    title.stylize("bold")
-    headline, tone = wording.headline(report)
-    verdict = page.prose(headline)
-    verdict.stylize(_STYLE_BY_TONE[tone])
+    page, (headline, tone) = Page(), wording.headline(report)
+    users = _block("", {"users": [f"{step.users:,}" for step in report.steps]})
     sections = {
-        "Over all steps": wording.totals(report) if steps else [],
+        "Over all steps": wording.totals(report),
         "How the target was missed": wording.missed_steps(report),
         "Refusals and errors": wording.errors(report),
     }
     page.print(
         [
-            [title, *_rows(wording.setting(report), page)],
-            *(list(_table(table, steps, page)) for table in TABLES if steps),
+            [
+                page.prose(wording.title(report), style="bold"),
+                *_rows(wording.setting(report), page),
+            ],
+            *(list(_table(*table, users, page)) for table in step_tables(report.steps)),
             *([heading(name), *_rows(rows, page)] for name, rows in sections.items() if rows),
             page.listed("Notes", map(wording.clipped, report.notes), "- "),
-            [verdict, *_rows(wording.verdict_rows(report), page)],
+            [
+                page.prose(headline, style=_STYLE_BY_TONE[tone]),
+                *_rows(wording.verdict_rows(report), page),
+            ],
         ]
     )
 
 
-def _rows(rows: Sequence[ReportRow], page: Page) -> list[Text]:
+def _rows(rows: Sequence[wording.ReportRow], page: Page) -> list[Text]:
     texts = [
         (label, NOT_MEASURED if value is None else f"{value} {aside}".strip())
         for label, value, aside in rows
@@ -86,50 +86,40 @@ def _rows(rows: Sequence[ReportRow], page: Page) -> list[Text]:
     return page.rows(texts, max((len(row.label) for row in rows), default=0) + 2)
 
 
-def _table(table: StepTable, steps: Sequence[StepResult], page: Page) -> Iterator[Text]:
-    is_measured = table.is_measured(steps)
-    aside = table.aside if is_measured else NOT_MEASURED
-    if is_measured and not all(column.cell(step) for column in table.columns for step in steps):
+def _table(
+    title: str, aside: str, groups: dict[str, Columns], users: list[str], page: Page
+) -> Iterator[Text]:
+    if not all(all(cells) for columns in groups.values() for cells in columns.values()):
         aside += f"; {_MISSING} is {NOT_MEASURED}"
-    yield page.heading(table.title, aside)
-    if is_measured:
-        for index, groups in enumerate(_fitted(table.columns, steps, page.width)):
-            yield from [Text()] if index else []
-            yield from _lines(groups, steps)
+    yield page.heading(title, aside if groups else NOT_MEASURED)
+    tables = _fitted(groups, users, page.width)
+    if len(tables) > 1:
+        for columns in groups.values():
+            columns.pop("p99", None)
+        tables = _fitted(groups, users, page.width)
+    for index, (over, names, *rows) in enumerate(tables):
+        yield from [Text()] if index else []
+        yield from (Text(line.rstrip()) for line in (over, names) if line.strip())
+        for row in map(Text, rows):
+            row.highlight_words(["missed"], "red")
+            row.highlight_words(["met"], "green")
+            yield row
 
 
-def _fitted(
-    columns: Sequence[Column], steps: Sequence[StepResult], width: int
-) -> list[list[list[Column]]]:
-    """One table if it fits. Else p99 goes, and then it continues in further ones."""
-
-    def fits(groups: list[list[Column]]) -> bool:
-        return all(len(line) <= width for line in _lines(groups, steps))
-
-    if fits(grouped(columns)):
-        return [grouped(columns)]
-    tables: list[list[list[Column]]] = []
-    for group in grouped(column for column in columns if column.name != "p99"):
-        if tables and fits([*tables[-1], group]):
-            tables[-1].append(group)
-        else:
-            tables.append([group])
+def _fitted(groups: dict[str, Columns], users: list[str], width: int) -> list[list[str]]:
+    """The lines of one table, which continues in further ones where it is too wide."""
+    tables: list[list[str]] = []
+    for block in map(_block, groups, groups.values()):
+        if not tables or len(tables[-1][0] + block[0]) > width:
+            tables.append(users)
+        tables[-1] = [line + more for line, more in zip(tables[-1], block, strict=True)]
     return tables
 
 
-def _lines(groups: Sequence[Sequence[Column]], steps: Sequence[StepResult]) -> list[Text]:
-    blocks = [_block(group, steps) for group in [[USERS], *groups]]
-    lines = [Text((_GAP + _GAP.join(cells)).rstrip()) for cells in zip(*blocks, strict=True)]
-    for line in lines[2:]:
-        line.highlight_words(["missed"], "red")
-        line.highlight_words(["met"], "green")
-    return lines if lines[0] else lines[1:]
-
-
-def _block(group: Sequence[Column], steps: Sequence[StepResult]) -> list[str]:
+def _block(group: str, columns: Columns) -> list[str]:
     """The group's name, the columns' names and a line for each step, all of one width."""
-    columns = [[each.name, *(each.cell(step) or _MISSING for step in steps)] for each in group]
-    aligned = [[cell.rjust(max(map(len, cells))) for cell in cells] for cells in columns]
+    texts = [[name, *(cell or _MISSING for cell in cells)] for name, cells in columns.items()]
+    aligned = [[cell.rjust(max(map(len, cells))) for cell in cells] for cells in texts]
     lines = [_GAP.join(cells) for cells in zip(*aligned, strict=True)]
-    width = max(len(group[0].group), len(lines[0]))
-    return [group[0].group.center(width), *(line.rjust(width) for line in lines)]
+    width = max(len(group), len(lines[0]))
+    return [_GAP + line.rjust(width) for line in (group.center(width), *lines)]

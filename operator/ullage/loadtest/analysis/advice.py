@@ -1,14 +1,15 @@
-"""The change to the spec that removes a bottleneck, unless only hardware can. Pure."""
+"""The changes to the spec that restore the reserve and remove a bottleneck. Pure."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from ullage.api.units import counted, divide_up
-from ullage.loadtest.analysis.bottleneck import MissedStep
-from ullage.loadtest.analysis.reserve import ReserveUse
+from ullage.api.plan import RESERVE_HELD_SHARE
+from ullage.api.units import counted, divide_up, format_size
+from ullage.loadtest.analysis.bottleneck import SERVER_FAILED, MissedStep
 from ullage.loadtest.results import BottleneckKind, ServerInfo, SpecChange, StepResult
 
-_RESERVE = "gpu.reservePercent"
+_LEAST_RESERVE_PERCENT, _MOST_RESERVE_PERCENT = 5, 90
+_STEP_AFTER_OOM_PERCENT = 5
 _BLOCK_TOKENS = 16
 _SAME_LENGTH_SHARE = 0.1
 # A plan is judged by the low bound of its cache, and more sequences take some of that.
@@ -16,40 +17,165 @@ _LOW_BOUND_SHARE, _LEFT_BY_MORE_SEQUENCES = 0.9, 0.95
 _MEMORY_OVERRIDES = ("gpuMemoryUtilization", "kvCacheMemory")
 
 
-class TuningAdvice(NamedTuple):
-    text: str
-    changes: Sequence[SpecChange] = ()
-    needs_hardware: bool = False
+class ReserveUse:
+    """Whether the planned reserve held, going by OOMs and the least memory that stayed free."""
 
+    def __init__(self, info: ServerInfo, steps: Sequence[StepResult]) -> None:
+        self.held: bool | None = None
+        self.taken_percent = 0.0
+        """Of the GPU's memory: how far the load went into the reserve."""
+        self.evidence: list[str] = []
+        read = [step for step in steps if step.gpu_free_bytes is not None]
+        self.memory_bytes = info.gpu.memory_bytes if info.gpu else 0
+        if fullest := min(read, key=lambda step: step.gpu_free_bytes or 0, default=None):
+            free_bytes = fullest.gpu_free_bytes or 0
+            self.memory_bytes = self.memory_bytes or (fullest.gpu_used_bytes or 0) + free_bytes
+            self._compare(info, free_bytes)
+        # A larger reserve averts only an OOM on the GPU of an engine that was serving.
+        self.ooms = sum(step.ooms_by_phase.get("runtime", 0) for step in steps)
+        if self.ooms:
+            self.held = False
+            self.evidence.insert(0, f"Engines ran out of GPU memory {counted(self.ooms, 'time')}.")
+        # The peak that ends an engine is too short for a reading to catch.
+        if self.held and any(SERVER_FAILED in s.violations and s.ooms is None for s in steps):
+            self.held = None
+            self.evidence.append("But the server failed, and an OOM cannot be ruled out.")
 
-def advise(
-    bottleneck: BottleneckKind | None, missed: MissedStep, reserve: ReserveUse
-) -> TuningAdvice:
-    if bottleneck == "cache":
-        return _for_cache(missed, reserve)
-    if bottleneck == "slots":
-        return _for_slots(missed)
-    if bottleneck == "compute":
-        return _for_compute(missed)
-    if bottleneck == "errors":
-        return TuningAdvice(_for_failures(missed.step))
-    return TuningAdvice(
-        "Nothing can be advised until the cause is known; the notes say what is missing."
-    )
-
-
-def restore_reserve(info: ServerInfo, reserve: ReserveUse) -> TuningAdvice | None:
-    if (percent := reserve.needed_percent) is None:
-        return None
-    if override := _memory_override(info):
-        return TuningAdvice(
-            f"Lower or remove engine.overrides.{override}, which overrules the reserve."
+    def _compare(self, info: ServerInfo, free_bytes: int) -> None:
+        if info.reserve_percent is None or not self.memory_bytes:
+            return
+        planned_bytes = int(self.memory_bytes * info.reserve_percent / 100)
+        if info.budget:
+            planned_bytes = max(0, min(planned_bytes, info.budget.reserve_bytes))
+        self.held = free_bytes >= RESERVE_HELD_SHARE * planned_bytes
+        self.taken_percent = 100 * max(0, planned_bytes - free_bytes) / self.memory_bytes
+        self.evidence.append(
+            f"At least {format_size(free_bytes)} stayed free on the fullest GPU; "
+            f"the reserve is {format_size(planned_bytes)}."
         )
-    why = "The reserve did not hold. A larger one is taken from the cache."
-    text = "Raise the reserve, or move whatever else uses the GPU."
-    return TuningAdvice(
-        text, [SpecChange(field=_RESERVE, current=reserve.percent, value=percent, why=why)]
-    )
+
+
+class Advisor:
+    """Its methods return advice in words, and collect the `changes` that go with it."""
+
+    def __init__(self, info: ServerInfo, reserve: ReserveUse) -> None:
+        self._info, self._reserve = info, reserve
+        self._override = next((each for each in _MEMORY_OVERRIDES if each in info.overrides), None)
+        self.changes: list[SpecChange] = []
+        self.needs_hardware = False
+
+    def for_reserve(self) -> str:
+        """One that did not hold is raised to leave as much free as was meant to be."""
+        reserve, percent = self._reserve, self._info.reserve_percent
+        if reserve.held is not False or percent is None or percent >= _MOST_RESERVE_PERCENT:
+            return ""
+        if override := self._override:
+            return f"Lower or remove engine.overrides.{override}, which overrules the reserve."
+        more_percent = max(reserve.taken_percent, _STEP_AFTER_OOM_PERCENT if reserve.ooms else 0)
+        larger = min(_MOST_RESERVE_PERCENT, math.ceil(percent + more_percent))
+        self._set_reserve(larger, "The reserve did not hold. A larger one is taken from the cache.")
+        return "Raise the reserve, or move whatever else uses the GPU."
+
+    def for_bottleneck(self, kind: BottleneckKind | None, missed: MissedStep) -> str:
+        if kind == "cache":
+            return self._for_cache(missed)
+        if kind == "slots":
+            return self._for_slots(missed)
+        if kind == "errors":
+            return _for_failures(missed.step)
+        if kind is None:
+            return "Nothing can be advised until the cause is known; the notes say what is missing."
+        self.needs_hardware = True
+        if missed.step.users <= missed.replicas:
+            return (
+                "A replica is too slow even for one user, so more replicas will not help. Only "
+                "faster GPUs, more GPUs a replica or a smaller model will."
+            )
+        return "Only more hardware will help: more replicas or faster GPUs. More cache will not."
+
+    def _for_cache(self, missed: MissedStep) -> str:
+        self.needs_hardware = not self._lower_reserve(missed.request_tokens)
+        self._correct_typical_tokens(missed.request_tokens)
+        if not self.needs_hardware:
+            return (
+                "Give part of the reserve to the cache and test again, with your longest prompts."
+            )
+        text = (
+            "Only more hardware seats more such requests: more replicas, or more GPU memory for "
+            "each. Short of that, an 8-bit cache (engine.kvCacheDtype: fp8) or smaller weights "
+            "make room."
+        )
+        if self._reserve.held is None:
+            text += " A smaller reserve might too, but GPU memory was not measured."
+        return text
+
+    def _for_slots(self, missed: MissedStep) -> str:
+        info, seats, tokens = self._info, self._seats(missed.request_tokens), missed.request_tokens
+        wanted = min(divide_up(missed.step.users, missed.replicas), seats or missed.step.users)
+        if wanted <= missed.running:
+            self.needs_hardware = True
+            return "The cache would not seat more either, so only more replicas or GPU memory help."
+        if "maxNumSeqs" in info.overrides:
+            return f"Remove engine.overrides.maxNumSeqs, or raise it to {wanted} or more."
+        if info.typical_tokens != tokens:
+            self._set_typical(tokens, "Slots are planned from the seats at this length.")
+        if (info.concurrent_requests or 0) < wanted:
+            why = "A replica then gets at least this many slots, which its cache holds."
+            self._set_concurrent(wanted, why)
+        elif seats and (info.concurrent_requests or 0) > seats:
+            self._set_concurrent(seats, "No more of this length fit a replica.")
+        text = "The cache has room, so allow more sequences and test again."
+        if info.budget is None:
+            text += f" Outside Ullage, raise --max-num-seqs to {wanted} or more."
+        if info.min_tokens_per_second:
+            text += " capacity.minTokensPerSecond also caps them, and may have to be lowered."
+        return text
+
+    def _lower_reserve(self, request_tokens: int) -> bool:
+        """To one that covers what this load took, if it was seen to hold and that gains a seat."""
+        info, reserve = self._info, self._reserve
+        cache_bytes = info.budget.kv_cache_bytes if info.budget else 0
+        if self._override or not (reserve.held and cache_bytes and info.kv_cache_tokens):
+            return False
+        smaller = _LEAST_RESERVE_PERCENT + round(reserve.taken_percent)
+        freed_bytes = reserve.memory_bytes * max(0, (info.reserve_percent or 0) - smaller) / 100
+        seats = info.kv_cache_tokens / request_tokens
+        if gain := int(seats * (1 + freed_bytes / cache_bytes)) - int(seats):
+            why = f"This load left the reserve free. Each replica seats about {gain:,} more."
+            self._set_reserve(smaller, why)
+        return bool(gain)
+
+    def _correct_typical_tokens(self, tokens: int) -> None:
+        """A deployment that counts its seats at another length promises the wrong number."""
+        info, seats = self._info, self._seats(tokens)
+        is_near = abs((info.typical_tokens or 0) - tokens) <= _SAME_LENGTH_SHARE * tokens
+        if is_near or (info.typical_tokens is None and info.budget is None):
+            return
+        self._set_typical(tokens, "It adds no cache, but seats are then counted truly.")
+        if seats and (info.concurrent_requests or 0) > seats:
+            why = f"A replica seats {counted(seats, 'request')} of that length; more would not fit."
+            self._set_concurrent(seats, why)
+
+    def _seats(self, request_tokens: int) -> int | None:
+        """Those that a plan at this length can be relied on to find."""
+        if not (cache_tokens := self._info.kv_cache_tokens):
+            return None
+        low_tokens = self._info.kv_cache_low_tokens or _LOW_BOUND_SHARE * cache_tokens
+        seat_tokens = divide_up(request_tokens, _BLOCK_TOKENS) * _BLOCK_TOKENS
+        return max(1, int(_LEFT_BY_MORE_SEQUENCES * min(low_tokens, cache_tokens) // seat_tokens))
+
+    def _set_reserve(self, percent: int, why: str) -> None:
+        self._set("gpu.reservePercent", self._info.reserve_percent, percent, why)
+
+    def _set_typical(self, tokens: int, effect: str) -> None:
+        why = f"The mean request of this test, prompt plus output. {effect}"
+        self._set("context.typicalTokens", self._info.typical_tokens, tokens, why)
+
+    def _set_concurrent(self, requests: int, why: str) -> None:
+        self._set("capacity.concurrentRequests", self._info.concurrent_requests, requests, why)
+
+    def _set(self, field: str, current: float | None, value: int, why: str) -> None:
+        self.changes.append(SpecChange(field=field, current=current, value=value, why=why))
 
 
 def _for_failures(step: StepResult) -> str:
@@ -65,108 +191,3 @@ def _for_failures(step: StepResult) -> str:
     if not step.output_tokens_per_second:
         return "Every request was refused, so check that the model is still ready."
     return "Raise the limit that refused the requests, such as the queue's bounds."
-
-
-def _for_cache(missed: MissedStep, reserve: ReserveUse) -> TuningAdvice:
-    info, changes = missed.info, _correct_typical_tokens(missed)
-    smaller = None if _memory_override(info) else reserve.sufficient_percent
-    if smaller is not None and (gain := _seats_gained(missed, reserve, smaller)):
-        why = f"This load left the reserve free. Each replica seats about {gain:,} more."
-        change = SpecChange(field=_RESERVE, current=reserve.percent, value=smaller, why=why)
-        text = "Give part of the reserve to the cache and test again, with your longest prompts."
-        return TuningAdvice(text, [change, *changes])
-    text = (
-        "Only more hardware seats more such requests: more replicas, or more GPU memory for each. "
-        "Short of that, an 8-bit cache (engine.kvCacheDtype: fp8) or smaller weights make room."
-    )
-    if reserve.held is None:
-        text += " A smaller reserve might too, but GPU memory was not measured."
-    return TuningAdvice(text, changes, needs_hardware=True)
-
-
-def _for_slots(missed: MissedStep) -> TuningAdvice:
-    info, seats = missed.info, _seats(missed)
-    wanted = min(divide_up(missed.step.users, missed.replicas), seats or missed.step.users)
-    if wanted <= missed.running:
-        text = "The cache would not seat more either, so only more replicas or GPU memory help."
-        return TuningAdvice(text, needs_hardware=True)
-    if "maxNumSeqs" in info.overrides:
-        return TuningAdvice(f"Remove engine.overrides.maxNumSeqs, or raise it to {wanted} or more.")
-    changes = []
-    if info.typical_tokens != missed.request_tokens:
-        changes.append(_typical(missed, "Slots are planned from the seats at this length."))
-    if (info.concurrent_requests or 0) < wanted:
-        why = "A replica then gets at least this many slots, which its cache holds."
-        changes.append(_concurrent(info, wanted, why))
-    elif seats and (info.concurrent_requests or 0) > seats:
-        changes.append(_concurrent(info, seats, "No more of this length fit a replica."))
-    text = "The cache has room, so allow more sequences and test again."
-    if info.budget is None:
-        text += f" Outside Ullage, raise --max-num-seqs to {wanted} or more."
-    if info.min_tokens_per_second:
-        text += " capacity.minTokensPerSecond also caps them, and may have to be lowered."
-    return TuningAdvice(text, changes)
-
-
-def _for_compute(missed: MissedStep) -> TuningAdvice:
-    if missed.step.users <= missed.replicas:
-        text = (
-            "A replica is too slow even for one user, so more replicas will not help. Only faster "
-            "GPUs, more GPUs a replica or a smaller model will."
-        )
-    else:
-        text = "Only more hardware will help: more replicas or faster GPUs. More cache will not."
-    return TuningAdvice(text, needs_hardware=True)
-
-
-def _correct_typical_tokens(missed: MissedStep) -> list[SpecChange]:
-    """A deployment that counts its seats at another length promises the wrong number."""
-    info, seats = missed.info, _seats(missed)
-    if info.typical_tokens is None and info.budget is None:
-        return []
-    changes = []
-    gap_tokens = abs((info.typical_tokens or 0) - missed.request_tokens)
-    if gap_tokens > _SAME_LENGTH_SHARE * missed.request_tokens:
-        changes.append(_typical(missed, "It adds no cache, but seats are then counted truly."))
-        if seats and (info.concurrent_requests or 0) > seats:
-            why = f"A replica seats {counted(seats, 'request')} of that length; more would not fit."
-            changes.append(_concurrent(info, seats, why))
-    return changes
-
-
-def _seats(missed: MissedStep) -> int | None:
-    """Those that a plan at this length can be relied on to find."""
-    info = missed.info
-    if not info.kv_cache_tokens:
-        return None
-    low_tokens = info.kv_cache_low_tokens or _LOW_BOUND_SHARE * info.kv_cache_tokens
-    cache_tokens = _LEFT_BY_MORE_SEQUENCES * min(low_tokens, info.kv_cache_tokens)
-    seat_tokens = divide_up(missed.request_tokens, _BLOCK_TOKENS) * _BLOCK_TOKENS
-    return max(1, int(cache_tokens // seat_tokens))
-
-
-def _seats_gained(missed: MissedStep, reserve: ReserveUse, percent: int) -> int:
-    info = missed.info
-    if not (info.budget and info.budget.kv_cache_bytes and info.kv_cache_tokens):
-        return 0
-    freed_bytes = (reserve.memory_bytes or 0) * ((reserve.percent or 0) - percent) / 100
-    seats = info.kv_cache_tokens / missed.request_tokens
-    return int(seats * (1 + freed_bytes / info.budget.kv_cache_bytes)) - int(seats)
-
-
-def _memory_override(info: ServerInfo) -> str | None:
-    return next((override for override in _MEMORY_OVERRIDES if override in info.overrides), None)
-
-
-def _typical(missed: MissedStep, effect: str) -> SpecChange:
-    return SpecChange(
-        field="context.typicalTokens",
-        current=missed.info.typical_tokens,
-        value=missed.request_tokens,
-        why=f"The mean request of this test, prompt plus output. {effect}",
-    )
-
-
-def _concurrent(info: ServerInfo, requests: int, why: str) -> SpecChange:
-    field = "capacity.concurrentRequests"
-    return SpecChange(field=field, current=info.concurrent_requests, value=requests, why=why)

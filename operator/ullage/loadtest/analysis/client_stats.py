@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, quantiles
-from typing import NamedTuple
 
 from ullage.loadtest.results import Distribution, LatencyTarget, StepResult
 from ullage.loadtest.stream import RequestRecord
@@ -16,13 +15,6 @@ _FEW_REQUESTS = 5
 _LENGTH_TOLERANCE = 0.05
 
 
-class StreamPosition(NamedTuple):
-    """How far a stream had got when the window opened."""
-
-    units: int
-    last_token_at: float
-
-
 @dataclass(frozen=True)
 class StepWindow:
     """The measured part of a step, which begins once its new users have joined."""
@@ -31,7 +23,8 @@ class StepWindow:
     """When they began to join."""
     opened_at: float
     closed_at: float
-    positions: Mapping[RequestRecord, StreamPosition]
+    positions: Mapping[RequestRecord, tuple[int, float]]
+    """Each stream's units, and the time of its last token, when the window opened."""
     requests: Sequence[RequestRecord]
     """Those that ended since the step began, and those that are still open."""
     tokens_per_event: float
@@ -67,9 +60,8 @@ class StepWindow:
 
 def tokens_per_event(requests: Iterable[RequestRecord], otherwise: float) -> float:
     counted = [r for r in requests if r.outcome == "answered" and r.output_tokens and r.units]
-    if not counted:
-        return otherwise
-    return sum(r.output_tokens or 0 for r in counted) / sum(r.units for r in counted)
+    events = sum(request.units for request in counted)
+    return sum(request.output_tokens or 0 for request in counted) / events if events else otherwise
 
 
 def percentiles(values: Sequence[float]) -> Distribution | None:
@@ -86,11 +78,14 @@ def client_stats(users: int, window: StepWindow, target: LatencyTarget) -> StepR
     outputs = [request.output_tokens or request.units for request in answered]
     contexts = [r.input_tokens + (r.output_tokens or r.units) for r in answered if r.input_tokens]
     latencies = [(request.ended_at or 0) - request.sent_at for request in answered]
-    still_open = [request for request in window.requests if request.ended_at is None]
-    unstarted = [request for request in still_open if request.first_token_at is None]
-    # Leaving these out would let a server pass by starving some of its users.
-    overdue_starts = _overdue(window, unstarted, target.first_token_seconds)
-    overdue_ends = overdue_starts | _overdue(window, still_open, target.latency_seconds)
+    # Leaving out the overdue would let a server pass by starving some of its users.
+    overdue_starts, overdue_ends = [], []
+    for request in (request for request in window.requests if request.ended_at is None):
+        age = window.closed_at - request.sent_at
+        if request.first_token_at is None and age > target.first_token_seconds:
+            overdue_starts.append(age)
+        elif target.latency_seconds is not None and age > target.latency_seconds:
+            overdue_ends.append(age)
     return StepResult(
         users=users,
         seconds=window.seconds,
@@ -104,28 +99,17 @@ def client_stats(users: int, window: StepWindow, target: LatencyTarget) -> StepR
         requests_per_second=len(answered) / window.seconds if answered else None,
         output_tokens_per_second=window.output_tokens / window.seconds,
         tokens_per_second_per_user=percentiles(_speeds(window)),
-        first_token_seconds=percentiles([*_first_token_waits(window), *overdue_starts.values()]),
-        latency_seconds=percentiles([*latencies, *overdue_ends.values()]),
-        notes=_notes(window, latencies, bool(failed), bool(overdue_ends)),
+        first_token_seconds=percentiles([*_first_token_waits(window), *overdue_starts]),
+        latency_seconds=percentiles([*latencies, *overdue_starts, *overdue_ends]),
+        notes=_notes(window, latencies, bool(failed), bool(overdue_starts or overdue_ends)),
     )
-
-
-def _overdue(
-    window: StepWindow, requests: list[RequestRecord], seconds: float | None
-) -> dict[RequestRecord, float]:
-    ages = {request: window.closed_at - request.sent_at for request in requests}
-    return {request: age for request, age in ages.items() if seconds is not None and age > seconds}
 
 
 def _first_token_waits(window: StepWindow) -> list[float]:
     """With long answers, the only first tokens may be those of the users who just joined."""
+    starts = [(r.first_token_at, r.sent_at) for r in window.requests if r.first_token_at]
     for since in (window.opened_at, window.began_at):
-        waits = [
-            request.first_token_at - request.sent_at
-            for request in window.requests
-            if request.first_token_at is not None and request.first_token_at >= since
-        ]
-        if waits:
+        if waits := [first_at - sent_at for first_at, sent_at in starts if first_at >= since]:
             break
     return waits
 
@@ -137,7 +121,7 @@ def _speeds(window: StepWindow) -> list[float]:
     for request in window.present:
         if request.first_token_at is None or request.last_token_at is None:
             continue
-        start = StreamPosition(request.first_units, request.first_token_at)
+        start = request.first_units, request.first_token_at
         units_before, since = window.positions.get(request, start)
         units, seconds = request.units - units_before, request.last_token_at - since
         is_whole = request.outcome == "answered" and request not in window.positions

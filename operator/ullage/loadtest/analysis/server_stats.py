@@ -1,26 +1,22 @@
 """The server's side of a step, from samples of its metrics. Pure."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import fmean
 from typing import TypeVar
 
 from ullage.api.gpu_report import GpuMemory
 from ullage.loadtest.results import StepResult
-from ullage.vllm.metrics import (
-    QUEUE_TIME_HISTOGRAM,
-    EngineLoad,
-    MetricsUnreadable,
-    parse_load,
-    values_by_name,
-)
+from ullage.vllm import metrics as vllm
 
 GATEWAY_PREFIX = "ullage_gateway_"
 _ACTIVE, _QUEUED = f"{GATEWAY_PREFIX}active_requests", f"{GATEWAY_PREFIX}queued_requests"
 _BOOKED, _CACHE = f"{GATEWAY_PREFIX}replica_booked_tokens", f"{GATEWAY_PREFIX}replica_cache_tokens"
-_QUEUE_TIMES = (QUEUE_TIME_HISTOGRAM, f"{GATEWAY_PREFIX}queue_seconds")
+_QUEUE_TIMES = (vllm.QUEUE_TIME_HISTOGRAM, f"{GATEWAY_PREFIX}queue_seconds")
 _QUEUE_COUNTERS = tuple(f"{name}_{part}" for name in _QUEUE_TIMES for part in ("sum", "count"))
+_READ = (_ACTIVE, _QUEUED, _BOOKED, _CACHE, *_QUEUE_COUNTERS)
 _PREEMPTIONS = "preemptions"
 _PLATEAU_SHARE, _FEWEST_PLATEAU_SAMPLES = 0.7, 3
 
@@ -32,7 +28,7 @@ class ServerSample:
     """One scrape of the server. Where no engine was read, its gateways' ledgers stand in."""
 
     at: float = 0
-    engines: dict[str, EngineLoad] = field(default_factory=dict)
+    engines: dict[str, vllm.EngineLoad] = field(default_factory=dict)
     gateways: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     counters: dict[tuple[str, str], float] = field(default_factory=dict)
     """By name and source, so that the restart of one pod can be told."""
@@ -44,14 +40,14 @@ class ServerSample:
 
     def add_metrics(self, source: str, text: str, is_gateway: bool) -> None:
         try:
-            values = values_by_name(text, (_ACTIVE, _QUEUED, _BOOKED, _CACHE, *_QUEUE_COUNTERS))
+            values = vllm.values_by_name(text, _READ)
             if not is_gateway:
-                load = self.engines[source] = parse_load(text)
+                load = self.engines[source] = vllm.parse_load(text)
                 if load.preemptions_total is not None:
                     self.counters[_PREEMPTIONS, source] = load.preemptions_total
             elif _QUEUED in values:
                 self.gateways[source] = values
-        except MetricsUnreadable as problem:
+        except vllm.MetricsUnreadable as problem:
             self.warnings.append(f"The figures of {source} are missing: {problem}.")
             return
         for counter in values.keys() & _QUEUE_COUNTERS:
@@ -131,14 +127,12 @@ def peak(figures: Iterable[_Number | None]) -> _Number | None:
 
 def _growth(samples: Sequence[ServerSample], counter: str) -> float | None:
     """Over all sources. A counter that fell has restarted from zero."""
-    last: dict[str, float] = {}
-    gains = []
+    readings = defaultdict(list)
     for sample in samples:
         for (name, source), value in sample.counters.items():
             if name == counter:
-                if source in last:
-                    gains.append(value - last[source] if value >= last[source] else value)
-                last[source] = value
+                readings[source].append(value)
+    gains = [b - a if b >= a else b for values in readings.values() for a, b in pairwise(values)]
     return sum(gains) if gains else None
 
 

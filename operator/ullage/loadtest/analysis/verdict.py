@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from ullage.api.units import counted
-from ullage.loadtest.analysis.advice import TuningAdvice, advise, restore_reserve
-from ullage.loadtest.analysis.bottleneck import Bottleneck, MissedStep, find_bottleneck
-from ullage.loadtest.analysis.reserve import ReserveUse
+from ullage.loadtest.analysis.advice import Advisor, ReserveUse
+from ullage.loadtest.analysis.bottleneck import MissedStep, find_bottleneck
 from ullage.loadtest.analysis.server_stats import peak
 from ullage.loadtest.results import LatencyTarget, ServerInfo, StepResult, Totals, Verdict
 from ullage.loadtest.workload import RequestMix
@@ -18,36 +17,29 @@ def verdict_of(
     steps: Sequence[StepResult], info: ServerInfo, target: LatencyTarget, mix: RequestMix
 ) -> Verdict:
     passed = list(takewhile(lambda step: not step.violations, steps))
-    most_users = passed[-1].users if passed else 0
+    most = passed[-1].users if passed else 0
     reserve = ReserveUse(info, steps)
+    advisor, bottleneck = Advisor(info, reserve), None
+    reserve_advice = advisor.for_reserve()
     if not steps:
-        bottleneck, advice = (
-            Bottleneck(None, "No step finished."),
-            TuningAdvice("Let a step finish."),
-        )
+        evidence, advice = "No step finished.", "Let a step finish."
     elif len(passed) == len(steps):
-        bottleneck = Bottleneck(
-            None, f"The target held at every step, to {counted(most_users, 'user')}."
-        )
-        advice = TuningAdvice(
-            f"To find the limit, go on with --users {most_users},{2 * most_users},{4 * most_users}."
-        )
+        evidence = f"The target held at every step, to {counted(most, 'user')}."
+        advice = f"To find the limit, go on with --users {most},{2 * most},{4 * most}."
     else:
         tokens = _request_tokens(totals_of(steps), info, mix)
-        step = steps[len(passed)]
-        missed = MissedStep(step, steps[0], info, target, tokens, mix.shared_prefix_tokens)
-        bottleneck = find_bottleneck(missed)
-        advice = advise(bottleneck.kind, missed, reserve)
-    first = restore_reserve(info, reserve) or TuningAdvice("")
+        missed = MissedStep(steps[len(passed)], steps[0], info, tokens, mix.shared_prefix_tokens)
+        bottleneck, evidence = find_bottleneck(missed, target)
+        advice = advisor.for_bottleneck(bottleneck, missed)
     return Verdict(
-        most_users=most_users if steps else None,
-        bottleneck=bottleneck.kind,
-        bottleneck_evidence=bottleneck.evidence,
+        most_users=most if steps else None,
+        bottleneck=bottleneck,
+        bottleneck_evidence=evidence,
         reserve_held=reserve.held,
-        reserve_evidence=reserve.evidence,
-        changes=[*first.changes, *advice.changes],
-        needs_hardware=advice.needs_hardware,
-        advice=f"{first.text} {advice.text}".strip(),
+        reserve_evidence=" ".join(reserve.evidence) or "GPU memory was not measured.",
+        changes=advisor.changes,
+        needs_hardware=advisor.needs_hardware,
+        advice=f"{reserve_advice} {advice}".strip(),
     )
 
 
@@ -85,11 +77,9 @@ def step_notes(steps: Sequence[StepResult]) -> list[str]:
 
 
 def _request_tokens(totals: Totals, info: ServerInfo, mix: RequestMix) -> int:
-    tokens = math.ceil(
-        (totals.mean_input_tokens or mix.mean_input_tokens)
-        + (totals.mean_output_tokens or mix.mean_output_tokens)
-    )
-    return min(tokens, info.max_model_len or tokens)
+    asked_in, asked_out = mix.mean_tokens
+    mean_tokens = (totals.mean_input_tokens or asked_in) + (totals.mean_output_tokens or asked_out)
+    return math.ceil(min(mean_tokens, info.max_model_len or math.inf))
 
 
 def _mean(means_and_counts: Iterable[tuple[float | None, int]]) -> float | None:

@@ -1,20 +1,19 @@
 """One HTML file that runs no script and asks for nothing."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
 from datetime import UTC
 from hashlib import sha256
 from importlib.resources import files
 
 from ullage.loadtest.report import wording
 from ullage.loadtest.report.charts import panels
-from ullage.loadtest.report.columns import OUTCOME, TABLES, USERS, Column, StepTable, grouped
-from ullage.loadtest.report.formats import NOT_MEASURED, size
+from ullage.loadtest.report.figures import NOT_MEASURED, Columns, cell, step_tables
 from ullage.loadtest.report.wording import ReportRow
 from ullage.loadtest.results import LoadReport, StepResult
-from ullage.plots import Panel, escaped, render_inline_svg
+from ullage.plots import escaped, render_inline_svg
 
-_PLOT_WIDTH, _PLOT_HEIGHT = 350, 240
+_PLAIN_ROW, _ROW_WITH_LEAD = "<dt>{}</dt><dd>{}</dd>", "<dt>{}</dt><dd><b>{}</b> {}</dd>"
+_MISSING_TILE = f'<dd class="missing">{NOT_MEASURED}</dd>'
 _TERMS = (
     "tokens/s counts output, for all users and for the median one. Latency is that of a whole "
     "request. A dash is a figure that was not measured."
@@ -27,16 +26,19 @@ def render_html(report: LoadReport) -> str:
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
     title = escaped(wording.title(report))
     started = f"{report.started.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    headline, tone = wording.headline(report)
+    verdict = _rows(wording.verdict_rows(report), form=_ROW_WITH_LEAD)
+    notes = "".join(f"<li>{escaped(wording.clipped(note))}</li>" for note in report.notes)
     sections = [
-        _verdict(report),
-        _section("Over all steps", _tiles(wording.totals(report)) if report.steps else ""),
-        _section("What was tested", _rows([*wording.setting(report), *_budget(report)])),
-        _plots(report),
-        *(_table(table, report.steps) for table in TABLES if report.steps),
+        f'<section class="verdict {tone}">\n<h2>{headline}</h2>\n{verdict}\n</section>',
+        _section("Over all steps", _tiles(wording.totals(report))),
+        _section("What was tested", _rows(wording.setting(report))),
+        _plots(report) if report.steps else "",
+        *(_table(*table, report.steps) for table in step_tables(report.steps)),
         f'<p class="faint">{_TERMS}</p>' if report.steps else "",
         _section("How the target was missed", _rows(wording.missed_steps(report))),
         _section("Refusals and errors", _rows(wording.errors(report), "rows quoted")),
-        _section("Notes", _list(map(wording.clipped, report.notes))),
+        _section("Notes", notes and f"<ul>{notes}</ul>"),
     ]
     body = "\n".join(filter(None, sections))
     return f"""<!DOCTYPE html>
@@ -66,90 +68,53 @@ def _section(title: str, markup: str, aside: str = "") -> str:
     return markup and f"<section>\n<h2>{title}{note}</h2>\n{markup}\n</section>"
 
 
-def _verdict(report: LoadReport) -> str:
-    headline, tone = wording.headline(report)
-    rows = "".join(
-        f"<dt>{each.label}</dt><dd><b>{escaped(each.value or '')}</b> {escaped(each.aside)}</dd>"
-        for each in wording.verdict_rows(report)
-    )
-    details = f'<dl class="rows">{rows}</dl>'
-    return f'<section class="verdict {tone}">\n<h2>{headline}</h2>\n{details}\n</section>'
-
-
-def _budget(report: LoadReport) -> list[ReportRow]:
-    if not (budget := report.server.budget):
-        return []
-    parts = {
-        "weights": budget.weights_bytes,
-        "KV cache": budget.kv_cache_bytes,
-        "runtime": budget.runtime_bytes,
-        "reserve": budget.reserve_bytes,
-    }
-    return [ReportRow("Budget", ", ".join(f"{name} {size(each)}" for name, each in parts.items()))]
-
-
-def _rows(rows: Iterable[ReportRow], classes: str = "rows") -> str:
-    items = "".join(f"<dt>{each.label}</dt><dd>{escaped(each.value or '')}</dd>" for each in rows)
+def _rows(rows: list[ReportRow], classes: str = "rows", form: str = _PLAIN_ROW) -> str:
+    items = "".join(form.format(*(escaped(part or "") for part in row)) for row in rows)
     return items and f'<dl class="{classes}">{items}</dl>'
 
 
-def _list(texts: Iterable[str]) -> str:
-    items = "".join(f"<li>{escaped(text)}</li>" for text in texts)
-    return items and f"<ul>{items}</ul>"
-
-
-def _tiles(rows: Iterable[ReportRow]) -> str:
-    def figure(row: ReportRow) -> str:
-        if row.value is None:
-            return f'<dd class="missing">{NOT_MEASURED}</dd>'
-        return f"<dd><b>{escaped(row.value)}</b> <small>{row.aside}</small></dd>"
-
-    tiles = "".join(f"<div><dt>{row.label}</dt>{figure(row)}</div>" for row in rows)
-    return f'<dl class="tiles">{tiles}</dl>'
+def _tiles(rows: list[ReportRow]) -> str:
+    tiles = ""
+    for label, value, aside in rows:
+        figure = value and f"<dd><b>{escaped(value)}</b> <small>{aside}</small></dd>"
+        tiles += f"<div><dt>{label}</dt>{figure or _MISSING_TILE}</div>"
+    return tiles and f'<dl class="tiles">{tiles}</dl>'
 
 
 def _plots(report: LoadReport) -> str:
-    if not report.steps:
-        return ""
-    every_panel = panels(report)
-    drawn = "\n".join(_figure(panel) for panel in every_panel if panel.series)
-    markup = f'<div class="plots">\n{drawn}\n</div>'
+    lines, every_panel = ['<div class="plots">'], panels(report)
+    for panel in (panel for panel in every_panel if panel.series):
+        words = f"{panel.title} by users. The tables below hold the figures."
+        svg = render_inline_svg(panel, description=words, width=350, height=240)
+        lines.append(f"<figure><figcaption>{panel.title}</figcaption>{svg}</figure>")
+    lines.append("</div>")
     if missing := "; ".join(panel.title for panel in every_panel if not panel.series):
-        markup += f'\n<p class="missing">Not measured, and so not drawn: {missing}.</p>'
-    is_shaded = any(step.violations for step in report.steps)
-    return _section("By users", markup, "shaded where the target was missed" if is_shaded else "")
+        lines.append(f'<p class="missing">Not measured, and so not drawn: {missing}.</p>')
+    aside = "shaded where the target was missed" if wording.missed_steps(report) else ""
+    return _section("By users", "\n".join(lines), aside)
 
 
-def _figure(panel: Panel) -> str:
-    description = f"{panel.title} by users. The tables below hold the figures."
-    svg = render_inline_svg(panel, description=description, width=_PLOT_WIDTH, height=_PLOT_HEIGHT)
-    return f"<figure><figcaption>{panel.title}</figcaption>{svg}</figure>"
-
-
-def _table(table: StepTable, steps: Sequence[StepResult]) -> str:
-    if not table.is_measured(steps):
-        return _section(table.title, '<p class="missing">Not measured.</p>')
-    groups = grouped(table.columns)
-    spans = "".join(f'<colgroup span="{len(group)}"></colgroup>' for group in [[USERS], *groups])
-    over = "".join(
-        f'<th colspan="{len(group)}" scope="colgroup"><span>{group[0].group}</span></th>'
-        for group in groups
-    )
-    names = "".join(f'<th scope="col">{column.name}</th>' for column in [USERS, *table.columns])
-    rows = "\n".join(
-        f'<tr class="{OUTCOME.cell(step)}"><th scope="row">{USERS.cell(step)}</th>'
-        f"{''.join(_cell(column, step) for column in table.columns)}</tr>"
-        for step in steps
-    )
+def _table(title: str, aside: str, groups: dict[str, Columns], steps: list[StepResult]) -> str:
+    if not groups:
+        return _section(title, '<p class="missing">Not measured.</p>')
+    spans, over, names = '<colgroup span="1"></colgroup>', "<td></td>", '<th scope="col">users</th>'
+    rows = [f'<tr class="{cell(s, "violations")}"><th scope="row">{s.users:,}</th>' for s in steps]
+    for group, columns in groups.items():
+        spans += f'<colgroup span="{len(columns)}"></colgroup>'
+        over += f'<th colspan="{len(columns)}" scope="colgroup"><span>{group}</span></th>'
+        for name, cells in columns.items():
+            names += f'<th scope="col">{name}</th>'
+            rows = [row + _cell(name, text) for row, text in zip(rows, cells, strict=True)]
+    body = "".join(f"{row}</tr>\n" for row in rows)
     markup = (
-        f'<div class="scrolls" tabindex="0" role="region" aria-label="{table.title}"><table>{spans}'
-        f'<thead><tr class="groups"><td></td>{over}</tr><tr>{names}</tr></thead>\n'
-        f"<tbody>\n{rows}\n</tbody></table></div>"
+        f'<div class="scrolls" tabindex="0" role="region" aria-label="{title}"><table>{spans}'
+        f'<thead><tr class="groups">{over}</tr><tr>{names}</tr></thead>\n'
+        f"<tbody>\n{body}</tbody></table></div>"
     )
-    return _section(table.title, markup, table.aside)
+    return _section(title, markup, aside)
 
 
-def _cell(column: Column, step: StepResult) -> str:
-    if (text := column.cell(step)) is None:
+def _cell(column: str, text: str | None) -> str:
+    if text is None:
         return f'<td class="faint" title="{NOT_MEASURED}">&ndash;</td>'
-    return f'<td class="outcome">{text}</td>' if column is OUTCOME else f"<td>{escaped(text)}</td>"
+    return f'<td class="outcome">{text}</td>' if column == "target" else f"<td>{escaped(text)}</td>"

@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Literal, NamedTuple
 
 from ullage.api.units import counted
-from ullage.loadtest.report.formats import count, number, percent, size
-from ullage.loadtest.results import LoadReport, SpecChange
+from ullage.loadtest.report.figures import count, number, percent, size
+from ullage.loadtest.results import LoadReport
 from ullage.sizing.wording import describe_gpus
 
 Tone = Literal["good", "mixed", "bad"]
@@ -67,14 +67,11 @@ def verdict_rows(report: LoadReport) -> list[ReportRow]:
         ("Bottleneck", bottleneck, verdict.bottleneck_evidence),
         ("Reserve", reserve, verdict.reserve_evidence),
         ("Advice", "", verdict.advice),
-        *(("Change", _describe_change(change), change.why) for change in verdict.changes),
     ]
+    for change in verdict.changes:
+        now = "" if change.current is None else f" (now {change.current:.12g})"
+        rows.append(("Change", f"Set {change.field} to {change.value:.12g}{now}.", change.why))
     return [ReportRow(label, lead, clipped(rest)) for label, lead, rest in rows if lead or rest]
-
-
-def _describe_change(change: SpecChange) -> str:
-    current = "" if change.current is None else f" (now {change.current:.12g})"
-    return f"Set {change.field} to {change.value:.12g}{current}."
 
 
 def setting(report: LoadReport) -> list[ReportRow]:
@@ -98,10 +95,17 @@ def setting(report: LoadReport) -> list[ReportRow]:
         "Workload": clipped(report.workload),
         "Target": ", ".join(str(goal) for goal in goals if goal),
     }
+    if budget := info.budget:
+        rows["Budget"] = (
+            f"weights {size(budget.weights_bytes)}, KV cache {size(budget.kv_cache_bytes)}, "
+            f"runtime {size(budget.runtime_bytes)}, reserve {size(budget.reserve_bytes)}"
+        )
     return [ReportRow(label, text) for label, text in rows.items() if text]
 
 
 def totals(report: LoadReport) -> list[ReportRow]:
+    if not report.steps:
+        return []
     info, sums = report.server, report.totals
     of_gpu = f"of {size(info.gpu.memory_bytes)}" if info.gpu else ""
     of_cache = "" if info.kv_cache_tokens is None else f"of {info.kv_cache_tokens:,} tokens"

@@ -13,7 +13,7 @@ from ullage.kube.kubeconfig import find_cluster
 from ullage.kube.llm_deployments import Selection, StoredDeployment, find_deployments
 from ullage.kube.pod_access import pod_access
 from ullage.loadtest.results import ServerInfo
-from ullage.loadtest.servers.base import ServerUnderTest
+from ullage.loadtest.servers.sampler import ServerUnderTest
 from ullage.loadtest.servers.scraper import DeploymentScraper
 from ullage.manifests.names import served_names
 
@@ -33,20 +33,15 @@ async def open_deployment(
     cluster = find_cluster(kubeconfig, context)
     selection = Selection.of(namespace or cluster.namespace, name)
     async with pod_access(cluster) as access:
-        (stored,) = map(
-            StoredDeployment.of, await find_deployments(access.kube, cluster.context, selection)
-        )
+        (found,) = await find_deployments(access.kube, cluster.context, selection)
+        stored = StoredDeployment.of(found)
         _require_serving(stored)
         resource, scraper = _parsed(stored), DeploymentScraper(access, stored)
         info, notes = _server_info(resource, stored.status), _notes(resource, stored.status)
-        if access.direct:
-            url, files = str(stored.status.url).removesuffix("/v1"), 1
-        else:
-            url, files = (
-                await scraper.port_forward(resource.spec.gateway.enabled),
-                _FILES_OF_A_TUNNELLED_USER,
-            )
-            notes.insert(0, _TUNNEL_NOTE)
+        url, files = str(stored.status.url).removesuffix("/v1"), 1
+        if not access.direct:
+            url = await scraper.port_forward(resource.spec.gateway.enabled)
+            notes, files = [_TUNNEL_NOTE, *notes], _FILES_OF_A_TUNNELLED_USER
         yield ServerUnderTest(url, info, scraper.scrape, notes, files)
 
 
@@ -74,11 +69,9 @@ def _parsed(stored: StoredDeployment) -> LLMDeployment:
             {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": stored.spec}
         )
     except Refusal as refusal:
-        raise Refusal(
-            refusal.reason,
-            f"cannot read the spec of {stored.name} ({refusal.message}); install the version of "
-            "ullage that the operator has",
-        ) from None
+        cause = f"cannot read the spec of {stored.name} ({refusal.message})"
+        fix = "install the version of ullage that the operator has"
+        raise Refusal(refusal.reason, f"{cause}; {fix}") from None
 
 
 def _server_info(resource: LLMDeployment, status: LLMDeploymentStatus) -> ServerInfo:

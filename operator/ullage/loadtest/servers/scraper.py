@@ -1,24 +1,32 @@
 """The pods of a deployment under test: their metrics, their GPUs and their crashes."""
 
 import asyncio
+import time
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime
+
+from pydantic import ValidationError
 
 from ullage.api.diagnosis import NOT_ABOUT_MEMORY
 from ullage.api.failure import Crash
+from ullage.api.gpu_report import REPORT_PATH, GpuMemory, GpuReport
 from ullage.api.refusal import Refusal
 from ullage.kube.errors import KubeError
 from ullage.kube.kinds import LLM_DEPLOYMENT
 from ullage.kube.llm_deployments import StoredDeployment
-from ullage.kube.pod_access import PodAccess, PodUnreachable
+from ullage.kube.pod_access import AccessDenied, PodAccess, PodUnreachable
 from ullage.kube.pods import Pod
 from ullage.kube.port_forward import Tunnel
 from ullage.loadtest.analysis.server_stats import ServerSample
-from ullage.loadtest.servers.agents import AgentScraper
 from ullage.manifests import engine_pod, gateway_pod
+from ullage.manifests.installation import AGENT_LABELS
 from ullage.manifests.names import DEPLOYMENT_LABEL, ENGINE, GATEWAY
 
 _STATUS_SECONDS = 3
+# Where the documented installation puts the agents, for a user who may not search every namespace.
+_USUAL_NAMESPACE = "ullage-agent"
+_AGENT_RETRY_SECONDS = 15
 _METRICS_PORTS: dict[str | None, int] = {ENGINE: engine_pod.PORT, GATEWAY: gateway_pod.ADMIN_PORT}
 
 _Exit = tuple[str, datetime]
@@ -30,7 +38,8 @@ class DeploymentScraper:
     def __init__(self, access: PodAccess, start: StoredDeployment) -> None:
         self._access = access
         self._namespace, self._name = start.namespace, start.name
-        self._agents = AgentScraper(access)
+        self._agents: dict[str, Pod] = {}
+        self._agent_errors: dict[str, tuple[float, str]] = {}
         self._pods: list[Pod] = []
         self._earlier = set(_crashes_of(start))
         self._listed = False
@@ -63,10 +72,12 @@ class DeploymentScraper:
         except PodUnreachable as error:
             sample.warnings.append(f"The deployment's pods could not be listed: {error}.")
         pods = [pod for pod in self._pods if pod.component in _METRICS_PORTS and pod.loaded]
-        await self._access.close_other_tunnels([*self._pods, *self._agents.pods])
+        await self._access.close_other_tunnels([*self._pods, *self._agents.values()])
+        engines = [pod for pod in pods if pod.component == ENGINE]
+        nodes = {str(pod.node_name) for pod in engines}
         sample.ooms, *_ = await asyncio.gather(
             self._ooms(sample.warnings),
-            self._agents.add_gpus(sample, [pod for pod in pods if pod.component == ENGINE]),
+            asyncio.gather(*(self._add_gpus(sample, node, engines) for node in nodes)),
             asyncio.gather(*(self._add_metrics(sample, pod) for pod in pods)),
         )
         if self._tunnel and (failure := self._tunnel.failure):
@@ -88,30 +99,57 @@ class DeploymentScraper:
         except PodUnreachable as error:
             sample.warnings.append(f"The metrics of pod {pod.name} could not be read: {error}.")
 
+    async def _add_gpus(self, sample: ServerSample, node: str, engines: list[Pod]) -> None:
+        """Finds the node's agent once, and again some time after an error."""
+        retry_at, cause = self._agent_errors.get(node, (0, ""))
+        if time.monotonic() >= retry_at:
+            try:
+                agent = self._agents[node] = self._agents.get(node) or await self._agent_on(node)
+                body = await self._access.get(agent, agent.port or 0, REPORT_PATH)
+                sample.gpus += _memory_used_by(engines, body)
+                return
+            except PodUnreachable as error:
+                cause = str(error)
+                # A slow answer is worth another try at once, and a missing permission is not.
+                if self._agents.pop(node, None) is None or isinstance(error, AccessDenied):
+                    self._agent_errors[node] = time.monotonic() + _AGENT_RETRY_SECONDS, cause
+        sample.warnings.append(f"GPU memory could not be read: {cause}.")
+
+    async def _agent_on(self, node: str) -> Pod:
+        found, absent = [], "no node agent runs beside the engines; set the chart's agent.enabled"
+        try:
+            found = await self._access.pods(None, AGENT_LABELS, node)
+        except AccessDenied:
+            with suppress(AccessDenied):
+                found = await self._access.pods(_USUAL_NAMESPACE, AGENT_LABELS, node)
+            absent = (
+                "no node agent is visible to you; if the chart's agent.enabled is set, ask to list "
+                "and port-forward to its pods"
+            )
+        if agent := next((pod for pod in found if pod.loaded and pod.port), None):
+            return agent
+        raise PodUnreachable(absent)
+
     async def _ooms(self, warnings: list[str]) -> Counter[str] | None:
         try:
             async with asyncio.timeout(_STATUS_SECONDS):
-                await self._note_crashes()
+                resource = await self._access.kube.get(LLM_DEPLOYMENT, self._namespace, self._name)
+            if resource is None:
+                raise Refusal("NotFound", "the deployment was deleted")
+            recorded = _crashes_of(StoredDeployment.of(resource))
         except (KubeError, Refusal, TimeoutError) as error:
             cause = getattr(error, "message", "the API server did not answer in time")
             warnings.append(f"OOMs could not be read from the deployment's status: {cause}.")
             return None
-        crashes = self._crashes.values()
-        for crash in crashes:
+        self._crashes |= {key: recorded[key] for key in recorded.keys() - self._earlier}
+        ooms: Counter[str] = Counter()
+        for (pod, _), crash in self._crashes.items():
             if crash.phase in NOT_ABOUT_MEMORY:
-                warnings.append(
-                    f"Pod {crash.pod} crashed with no sign of an OOM; see `ullage status`."
-                )
-        ooms = Counter[str](c.phase for c in crashes if c.phase not in NOT_ABOUT_MEMORY)
+                warnings.append(f"Pod {pod} crashed with no sign of an OOM; see `ullage status`.")
+            else:
+                ooms[crash.phase] += 1
         undiagnosed = self._exits() - self._earlier - self._crashes.keys()
         return None if undiagnosed and not ooms else ooms
-
-    async def _note_crashes(self) -> None:
-        resource = await self._access.kube.get(LLM_DEPLOYMENT, self._namespace, self._name)
-        if resource is None:
-            raise Refusal("NotFound", "the deployment was deleted")
-        recorded = _crashes_of(StoredDeployment.of(resource))
-        self._crashes |= {key: recorded[key] for key in recorded.keys() - self._earlier}
 
     def _exits(self) -> set[_Exit]:
         engines = (pod for pod in self._pods if pod.component == ENGINE and pod.active)
@@ -120,3 +158,16 @@ class DeploymentScraper:
 
 def _crashes_of(stored: StoredDeployment) -> dict[_Exit, Crash]:
     return {(crash.pod, crash.time): crash for crash in stored.status.recent_crashes or []}
+
+
+def _memory_used_by(engines: list[Pod], agent_report: str) -> list[GpuMemory]:
+    try:
+        report = GpuReport.model_validate_json(agent_report)
+    except ValidationError:
+        raise PodUnreachable("the node agent is of another release than this ullage") from None
+    if report.state != "Ok":
+        raise PodUnreachable(f"a node agent says {report.state}: {report.message}".rstrip("."))
+    own = [gpu.memory for gpu in report.devices if any(gpu.runs(pod.uid) for pod in engines)]
+    if memories := [memory for memory in own if memory]:
+        return memories
+    raise PodUnreachable("a node agent sees no engine on its GPUs")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -14,7 +14,7 @@ from ullage.api.units import MIB
 from ullage.loadtest.analysis.server_stats import GATEWAY_PREFIX, ServerSample
 from ullage.loadtest.client import bearer, describe_failure
 from ullage.loadtest.results import ServerInfo
-from ullage.loadtest.servers.base import ServerUnderTest
+from ullage.loadtest.servers.sampler import ServerUnderTest
 from ullage.process.responses import BadResponse, fetch
 
 _SCRAPE_SECONDS = 3
@@ -25,44 +25,31 @@ _NO_GPUS = (
 _NO_OOMS = "Out-of-memory errors are counted only for a deployment that is tested by name."
 
 
-@dataclass(frozen=True)
-class ServerUrls:
-    server: str
-    metrics: Sequence[str] = ()
+@dataclass
+class UrlServer:
+    url: str
+    info: ServerInfo
+    metrics_urls: Sequence[str] = ()
     """Of engines and gateways, beside the server's own /metrics."""
-    agents: Sequence[str] = ()
+    agent_urls: Sequence[str] = ()
     gpu_indexes: Sequence[int] = ()
+    key: str | None = field(default=None, repr=False)
 
-    @property
-    def root(self) -> str:
-        path = self.server.rstrip("/").removesuffix("/completions").removesuffix("/chat")
-        return path.removesuffix("/v1")
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[ServerUnderTest]:
+        path = self.url.rstrip("/").removesuffix("/completions").removesuffix("/chat")
+        self._root = path.removesuffix("/v1")
+        self._scraped: set[str] = set()
+        async with aiohttp.ClientSession() as self._http:
+            notes = [_NO_OOMS] if self.agent_urls else [_NO_GPUS, _NO_OOMS]
+            yield ServerUnderTest(self._root, self.info, self._scrape, notes)
 
-
-@asynccontextmanager
-async def open_url(
-    urls: ServerUrls, info: ServerInfo, key: str | None
-) -> AsyncIterator[ServerUnderTest]:
-    async with aiohttp.ClientSession() as http:
-        notes = [_NO_OOMS] if urls.agents else [_NO_GPUS, _NO_OOMS]
-        yield ServerUnderTest(urls.root, info, _UrlScraper(http, urls, key).scrape, notes)
-
-
-def _with_path(url: str, path: str) -> str:
-    return url if urlsplit(url).path.strip("/") else url.rstrip("/") + path
-
-
-class _UrlScraper:
-    def __init__(self, http: aiohttp.ClientSession, urls: ServerUrls, key: str | None) -> None:
-        self._http, self._urls, self._key = http, urls, key
-        self._metrics_urls: set[str] = set()
-
-    async def scrape(self) -> ServerSample:
-        self._metrics_urls = self._metrics_urls or await self._choose_metrics_urls()
+    async def _scrape(self) -> ServerSample:
+        self._scraped = self._scraped or await self._choose_metrics_urls()
         sample = ServerSample()
         await asyncio.gather(
-            *(self._add_metrics(sample, url) for url in self._metrics_urls),
-            *(self._add_gpus(sample, _with_path(url, REPORT_PATH)) for url in self._urls.agents),
+            *(self._add_metrics(sample, url) for url in self._scraped),
+            *(self._add_gpus(sample, _with_path(url, REPORT_PATH)) for url in self.agent_urls),
         )
         return sample
 
@@ -71,8 +58,8 @@ class _UrlScraper:
 
         Those of a load balancer would show an engine twice.
         """
-        named = {_with_path(url, "/metrics") for url in self._urls.metrics}
-        own = f"{self._urls.root}/metrics"
+        named = {_with_path(url, "/metrics") for url in self.metrics_urls}
+        own = f"{self._root}/metrics"
         with suppress(BadResponse):
             if not named or GATEWAY_PREFIX in await self._get(own):
                 named.add(own)
@@ -90,10 +77,7 @@ class _UrlScraper:
 
     async def _add_gpus(self, sample: ServerSample, url: str) -> None:
         try:
-            report, wanted = (
-                GpuReport.model_validate_json(await self._get(url)),
-                self._urls.gpu_indexes,
-            )
+            report, wanted = GpuReport.model_validate_json(await self._get(url)), self.gpu_indexes
             gpus = [gpu for gpu in report.devices if not wanted or gpu.index in wanted]
             if not (memories := [gpu.memory for gpu in gpus if gpu.memory]):
                 raise BadResponse(report.message or "it has no reading of such a GPU")
@@ -103,8 +87,8 @@ class _UrlScraper:
             sample.warnings.append(f"GPU memory could not be read from {url} ({cause}).")
 
     async def _get(self, url: str) -> str:
-        is_the_server = urlsplit(url)[:2] == urlsplit(self._urls.server)[:2]
-        headers = bearer(self._key if is_the_server else None)
+        is_the_server = urlsplit(url)[:2] == urlsplit(self.url)[:2]
+        headers = bearer(self.key if is_the_server else None)
         try:
             status, body = await fetch(
                 self._http, url, _SCRAPE_SECONDS, headers=headers, max_bytes=_MAX_METRICS_MIB * MIB
@@ -116,3 +100,7 @@ class _UrlScraper:
         if body is None:
             raise BadResponse(f"it is larger than {_MAX_METRICS_MIB} MiB")
         return body.decode(errors="replace")
+
+
+def _with_path(url: str, path: str) -> str:
+    return url if urlsplit(url).path.strip("/") else url.rstrip("/") + path

@@ -1,12 +1,13 @@
-"""Reads the server's metrics in the background."""
+"""The server under test, whether that is a URL or a deployment, and the samples of its metrics."""
 
 import asyncio
 import time
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 
 from ullage.loadtest.analysis.server_stats import ServerSample
-from ullage.loadtest.servers.base import ServerUnderTest
+from ullage.loadtest.results import ServerInfo
 
 _NO_ENGINE_METRICS = (
     "No engine's metrics were read, so KV occupancy is the gateway's booking and preemptions are "
@@ -14,7 +15,20 @@ _NO_ENGINE_METRICS = (
 )
 
 
+@dataclass(frozen=True)
+class ServerUnderTest:
+    root_url: str
+    """Without /v1."""
+    info: ServerInfo
+    scrape: Callable[[], Awaitable[ServerSample]]
+    """Never raises, and takes a few seconds at most."""
+    notes: Sequence[str] = ()
+    open_files_per_user: int = 1
+
+
 class MetricsSampler:
+    """Reads the server's metrics in the background."""
+
     def __init__(self, server: ServerUnderTest) -> None:
         self._server = server
         self.samples: list[ServerSample] = []
