@@ -6,12 +6,16 @@ from samples import resource_with
 WITH_POLICY = {"networkPolicy": {"enabled": True}}
 
 
+def applied_by(world):
+    return [*world.decision.changes.workloads, *world.decision.changes.others]
+
+
 def one_of_each_kind(namespace, name="chat"):
     """They have no owner, or the garbage collector would take them."""
     model = {"configMapRef": {"name": "config"}}
     served = World().reconcile(resource=resource_with(name, model=model, gateway=WITH_POLICY))
     unread = World().reconcile(resource=resource_with(name))
-    found = {each["kind"]: each for each in served.decision.apply + unread.decision.apply}
+    found = {each["kind"]: each for each in applied_by(served) + applied_by(unread)}
     for manifest in found.values():
         del manifest["metadata"]["ownerReferences"]
         manifest["metadata"]["namespace"] = namespace

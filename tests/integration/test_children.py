@@ -20,7 +20,9 @@ def test_a_declaration_becomes_sized_pods_behind_a_service(space):
         f"--max-num-seqs={plan['maxNumSeqs']}",
         f"--gpu-memory-utilization={plan['gpuMemoryUtilization']}",
     } <= set(engine_container(llm.deployment())["args"])
+    items = plan["budget"].pop("items")
     assert sum(plan["budget"].values()) == plan["gpu"]["memoryBytes"]
+    assert sum(item["bytes"] for item in items) == plan["gpu"]["memoryBytes"]
     assert status["model"]["source"] == "configMap"
     assert {service["metadata"]["name"] for service in llm.children("services")} == {
         "chat",

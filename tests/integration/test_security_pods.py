@@ -5,6 +5,7 @@ import yaml
 
 from compatibility.stored import DECLARED
 from controller.world import World
+from integration.children import applied_by
 from integration.harness import chart_objects
 from samples import spec_with
 from scenario.llm import llm_manifest
@@ -37,7 +38,7 @@ def test_engines_gateways_and_facts_jobs_are_restricted_whatever_is_declared(bar
             resource = parse_resource(document)
             claim = {"spec": {"accessModes": ["ReadWriteMany"]}}
             world = World().reconcile(resource=resource, claims={"models": claim})
-            specs = (manifest.get("spec", {}) for manifest in world.decision.apply)
+            specs = (manifest.get("spec", {}) for manifest in applied_by(world))
             templates += [spec["template"] for spec in specs if "template" in spec]
     components = [each["spec"]["containers"][0]["name"] for each in templates]
     assert sorted(components) == ["engine"] * 3 + ["facts"] * 3 + ["gateway"] * 2
