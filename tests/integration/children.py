@@ -6,16 +6,18 @@ from samples import resource_with
 WITH_POLICY = {"networkPolicy": {"enabled": True}}
 
 
-def applied_by(world):
-    return [*world.decision.changes.workloads, *world.decision.changes.others]
+def manifests_for(resource, **observed):
+    """What a first reconcile applies."""
+    world = World().reconcile(resource=resource, owner=resource.metadata, **observed)
+    return [*world.decision.changes.others, *world.decision.changes.workloads]
 
 
 def one_of_each_kind(namespace, name="chat"):
     """They have no owner, or the garbage collector would take them."""
     model = {"configMapRef": {"name": "config"}}
-    served = World().reconcile(resource=resource_with(name, model=model, gateway=WITH_POLICY))
-    unread = World().reconcile(resource=resource_with(name))
-    found = {each["kind"]: each for each in applied_by(served) + applied_by(unread)}
+    served = manifests_for(resource_with(name, model=model, gateway=WITH_POLICY))
+    unread = manifests_for(resource_with(name))
+    found = {each["kind"]: each for each in served + unread}
     for manifest in found.values():
         del manifest["metadata"]["ownerReferences"]
         manifest["metadata"]["namespace"] = namespace

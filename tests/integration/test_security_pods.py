@@ -4,8 +4,7 @@ import pytest
 import yaml
 
 from compatibility.stored import DECLARED
-from controller.world import World
-from integration.children import applied_by
+from integration.children import manifests_for
 from integration.harness import chart_objects
 from samples import spec_with
 from scenario.llm import llm_manifest
@@ -37,8 +36,8 @@ def test_engines_gateways_and_facts_jobs_are_restricted_whatever_is_declared(bar
             document["spec"]["model"]["configMapRef"] = reference
             resource = parse_resource(document)
             claim = {"spec": {"accessModes": ["ReadWriteMany"]}}
-            world = World().reconcile(resource=resource, claims={"models": claim})
-            specs = (manifest.get("spec", {}) for manifest in applied_by(world))
+            manifests = manifests_for(resource, claims={"models": claim})
+            specs = (manifest.get("spec", {}) for manifest in manifests)
             templates += [spec["template"] for spec in specs if "template" in spec]
     components = [each["spec"]["containers"][0]["name"] for each in templates]
     assert sorted(components) == ["engine"] * 3 + ["facts"] * 3 + ["gateway"] * 2
