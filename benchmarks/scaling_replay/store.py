@@ -1,6 +1,7 @@
 """The baselines' results, kept between runs. They take nearly all of the benchmark's time."""
 
 import hashlib
+import inspect
 import json
 import os
 from collections.abc import Iterator
@@ -10,9 +11,9 @@ from pathlib import Path
 import ullage
 from scaling_replay.measure import Case, Point, measure_baseline
 from scaling_replay.settings import FIXED, Baseline, Setting
-from ullage.scaling.policy import TICK_SECONDS
+from ullage.scaling.policy import TICK_SECONDS, removal_order
 
-_PACKAGE_SOURCES = ("admission/*.py", "simulation/*.py", "api/gateway.py", "scaling/removal.py")
+_PACKAGE_SOURCES = ("admission/*.py", "simulation/*.py", "api/gateway.py")
 _OWN_SOURCES = ("baselines.py", "measure.py", "settings.py")
 # No baseline's replay runs these.
 _UNUSED_SOURCES = ("metered.py", "deployment.py", "summary.py")
@@ -24,7 +25,7 @@ def code_digest() -> str:
     paths = [path for pattern in _PACKAGE_SOURCES for path in sorted(package.glob(pattern))]
     paths += [here / name for name in _OWN_SOURCES]
     sources = [path.read_bytes() for path in paths if path.name not in _UNUSED_SOURCES]
-    return _digest(sources, TICK_SECONDS)
+    return _digest(sources, inspect.getsource(removal_order), TICK_SECONDS)
 
 
 class Store:

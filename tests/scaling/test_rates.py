@@ -8,7 +8,8 @@ import pytest
 
 from scaling.plant import Engine, Plant, run_once
 from ullage.scaling.forecast import ArrivalForecast
-from ullage.scaling.recommendation import largest_proposal
+from ullage.scaling.rules import recommend
+from ullage.scaling.tick import estimate
 
 ONE = Engine().rate_at(0.8)
 """The requests a second that one replica sustains at the default target."""
@@ -269,9 +270,8 @@ def test_requests_that_have_left_keep_replicas_but_add_none():
     def proposal(open_requests):
         plant = Plant(replicas=2).run(60, users=20).run(5, users=open_requests)
         huge = ArrivalForecast(arriving=1e6, growth=0, headroom=0, standard_error=0)
-        return largest_proposal(
-            plant.spec, plant.signals(), plant.history.recent, huge, plant.status.throughput, True
-        )
+        tick = estimate(plant.spec, plant.replicas, plant.signals(), plant.status, plant.history)
+        return recommend(tick._replace(forecast=huge))
 
     assert proposal(2).replicas <= 2 < proposal(2).upper_bound
     assert proposal(20).replicas > 2

@@ -6,7 +6,8 @@ minutes in a steady load.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
 
 from ullage.scaling.arrivals import BLOCK_SECONDS, Arrivals, Span
 
@@ -23,8 +24,7 @@ _SHORTEST_TREND_SECONDS = 90.0
 _LEAST_DISPERSION_SECONDS = 0.005
 
 
-@dataclass(frozen=True)
-class ArrivalForecast:
+class ArrivalForecast(NamedTuple):
     """All in tokens a second."""
 
     arriving: float
@@ -35,20 +35,43 @@ class ArrivalForecast:
     """The standard error of `arriving`."""
 
 
+class _Series:
+    """Spans, oldest first, with their running totals."""
+
+    def __init__(self, spans: Sequence[Span]) -> None:
+        self.spans = spans
+        self.seconds_until = list(accumulate([span.seconds for span in spans], initial=0.0))
+        self.tokens_until = list(accumulate([span.tokens for span in spans], initial=0.0))
+        self.seconds, self.tokens = self.seconds_until[-1], self.tokens_until[-1]
+
+    def midpoints(self) -> list[float]:
+        """In seconds from the middle of them all."""
+        starts = accumulate([span.seconds for span in self.spans], initial=-self.seconds / 2)
+        return [at + span.seconds / 2 for span, at in zip(self.spans, starts, strict=False)]
+
+    def slope(self) -> float:
+        spread = moment = 0.0
+        for (seconds, tokens), at in zip(self.spans, self.midpoints(), strict=True):
+            spread, moment = spread + seconds * at * at, moment + tokens * at
+        return moment / spread if spread else 0.0
+
+
 def forecast(
     arrivals: Arrivals, start_up_seconds: float, window_seconds: float
 ) -> ArrivalForecast | None:
-    spans = _window(arrivals, window_seconds)
-    seconds, tokens = _total(spans)
-    if seconds < _SHORTEST_SECONDS or len(arrivals.latest) <= _BATCH_READINGS:
+    if len(arrivals.latest) <= _BATCH_READINGS:
         return None
-    dispersion = max(arrivals.dispersion, _LEAST_DISPERSION_SECONDS * tokens / seconds)
-    while start := _last_step(spans, dispersion):
-        spans = spans[start:]
-    seconds, tokens = _total(spans)
-    mean = max(0.0, tokens / seconds)
+    series = _window(arrivals, window_seconds)
+    if series.seconds < _SHORTEST_SECONDS:
+        return None
+    least = _LEAST_DISPERSION_SECONDS * series.tokens / series.seconds
+    dispersion = max(arrivals.dispersion, least)
+    while start := _last_step(series, dispersion):
+        series = _Series(series.spans[start:])
+    seconds = series.seconds
+    mean = max(0.0, series.tokens / seconds)
     standard_error = math.sqrt(dispersion * mean / seconds)
-    slope = _slope(spans) if seconds >= _SHORTEST_TREND_SECONDS else 0.0
+    slope = series.slope() if seconds >= _SHORTEST_TREND_SECONDS else 0.0
     noise_slope = _TREND_DEVIATIONS * standard_error * math.sqrt(12) / seconds
     slope = slope - noise_slope**2 / slope if abs(slope) > noise_slope else 0.0
     arriving = max(0.0, mean + slope * seconds / 2)
@@ -57,32 +80,27 @@ def forecast(
     return ArrivalForecast(arriving, growth, headroom, standard_error)
 
 
-def _window(arrivals: Arrivals, seconds: float) -> list[Span]:
+def _window(arrivals: Arrivals, seconds: float) -> _Series:
     """The latest spans, with any batch cut down to the rate around it."""
-    rates = sorted((span.tokens / span.seconds for span in arrivals.latest), reverse=True)
-    ceiling = max(0.0, rates[_BATCH_READINGS]) if len(rates) > _BATCH_READINGS else math.inf
-    latest = (Span(s.seconds, min(s.tokens, ceiling * s.seconds)) for s in arrivals.latest)
-    spans = []
-    for span in reversed((*arrivals.blocks, *latest)):
-        if seconds > 0:
-            spans.append(span)
-            seconds -= span.seconds
-    return spans[::-1]
+    rates = sorted(span.tokens / span.seconds for span in arrivals.latest)
+    ceiling, spans = max(0.0, rates[-1 - _BATCH_READINGS]), list(arrivals.blocks)
+    for span in arrivals.latest:
+        most = ceiling * span.seconds
+        spans.append(span if span.tokens <= most else Span(span.seconds, most))
+    start = len(spans)
+    while start and seconds > 0:
+        start, seconds = start - 1, seconds - spans[start - 1].seconds
+    return _Series(spans[start:])
 
 
-def _total(spans: Sequence[Span]) -> Span:
-    return Span(sum(span.seconds for span in spans), sum(span.tokens for span in spans))
-
-
-def _last_step(spans: Sequence[Span], dispersion: float) -> int:
+def _last_step(series: _Series, dispersion: float) -> int:
     """Where two levels explain the arrivals clearly better than one, and than a line. Else 0."""
-    seconds, tokens = _total(spans)
+    seconds, tokens = series.seconds, series.tokens
     if tokens <= 0:
         return 0
     mean, best, start = tokens / seconds, 0.0, 0
-    early_seconds = early_tokens = 0.0
-    for index, span in enumerate(spans, start=1):
-        early_seconds, early_tokens = early_seconds + span.seconds, early_tokens + span.tokens
+    for index in range(1, len(series.spans)):
+        early_seconds, early_tokens = series.seconds_until[index], series.tokens_until[index]
         late_seconds, late_tokens = seconds - early_seconds, tokens - early_tokens
         if late_seconds < _SHORTEST_SECONDS:
             break
@@ -92,17 +110,16 @@ def _last_step(spans: Sequence[Span], dispersion: float) -> int:
             best, start = gain, index
     if best < _STEP_DEVIATIONS**2 * dispersion:
         return 0
-    is_trend = seconds >= _SHORTEST_TREND_SECONDS and _is_on_a_line(spans, dispersion, best)
+    is_trend = seconds >= _SHORTEST_TREND_SECONDS and _is_on_a_line(series, dispersion, best)
     return 0 if is_trend else start
 
 
-def _is_on_a_line(spans: Sequence[Span], dispersion: float, step_gain: float) -> bool:
+def _is_on_a_line(series: _Series, dispersion: float, step_gain: float) -> bool:
     """Whether a line does about as well as the best step, and no recent stretch is far off it."""
-    seconds, tokens = _total(spans)
-    mean = tokens / seconds
-    slope = max(-2 * mean / seconds, min(2 * mean / seconds, _slope(spans)))
+    seconds, mean = series.seconds, series.tokens / series.seconds
+    slope = max(-2 * mean / seconds, min(2 * mean / seconds, series.slope()))
     gain = expected = excess = 0.0
-    for span, at in zip(reversed(spans), reversed(_midpoints(spans)), strict=True):
+    for span, at in zip(reversed(series.spans), reversed(series.midpoints()), strict=True):
         rate = mean + slope * at
         gain += _likelihood_gain(span.tokens, rate, mean)
         expected += rate * span.seconds
@@ -115,18 +132,3 @@ def _is_on_a_line(spans: Sequence[Span], dispersion: float, step_gain: float) ->
 def _likelihood_gain(tokens: float, rate: float, mean: float) -> float:
     """Twice the log of how much likelier Poisson arrivals are at that rate than at the mean."""
     return 2 * tokens * math.log(rate / mean) if tokens > 0 and rate > 0 else 0.0
-
-
-def _midpoints(spans: Sequence[Span]) -> list[float]:
-    """In seconds from the middle of them all."""
-    at, midpoints = -_total(spans).seconds / 2, []
-    for span in spans:
-        midpoints.append(at + span.seconds / 2)
-        at += span.seconds
-    return midpoints
-
-
-def _slope(spans: Sequence[Span]) -> float:
-    timed = list(zip(spans, _midpoints(spans), strict=True))
-    spread = sum(span.seconds * at * at for span, at in timed)
-    return sum(span.tokens * at for span, at in timed) / spread if spread else 0.0

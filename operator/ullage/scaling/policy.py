@@ -1,17 +1,15 @@
 """The replica count: up at once, down after a delay, and within the bounds and the GPUs."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+import math
+from typing import Literal, NamedTuple
 
-from ullage.api.scaling import AutoscalingSpec, ScalingStatus
-from ullage.scaling import bursts, scale_to_zero, stabilization, throughput
-from ullage.scaling.explanation import describe_load, explain
-from ullage.scaling.history import History, observe, without_outdated
-from ullage.scaling.pending import placed_if_out_of_gpus
-from ullage.scaling.proposal import Proposal
-from ullage.scaling.recommendation import Recommendation, recommend
-from ullage.scaling.removal import removal_order
-from ullage.scaling.signals import Signals
+from ullage.api.scaling import AutoscalingSpec, ScalingDecision, ScalingStatus
+from ullage.api.units import counted
+from ullage.scaling import arrivals, scale_to_zero, stabilization, throughput
+from ullage.scaling.history import History, observe
+from ullage.scaling.rules import Proposal, recommend
+from ullage.scaling.signals import Phase, ReplicaState, Signals
+from ullage.scaling.tick import Tick, estimate
 
 __all__ = ["TICK_SECONDS", "History", "Scaling", "decide_replicas", "removal_order"]
 
@@ -19,19 +17,17 @@ TICK_SECONDS = 1.0
 
 # After a restart, the load is watched for this long before a stored scale-down goes ahead.
 _WATCHED_SECONDS = 10.0
+_UNSERVED_SECONDS = 10.0
 
 HeldBack = Literal["AtMaximum", "NoGpus"]
 
 
-@dataclass(frozen=True)
-class Scaling:
+class Scaling(NamedTuple):
     """One decision, with the status and history to pass to the next."""
 
     replicas: int
     status: ScalingStatus
     history: History
-    needed_replicas: int
-    """Before any bound."""
     held_back: HeldBack | None = None
 
 
@@ -39,77 +35,84 @@ def decide_replicas(
     spec: AutoscalingSpec, current: int, signals: Signals, before: ScalingStatus, history: History
 ) -> Scaling:
     """`current` includes the pods that are still loading, so one shortfall adds replicas once."""
-    history, before = without_outdated(history, before, signals)
+    known = history.template or before.template
+    if known and signals.template not in (None, known):
+        # Estimates from another model, GPU or plan are dropped once a new replica serves.
+        history, before = History(), ScalingStatus(last_decision=before.last_decision)
     history = observe(history, min(current, spec.max_replicas), signals, before)
-    recommended = recommend(spec, current, signals, before, history)
-    proposal, now = recommended.proposal, signals.now.timestamp()
-    kept = _replicas_to_keep(spec, current, signals, proposal)
-    peaks = stabilization.record(history.peaks, kept, now, recommended.delay_seconds)
-    history = replace(history, peaks=peaks)
+    tick = estimate(spec, current, signals, before, history)
+    proposal = recommend(tick)
+    kept = _replicas_to_keep(tick, proposal)
+    peaks = stabilization.record(history.peaks, kept, signals.at, tick.delay_seconds)
 
-    target = _sleep_or_wake(spec, current, signals, proposal, history)
-    target = target or _stabilized(spec, current, signals, recommended, history)
+    target = _sleep_or_wake(tick, proposal) or _stabilized(tick, proposal, peaks)
     held_back: HeldBack | None = None
     if target.replicas and stabilization.highest(peaks) > spec.max_replicas:
         held_back = "AtMaximum"
-    placed = placed_if_out_of_gpus(history.pending, signals)
-    if placed is not None and _bounded(spec, target.replicas) > placed:
+    placed = len(signals.replicas) - signals.count(Phase.UNSCHEDULABLE)
+    if history.is_out_of_gpus(signals.at) and _bounded(spec, target.replicas) > placed:
         held_back, target = "NoGpus", _with_one_pending(target, current, placed)
     target = _within_bounds(spec, target, current)
 
-    status = _status(spec, target.replicas, signals, before, recommended, history)
+    status = _status(tick, target.replicas, peaks, before)
     if target.replicas != current:
-        decision = explain(current, target, signals, recommended, history.recent)
-        status = status.model_copy(update={"last_decision": decision})
-    return Scaling(target.replicas, status, history, proposal.replicas, held_back)
+        status = status.model_copy(update={"last_decision": _explain(tick, target, proposal)})
+    return Scaling(target.replicas, status, history._replace(peaks=peaks), held_back)
 
 
-def _replicas_to_keep(
-    spec: AutoscalingSpec, current: int, signals: Signals, proposal: Proposal
-) -> int:
+def removal_order(signals: Signals) -> list[str]:
+    """Those that serve nobody go first, then the least busy. Of equals, the youngest."""
+    phases = (Phase.UNSCHEDULABLE, Phase.FAILING, Phase.LOADING, Phase.SERVING)
+
+    def rank(replica: ReplicaState) -> tuple[int, float, float, str]:
+        busyness = math.inf  # One that cannot be read may be the busiest.
+        if load := replica.load:
+            requests = load.running_requests + load.waiting_requests
+            busyness = load.kv_occupancy + requests / max(1, replica.capacity.max_num_seqs)
+        return phases.index(replica.phase), busyness, replica.age_seconds, replica.name
+
+    return [replica.name for replica in sorted(signals.replicas, key=rank)]
+
+
+def _replicas_to_keep(tick: Tick, proposal: Proposal) -> int:
     """While a pod cannot be read, every replica may be needed."""
-    upper_bound = proposal.upper_bound if signals.is_complete and signals.loads else current
-    held = min(upper_bound, current, spec.max_replicas)
-    return max(1, spec.min_replicas, proposal.replicas, held)
+    held = min(tick.current, tick.spec.max_replicas)
+    if tick.signals.is_complete and tick.signals.loads:
+        held = min(held, proposal.upper_bound)
+    return max(1, tick.spec.min_replicas, proposal.replicas, held)
 
 
-def _sleep_or_wake(
-    spec: AutoscalingSpec, current: int, signals: Signals, proposal: Proposal, history: History
-) -> Proposal | None:
+def _sleep_or_wake(tick: Tick, proposal: Proposal) -> Proposal | None:
+    spec, signals, is_asleep = tick.spec, tick.signals, tick.current == 0
     if spec.min_replicas:
         return None
-    if current == 0 and scale_to_zero.must_wake(spec, signals):
+    if is_asleep and scale_to_zero.must_wake(spec, signals):
         cause = "a request arrived" if signals.gateways else "no gateway could wake it"
         if proposal.replicas > 1:
             return Proposal(proposal.replicas, "Wake", f"{cause}; {proposal.cause}")
         return Proposal(1, "Wake", cause)
-    if current == 0 or scale_to_zero.may_sleep(spec, signals, history.active_at, history.recent):
+    if is_asleep or scale_to_zero.may_sleep(spec, signals, tick.history.active_at, tick.recent):
         return Proposal(0, "Idle", f"there was no request for {spec.idle_timeout}")
     return None
 
 
-def _stabilized(
-    spec: AutoscalingSpec,
-    current: int,
-    signals: Signals,
-    recommended: Recommendation,
-    history: History,
-) -> Proposal:
-    if recommended.proposal.replicas >= current:
-        return recommended.proposal
-    delay = recommended.delay_seconds
-    replicas, seconds = stabilization.floor(spec, current, signals, history.peaks, delay)
-    load = describe_load(signals, recommended, history.recent)
+def _stabilized(tick: Tick, proposal: Proposal, peaks: stabilization.Peaks) -> Proposal:
+    spec, current, signals = tick.spec, tick.current, tick.signals
+    if proposal.replicas >= current:
+        return proposal
+    replicas, seconds = stabilization.floor(spec, current, signals, peaks, tick.delay_seconds)
+    occupancy, waiting = signals.kv_occupancy, tick.recent.latest.waiting
+    load = tick.describe_rate() or f"KV occupancy is {occupancy:.0%} and queue depth is {waiting}"
     cause = f"no more were needed for {spec.scale_down_delay or f'{seconds}s'}; {load}"
-    if recommended.burst_replicas > replicas:
-        replicas = recommended.burst_replicas
+    if tick.burst_replicas > replicas:
+        replicas = tick.burst_replicas
         cause += f"; {replicas} are kept for bursts that recur"
-    is_low = replicas < min(current, spec.max_replicas) and _has_watched(recommended, history)
+    is_low = replicas < min(current, spec.max_replicas) and _has_watched(tick)
     return Proposal(replicas if is_low else current, "LowDemand", cause)
 
 
-def _has_watched(recommended: Recommendation, history: History) -> bool:
-    return history.recent.watched_seconds >= min(_WATCHED_SECONDS, recommended.delay_seconds)
+def _has_watched(tick: Tick) -> bool:
+    return tick.recent.watched_seconds >= min(_WATCHED_SECONDS, tick.delay_seconds)
 
 
 def _with_one_pending(target: Proposal, current: int, placed: int) -> Proposal:
@@ -135,28 +138,48 @@ def _within_bounds(spec: AutoscalingSpec, target: Proposal, current: int) -> Pro
 
 
 def _status(
-    spec: AutoscalingSpec,
-    replicas: int,
-    signals: Signals,
-    before: ScalingStatus,
-    recommended: Recommendation,
-    history: History,
+    tick: Tick, replicas: int, peaks: stabilization.Peaks, before: ScalingStatus
 ) -> ScalingStatus:
     """Each part is coarse, since each change of status is a write."""
-    now = signals.now.timestamp()
-    scale_down, idle_since, kept_bursts = before.lull, None, history.restored_bursts
-    if _has_watched(recommended, history):
-        scale_down = stabilization.for_status(history.peaks, replicas, now)
-    if spec.min_replicas == 0 and replicas and history.active_at is not None:
+    spec, history, now = tick.spec, tick.history, tick.signals.at
+    lull = stabilization.for_status(peaks, replicas, now) if _has_watched(tick) else before.lull
+    idle_since, bursts = None, history.restored_bursts
+    if spec.min_replicas == 0 and replicas:
         idle_since = scale_to_zero.for_status(spec, history.active_at, before.idle_since, now)
-    if not kept_bursts and recommended.burst_replicas > max(1, spec.min_replicas):
-        kept_bursts = bursts.for_status(history.burst_rate, before.bursts, signals.now)
-    sustained = throughput.for_status(history.fitted, recommended.throughput, before.throughput)
+    if not bursts and tick.burst_replicas > max(1, spec.min_replicas):
+        bursts = arrivals.for_status(history.arrivals.burst_rate, before.bursts, tick.signals.now)
+    sustained = throughput.for_status(history.fitted, tick.throughput, before.throughput)
     return ScalingStatus(
         last_decision=before.last_decision,
-        lull=scale_down if recommended.burst_replicas < replicas else None,
+        lull=lull if tick.burst_replicas < replicas else None,
         idle_since=idle_since,
         throughput=sustained,
-        bursts=kept_bursts,
-        template=history.template if sustained or kept_bursts else None,
+        bursts=bursts,
+        template=history.template if sustained or bursts else None,
+    )
+
+
+def _explain(tick: Tick, target: Proposal, proposal: Proposal) -> ScalingDecision:
+    current, sample, sustained = tick.current, tick.recent.latest, tick.throughput
+    limit = proposal.limit if target.replicas > current else None
+    cause, loading = target.cause, tick.signals.count(Phase.LOADING)
+    if loading:
+        cause += f"; the {current} included {loading} still loading"
+    return ScalingDecision(
+        time=tick.signals.now,
+        from_replicas=current,
+        to_replicas=target.replicas,
+        signal=target.signal,
+        message=f"Scaled from {current} to {counted(target.replicas, 'replica')}: {cause}.",
+        reporting_replicas=sample.reporting,
+        running_requests=sample.running,
+        waiting_requests=sample.waiting,
+        kv_occupancy=round(tick.signals.kv_occupancy, 3),
+        needed_replicas=proposal.replicas,
+        loading_replicas=loading,
+        unserved_requests=sum(s.unserved_requests for s in tick.recent.last(_UNSERVED_SECONDS)),
+        arriving_tokens_per_second=round(tick.forecast.arriving) if tick.forecast else None,
+        replica_tokens_per_second=round(sustained.tokens_per_second) if sustained else None,
+        limit=limit or (sustained.limit if sustained else None),
+        start_up_seconds=round(tick.start_up_seconds),
     )

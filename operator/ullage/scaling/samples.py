@@ -2,13 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from statistics import median_high
 from typing import NamedTuple
 
 from ullage.api.demand import GatewayDemand
-from ullage.scaling.signals import Capacity, Phase, Signals
+from ullage.scaling.signals import Capacity, Signals
 from ullage.vllm.metrics import EngineLoad, counter_rise
 
 _KEPT_SECONDS = 60.0
@@ -32,11 +31,11 @@ class EngineInterval(NamedTuple):
     generated_tokens: int
 
 
-@dataclass(frozen=True)
-class LoadSample:
+class LoadSample(NamedTuple):
     """The whole deployment at one moment, and since the sample before."""
 
     at: float
+    seconds: float
     reporting: int
     running: int
     waiting: int
@@ -46,7 +45,6 @@ class LoadSample:
     caches: float
     """In use, in caches of a new replica."""
     open_requests: int
-    seconds: float = 0.0
     served_tokens: float = 0.0
     relayed_tokens: float = 0.0
     unrelayed_tokens: float = 0.0
@@ -57,19 +55,22 @@ class LoadSample:
     unserved_requests: int = 0
 
 
-@dataclass(frozen=True)
-class RecentLoad:
+class RecentLoad(NamedTuple):
     """The last minute's samples, and the readings from which the next will be taken."""
 
     samples: tuple[LoadSample, ...] = ()
-    engines: Mapping[str, EngineLoad] = field(default_factory=dict)
-    gateways: Mapping[str, GatewayDemand] = field(default_factory=dict)
-    moved_at: Mapping[str, float] = field(default_factory=dict)
+    engines: Mapping[str, EngineLoad] = {}
+    gateways: Mapping[str, GatewayDemand] = {}
+    moved_at: Mapping[str, float] = {}
     """When each engine's counters last rose."""
+
+    @property
+    def latest(self) -> LoadSample:
+        return self.samples[-1]
 
     def last(self, seconds: float) -> Sequence[LoadSample]:
         """The fewest samples whose intervals cover about that time, and two if ticks are slow."""
-        since = self.samples[-1].at - seconds + _SHORTEST_SECONDS
+        since = self.latest.at - seconds + _SHORTEST_SECONDS
         older = bisect_right(self.samples, since, key=lambda sample: sample.at)
         return self.samples[-max(2, len(self.samples) - older) :]
 
@@ -87,19 +88,18 @@ class RecentLoad:
 
     @property
     def watched_seconds(self) -> float:
-        return self.samples[-1].at - self.samples[0].at
+        return self.latest.at - self.samples[0].at
 
 
 def take_sample(recent: RecentLoad, signals: Signals) -> tuple[RecentLoad, list[EngineInterval]]:
-    sample, loads = _gauges(signals), signals.loads
-    seconds = sample.at - recent.samples[-1].at if recent.samples else -1.0
+    seconds = signals.at - recent.latest.at if recent.samples else -1.0
     if not 0 <= seconds <= _LONGEST_SECONDS:
-        return RecentLoad((sample,), loads, signals.gateways), []
+        return RecentLoad((_gauges(signals, 0.0),), signals.loads, signals.gateways), []
     if seconds < _SHORTEST_SECONDS:
         return recent, []
 
-    intervals: dict[str, EngineInterval] = {}
-    moved_at: dict[str, float] = {}
+    sample, outdated = _gauges(signals, seconds), signals.outdated
+    intervals, moved_at = {}, {}
     for replica in signals.replicas:
         name, scale = replica.name, _caches(replica.capacity, signals.new_capacity)
         if interval := _interval(recent.engines.get(name), replica.load, seconds, scale):
@@ -107,21 +107,21 @@ def take_sample(recent: RecentLoad, signals: Signals) -> tuple[RecentLoad, list[
             moved_at[name] = sample.at if moved else recent.moved_at.get(name, 0.0)
             if sample.at - moved_at[name] < _STALE_SECONDS:
                 intervals[name] = interval
-    sample = _with_flows(replace(sample, seconds=seconds), recent, signals, [*intervals.values()])
+    sample = _with_flows(sample, recent, signals, [*intervals.values()])
+    of_new_plan = [each for name, each in intervals.items() if name not in outdated]
     kept = (each for each in recent.samples if each.at >= sample.at - _KEPT_SECONDS)
-    outdated = signals.outdated
-    current = [each for name, each in intervals.items() if name not in outdated]
-    return RecentLoad((*kept, sample), loads, signals.gateways, moved_at), current
+    return RecentLoad((*kept, sample), signals.loads, signals.gateways, moved_at), of_new_plan
 
 
-def _gauges(signals: Signals) -> LoadSample:
+def _gauges(signals: Signals, seconds: float) -> LoadSample:
     loads, gateways = signals.loads.values(), signals.gateways.values()
     running = sum(load.running_requests for load in loads)
     queues = [load.waiting_requests for load in loads]
     queued = sum(gateway.queued_requests for gateway in gateways)
     waiting = queued + sum(queues)
     return LoadSample(
-        at=signals.now.timestamp(),
+        at=signals.at,
+        seconds=seconds,
         reporting=len(loads),
         running=running,
         waiting=waiting,
@@ -163,7 +163,6 @@ def _with_flows(
     sample: LoadSample, recent: RecentLoad, signals: Signals, intervals: list[EngineInterval]
 ) -> LoadSample:
     served = sum(each.prompt_tokens + each.generated_tokens for each in intervals)
-    sample = replace(sample, served_tokens=served)
     gateways = [
         (before, after)
         for name, after in signals.gateways.items()
@@ -171,11 +170,11 @@ def _with_flows(
         and before.offered_requests_total <= after.offered_requests_total
     ]
     # A replica that was not read is taken to be as busy as the others.
-    silent = signals.count(Phase.SERVING) - sample.reporting
-    all_served_tokens = served * (1 + max(0, silent) / max(1, len(intervals)))
+    silent = max(0, signals.serving - sample.reporting)
+    all_served_tokens = served * (1 + silent / max(1, len(intervals)))
     if not gateways:
         arrived = all_served_tokens + _engine_queue_growth_tokens(recent, signals)
-        return replace(sample, arrived_tokens=arrived if intervals else None)
+        return sample._replace(served_tokens=served, arrived_tokens=arrived if intervals else None)
 
     def rise(total: Callable[[GatewayDemand], int]) -> int:
         return sum(total(after) - total(before) for before, after in gateways)
@@ -184,8 +183,8 @@ def _with_flows(
     unrelayed = all_served_tokens - relayed if intervals else 0.0
     earlier = sum(each.unrelayed_tokens for each in recent.last(_RECONCILED_SECONDS))
     correction = (earlier + unrelayed) * sample.seconds / (_RECONCILED_SECONDS + sample.seconds)
-    return replace(
-        sample,
+    return sample._replace(
+        served_tokens=served,
         relayed_tokens=relayed,
         unrelayed_tokens=unrelayed,
         arrived_tokens=rise(lambda each: each.offered_tokens_total) + correction,

@@ -13,27 +13,25 @@ _SHORTEST_TIMEOUT_SECONDS = 3
 _RECORDED_AFTER_SECONDS, _RECORDED_AFTER_SHARE = 30.0, 1 / 3
 
 
-def last_active(active_at: float | None, signals: Signals, sample: LoadSample) -> float:
+def last_active(active_at: float, signals: Signals, sample: LoadSample) -> float:
     """A replica that does not serve yet counts as activity, so each gets a whole timeout."""
-    now = signals.now.timestamp()
     starting = signals.count(Phase.LOADING) or signals.count(Phase.FAILING)
     working = sample.served_tokens or any(
         load.running_requests or load.waiting_requests for load in signals.loads.values()
     )
-    unread = len(signals.loads) < signals.count(Phase.SERVING)
-    if active_at is None or starting or working or unread:
-        return now
-    return max(min(active_at, now), now - _gateways_idle_seconds(signals))
+    if starting or working or len(signals.loads) < signals.serving:
+        return signals.at
+    return max(min(active_at, signals.at), signals.at - _gateways_idle_seconds(signals))
 
 
 def may_sleep(
-    spec: AutoscalingSpec, signals: Signals, active_at: float | None, recent: RecentLoad
+    spec: AutoscalingSpec, signals: Signals, active_at: float, recent: RecentLoad
 ) -> bool:
     """Only a gateway can wake it again, and only two readings show that the counters are still."""
-    if active_at is None or not (signals.gateways and signals.is_complete and recent.samples[1:]):
+    if not (signals.gateways and signals.is_complete and recent.samples[1:]):
         return False
     ages = signals.ages_seconds(Phase.SERVING)
-    return min((signals.now.timestamp() - active_at, *ages)) >= _timeout_seconds(spec)
+    return min((signals.at - active_at, *ages)) >= _timeout_seconds(spec)
 
 
 def must_wake(spec: AutoscalingSpec, signals: Signals) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 
 from ullage.api.demand import GatewayDemand
 from ullage.vllm.metrics import EngineLoad
@@ -66,10 +67,18 @@ class Signals:
         return [replica.age_seconds for replica in self.replicas if replica.phase is phase]
 
     @property
+    def at(self) -> float:
+        return self.now.timestamp()
+
+    @cached_property
+    def serving(self) -> int:
+        return self.count(Phase.SERVING)
+
+    @property
     def queued_tokens(self) -> int:
         return sum(gateway.queued_tokens for gateway in self.gateways.values())
 
-    @property
+    @cached_property
     def loads(self) -> dict[str, EngineLoad]:
         return {replica.name: replica.load for replica in self.replicas if replica.load}
 

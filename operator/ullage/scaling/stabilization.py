@@ -62,7 +62,7 @@ def floor(
     if not ages or spec.scale_down_delay is not None or highest(peaks) < current - len(ages):
         return highest(peaks), delay_seconds
     loading_delay = min(delay_seconds, round(max(_SHORTEST_LOADING_DELAY_SECONDS, max(ages) / 2)))
-    lately = next(count for at, count in peaks if signals.now.timestamp() - at < loading_delay)
+    lately = next(count for at, count in peaks if signals.at - at < loading_delay)
     return max(lately, current - len(ages)), loading_delay
 
 
