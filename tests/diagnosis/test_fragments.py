@@ -3,6 +3,8 @@
 import pytest
 
 from diagnosis.logs import LOADED, SIZED, diagnose, oom, traceback
+from ullage.diagnosis import faults, progress
+from ullage.diagnosis.patterns import first_match
 
 LAYER = 'File "/vllm/model_executor/layers/linear.py", line 1, in __init__'
 TUNING = "DeepGEMM warmup:  10%|█  | 10/100"
@@ -59,3 +61,10 @@ def test_an_error_while_tearing_down_does_not_rule_memory_out(function, phase):
 )
 def test_a_single_line_can_be_enough(line, phase):
     assert diagnose([line]).phase == phase
+
+
+@pytest.mark.parametrize(
+    "table", [faults.FAULTS, faults.DETAILS, progress.STEPS, progress.ENDINGS, progress.TRAFFIC]
+)
+def test_every_pattern_compiles_and_needs_more_than_its_needle(table):
+    assert first_match(table, ",".join(needle for _, needle in table).upper()) is None

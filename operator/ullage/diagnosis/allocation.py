@@ -18,7 +18,6 @@ _CLAUSES = {
 }
 _PATTERNS = {name: re.compile(text.replace("#", _SIZE)) for name, text in _CLAUSES.items()}
 _PROCESS = re.compile(rf"Process (?:[0-9]{{1,10}} )?has ({_SIZE})")
-_VARIABLE = re.compile(r"PYTORCH_(?:CUDA_|HIP_)?ALLOC_CONF")
 _WORDS = (
     "CUDA HIP XPU NPU out of memory Tried to allocate GPU has a total capacity capacty which is "
     "free Including non-PyTorch this process Process in use Of the allocated by PyTorch with "
@@ -44,23 +43,22 @@ _OWN_OVERHEAD_SHARE = 0.15
 """The most that an engine's context, NCCL and graphs commonly hold outside PyTorch."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Allocation:
     """A failed allocation. It may be wrapped over lines, so the text is kept and added to."""
 
     text: str = ""
 
-    def extended(self, line: str) -> "Allocation":
-        return Allocation(f"{self.text} {line.strip()}".strip()[:_LONGEST_MESSAGE])
+    def add(self, line: str) -> None:
+        self.text = f"{self.text} {line.strip()}".strip()[:_LONGEST_MESSAGE]
+
+    def is_continued_by(self, line: str) -> bool:
+        has_figures = any(needle in line.lower() for needle in ALLOCATION_NEEDLES)
+        return has_figures and self.unallocated_bytes is None
 
     def size_bytes(self, clause: str) -> int | None:
         match = _PATTERNS[clause].search(self.text)
         return _parse_bytes(match[match.lastindex or 1]) if match else None
-
-    @property
-    def variable(self) -> str | None:
-        match = _VARIABLE.search(self.text)
-        return match[0] if match else None
 
     @property
     def unallocated_bytes(self) -> int | None:

@@ -1,21 +1,18 @@
-"""Failures whose message states the cause: vLLM's memory checks, host memory and the rest."""
+"""A failure's cause in words, and its remedies in order."""
 
 import math
-from dataclasses import dataclass
+import re
+from typing import NamedTuple
 
 from ullage.api.diagnosis import Phase
-from ullage.diagnosis.advice import (
-    BELOW_CONCURRENCY,
-    BIGGER_GPU,
-    EAGER,
-    FEWER_TOKENS,
-    FREE_THE_GPU,
-    Fix,
-    fewer_sequences,
-)
+from ullage.api.remediation import RemedyLever
+from ullage.api.units import format_size
 from ullage.diagnosis.faults import Fault
-from ullage.diagnosis.run import LoggedError, Run
+from ullage.diagnosis.frames import Activity, Stage
+from ullage.diagnosis.history import LoggedError, Run
+from ullage.vllm.allocator import CUDA_VARIABLE
 
+_FIRST_MINOR_READING_EITHER_NAME = 17
 _OWN_CONTEXT_GIB = 0.6
 _OWN_CONTEXT_AND_NCCL_GIB = 2.5
 _MUCH_OF_A_GPU = 0.25
@@ -23,148 +20,179 @@ _MOST_RUNTIME_GIB = 6
 """What smaller batches could give back to the cache, at the very most."""
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Fix(NamedTuple):
+    """One thing to try, and the lever with which the operator can do it."""
+
+    text: str
+    lever: RemedyLever | None = None
+
+
+class Explanation(NamedTuple):
     """A failure's phase and cause, and its fixes, best first."""
 
     phase: Phase
     cause: str
     advice: list[Fix]
     other_process: bool | None = False
+    stage: Stage | None = None
 
 
-_MORE_HOST_MEMORY = Fix("Double the container's memory limit and request.", "hostMemory")
-_LESS_HOST_USE = Fix(
-    "Lower what vLLM keeps in host memory: --swap-space, --cpu-offload-gb, --mm-processor-cache-gb."
+_FEWER_TOKENS = Fix(
+    "Halve --max-num-batched-tokens: activations grow with the tokens of one step.",
+    "maxNumBatchedTokens",
 )
-HOST_OOM = Explanation(
-    "host_memory",
-    "The host's memory ran out, not the GPU's.",
-    [_MORE_HOST_MEMORY, _LESS_HOST_USE],
+_EAGER = Fix(
+    "Add --enforce-eager, which frees the CUDA graphs' memory and slows decoding.", "enforceEager"
 )
-_KILLED = Explanation(
-    "host_memory",
-    "The process got SIGKILL, most likely from the kernel for lack of host memory. The "
-    "container's OOMKilled status or dmesg confirms it.",
-    HOST_OOM.advice,
+_BIGGER_GPU = Fix("Use a GPU with more memory, or more GPUs with --tensor-parallel-size.")
+_BELOW_CONCURRENCY = Fix("Accept fewer concurrent requests than were declared.", "concurrency")
+_LOWER_UTILIZATION = Fix(
+    "Lower --gpu-memory-utilization by 0.05, which leaves more memory outside the KV cache.",
+    "gpuMemoryUtilization",
+)
+_FREE_THE_GPU = Fix("Find the other process with nvidia-smi, and stop it or move it.")
+_QUANTIZED = Fix("Serve a quantized checkpoint (FP8, AWQ or GPTQ), or a smaller model.")
+_FEWER_MEDIA = Fix("Allow fewer or smaller images a request with --limit-mm-per-prompt.")
+_NO_PROMPT_LOGPROBS = Fix(
+    "Keep prompt_logprobs and echo off long prompts: they take tokens x vocabulary x 4 bytes."
+)
+_WHOLE_LOG = Fix("Diagnose the whole log: the frames above the error name the phase.")
+_TRAINING = [
+    Fix("Halve the micro-batch, or shorten the sequences."),
+    Fix("Double the gradient accumulation steps, which keeps the effective batch."),
+    Fix("Turn on gradient checkpointing, which recomputes activations."),
+]
+_SMALLER_STATE = Fix(
+    "Shrink the optimizer's state, which no batch size changes: an 8-bit optimizer, sharding "
+    "(FSDP, ZeRO) or LoRA."
 )
 _RAISE_UTILIZATION = Fix(
     "Raise --gpu-memory-utilization, which gives up some of the reserve.", "reserve"
 )
+_MORE_HOST_MEMORY = Fix("Double the container's memory limit and request.", "hostMemory")
+_LESS_HOST_USE = Fix(
+    "Lower what vLLM keeps in host memory: --swap-space, --cpu-offload-gb, --mm-processor-cache-gb."
+)
+HOST_OOM = Explanation("host_memory", Fault.HOST_OOM.cause, [_MORE_HOST_MEMORY, _LESS_HOST_USE])
 
-_NOT_MEMORY = {
-    Fault.SHARED_MEMORY: (
-        "/dev/shm, through which the engine's processes talk, is too small.",
-        "Mount an emptyDir with medium: Memory at /dev/shm, or give Docker --shm-size.",
-    ),
-    Fault.MODEL_ACCESS: (
-        "The hub refused the model: it is gated, private or misspelt.",
-        "Check the model's id, accept its licence, and give a token (HF_TOKEN, or "
-        "model.tokenSecretRef).",
-    ),
-    Fault.MODEL_FILES: (
-        "The model's files could not be fetched or read.",
-        "Check the model's id or path, the way to the hub, and the token if the model is gated.",
-    ),
-    Fault.PARALLEL_SIZE: (
-        "The parallel size does not suit the model or the GPUs.",
-        "Choose a --tensor-parallel-size that divides the attention heads and that the pod has "
-        "GPUs for.",
-    ),
-    Fault.MODEL_LENGTH: (
-        "The context asked for is longer than the model's own limit.",
-        "Lower --max-model-len to the model's limit.",
-    ),
-    Fault.PRECISION: (
-        "This GPU does not support the model's dtype or quantization.",
-        "Use --dtype float16, another checkpoint, or a newer GPU.",
-    ),
-    Fault.OLD_DRIVER: (
-        "The node's driver is too old for the image's CUDA.",
-        "Upgrade the driver: from vLLM 0.20 the official image has CUDA 13, which needs 580 or "
-        "newer. Or use an image built for an older CUDA, or, on a data-centre GPU, set "
-        "VLLM_ENABLE_CUDA_COMPATIBILITY=1.",
-    ),
-    Fault.DRIVER: (
-        "The GPU or its driver is missing, faulty or does not match the image's CUDA.",
-        "Run nvidia-smi in the pod. If it is missing, set podTemplate.runtimeClassName, usually "
-        "to nvidia. Else use an image built for that driver and GPU, or repair the node.",
-    ),
-    Fault.SERVICE_LINK: (
-        "Kubernetes set VLLM_PORT to a URL, because a Service is named vllm.",
-        "Set enableServiceLinks: false on the pod, or rename the Service.",
-    ),
-    Fault.ARGUMENTS: (
-        "vLLM refused its command line.",
-        "Check the flags against this version's `vllm serve --help`.",
-    ),
-    Fault.ARCHITECTURE: (
-        "This vLLM cannot load the model's architecture as it is set up.",
-        "Use a newer vLLM, or --trust-remote-code if the model needs it and you trust it.",
-    ),
-    Fault.DISK: ("A disk or /dev/shm is full.", "Enlarge the model cache's volume, or /dev/shm."),
-    Fault.KERNEL: (
-        "A GPU kernel failed. That is a bug or a faulty GPU, not a lack of memory.",
-        "Try another vLLM version or attention backend, and look for Xid errors on the node.",
-    ),
-    Fault.NETWORK: (
-        "The engine's processes could not open a port or reach each other.",
-        "Check for a port in use and a small /dev/shm. NCCL_DEBUG=INFO tells more.",
-    ),
-    Fault.ALL_REDUCE: (
-        "vLLM's own all-reduce could not share memory between the GPUs.",
-        "Add --disable-custom-all-reduce, or turn expandable_segments off if it is set.",
-    ),
-    Fault.KERNELS_FOLDER: (
-        "FlashInfer writes into its own package, and the engine does not run as root.",
-        "Use vLLM 0.27 or newer, or mount an emptyDir at the flashinfer_cubin/cubins/flashinfer "
-        "folder that the log names.",
-    ),
-    Fault.FILE_ACCESS: (
-        "The engine may not read or write a file.",
-        "Open the path in the log to the engine's user (2000, group 0, under Ullage), or mount an "
-        "emptyDir there. NFS and many other shared volumes ignore fsGroup.",
-    ),
+_WHEN: dict[Phase, str] = {
+    "preflight": "as the engine opened it, before any weights",
+    "weights": "while loading the weights",
+    "profile": "in the trial run that measures the engine's peak",
+    "kv_cache": "while allocating the KV cache, which was sized larger than what was free",
+    "graph_capture": "while capturing CUDA graphs, after the KV cache had taken its share",
+    "warmup": "while warming up, after the KV cache had taken its share",
+    "runtime": "while serving",
+    "training": "in a training step",
+    "unknown": "at a point that the log does not show",
 }
+
+
+def explain_oom(phase: Phase, stage: Stage | None, oom: LoggedError, run: Run) -> Explanation:
+    allocation, advice = oom.allocation, _advice_by_phase(phase, stage, oom)
+    requested, free, total = map(allocation.size_bytes, ("requested", "free", "total"))
+    cause = f"{oom.fault.cause} {_WHEN[phase]}"
+    cause += f", in {stage}" if stage else ""
+    if requested is not None:
+        cause += f": it needed {format_size(requested)} more"
+        if free is not None and total:
+            cause += f", with {format_size(free)} of {format_size(total)} free"
+    cause += "."
+    if allocation.fragmentation:
+        # At start-up the sizes are the likelier cause, and the unused memory a side effect.
+        place = 0 if phase in ("runtime", "training", "unknown") else 1
+        advice.insert(place, _expandable_segments(phase, oom, run))
+    if allocation.other_process:
+        cause += f" Other processes held about {format_size(allocation.others_bytes)}."
+        smaller_share = [_LOWER_UTILIZATION] if _LOWER_UTILIZATION in advice else []
+        advice = list(dict.fromkeys([_FREE_THE_GPU, *smaller_share, *advice]))
+    if allocation.fragmentation:
+        unallocated = format_size(allocation.unallocated_bytes or 0)
+        cause += f" PyTorch held {unallocated} unused, in pieces too small for it (fragmentation)."
+    return Explanation(phase, cause, advice, allocation.other_process, stage)
+
+
+def _advice_by_phase(phase: Phase, stage: Stage | None, oom: LoggedError) -> list[Fix]:
+    activities, sequences = oom.stack.keys(), _fewer_sequences(oom)
+    media = [_FEWER_MEDIA] if Activity.ENCODING_MEDIA in activities else []
+    logprobs = [_NO_PROMPT_LOGPROBS] if Activity.PROMPT_LOGPROBS in activities else []
+    # Profiling comes before the cache exists, so utilization has no part in it.
+    profile = [*media, _FEWER_TOKENS, sequences, _QUANTIZED, _BIGGER_GPU]
+    warmup = [_LOWER_UTILIZATION, _FEWER_TOKENS, sequences]
+    if Activity.ESTIMATING_GRAPHS in activities:
+        profile = [sequences, _EAGER, _BIGGER_GPU]
+    if activities & {Activity.DUMMY_SAMPLING, Activity.SAMPLING}:
+        profile = [sequences, _FEWER_TOKENS, _BELOW_CONCURRENCY, _BIGGER_GPU]
+        warmup = [sequences, _LOWER_UTILIZATION, _BELOW_CONCURRENCY]
+    runtime = {
+        "prefill": [*logprobs, *media, _FEWER_TOKENS, _LOWER_UTILIZATION],
+        "decode": [sequences, _LOWER_UTILIZATION, _BELOW_CONCURRENCY],
+        None: [_LOWER_UTILIZATION, _FEWER_TOKENS, sequences],
+    }
+    in_optimizer = Activity.OPTIMIZING in activities
+    advice: dict[Phase, list[Fix]] = {
+        "preflight": [Fix("Check with nvidia-smi what fills the GPU, and free it.")],
+        "weights": [_BIGGER_GPU, _QUANTIZED],
+        "profile": profile,
+        "kv_cache": [_LOWER_UTILIZATION, Fix("Lower --kv-cache-memory-bytes, if it is set.")],
+        "graph_capture": [_LOWER_UTILIZATION, _EAGER, sequences],
+        "warmup": warmup,
+        "runtime": runtime[stage],
+        "training": [_SMALLER_STATE, *_TRAINING] if in_optimizer else [*_TRAINING, _SMALLER_STATE],
+    }
+    return advice.get(phase, [_WHOLE_LOG])
+
+
+def _expandable_segments(phase: Phase, oom: LoggedError, run: Run) -> Fix:
+    """Under the name in PyTorch's message, unless this PyTorch is known to ignore that one."""
+    minor = run.figures.get("minor", _FIRST_MINOR_READING_EITHER_NAME)
+    named = re.search("PYTORCH_(?:CUDA_|HIP_)?ALLOC_CONF", oom.allocation.text)
+    variable = named[0] if named and minor >= _FIRST_MINOR_READING_EITHER_NAME else CUDA_VARIABLE
+    caveat = "" if phase == "training" else " Over several GPUs, add --disable-custom-all-reduce."
+    text = f"Set {variable}=expandable_segments:True, so that PyTorch can join its unused pieces."
+    return Fix(text + caveat, "expandableSegments")
+
+
+def _fewer_sequences(oom: LoggedError) -> Fix:
+    had = int(oom.figures.get("sequences", 0))
+    change = f"Lower --max-num-seqs from {had} to {had // 2}" if had > 1 else "Halve --max-num-seqs"
+    return Fix(f"{change}: the sampler's memory grows with it.", "maxNumSeqs")
 
 
 def explain(error: LoggedError, run: Run) -> Explanation:
     """For any fault but a GPU OOM."""
     fault = error.fault
-    if fault in _NOT_MEMORY:
-        cause, fix = _NOT_MEMORY[fault]
-        return Explanation("not_memory", cause, [Fix(fix)])
+    if fault.fix:
+        return Explanation("not_memory", fault.cause, [Fix(fault.fix)])
     if fault in (Fault.EXCEPTION, Fault.UNEXPLAINED):
         name = error.lines[0].partition(":")[0]
-        read = [Fix(f"Read the first {name} in the log; the errors after it follow from it.")]
-        if fault is Fault.EXCEPTION:
-            return Explanation("not_memory", f"The engine raised {name}, not about memory.", read)
-        return Explanation("unknown", f"The log shows {name}, but not why.", read)
+        read = Fix(f"Read the first {name} in the log; the errors after it follow from it.")
+        phase: Phase = "not_memory" if fault is Fault.EXCEPTION else "unknown"
+        return Explanation(phase, fault.cause.format(name=name), [read])
     if fault in (Fault.HOST_OOM, Fault.KILLED):
-        return HOST_OOM if fault is Fault.HOST_OOM else _KILLED
+        return HOST_OOM._replace(cause=fault.cause)
     if fault is Fault.TOO_LITTLE_FREE:
-        return _too_little_free(error.figures)
+        return _too_little_free(fault.cause, error.figures)
     if fault is Fault.PROFILE_DISTURBED:
-        return _disturbed_profile(error.figures)
+        return _disturbed_profile(fault.cause, error.figures)
     if fault is Fault.TOO_FEW_STATES:
-        return _too_few_states(error.figures)
+        most = f" to {error.figures['states']:.0f} or less" if "states" in error.figures else ""
+        fewer = Fix(f"Lower --max-num-seqs{most}.", "maxNumSeqs")
+        advice = [fewer, _EAGER, _RAISE_UTILIZATION, _BELOW_CONCURRENCY]
+        return Explanation("graph_capture", fault.cause, advice)
     return _small_cache(error, run.figures | error.figures)
 
 
-def _too_little_free(figures: dict[str, float]) -> Explanation:
-    cause = "Less memory was free at the start than --gpu-memory-utilization asks for"
+def _too_little_free(cause: str, figures: dict[str, float]) -> Explanation:
     free, total = figures.get("free"), figures.get("total")
     if free is None or not total:
         lower = Fix("Lower --gpu-memory-utilization.", "gpuMemoryUtilization")
-        return Explanation("preflight", f"{cause}.", [lower, FREE_THE_GPU], None)
+        return Explanation("preflight", f"{cause}.", [lower, _FREE_THE_GPU], None)
     used = total - free
     cause += f": {free:g} of {total:g} GiB."
     highest = math.floor(100 * free / total) / 100
-    lower = Fix(
-        f"Lower --gpu-memory-utilization to {highest:.2f} or less, if the model fits in "
-        f"{free:g} GiB.",
-        "gpuMemoryUtilization",
-    )
+    limit = f"to {highest:.2f} or less, if the model fits in {free:g} GiB"
+    lower = Fix(f"Lower --gpu-memory-utilization {limit}.", "gpuMemoryUtilization")
     is_one_of_several = figures.get("device", 0) > 0
     if used <= (_OWN_CONTEXT_AND_NCCL_GIB if is_one_of_several else _OWN_CONTEXT_GIB):
         cause += " The engine's own CUDA context and NCCL buffers can account for the rest."
@@ -172,47 +200,27 @@ def _too_little_free(figures: dict[str, float]) -> Explanation:
     if used <= min(_OWN_CONTEXT_AND_NCCL_GIB, _MUCH_OF_A_GPU * total):
         return Explanation("preflight", cause, [lower], None)
     cause += f" Another process holds most of the other {used:.2f} GiB."
-    return Explanation("preflight", cause, [FREE_THE_GPU, *([lower] if highest > 0 else [])], True)
+    return Explanation("preflight", cause, [_FREE_THE_GPU, *([lower] if highest > 0 else [])], True)
 
 
-def _disturbed_profile(figures: dict[str, float]) -> Explanation:
-    grew = figures.get("after", 0) > figures.get("before", 0)
-    cause = (
-        "Another process freed GPU memory while vLLM measured its own use."
-        if grew
-        else "vLLM could not measure its own use: free memory did not fall as the model ran."
-    )
+def _disturbed_profile(cause: str, figures: dict[str, float]) -> Explanation:
     advice = [
         Fix("Start engines that share a GPU one after the other."),
         Fix("Set --kv-cache-memory-bytes, which skips the measurement."),
     ]
+    if grew := figures.get("after", 0) > figures.get("before", 0):
+        cause = "Another process freed GPU memory while vLLM measured its own use."
     return Explanation("profile", cause, advice, grew or None)
-
-
-def _too_few_states(figures: dict[str, float]) -> Explanation:
-    most = f" to {figures['states']:.0f} or less" if "states" in figures else ""
-    return Explanation(
-        "graph_capture",
-        "The cache holds fewer Mamba states than --max-num-seqs, and CUDA graphs need one each.",
-        [
-            Fix(f"Lower --max-num-seqs{most}.", "maxNumSeqs"),
-            EAGER,
-            _RAISE_UTILIZATION,
-            BELOW_CONCURRENCY,
-        ],
-    )
 
 
 def _small_cache(error: LoggedError, figures: dict[str, float]) -> Explanation:
     cache, needed, longest = figures.get("cache"), figures.get("requested"), figures.get("longest")
-    leaner = [FEWER_TOKENS, fewer_sequences(error), EAGER]
+    cause, leaner = error.fault.cause, [_FEWER_TOKENS, _fewer_sequences(error), _EAGER]
     if (needed or 0) - (cache or 0) > _MOST_RUNTIME_GIB:
         leaner = []
     if error.fault is Fault.NO_CACHE:
-        cause = "The weights and the engine's peak left no memory for the KV cache"
         cause += f": {-cache:g} GiB short." if cache and cache < 0 else "."
-        return Explanation("kv_cache", cause, [_RAISE_UTILIZATION, *leaner, BIGGER_GPU])
-    cause = "The KV cache cannot hold one request of the full context"
+        return Explanation("kv_cache", cause, [_RAISE_UTILIZATION, *leaner, _BIGGER_GPU])
     cause += f": it needs {needed:g} GiB and has {cache:g}." if needed and cache else "."
     limit = f" to {longest:.0f} or less" if longest else ""
     advice = [
@@ -220,6 +228,6 @@ def _small_cache(error: LoggedError, figures: dict[str, float]) -> Explanation:
         _RAISE_UTILIZATION,
         Fix("Set --kv-cache-dtype fp8, which doubles the cache's tokens.", "kvCacheDtype"),
         Fix(f"Lower --max-model-len{limit}.", "context"),
-        BIGGER_GPU,
+        _BIGGER_GPU,
     ]
     return Explanation("kv_cache", cause, advice)

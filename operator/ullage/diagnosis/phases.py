@@ -2,8 +2,8 @@
 
 from ullage.api.diagnosis import Phase
 from ullage.diagnosis.frames import Activity, Stack
-from ullage.diagnosis.progress import Event, Startup
-from ullage.diagnosis.run import LoggedError, Run
+from ullage.diagnosis.history import LoggedError, Run
+from ullage.diagnosis.progress import LogEvent, Startup
 
 # A caller comes before what it calls: profiling captures graphs, samples and runs the model.
 # Training is last, since a trainer may run vLLM inside its loop.
@@ -43,7 +43,7 @@ def locate(oom: LoggedError, run: Run) -> tuple[Phase, list[str]]:
     for activity in (Activity.OPTIMIZING, Activity.TRAINING):
         if activity in stack and not stack.keys() & {Activity.STARTING, *_IN_A_STEP}:
             return "training", [stack[activity]]
-    if (crash := run.crashes.get(Event.DIED_SERVING)) and not _is_starting(stack, run):
+    if (crash := run.crashes.get(LogEvent.DIED_SERVING)) and not _is_starting(stack, run):
         return "runtime", [crash]
     if (frame := stack.get(Activity.BUILDING_LAYERS)) and oom.step < Startup.LOADED:
         return "weights", [frame]
@@ -76,4 +76,4 @@ def _by_frames(stack: Stack, oom: LoggedError, run: Run) -> tuple[Phase, list[st
 
 
 def _is_starting(stack: Stack, run: Run) -> bool:
-    return Activity.STARTING in stack or Event.FAILED_TO_START in run.crashes
+    return Activity.STARTING in stack or LogEvent.FAILED_TO_START in run.crashes

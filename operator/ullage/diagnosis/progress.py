@@ -2,7 +2,7 @@
 
 from enum import Enum, IntEnum, auto
 
-from ullage.diagnosis.patterns import LogPattern, patterns
+from ullage.diagnosis.patterns import Patterns
 
 
 class Startup(IntEnum):
@@ -21,7 +21,7 @@ class Startup(IntEnum):
     READY = auto()
 
 
-class Event(Enum):
+class LogEvent(Enum):
     """What a line shows besides progress: an answer, a shutdown or a crash."""
 
     ANSWERED = auto()
@@ -32,123 +32,91 @@ class Event(Enum):
 
 
 # A named group is a figure: see `Run.figures`.
-STEPS = [
-    *patterns(
-        Startup.LAUNCHED,
-        "version",
-        r"(?:vLLM API server|█ {1,4}) ?version 0\.(?P<minor>[0-9]{1,3})\.[0-9]{1,3}",
-    ),
-    *patterns(
-        Startup.LAUNCHED,
-        "llm engine",
-        r"Initializing an? (?:V[01] )?LLM engine(?: \(v0\.(?P<minor>[0-9]{1,3})\.[0-9]{1,3}\))?",
-    ),
-    *patterns(
-        Startup.LAUNCHED,
-        "memory",
+STEPS: Patterns[Startup] = {
+    (Startup.LAUNCHED, "version"): [
+        r"(?:vLLM API server|█ {1,4}) ?version 0\.(?P<minor>[0-9]{1,3})\.[0-9]{1,3}"
+    ],
+    (Startup.LAUNCHED, "llm engine"): [
+        r"Initializing an? (?:V[01] )?LLM engine(?: \(v0\.(?P<minor>[0-9]{1,3})\.[0-9]{1,3}\))?"
+    ],
+    (Startup.LAUNCHED, "memory"): [
         r"worker init memory snapshot: torch_peak=<n>GiB, free_memory=(?P<free>\b<n>)GiB, "
-        r"total_memory=(?P<total><n>)GiB",
-    ),
-    *patterns(Startup.LOADING, "to load", "Starting to load model"),
-    *patterns(
-        Startup.LOADING,
-        "loading ",
+        r"total_memory=(?P<total><n>)GiB"
+    ],
+    (Startup.LOADING, "to load"): ["Starting to load model"],
+    (Startup.LOADING, "loading "): [
         "Loading model from scratch",
         r"Loading (?:safetensors|pt) checkpoint shards",
-    ),
-    *patterns(
-        Startup.LOADED,
-        "loading ",
-        r"(?:Model loading|Loading model weights) took (?P<weights><n>) ?Gi?B",
-    ),
-    *patterns(
-        Startup.LOADED, "profile", "Starting profile run", "Encoder cache will be initialized"
-    ),
-    *patterns(Startup.ESTIMATING_GRAPHS, "memory", "Profiling CUDA graph memory"),
-    *patterns(
-        Startup.CACHE_SIZED,
-        "memory",
+    ],
+    (Startup.LOADED, "loading "): [
+        r"(?:Model loading|Loading model weights) took (?P<weights><n>) ?Gi?B"
+    ],
+    (Startup.LOADED, "profile"): ["Starting profile run", "Encoder cache will be initialized"],
+    (Startup.ESTIMATING_GRAPHS, "memory"): ["Profiling CUDA graph memory"],
+    (Startup.CACHE_SIZED, "memory"): [
         r"Available KV cache memory: (?P<cache><n>) GiB",
         r"Initial free memory <n> GiB, reserved (?P<cache><n>) ?GiB memory for KV Cache",
         r"memory reserved for KV Cache is (?P<cache><n>) ?GiB",
-    ),
-    *patterns(
-        Startup.CACHE_SIZED,
-        "for kv cache",
-        r"(?:Explicitly|Auto) set \((?P<cache><n>)/<n>\) GiB for KV cache",
-    ),
-    *patterns(Startup.CACHE_SIZED, "cache size", r"KV cache size: [0-9,]{1,15} tokens"),
-    *patterns(Startup.CACHE_SIZED, "blocks", r"# (?:GPU|cuda|rocm) blocks: <n>"),
-    *patterns(Startup.TUNING_KERNELS, "deepgemm warmup", "DeepGEMM warmup"),
-    *patterns(
-        Startup.CAPTURING,
-        "capturing",
+    ],
+    (Startup.CACHE_SIZED, "for kv cache"): [
+        r"(?:Explicitly|Auto) set \((?P<cache><n>)/<n>\) GiB for KV cache"
+    ],
+    (Startup.CACHE_SIZED, "cache size"): [r"KV cache size: [0-9,]{1,15} tokens"],
+    (Startup.CACHE_SIZED, "blocks"): [r"# (?:GPU|cuda|rocm) blocks: <n>"],
+    (Startup.TUNING_KERNELS, "deepgemm warmup"): ["DeepGEMM warmup"],
+    (Startup.CAPTURING, "capturing"): [
         r"Capturing (?:prefill|decode) CUDA graphs",
         r"Capturing (?:CUDA graph|cudagraphs for decoding|the model for CUDA graphs)s?",
-    ),
-    *patterns(Startup.CAPTURED, "capturing", r"Graph capturing finished in <n> secs"),
-    *patterns(
-        Startup.CAPTURED,
-        "memory",
+    ],
+    (Startup.CAPTURED, "capturing"): [r"Graph capturing finished in <n> secs"],
+    (Startup.CAPTURED, "memory"): [
         r"Free memory on device \((?P<free><n>)/(?P<total><n>) GiB\) on startup\.",
         "Memory after warmup",
-    ),
-    *patterns(
-        Startup.CAPTURED, "blocks", r"Extended KV cache to <n> blocks \((?P<final_cache><n>) GiB\)"
-    ),
-    *patterns(
-        Startup.WARMED_UP, "init engine", r"init engine \(profile, create kv cache, warmup model\)"
-    ),
-    *patterns(Startup.READY, "starting vllm", r"Starting vLLM (?:API )?server"),
-    *patterns(Startup.READY, "startup complete", "Application startup complete"),
-]
+    ],
+    (Startup.CAPTURED, "blocks"): [r"Extended KV cache to <n> blocks \((?P<final_cache><n>) GiB\)"],
+    (Startup.WARMED_UP, "init engine"): [r"init engine \(profile, create kv cache, warmup model\)"],
+    (Startup.READY, "starting vllm"): [r"Starting vLLM (?:API )?server"],
+    (Startup.READY, "startup complete"): ["Application startup complete"],
+}
 
 # These fill a serving engine's log.
-TRAFFIC: list[LogPattern[Event | None]] = [
-    *patterns(Event.ANSWERED, 'completions http/1.1" 200', r'(?<=completions )HTTP/1\.1" 200'),
-    *patterns(Event.ANSWERED, "avg prompt throughput", r"Avg prompt throughput: <n> tokens/s"),
-    *patterns(None, 'http/1.1" ', r'HTTP/1\.1" [0-9]{3}(?= [A-Z])'),
-    *patterns(None, "processed prompts", "Processed prompts"),
-    *patterns(None, "is preempted", "is preempted by PreemptionMode"),
-    *patterns(None, "d request ", "(?:Received|Added) request"),
-]
+TRAFFIC: Patterns[LogEvent | None] = {
+    (LogEvent.ANSWERED, 'completions http/1.1" 200'): [r'(?<=completions )HTTP/1\.1" 200'],
+    (LogEvent.ANSWERED, "avg prompt throughput"): [r"Avg prompt throughput: <n> tokens/s"],
+    (None, 'http/1.1" '): [r'HTTP/1\.1" [0-9]{3}(?= [A-Z])'],
+    (None, "processed prompts"): ["Processed prompts"],
+    (None, "is preempted"): ["is preempted by PreemptionMode"],
+    (None, "d request "): ["(?:Received|Added) request"],
+}
 
-ENDINGS = [
-    *patterns(
-        Event.FAILED_TO_START,
-        "failed",
+ENDINGS: Patterns[LogEvent] = {
+    (LogEvent.FAILED_TO_START, "failed"): [
         r"(?:EngineCore|WorkerProc|Engine process) failed to start",
         r"(?:Engine core|WorkerProc) initialization failed",
-    ),
-    *patterns(Event.DIED_SERVING, "error", "EngineCore encountered a fatal error"),
-    *patterns(Event.DIED_SERVING, "error", r"(?:Async|MQ)?EngineDeadError"),
-    *patterns(Event.DIED_SERVING, "dumping ", "Dumping input data"),
-    *patterns(Event.DIED_SERVING, "already dead", "LLMEngine is already dead"),
-    *patterns(
-        Event.DIED_SERVING, "failed", "Engine background task failed", "output_handler failed"
-    ),
-    *patterns(Event.DIED_SERVING, "exception", "_log_task_completion|_raise_exception_on_finish"),
-    *patterns(
-        Event.DIED,
-        "exit",
-        r"(?:[Ww]orker|[Cc]ontainer) exited with (?:exit )?code (?!0|143)[0-9]{1,3}",
-    ),
-    *patterns(
-        Event.DIED,
-        "died",
+    ],
+    (LogEvent.DIED_SERVING, "error"): [
+        "EngineCore encountered a fatal error",
+        r"(?:Async|MQ)?EngineDeadError",
+    ],
+    (LogEvent.DIED_SERVING, "dumping "): ["Dumping input data"],
+    (LogEvent.DIED_SERVING, "already dead"): ["LLMEngine is already dead"],
+    (LogEvent.DIED_SERVING, "failed"): ["Engine background task failed", "output_handler failed"],
+    (LogEvent.DIED_SERVING, "exception"): ["_log_task_completion|_raise_exception_on_finish"],
+    (LogEvent.DIED, "exit"): [
+        r"(?:[Ww]orker|[Cc]ontainer) exited with (?:exit )?code (?!0|143)[0-9]{1,3}"
+    ],
+    (LogEvent.DIED, "died"): [
         "died unexpectedly",
         r"[Aa]ctor died",
         "died, exit code",
         "A worker died",
-    ),
-    *patterns(Event.DIED, "exception", "WorkerProc hit an exception"),
-    *patterns(Event.DIED, "error", "ChildFailedError", "Fatal Python error"),
-    *patterns(Event.DIED, "dumped", "core dumped"),
-    *patterns(
-        Event.ASKED_TO_STOP,
-        "shut",
+    ],
+    (LogEvent.DIED, "exception"): ["WorkerProc hit an exception"],
+    (LogEvent.DIED, "error"): ["ChildFailedError", "Fatal Python error"],
+    (LogEvent.DIED, "dumped"): ["core dumped"],
+    (LogEvent.ASKED_TO_STOP, "shut"): [
         "Shutdown initiated",
         "Shutting down FastAPI HTTP server",
         r"\[shutdown\] [A-Za-z ]{1,20}: (?:trigger received|shutdown triggered)",
-    ),
-]
+    ],
+}

@@ -1,18 +1,16 @@
 """From what a log held, and how its container ended, to the diagnosis."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ullage.api.diagnosis import NOT_ABOUT_MEMORY, Diagnosis, Figures, MemoryByStage
 from ullage.api.units import GIB
-from ullage.diagnosis.advice import Fix, advise_on_oom, describe_oom
 from ullage.diagnosis.allocation import MOST_BYTES, Allocation
-from ullage.diagnosis.batch import DUMP, Stage
-from ullage.diagnosis.explanations import HOST_OOM, Explanation, explain
+from ullage.diagnosis.explanations import HOST_OOM, Explanation, Fix, explain, explain_oom
 from ullage.diagnosis.faults import Fault
-from ullage.diagnosis.frames import Activity
+from ullage.diagnosis.frames import DUMP, Activity, Stage
+from ullage.diagnosis.history import LoggedError, Run
 from ullage.diagnosis.phases import locate
 from ullage.diagnosis.progress import Startup
-from ullage.diagnosis.run import LoggedError, Run
 
 _CLEAN_EXIT_CODES = (None, 0, 143)
 _SIGKILL_EXIT_CODE = 137
@@ -43,19 +41,15 @@ def conclude(run: Run, last_failed: Run | None, ending: Exit | None) -> Diagnosi
         # The log ends within a new launch.
         run = last_failed
     error = run.root_cause
-    if not error and not ending and run.survived_oom and _failed_a_step(run.survived_oom):
+    if not error and not ending and (oom := run.survived_oom):
         # No engine outlives a failed step: the lines after it were of answers under way.
-        error = run.survived_oom
+        ran_the_model = Activity.RUNNING_MODEL in oom.stack and oom.step is Startup.READY
+        error = oom if ran_the_model or Activity.SERVING in oom.stack else None
     if not error:
         return _without_cause(run, last_failed, ending)
     if error.fault is Fault.GPU_OOM:
         return _gpu_oom(error, run)
     return _diagnosis(explain(error, run), error.lines, run, error)
-
-
-def _failed_a_step(oom: LoggedError) -> bool:
-    ran_the_model = Activity.RUNNING_MODEL in oom.stack and oom.step is Startup.READY
-    return ran_the_model or Activity.SERVING in oom.stack
 
 
 def _gpu_oom(oom: LoggedError, run: Run) -> Diagnosis:
@@ -67,14 +61,7 @@ def _gpu_oom(oom: LoggedError, run: Run) -> Diagnosis:
         activity = next((each for each in _STAGE_BY_ACTIVITY if each in oom.stack), None)
         stage = _STAGE_BY_ACTIVITY[activity] if activity else run.stage
         lines += [oom.stack[activity]] if activity else [DUMP] if stage else []
-    explanation = Explanation(
-        phase,
-        describe_oom(phase, stage, oom),
-        advise_on_oom(phase, stage, oom, run),
-        oom.allocation.other_process,
-    )
-    diagnosis = _diagnosis(explanation, [*lines, *oom.lines], run, oom)
-    return diagnosis.model_copy(update={"stage": stage})
+    return _diagnosis(explain_oom(phase, stage, oom, run), [*lines, *oom.lines], run, oom)
 
 
 def _without_cause(run: Run, last_failed: Run | None, ending: Exit | None) -> Diagnosis:
@@ -82,13 +69,12 @@ def _without_cause(run: Run, last_failed: Run | None, ending: Exit | None) -> Di
     last_step = [run.step_line] if run.step_line else []
     has_started = run.step >= (Startup.READY if ending else Startup.CAPTURED) or run.asked_to_stop
     if has_started and not run.crashes and code in _CLEAN_EXIT_CODES:
-        healthy = Explanation("none", "The log shows no failure.", [])
-        if run.survived_oom:
-            cause = "The engine went on after a GPU allocation had failed."
-            return _diagnosis(replace(healthy, cause=cause), [*run.survived_oom.lines], run)
-        if last_failed:
-            healthy = replace(healthy, cause="The last launch is healthy; an earlier one failed.")
-        return _diagnosis(healthy, last_step, run)
+        cause, evidence = "The log shows no failure.", last_step
+        if oom := run.survived_oom:
+            cause, evidence = "The engine went on after a GPU allocation had failed.", oom.lines
+        elif last_failed:
+            cause = "The last launch is healthy; an earlier one failed."
+        return _diagnosis(Explanation("none", cause, []), evidence, run)
     if run.crashes:
         cause = "The log shows that the engine died, but not why."
     elif code == _SIGKILL_EXIT_CODE:
@@ -114,6 +100,7 @@ def _diagnosis(
     levers = [advice.lever for advice in explanation.advice if advice.lever]
     return Diagnosis(
         phase=explanation.phase,
+        stage=explanation.stage,
         cause=explanation.cause,
         evidence=list(dict.fromkeys(evidence)),
         figures=Figures(
