@@ -6,7 +6,7 @@ No message quotes an exception or a response, since those can hold the token or 
 import os
 import socket
 import ssl
-from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from huggingface_hub.errors import (
@@ -16,13 +16,13 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
 )
 
+from ullage.api.conditions import Reason
 from ullage.api.refusal import Refusal
 
 _GIVE_TOKEN = "model.tokenSecretRef (on the command line, HF_TOKEN)"
 
 
-@dataclass(frozen=True)
-class HubQuery:
+class HubQuery(NamedTuple):
     """What was asked of the hub, as far as a message may repeat it."""
 
     endpoint: str
@@ -35,15 +35,9 @@ class HubQuery:
         return urlsplit(self.endpoint).netloc.rpartition("@")[2]
 
 
-def explain(error: Exception, query: HubQuery) -> Refusal:
-    if isinstance(error, HfHubHTTPError):
-        return _explain_answer(error, query)
-    return unreachable(query, _transport_problem(error))
-
-
 def unreachable(query: HubQuery, problem: str) -> Refusal:
     return Refusal(
-        "HubUnreachable",
+        Reason.HUB_UNREACHABLE,
         f"Cannot read {query.model_id} from {query.host}: {problem}. Check the network, or set a "
         "mirror (HF_ENDPOINT) or a proxy (HTTPS_PROXY). A config.json and the size of the weights "
         "can stand in for the hub.",
@@ -52,23 +46,26 @@ def unreachable(query: HubQuery, problem: str) -> Refusal:
 
 def no_such_revision(query: HubQuery) -> Refusal:
     return Refusal(
-        "RevisionNotFound",
+        Reason.REVISION_NOT_FOUND,
         f"{query.model_id} has no revision {query.revision or 'main'} on {query.host}. Name one "
         "of its branches, tags or commits.",
     )
 
 
 def bad_token(problem: str) -> Refusal:
-    return Refusal("AccessDenied", f"{problem}. Put a valid token in {_GIVE_TOKEN}.")
+    return Refusal(Reason.ACCESS_DENIED, f"{problem}. Put a valid token in {_GIVE_TOKEN}.")
 
 
-def _explain_answer(error: HfHubHTTPError, query: HubQuery) -> Refusal:
+def explain(error: Exception, query: HubQuery) -> Refusal:
+    if not isinstance(error, HfHubHTTPError):
+        return unreachable(query, _transport_problem(error))
     status = error.response.status_code
     if status == 429:
         wait = error.response.headers.get("Retry-After", "")
         when = f"in {wait} s" if wait.isdecimal() and len(wait) < 7 else "in a few minutes"
         more = "" if query.has_token else f" A token in {_GIVE_TOKEN} raises the limit."
-        return Refusal("HubRateLimited", f"{query.host} limits requests. Try again {when}.{more}")
+        message = f"{query.host} limits requests. Try again {when}.{more}"
+        return Refusal(Reason.HUB_RATE_LIMITED, message)
     if isinstance(error, RevisionNotFoundError):
         return no_such_revision(query)
     if status == 401 and query.has_token:
@@ -77,14 +74,14 @@ def _explain_answer(error: HfHubHTTPError, query: HubQuery) -> Refusal:
         return _gated(query)
     if status == 403:
         return Refusal(
-            "AccessDenied",
+            Reason.ACCESS_DENIED,
             f"{query.host} denies access to {query.model_id}. Check that a mirror or proxy lets "
             f"it through, and that the token in {_GIVE_TOKEN} may read it.",
         )
     if status in (401, 404):
         # The hub does not tell a private repository from a missing one.
         return Refusal(
-            "ModelNotFound",
+            Reason.MODEL_NOT_FOUND,
             f"{query.host} has no model {query.model_id}. Check the spelling. A private model "
             f"needs a token that may read it, in {_GIVE_TOKEN}.",
         )
@@ -95,12 +92,12 @@ def _gated(query: HubQuery) -> Refusal:
     accept = f"Accept its terms at https://huggingface.co/{query.model_id}"
     if query.has_token:
         return Refusal(
-            "AccessDenied",
+            Reason.ACCESS_DENIED,
             f"{query.model_id} is gated, and the token has no access to it. {accept}, and allow "
             "the token to read gated repositories.",
         )
     return Refusal(
-        "TokenMissing",
+        Reason.TOKEN_MISSING,
         f"{query.model_id} is gated and needs a token. {accept}, and put a token in {_GIVE_TOKEN}.",
     )
 

@@ -2,19 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from ullage.api.conditions import Reason
 from ullage.api.facts import ModelFacts
 from ullage.api.refusal import Refusal
-from ullage.hub.checkpoint import (
-    CONFIG,
-    MOST_CONFIG_BYTES,
-    FileStart,
-    read_checkpoint,
-    read_whole,
-)
+from ullage.hub.checkpoint import CONFIG, MOST_CONFIG_BYTES, FileStart, read_checkpoint, read_whole
 from ullage.models.config import facts_from_config
 
 # Deep enough for huggingface/hub/models--OWNER--NAME/snapshots/COMMIT.
@@ -22,8 +17,7 @@ _SEARCH_DEPTH = 5
 _MOST_FOLDERS_SEARCHED = 2_000
 
 
-@dataclass(frozen=True)
-class _Folder:
+class _Folder(NamedTuple):
     path: Path
     listing: frozenset[str]
 
@@ -58,9 +52,7 @@ def read_config_file(path: Path) -> ModelFacts:
 
 
 def _configs_below(folder: Path) -> Iterator[str]:
-    for _, (parent, folders, names) in zip(
-        range(_MOST_FOLDERS_SEARCHED), os.walk(folder), strict=False
-    ):
+    for parent, folders, names in islice(os.walk(folder), _MOST_FOLDERS_SEARCHED):
         relative = Path(parent).relative_to(folder)
         if CONFIG in names:
             yield (relative / CONFIG).as_posix()
@@ -71,17 +63,17 @@ def _configs_below(folder: Path) -> Iterator[str]:
 def _unreadable(path: Path, error: OSError) -> Refusal:
     if isinstance(error, PermissionError):
         return Refusal(
-            "AccessDenied",
+            Reason.ACCESS_DENIED,
             f"User {os.getuid()} may not read {path}. Make the model readable, for instance with "
             "`chmod -R a+rX`.",
         )
     if isinstance(error, FileNotFoundError) and os.path.lexists(path):
         return Refusal(
-            "NoWeights",
+            Reason.NO_WEIGHTS,
             f"{path} is a link to a file that is not there. A snapshot of the hub cache needs its "
             "blobs folder too: provide the whole cache, or copy the snapshot with `cp -rL`.",
         )
     return Refusal(
-        "ModelNotFound",
+        Reason.MODEL_NOT_FOUND,
         f"Cannot read {path}: {error.strerror}. Name the folder that holds the model's {CONFIG}.",
     )

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from huggingface_hub import HfApi, ModelInfo, constants, get_session, get_token, hf_hub_url
@@ -17,6 +17,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
     validate_repo_id,
 )
 
+from ullage.api.conditions import Reason
 from ullage.api.facts import ModelFacts
 from ullage.api.refusal import Refusal
 from ullage.hub.checkpoint import FileStart, read_checkpoint
@@ -34,7 +35,13 @@ def read_repository(model_id: str, revision: str | None = None) -> ModelFacts:
     """Pin `revision` to a commit, and read that commit's config and weight headers."""
     # Telemetry would cost a request of its own and write to the user's hub cache.
     constants.HF_HUB_DISABLE_TELEMETRY = True
-    _check_id(model_id)
+    try:
+        validate_repo_id(model_id)
+    except HFValidationError:
+        raise Refusal(
+            Reason.MODEL_NOT_FOUND,
+            f"{shown(model_id)} is not a model id. Write it as OWNER/NAME, such as Qwen/Qwen3-8B.",
+        ) from None
     token = _token()
     query = HubQuery(_endpoint(), model_id, revision, has_token=bool(token))
 
@@ -42,7 +49,7 @@ def read_repository(model_id: str, revision: str | None = None) -> ModelFacts:
     if not re.fullmatch(r"[0-9a-f]{7,64}", str(info.sha)):
         raise unreachable(query, "its answer names no commit")
     files = _Commit(
-        query=replace(query, revision=info.sha),
+        query=query._replace(revision=info.sha),
         token=token,
         listing=frozenset(sibling.rfilename for sibling in info.siblings or ()),
         deadline=time.monotonic() + READING_SECONDS,
@@ -51,20 +58,12 @@ def read_repository(model_id: str, revision: str | None = None) -> ModelFacts:
     return facts.model_copy(update={"revision": info.sha, "gated": bool(info.gated)})
 
 
-def _check_id(model_id: str) -> None:
-    try:
-        validate_repo_id(model_id)
-    except HFValidationError:
-        raise Refusal(
-            "ModelNotFound",
-            f"{shown(model_id)} is not a model id. Write it as OWNER/NAME, such as Qwen/Qwen3-8B.",
-        ) from None
-
-
 def _endpoint() -> str:
     endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or _PUBLIC_HUB
     if not re.fullmatch(r"https?://([^\s\[\]]+|\[[0-9a-fA-F:]+\]\S*)", endpoint):
-        raise Refusal("HubUnreachable", f"HF_ENDPOINT is not a URL. Write it like {_PUBLIC_HUB}.")
+        raise Refusal(
+            Reason.HUB_UNREACHABLE, f"HF_ENDPOINT is not a URL. Write it like {_PUBLIC_HUB}."
+        )
     return endpoint
 
 
@@ -85,9 +84,9 @@ def _resolve(query: HubQuery, token: str | None) -> ModelInfo:
         )
     except Exception as error:  # The HTTP library underneath changes between releases.
         refusal = explain(error, query)
-    if refusal.reason == "ModelNotFound" and query.revision:
+    if refusal.reason == Reason.MODEL_NOT_FOUND and query.revision:
         # Mirrors answer a bare 404 whichever of the two is missing.
-        _resolve(replace(query, revision=None), token)
+        _resolve(query._replace(revision=None), token)
         raise no_such_revision(query)
     raise refusal
 
@@ -129,9 +128,9 @@ class _Commit:
                 return self._request_start(name, most_bytes)
             except Exception as error:
                 refusal = explain(error, self.query)
-            if refusal.reason != "HubUnreachable":
+            if refusal.reason != Reason.HUB_UNREACHABLE:
                 break
-        if refusal.reason == "ModelNotFound":
+        if refusal.reason == Reason.MODEL_NOT_FOUND:
             raise unreachable(self.query, f"it lists {shown(name)} but does not serve it")
         raise refusal
 
