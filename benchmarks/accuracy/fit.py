@@ -12,10 +12,9 @@ from accuracy.startups import Startup
 from ullage.api.units import GIB
 from ullage.sizing import calibration
 from ullage.sizing.calibration import Calibration
-from ullage.sizing.graphs import attention_workspace_bytes, graphs, graphs_are_profiled
 from ullage.sizing.items import model_footprint
 from ullage.sizing.model import Model
-from ullage.sizing.profile_run import ProfileRun
+from ullage.sizing.runtime import ProfileRun, attention_workspace_bytes, graphs, graphs_are_profiled
 from ullage.sizing.workload import Workload
 from ullage.vllm.extra_args import check_extra_args
 from ullage.vllm.rules import BatchLimits
@@ -62,13 +61,13 @@ class _Measurement:
     runtime_gib: float | None
     graphs_gib: float | None
 
-    def errors_gib(self, trial: Calibration) -> Iterator[float]:
+    def errors_gib(self) -> Iterator[float]:
         run = self.run
         if self.runtime_gib is not None:
             taken = model_footprint(run)
             yield (taken.inside_bytes - taken.part_bytes("weights")) / GIB - self.runtime_gib
         if self.graphs_gib is not None:
-            captured_bytes = graphs(run, trial).expected_bytes + attention_workspace_bytes(run)
+            captured_bytes = graphs(run).expected_bytes + attention_workspace_bytes(run)
             yield captured_bytes / GIB - self.graphs_gib
 
 
@@ -84,7 +83,7 @@ def fit(startups: Sequence[Startup]) -> Calibration:
     def residuals(values: Iterable[float], /, tolerance_gib: float) -> list[float]:
         trial = Calibration(**dict(zip(PRIORS, map(float, values), strict=True)))
         with planning_with(trial):
-            errors = [error for each in measurements for error in each.errors_gib(trial)]
+            errors = [error for each in measurements for error in each.errors_gib()]
         pulls = [(v - p.value) / p.spread for v, p in zip(values, PRIORS.values(), strict=True)]
         return [*(_cauchy(error / tolerance_gib) for error in errors), *pulls]
 

@@ -9,7 +9,7 @@ from ullage.gpus.pools import pool_for_product
 from ullage.models.catalog import catalog_facts
 from ullage.sizing.items import model_footprint
 from ullage.sizing.model import Model
-from ullage.sizing.profile_run import ProfileRun
+from ullage.sizing.runtime import ProfileRun
 from ullage.sizing.workload import Workload
 from ullage.vllm.extra_args import check_extra_args
 from ullage.vllm.rules import BatchLimits, measurement_gap, uses_new_runner

@@ -19,6 +19,10 @@ def stored(method, **settings):
     return {"quantization_config": {"quant_method": method, **settings}}
 
 
+def notes_on(case):
+    return list(capability_notes(case))
+
+
 def precision(capability, config=None, method=None, dtype="auto", cache="auto", version="0.33"):
     pool = GpuPool(
         product="Card",
@@ -81,14 +85,14 @@ def test_some_precisions_go_together_on_no_gpu(settings, words):
 )
 def test_a_fallback_runs_with_a_note(capability, native, settings, words):
     assert cannot_run(precision(capability, **settings)) is None
-    (note,) = capability_notes(precision(capability, **settings))
+    (note,) = notes_on(precision(capability, **settings))
     assert words in note
-    assert capability_notes(precision(native, **settings)) == []
+    assert notes_on(precision(native, **settings)) == []
 
 
 def test_a_model_without_a_shape_is_still_checked():
     assert cannot_run(replace(precision("7.0", method="awq"), shape=None))
-    assert capability_notes(replace(precision("7.0", version="0.19"), shape=None)) == []
+    assert notes_on(replace(precision("7.0", version="0.19"), shape=None)) == []
 
 
 @pytest.mark.parametrize(
@@ -102,7 +106,7 @@ def test_a_model_without_a_shape_is_still_checked():
     ],
 )
 def test_a_gpu_that_the_official_image_has_no_kernels_for_gets_a_note(capability, version, words):
-    notes = capability_notes(precision(capability, dtype="float16", version=version))
+    notes = notes_on(precision(capability, dtype="float16", version=version))
     assert [words in note for note in notes] == ([True] if words else [])
 
 
@@ -110,4 +114,4 @@ def test_the_advice_for_awq_on_volta_is_one_that_runs():
     refusal = cannot_run(precision("7.0", stored("awq")))
     assert "GPTQ checkpoint with engine.version 0.19.1" in refusal
     advised = precision("7.0", stored("gptq"), dtype="float16", version="0.19.1")
-    assert (cannot_run(advised), capability_notes(advised)) == (None, [])
+    assert (cannot_run(advised), notes_on(advised)) == (None, [])

@@ -2,8 +2,7 @@ import pytest
 
 from sizing.declarations import declare
 from ullage.api.refusal import Refusal
-from ullage.vllm.model_settings import check_model_settings
-from ullage.vllm.quantization import quantization_methods
+from ullage.vllm.model_settings import check_model_settings, quantization_methods
 from ullage.vllm.versions import EngineVersion, choose_engine
 from vllm_rules.record import read_record
 

@@ -30,7 +30,7 @@ _DEFAULTS: dict[str, Json] = {
     "nemotron_h": {"head_dim": 128, "n_groups": 8, "mamba_ssm_cache_dtype": "float32"},
     "minimax_m3_vl": {},
     "mamba2": {"n_groups": 8, "state_size": 128, "num_heads": 128},
-    **dict.fromkeys(("mamba", "falcon_mamba"), {"state_size": 16}),
+    **{name: {"state_size": 16} for name in ("mamba", "falcon_mamba")},
     **dict.fromkeys(("mistral", "ministral"), _WINDOW),
     **dict.fromkeys(("cohere2", "olmo3", "exaone4"), _WINDOW | {"sliding_window_pattern": 4}),
     **dict.fromkeys(("qwen3_next", "qwen3_5", "qwen3_5_moe"), _DELTA_NET),

@@ -1,17 +1,17 @@
-"""The budget of one model on a given number of one kind of GPU."""
+"""The budget and the flags of one model on a given number of one kind of GPU."""
 
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.units import GIB, divide_up
 from ullage.sizing.cache import CacheGeometry, cache_geometry
-from ullage.sizing.flags import batch_limits, choose_utilization
 from ullage.sizing.items import Footprint, model_footprint
 from ullage.sizing.model import Model
-from ullage.sizing.profile_run import ProfileRun
+from ullage.sizing.runtime import ProfileRun
 from ullage.sizing.speed import tokens_per_second
 from ullage.sizing.workload import Workload
 from ullage.vllm.rules import BatchLimits, default_batch_limits
@@ -24,16 +24,15 @@ _WARMUP_MARGIN_PEAKS = 0.75
 _OUTSIDE_UNCERTAINTY_SHARE = 0.5
 _SHORT_REQUESTS_A_TYPICAL_ONE = 4
 
+# vLLM's own default on small GPUs.
+SMALL_BATCH_TOKENS = 2048
+_GEMMA4_VIDEO_TOKENS = 2496
+
 
 @dataclass(frozen=True)
-class Sizing:
+class Sizing(ProfileRun):
     """A trial plan: one set of flags, and the memory and seats that follow. For one GPU."""
 
-    model: Model
-    workload: Workload
-    pool: GpuPool
-    gpus: int
-    batch: BatchLimits
     utilization: float
     geometry: CacheGeometry
     footprint: Footprint
@@ -51,7 +50,8 @@ class Sizing:
 
     @property
     def reserve_bytes(self) -> int:
-        return self.pool.memory_bytes - self.footprint.total_bytes - self.cache_bytes
+        taken_bytes = self.footprint.inside_bytes + self.footprint.outside_bytes
+        return self.pool.memory_bytes - taken_bytes - self.cache_bytes
 
     def seats(self, tokens: int) -> int:
         """By the low bound of the cache."""
@@ -82,8 +82,10 @@ class Sizing:
     @cached_property
     def as_declared(self) -> "Sizing":
         """With as many sequences as were asked for, whether or not they can be seated."""
-        workload = self.workload
-        return size_for(workload.declared_sequences, self.model, workload, self.pool, self.gpus)
+        return self.with_sequences(self.workload.declared_sequences)
+
+    def with_sequences(self, sequences: int) -> "Sizing":
+        return size_for(sequences, self.model, self.workload, self.pool, self.gpus)
 
     @property
     def needed_bytes(self) -> int:
@@ -133,17 +135,13 @@ def _with_more_sequences(guarded: Sizing, most_sequences: int) -> Sizing:
     workload, least = guarded.workload, guarded.batch.sequences
     short_tokens = divide_up(workload.typical_tokens, _SHORT_REQUESTS_A_TYPICAL_ONE)
 
-    def sized(sequences: int) -> Sizing:
-        return size_for(sequences, guarded.model, workload, guarded.pool, guarded.gpus)
-
     def is_too_many(sequences: int) -> bool:
-        trial = sized(sequences)
-        return (
-            trial.seats(short_tokens) < sequences or trial.is_too_slow(sequences) or not trial.fits
-        )
+        trial = guarded.with_sequences(sequences)
+        is_seated = trial.fits and trial.seats(short_tokens) >= sequences
+        return not is_seated or trial.is_too_slow(sequences)
 
     further = bisect_left(range(least + 1, most_sequences + 1), True, key=is_too_many)
-    return sized(least + further) if further else guarded
+    return guarded.with_sequences(least + further) if further else guarded
 
 
 def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
@@ -159,10 +157,8 @@ def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gp
         margin_bytes = max(least_bytes, int(_WARMUP_MARGIN_PEAKS * footprint.peak_bytes))
         requested_bytes = min(requested_bytes, available_bytes - margin_bytes)
     # A pinned utilization is refused only when it surely overflows, and else gets a warning.
-    most_available_bytes = available_bytes + int(
-        _OUTSIDE_UNCERTAINTY_SHARE * footprint.outside_bytes
-    )
-    overflow_bytes = requested_bytes - most_available_bytes if workload.pinned_utilization else 0
+    most_bytes = available_bytes + int(_OUTSIDE_UNCERTAINTY_SHARE * footprint.outside_bytes)
+    overflow_bytes = requested_bytes - most_bytes if workload.pinned_utilization else 0
 
     cache_bytes = requested_bytes - footprint.inside_bytes
     room_bytes = cache_bytes - footprint.uncertainty_bytes
@@ -187,3 +183,31 @@ def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gp
         cache_is_fixed=bool(workload.pinned_cache_bytes) or (fixes_share and cache_bytes > 0),
         overflow_bytes=max(0, overflow_bytes),
     )
+
+
+def batch_limits(
+    sequences: int, workload: Workload, pool: GpuPool, shape: ModelShape | None
+) -> BatchLimits:
+    default_tokens = default_batch_limits(workload.rules, pool).tokens
+    has_windows = shape is not None and any(each.window_tokens for each in shape.attention_layers)
+    if has_windows and not (workload.pinned_sequences or workload.pinned_utilization):
+        # A window also holds a whole batch for each request, so a large batch costs most seats.
+        default_tokens = min(default_tokens, SMALL_BATCH_TOKENS)
+    whole_prompt_tokens = 0 if workload.chunked_prefill else workload.max_tokens
+    least_tokens = max(sequences, whole_prompt_tokens, least_batch_tokens(shape))
+    tokens = workload.pinned_batch_tokens or max(default_tokens, least_tokens)
+    return BatchLimits(sequences, tokens)
+
+
+def least_batch_tokens(shape: ModelShape | None) -> int:
+    """Gemma 4 reads a video in one step, and vLLM raises only its own default to allow that."""
+    reads_whole = shape and shape.encoder and shape.model_type.startswith("gemma4")
+    return _GEMMA4_VIDEO_TOKENS if reads_whole else 0
+
+
+def choose_utilization(workload: Workload, pool: GpuPool, taken: Footprint) -> float:
+    """The highest hundredth that keeps the reserve. vLLM multiplies it by the whole device."""
+    if workload.pinned_utilization:
+        return workload.pinned_utilization
+    budget_bytes = pool.memory_bytes - workload.reserve_bytes(pool) - taken.outside_bytes
+    return max(1, 100 * (budget_bytes - 1) // pool.device_memory_bytes) / 100

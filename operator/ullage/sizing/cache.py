@@ -10,38 +10,46 @@ from typing import NamedTuple
 
 from ullage.api.facts import AttentionLayers, ModelShape, StateLayers
 from ullage.api.units import divide_up
-from ullage.sizing.pages import state_bytes, token_bytes
-from ullage.sizing.workload import Workload
-from ullage.vllm.cache_rules import CacheRules, cache_rules
+from ullage.models.weights import ELEMENT_BYTES
+from ullage.sizing.workload import Workload, element_bytes
 from ullage.vllm.rules import BatchLimits
 
 # Block sizes that kernels ask for.
-_INDEXED_BLOCK_TOKENS = {"indexer": 64, "blockIndexer": 128}
+_KERNEL_BLOCK_TOKENS = {"indexer": 64, "blockIndexer": 128}
 _CHECKPOINT_BLOCK_TOKENS = 64
 _LATENT_HYBRID_BLOCK_TOKENS = 128
 _HOPPER_CAPABILITY = 9.0
+
+# 8-bit values that share one float32 scale.
+_SCALED_VALUES = 128
+# The positional part of a latent record, which sparse attention keeps at 16 bits.
+_ROTARY_ELEMENTS = 64
 
 
 class _Attention(NamedTuple):
     """The groups of one kind of attention layer."""
 
+    layers: AttentionLayers
     groups: int
     block_tokens: int
     layers_token_bytes: int
     """One token in all of these layers, without padding."""
-    window_tokens: int | None = None
-    in_flight_tokens: int = 0
-    spare_blocks: int = 0
-    """A sliding window need not begin where a block does."""
+    in_flight_tokens: int
+
+    @property
+    def window_tokens(self) -> int | None:
+        return self.layers.window_tokens
 
     def held_tokens(self, tokens: int) -> int:
-        if self.window_tokens is None:
+        if (window := self.window_tokens) is None:
             return tokens
-        return min(tokens, self.window_tokens + self.in_flight_tokens)
+        # A sliding window includes the first of the tokens in flight.
+        return min(tokens, window + self.in_flight_tokens - (self.layers.kind == "sliding"))
 
     def blocks(self, tokens: int) -> int:
         whole_blocks = divide_up(self.held_tokens(tokens), self.block_tokens)
-        return self.groups * (whole_blocks + self.spare_blocks)
+        # A sliding window need not begin where a block does.
+        return self.groups * (whole_blocks + (self.layers.kind == "sliding"))
 
 
 @dataclass(frozen=True)
@@ -98,31 +106,27 @@ class CacheGeometry:
 
 
 def cache_geometry(
-    shape: ModelShape,
-    workload: Workload,
-    gpus: int,
-    batch: BatchLimits,
-    capability: str | None = None,
+    shape: ModelShape, workload: Workload, gpus: int, batch: BatchLimits, capability: str | None
 ) -> CacheGeometry:
     """Without the GPU's compute capability, the layout is that of the GPUs that need most."""
-    rules, state = cache_rules(workload.version), shape.state_layers
-    sized = [
-        (layers, token_bytes(layers, shape, workload, gpus))
-        for layers in _as_managed(shape.attention_layers, rules)
-    ]
-    block_tokens = lcm(
-        workload.block_tokens, *(_INDEXED_BLOCK_TOKENS.get(layers.kind, 1) for layers, _ in sized)
-    )
+    rules, state = workload.rules, shape.state_layers
+    kinds, in_flight_tokens = shape.attention_layers, rules.batches_in_flight * batch.tokens
+    if shape.has_layers("chunked") and not rules.frees_chunks:
+        kinds = [each.model_copy(update={"kind": "full", "window_tokens": None}) for each in kinds]
+    sized = [(layers, _token_bytes(layers, shape, workload, gpus)) for layers in kinds]
+    block_tokens = lcm(workload.block_tokens, *(_KERNEL_BLOCK_TOKENS.get(k.kind, 1) for k in kinds))
 
-    if not state and len({layers.window_tokens for layers, _ in sized}) == 1:
+    if not state and len({layers.window_tokens for layers in kinds}) == 1:
         # Layers that hold the same tokens form one group, whatever their sizes.
         all_bytes = sum(layers.count * size for layers, size in sized)
-        only = _attention(sized[0][0], 1, block_tokens, all_bytes, rules, batch)
+        only = _Attention(kinds[0], 1, block_tokens, all_bytes, in_flight_tokens)
         return CacheGeometry(workload.max_tokens, block_tokens, block_tokens * all_bytes, (only,))
 
     widest_bytes = max((size for _, size in sized), default=0)
-    one_state_bytes = state_bytes(state, workload, gpus) if state else 0
-    checkpoints = state is not None and _keeps_checkpoint(state, rules, capability)
+    one_state_bytes = _state_bytes(state, workload, gpus) if state else 0
+    is_hopper = capability is None or float(capability) >= _HOPPER_CAPABILITY
+    checkpointed = rules.hopper_checkpointed_states if is_hopper else rules.checkpointed_states
+    checkpoints = state is not None and state.kind in checkpointed
     if state and sized:
         # The block grows until one layer's page of tokens can hold one layer's state instead.
         if shape.has_layers("latent"):
@@ -132,18 +136,17 @@ def cache_geometry(
         block_tokens *= divide_up(one_state_bytes, block_tokens * widest_bytes)
     page_bytes = block_tokens * widest_bytes or one_state_bytes
 
-    counts = [layers.count for layers, _ in sized] + ([state.count] if state else [])
+    counts = [layers.count for layers in kinds] + ([state.count] if state else [])
     is_even = max(counts) < min(counts) * rules.even_group_ratio
     group_layers = max(counts) if is_even else min(counts)
     attention = tuple(
-        _attention(
+        _Attention(
             layers,
             divide_up(layers.count, group_layers),
             # A narrower layer takes more tokens into the same page, or else is padded.
             block_tokens * (1 if widest_bytes % size else widest_bytes // size),
             layers.count * size,
-            rules,
-            batch,
+            in_flight_tokens,
         )
         for layers, size in sized
     )
@@ -161,29 +164,39 @@ def cache_geometry(
     )
 
 
-def _as_managed(layers: list[AttentionLayers], rules: CacheRules) -> list[AttentionLayers]:
-    if rules.frees_chunks or all(each.kind != "chunked" for each in layers):
-        return layers
-    return [each.model_copy(update={"kind": "full", "window_tokens": None}) for each in layers]
+def has_8_bit_cache(shape: ModelShape, workload: Workload) -> bool:
+    """Whether the declaration or the checkpoint itself asks for one."""
+    if workload.kv_cache_dtype != "auto":
+        return True
+    if shape.fp8_cache_by == "compressed-tensors" and shape.has_layers("latent"):
+        return False
+    return shape.fp8_cache_by in workload.rules.fp8_cache_methods
 
 
-def _attention(
-    layers: AttentionLayers,
-    groups: int,
-    block_tokens: int,
-    layers_token_bytes: int,
-    rules: CacheRules,
-    batch: BatchLimits,
-) -> _Attention:
-    slides = layers.kind == "sliding"
-    # A sliding window includes the first of the tokens in flight.
-    in_flight_tokens = rules.batches_in_flight * batch.tokens - slides
-    return _Attention(
-        groups, block_tokens, layers_token_bytes, layers.window_tokens, in_flight_tokens, slides
-    )
+def _token_bytes(layers: AttentionLayers, shape: ModelShape, workload: Workload, gpus: int) -> int:
+    """What one layer stores of one token."""
+    if layers.kind == "indexer":
+        return _with_scales(layers.head_elements)
+    if layers.kind == "blockIndexer":
+        return 2 * layers.head_elements
+    # With more GPUs than KV heads, each GPU keeps a copy of one head.
+    elements = max(1, layers.kv_heads // gpus) * layers.head_elements
+    if not has_8_bit_cache(shape, workload):
+        return elements * element_bytes(workload.dtype)
+    if shape.has_layers("indexer"):
+        return _with_scales(max(0, elements - _ROTARY_ELEMENTS)) + 2 * _ROTARY_ELEMENTS
+    return elements
 
 
-def _keeps_checkpoint(state: StateLayers, rules: CacheRules, capability: str | None) -> bool:
-    if capability is None or float(capability) >= _HOPPER_CAPABILITY:
-        return state.kind in rules.hopper_checkpointed_states
-    return state.kind in rules.checkpointed_states
+def _state_bytes(state: StateLayers, workload: Workload, gpus: int) -> int:
+    """An 8-bit cache leaves the state as it is."""
+    width = element_bytes(workload.dtype)
+    recurrent_width = width
+    if state.kind != "mamba2" or workload.rules.reads_mamba2_dtype:
+        recurrent_width = ELEMENT_BYTES.get(state.recurrent_dtype or "", width)
+    split_bytes = state.convolution_elements * width + state.recurrent_elements * recurrent_width
+    return max(1, split_bytes // gpus + state.shared_elements * width)
+
+
+def _with_scales(elements: int) -> int:
+    return elements + elements // _SCALED_VALUES * 4

@@ -7,43 +7,30 @@ from dataclasses import dataclass
 class Calibration:
     """Constants of the runtime model that are fitted to start-ups on real GPUs."""
 
-    sort_copies: float
+    sort_copies: float = 9.0
     """Float32 copies of the logits at the peak of a sampler that sorts them."""
-    library_gib: float
+    library_gib: float = 0.02
     """Kernels and workspaces that CUDA's libraries load in the first step."""
-    hopper_library_gib: float
+    hopper_library_gib: float = 0.15
     """What they take beyond that on Hopper and data-centre Blackwell."""
-    graph_profiling_gib: float
+    graph_profiling_gib: float = 0.11
     """What the driver keeps of trial graphs."""
-    allocator_gib: float
+    allocator_gib: float = 0.05
     """The runner's small buffers and the allocator's rounding, where vLLM counts them."""
-    all_reduce_gib: float
+    all_reduce_gib: float = 0.0
     """Buffers of tensor parallelism on any GPU."""
-    multicast_gib: float
+    multicast_gib: float = 0.45
     """What they take beyond that on GPUs made for NVLink switches."""
-    fused_all_reduce_gib: float
+    fused_all_reduce_gib: float = 1.42
     """And beyond that, where all-reduce is fused with the norm."""
-    graph_pool_gib: float
+    graph_pool_gib: float = 0.17
     """The memory in which CUDA graphs run."""
-    graph_layer_mib: float
+    graph_layer_mib: float = 0.11
     """One layer of one CUDA graph."""
-    hopper_graph_scale: float
+    hopper_graph_scale: float = 1.66
     """Graphs on Hopper and data-centre Blackwell, relative to other GPUs."""
-    expert_graph_scale: float
+    expert_graph_scale: float = 1.33
     """A layer with experts, relative to a dense one."""
 
 
-FITTED = Calibration(
-    sort_copies=9.0,
-    library_gib=0.02,
-    hopper_library_gib=0.15,
-    graph_profiling_gib=0.11,
-    allocator_gib=0.05,
-    all_reduce_gib=0.0,
-    multicast_gib=0.45,
-    fused_all_reduce_gib=1.42,
-    graph_pool_gib=0.17,
-    graph_layer_mib=0.11,
-    hopper_graph_scale=1.66,
-    expert_graph_scale=1.33,
-)
+FITTED = Calibration()

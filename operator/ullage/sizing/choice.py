@@ -10,12 +10,14 @@ from ullage.api.units import counted, format_size, parse_size_bytes
 from ullage.gpus.cards import card_of, names_product
 from ullage.sizing.budget import Sizing, size
 from ullage.sizing.model import Model
-from ullage.sizing.splits import MOST_GPUS, splits_over, valid_gpu_counts
+from ullage.sizing.splits import MOST_GPUS, USUAL_GPU_COUNTS, splits_over, valid_gpu_counts
 from ullage.sizing.workload import Workload
 from ullage.vllm.capability import Precision, cannot_run
 from ullage.vllm.versions import EngineVersion
 
 _MOST_PRODUCTS_SHOWN = 8
+# Unsized models get GPUs on which the weights leave at least the rest for everything else.
+_UNSIZED_WEIGHTS_SHARE = 0.7
 
 
 def rank_pools(pools: Sequence[GpuPool], gpu: GpuSpec) -> list[list[GpuPool]]:
@@ -39,7 +41,12 @@ def rank_pools(pools: Sequence[GpuPool], gpu: GpuSpec) -> list[list[GpuPool]]:
         )
     tiers = [[pool for pool in tier if pool.max_gpus >= (gpu.count or 1)] for tier in tiers]
     if not any(tiers):
-        raise _too_many_gpus(gpu, allowed)
+        most = max(pool.max_gpus for pool in allowed)
+        cause = f"no eligible node has more than {counted(most, 'GPU')}"
+        if not any(pool.whole_cards for pool in allowed):
+            cause = "the eligible GPUs are MIG slices or shared, and take no tensor parallelism"
+        message = f"gpu.count is {gpu.count}, but {cause}. Lower gpu.count or add a larger node."
+        raise Refusal("InvalidGpuCount", message)
     return [tier for tier in tiers if tier]
 
 
@@ -68,30 +75,35 @@ def choose(
     model: Model, workload: Workload, tiers: Sequence[Sequence[GpuPool]], count: int | None
 ) -> Sizing:
     """The least GPU memory that fits in the first tier where any does; else the nearest miss."""
+    most = max(pool.max_gpus for tier in tiers for pool in tier)
+    counts = [count] if count else valid_gpu_counts(model.shape, most, workload.version)
     misses = []
     for tier in tiers:
-        options = [
-            (pool, gpus)
-            for pool in tier
-            for gpus in (
-                [count] if count else valid_gpu_counts(model.shape, pool.max_gpus, workload.version)
-            )
-        ]
-        for pool, gpus in sorted(options, key=lambda option: cost(*option)):
+        options = [(pool, gpus) for pool in tier for gpus in counts if gpus <= pool.max_gpus]
+        for pool, gpus in sorted(options, key=lambda option: _cost(*option)):
             sizing = size(model, workload, pool, gpus)
             if sizing.fits:
                 return sizing
             misses.append(sizing)
-    return max(misses, key=_nearness)
+    return max(misses, key=lambda miss: (miss.running, -miss.overflow_bytes, miss.room_bytes))
+
+
+def choose_unsized(
+    pools: Sequence[GpuPool], count: int | None, weights_bytes: int | None
+) -> tuple[GpuPool, int]:
+    """The least memory that holds the weights with room to spare, else the most there is."""
+    counts = [count] if count else USUAL_GPU_COUNTS if weights_bytes else [1]
+    options = [(pool, gpus) for pool in pools for gpus in counts if gpus <= pool.max_gpus]
+    for pool, gpus in sorted(options, key=lambda option: _cost(*option)):
+        if weights_bytes and weights_bytes <= pool.memory_bytes * gpus * _UNSIZED_WEIGHTS_SHARE:
+            break
+    return pool, gpus
 
 
 def explain_choice(chosen: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> str:
     pool = chosen.pool
     source = f" Its memory: {pool.basis}." if pool.basis else ""
-    rivals = [
-        p for p in pools if (p.product, p.resource_name) != (pool.product, pool.resource_name)
-    ]
-    if not rivals:
+    if all((p.product, p.resource_name) == (pool.product, pool.resource_name) for p in pools):
         return f"No other GPU than {pool.product} was considered.{source}"
     if not chosen.fits:
         reason = "comes nearest, and no GPU that may be used fits"
@@ -100,40 +112,23 @@ def explain_choice(chosen: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> st
     else:
         total = format_size(pool.memory_bytes * chosen.gpus)
         reason = f"fits with the least GPU memory, {total} a replica"
-    others = sorted({rival.product for rival in rivals} - {pool.product})[:_MOST_PRODUCTS_SHOWN]
+    others = sorted({rival.product for rival in pools} - {pool.product})[:_MOST_PRODUCTS_SHOWN]
     also = f" Also on offer: {', '.join(others)}." if others else ""
     return f"{pool.product} {reason}.{source}{also}"
 
 
-def cost(pool: GpuPool, gpus: int) -> tuple[int, str, int, str, str]:
+def _cost(pool: GpuPool, gpus: int) -> tuple[int, str, int, str, str]:
     """Memory first; the rest only breaks ties, whatever order the pools came in."""
     labels = str(sorted(pool.node_labels.items()))
     return pool.memory_bytes * gpus, pool.product, gpus, pool.resource_name, labels
 
 
-def _nearness(sizing: Sizing) -> tuple[int, int, int]:
-    return sizing.running, -sizing.overflow_bytes, sizing.room_bytes
-
-
 def _with_stated_memory(pool: GpuPool, gpu: GpuSpec) -> GpuPool:
     if gpu.memory is None:
         return pool
-    memory_bytes = parse_size_bytes(gpu.memory)
-    device_bytes = max(memory_bytes, pool.device_memory_bytes)
-    return pool.model_copy(
-        update={"memory_bytes": memory_bytes, "device_memory_bytes": device_bytes}
-    )
-
-
-def _too_many_gpus(gpu: GpuSpec, pools: Sequence[GpuPool]) -> Refusal:
-    most = max(pool.max_gpus for pool in pools)
-    cause = f"no eligible node has more than {counted(most, 'GPU')}"
-    if not any(pool.whole_cards for pool in pools):
-        cause = "the eligible GPUs are MIG slices or shared, and take no tensor parallelism"
-    return Refusal(
-        "InvalidGpuCount",
-        f"gpu.count is {gpu.count}, but {cause}. Lower gpu.count or add a larger node.",
-    )
+    stated = parse_size_bytes(gpu.memory)
+    device_bytes = max(stated, pool.device_memory_bytes)
+    return pool.model_copy(update={"memory_bytes": stated, "device_memory_bytes": device_bytes})
 
 
 def product_name(pool: GpuPool) -> str:
@@ -141,11 +136,14 @@ def product_name(pool: GpuPool) -> str:
     return card.name if card else pool.product
 
 
-def is_larger(pool: GpuPool, sizing: Sizing) -> bool:
-    return (
-        pool.memory_bytes > sizing.pool.memory_bytes
+def larger_pools(sizing: Sizing, pools: Sequence[GpuPool]) -> list[GpuPool]:
+    """Other cards with more memory that could run the same replica, smallest first."""
+    return [
+        pool
+        for pool in sorted(pools, key=lambda pool: _cost(pool, 1))
+        if pool.memory_bytes > sizing.pool.memory_bytes
         and pool.product != sizing.pool.product
         and not pool.unified_memory
         and pool.max_gpus >= sizing.gpus
-        and not unsupported_setting(sizing.workload, pool, sizing.model.shape)
-    )
+        and not unsupported_setting(sizing.workload, pool, sizing.shape)
+    ]

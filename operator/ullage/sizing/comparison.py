@@ -9,6 +9,7 @@ from ullage.api.plan import Plan
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec
+from ullage.gpus.cards import names_product
 from ullage.sizing.planner import plan_deployment
 from ullage.sizing.report import planned_seats
 from ullage.sizing.splits import USUAL_GPU_COUNTS
@@ -82,11 +83,7 @@ class Comparison:
 
     def answers_to(self, pool: GpuPool, name: str) -> bool:
         """Whether the planner would take this pool for that entry of gpu.products."""
-        try:
-            self._plan(pool, 1, SHORTEST_TOKENS, [name])
-        except Refusal as refusal:
-            return refusal.reason != "NoGpuNodes"
-        return True
+        return names_product(name, pool.product)
 
     def _counts(self, candidate: Candidate, counts: Sequence[int]) -> Sequence[int]:
         if candidate.instance_gpus:
@@ -161,14 +158,12 @@ class Comparison:
             warnings=tuple(text for text in (plan.unverified, *plan.warnings) if text),
         )
 
-    def _plan(
-        self, pool: GpuPool, gpus: int, tokens: int, products: list[str] | None = None
-    ) -> Plan:
+    def _plan(self, pool: GpuPool, gpus: int, tokens: int) -> Plan:
         spec, typical = self.spec, self.spec.context.typical_tokens
         lengths = {"max_tokens": tokens, "typical_tokens": typical and min(typical, tokens)}
         changes = {
             "context": spec.context.model_copy(update=lengths),
-            "gpu": spec.gpu.model_copy(update={"count": gpus, "products": products}),
+            "gpu": spec.gpu.model_copy(update={"count": gpus, "products": None}),
             "engine": spec.engine.model_copy(update={"allow_unverified_plan": False}),
         }
         spec = spec.model_copy(update=changes)

@@ -12,14 +12,16 @@ from typing import Literal, NamedTuple
 from ullage.api.pool import GpuPool
 from ullage.api.units import GIB
 from ullage.sizing import calibration
-from ullage.sizing.graphs import (
+from ullage.sizing.runtime import (
+    Estimate,
+    ProfileRun,
     attention_workspace_bytes,
     graphs,
-    graphs_are_counted,
     graphs_are_profiled,
+    is_hopper_class,
+    kept_workspace,
+    peak,
 )
-from ullage.sizing.peak import kept_workspace, peak
-from ullage.sizing.profile_run import Estimate, ProfileRun, is_hopper_class
 from ullage.sizing.speed import offloaded_bytes
 from ullage.sizing.workload import Workload
 from ullage.vllm.rules import measurement_gap
@@ -59,7 +61,9 @@ def _model_items(run: ProfileRun) -> list[Item]:
     encoder_bytes, rotary_bytes = model.encoder_bytes(gpus), model.rotary_bytes
     on_gpu_bytes = model.weights_bytes(gpus) - offloaded_bytes(model, run.workload, gpus)
     decoder_bytes = on_gpu_bytes - encoder_bytes - rotary_bytes
-    step, counts_graphs = peak(run, fitted), graphs_are_counted(run)
+    step, workspace_bytes = peak(run), attention_workspace_bytes(run)
+    estimates_graphs = rules.graphs_in_budget and graphs_are_profiled(run)
+    counts_graphs = rules.sizes_after_warmup or estimates_graphs
     # A batch of hidden states, and the newer runner's count of each token in each sequence.
     buffers_bytes = run.hidden_state_bytes + run.on_new_runner * run.logits_bytes
     items = [
@@ -68,10 +72,8 @@ def _model_items(run: ProfileRun) -> list[Item]:
         Item("rotary tables", "weights", rotary_bytes),
         Item(_ACTIVATIONS, "runtime", *step),
         Item("expert and indexer workspace", "runtime", *kept_workspace(run)),
-        Item("CUDA graphs", "runtime", *graphs(run, fitted), inside=counts_graphs),
-        Item(
-            "attention workspace", "runtime", attention_workspace_bytes(run), inside=counts_graphs
-        ),
+        Item("CUDA graphs", "runtime", *graphs(run), inside=counts_graphs),
+        Item("attention workspace", "runtime", workspace_bytes, inside=counts_graphs),
         Item("model runner buffers", "runtime", buffers_bytes, inside=rules.counts_runner_buffers),
     ]
     if rules.counts_runner_buffers:
@@ -127,10 +129,6 @@ class Footprint:
     """How much larger `inside_bytes` may turn out."""
 
     @property
-    def total_bytes(self) -> int:
-        return int(sum(item.size_bytes for item in self.items))
-
-    @property
     def inside_bytes(self) -> int:
         return int(sum(item.size_bytes for item in self.items if item.inside))
 
@@ -170,10 +168,8 @@ def _in_whole_bytes(items: list[Item]) -> list[Item]:
     """Fractions carry over to the next item, so that splitting an item changes no sum."""
     totals: dict[tuple[str, bool], float] = defaultdict(float)
     whole = []
-    for name, part, size_bytes, uncertainty_bytes, inside in items:
+    for name, part, size_bytes, uncertainty, inside in items:
         before = int(totals[part, inside])
         totals[part, inside] += size_bytes
-        whole.append(
-            Item(name, part, int(totals[part, inside]) - before, uncertainty_bytes, inside)
-        )
+        whole.append(Item(name, part, int(totals[part, inside]) - before, uncertainty, inside))
     return whole

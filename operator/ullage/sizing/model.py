@@ -1,20 +1,22 @@
 """A model's weights as they lie on its GPUs."""
 
+import math
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-from ullage.api.facts import ModelFacts, ModelShape
+from ullage.api.facts import ModelFacts, ModelShape, WeightPart
 from ullage.api.refusal import Refusal
 from ullage.api.spec import ModelSpec
 from ullage.api.units import MIB, divide_up, parse_size_bytes
 from ullage.models.families import family_name
 from ullage.models.layouts import LAYOUTS
-from ullage.models.matrices import PARTS, Part
+from ullage.models.matrices import PARTS, PLAIN_BYTES, Matrix, Part, Scheme
 from ullage.models.quantization import FP8, INT4
 from ullage.models.weights import ELEMENT_BYTES
-from ullage.sizing.weight_parts import QUANTISABLE, Parts, converted, parts_of, sum_bytes
 from ullage.sizing.workload import element_bytes
-from ullage.vllm.quantization import needs_quantised_checkpoint
+from ullage.vllm.model_settings import needs_quantised_checkpoint
 
 # MXFP4 kernels round each GPU's experts up: Marlin's widths, and the coarsest of any kernel.
 _MXFP4_HIDDEN_PADDING = 256
@@ -29,6 +31,11 @@ _LOADING_UNCERTAINTY = 0.002
 _REPACKING_UNCERTAINTY = 0.01
 _DERIVING_UNCERTAINTY = 0.003
 _UNKNOWN_LAYOUT_UNCERTAINTY = 0.01
+
+Parts = Mapping[Part, WeightPart]
+
+# Quantisers leave tables, routers, norms and encoders as they are.
+_QUANTISABLE: tuple[Part, ...] = ("routed", "key_value", "split")
 
 
 @dataclass(frozen=True)
@@ -59,10 +66,10 @@ class Model:
             total_bytes = parse_size_bytes(spec.weights_size)
         else:
             total_bytes = _checkpoint_bytes(spec, shape, facts)
-        parts = parts_of(shape, total_bytes, width)
+        parts = _parts_of(shape, total_bytes, width)
         if spec.quantization and not (is_stated or shape.quantization):
-            parts = converted(parts, FP8, shape.hidden_size)
-            total_bytes = sum_bytes(parts)
+            parts = _converted(parts, FP8, shape.hidden_size)
+            total_bytes = _sum_bytes(parts)
         is_quantised = bool(shape.quantization or spec.quantization)
         is_derived = not is_stated and facts.weights_source != "files"
         return cls(shape, width, total_bytes, is_stated, is_quantised, is_derived, parts)
@@ -113,23 +120,23 @@ class Model:
 
     def offloadable_bytes(self, gpus: int) -> int:
         """What --cpu-offload-gb can move off one GPU: the decoder's layers."""
-        return int(self._held_bytes(gpus, *QUANTISABLE, "repeated"))
+        return int(self._held_bytes(gpus, *_QUANTISABLE, "repeated"))
 
     def quantised(self, bits: Literal[8, 4]) -> Self | None:
         """The same model as an FP8 or a 4-bit AWQ checkpoint. None when it is already as small."""
         shape, layout = self.shape, self.shape.weights
         if layout is None and self.is_quantised:
             return None
-        largest = max((self.parts[name] for name in QUANTISABLE), key=lambda p: p.parameters)
+        largest = max((self.parts[name] for name in _QUANTISABLE), key=lambda p: p.parameters)
         if 8 * largest.size_bytes <= (bits + _SCALE_BITS) * largest.parameters:
             return None
         scheme, method = (FP8, "fp8") if bits == FP8.bits else (INT4, "awq")
-        parts = converted(self.parts, scheme, shape.hidden_size)
+        parts = _converted(self.parts, scheme, shape.hidden_size)
         layout = layout and layout.model_copy(update={"number_format": scheme.number_format})
         return replace(
             self,
             shape=shape.model_copy(update={"quantization": method, "weights": layout}),
-            total_bytes=sum_bytes(parts),
+            total_bytes=_sum_bytes(parts),
             is_stated=False,
             is_quantised=True,
             is_derived=True,
@@ -159,12 +166,9 @@ class Model:
         if shape.quantization != "mxfp4" or shape.experts is None:
             return 1
         width, hidden = shape.experts.width / gpus, shape.hidden_size
-        padded = _round_up(width, width_unit) * _round_up(hidden, _MXFP4_HIDDEN_PADDING)
-        return padded / (width * hidden)
-
-
-def _round_up(size: float, unit: int) -> int:
-    return int(-(-size // unit)) * unit
+        padded_width = math.ceil(width / width_unit) * width_unit
+        padded_hidden = divide_up(hidden, _MXFP4_HIDDEN_PADDING) * _MXFP4_HIDDEN_PADDING
+        return padded_width * padded_hidden / (width * hidden)
 
 
 def _checkpoint_bytes(spec: ModelSpec, shape: ModelShape, facts: ModelFacts) -> int:
@@ -211,3 +215,48 @@ def _unknown_weights(cause: str) -> Refusal:
         f"The size of the model's weights is unknown: {cause}. Set model.weightsSize to the size "
         "of the whole model as loaded, such as 15.3Gi.",
     )
+
+
+def _parts_of(shape: ModelShape, total_bytes: int, element_bytes: int) -> Parts:
+    """The config gives the proportions, and `total_bytes` their sum."""
+    if shape.weights:
+        parts = {name: getattr(shape.weights, name) for name in PARTS}
+    else:
+        parts = _outline(shape, total_bytes * PLAIN_BYTES // element_bytes)
+    counted_bytes = max(1, _sum_bytes(parts))
+    return {
+        name: WeightPart(
+            parameters=part.parameters, size_bytes=part.size_bytes * total_bytes // counted_bytes
+        )
+        for name, part in parts.items()
+    }
+
+
+def _sum_bytes(parts: Parts) -> int:
+    return sum(part.size_bytes for part in parts.values())
+
+
+def _converted(parts: Parts, scheme: Scheme, hidden_size: int) -> Parts:
+    """With the decoder's matrices stored as `scheme`, except those that are already smaller."""
+    sample = Matrix("split", hidden_size, hidden_size)
+    smaller = dict(parts)
+    for name in _QUANTISABLE:
+        size_bytes = parts[name].parameters * scheme.size_bytes(sample) // sample.parameters
+        if size_bytes < parts[name].size_bytes:
+            smaller[name] = WeightPart(parameters=parts[name].parameters, size_bytes=size_bytes)
+    return smaller
+
+
+def _outline(shape: ModelShape, total_bytes: int) -> dict[Part, WeightPart]:
+    """For a layout that is not known: the parts that every decoder has, and the rest as split."""
+    hidden, experts = shape.hidden_size, shape.experts
+    table = shape.vocabulary_size * hidden
+    counts = Counter[Part]()
+    counts["embedding"] = table
+    counts["head"] = 0 if shape.tied_embeddings else table
+    counts["key_value"] = 2 * shape.layers * shape.kv_heads * shape.head_size * hidden
+    if experts:
+        counts["routed"] = 3 * hidden * experts.width * experts.count * experts.layers
+    counts["encoders"] = shape.encoder.parameters if shape.encoder else 0
+    counts["split"] = max(0, total_bytes // PLAIN_BYTES - counts.total())
+    return {p: WeightPart(parameters=counts[p], size_bytes=counts[p] * PLAIN_BYTES) for p in PARTS}

@@ -1,7 +1,7 @@
 """From a declaration, a model's facts and the GPUs at hand to a plan."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ullage.api.facts import ModelFacts, ModelShape
 from ullage.api.plan import Plan
@@ -9,18 +9,18 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import format_size, parse_size_bytes
-from ullage.sizing.budget import Sizing, size_for
+from ullage.sizing.budget import Sizing
 from ullage.sizing.choice import (
     check_gpu_count,
     choose,
+    choose_unsized,
     explain_choice,
     rank_pools,
     unsupported_setting,
 )
 from ullage.sizing.levers import find_levers
 from ullage.sizing.model import Model
-from ullage.sizing.report import plan_of
-from ullage.sizing.unsized import place_unsized, unsized_plan, unverified_sequences
+from ullage.sizing.report import plan_of, unsized_plan
 from ullage.sizing.warnings import platform_warnings, sizing_warnings
 from ullage.sizing.wording import describe_refusal, describe_shortfall
 from ullage.sizing.workload import Workload
@@ -32,7 +32,10 @@ from ullage.vllm.versions import EngineVersion, can_fix_cache_size
 
 __all__ = ["Placement", "describe_refusal", "plan_deployment"]
 
-_RUN_ANYWAY = "To run it without a budget, set engine.allowUnverifiedPlan."
+_HOW_TO_RUN = "To run it without a budget, set engine.allowUnverifiedPlan."
+_RUNS_ANYWAY = (
+    "By Ullage's estimate the plan does not fit; engine.allowUnverifiedPlan runs it anyway."
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,12 @@ def plan_deployment(
     check_model_settings(spec, version, facts.shape)
     workload = Workload.of(spec, version, extras)
     uncounted = uncounted_settings(extras, spec.engine)
-    _check_pins(workload, version)
+    if workload.pinned_cache_bytes and not can_fix_cache_size(version):
+        raise Refusal(
+            "InvalidOverride",
+            f"vLLM {version} cannot fix the size of its cache. Remove "
+            "engine.overrides.kvCacheMemory, or use a newer vLLM.",
+        )
     if facts.shape:
         _check_context(spec, context_limit_tokens(facts.shape, version), uncounted)
         check_gpu_count(facts.shape, spec.gpu.count, version)
@@ -74,8 +82,11 @@ def plan_deployment(
         model = Model.of(spec.model, facts)
     except Refusal as refusal:
         if not allowed:
-            raise Refusal(refusal.reason, f"{refusal.message} {_RUN_ANYWAY}") from None
-        plan, pool = _plan_unsized(spec, facts, workload, tiers[0], refusal.message)
+            raise Refusal(refusal.reason, f"{refusal.message} {_HOW_TO_RUN}") from None
+        stated = spec.model.weights_size
+        weights_bytes = parse_size_bytes(stated) if stated else facts.weights_bytes
+        pool, gpus = choose_unsized(tiers[0], spec.gpu.count, weights_bytes)
+        plan = unsized_plan(workload, pool, gpus, weights_bytes, refusal.message)
     else:
         sizing = choose(model, workload, tiers, spec.gpu.count)
         plan, pool = _plan_sized(spec, sizing, pools), sizing.pool
@@ -98,48 +109,15 @@ def plan_deployment(
 
 def _plan_sized(spec: LLMDeploymentSpec, sizing: Sizing, pools: Sequence[GpuPool]) -> Plan:
     if sizing.fits:
-        warnings = list(sizing_warnings(sizing, pools, count_is_stated=spec.gpu.count is not None))
-        return plan_of(sizing).model_copy(update={"warnings": warnings})
-    verdict: dict[str, object] = {
-        "shortfall": describe_shortfall(sizing),
-        "levers": find_levers(sizing, pools, spec.gpu),
-    }
-    if spec.engine.allow_unverified_plan:
-        # The user holds the estimate to be wrong, so it must not throttle the engine.
-        sequences = unverified_sequences(sizing.workload)
-        sizing = size_for(sequences, sizing.model, sizing.workload, sizing.pool, sizing.gpus)
-        verdict["unverified"] = (
-            "By Ullage's estimate the plan does not fit; engine.allowUnverifiedPlan runs it anyway."
-        )
-        if not sizing.running and not sizing.workload.pinned_cache_bytes:
-            verdict["kv_cache_memory_bytes"] = None  # A cache fixed this small could never start.
-    return plan_of(sizing).model_copy(update=verdict)
-
-
-def _plan_unsized(
-    spec: LLMDeploymentSpec,
-    facts: ModelFacts,
-    workload: Workload,
-    pools: Sequence[GpuPool],
-    cause: str,
-) -> tuple[Plan, GpuPool]:
-    stated = spec.model.weights_size
-    weights_bytes = parse_size_bytes(stated) if stated else facts.weights_bytes
-    pool, gpus = place_unsized(pools, spec.gpu.count, weights_bytes)
-    verdict = {
-        "shortfall": "The cache and its seats are unknown, so the fit is not shown.",
-        "unverified": f"{cause} engine.allowUnverifiedPlan runs it without a budget.",
-    }
-    return unsized_plan(workload, pool, gpus, weights_bytes).model_copy(update=verdict), pool
-
-
-def _check_pins(workload: Workload, version: EngineVersion) -> None:
-    if workload.pinned_cache_bytes and not can_fix_cache_size(version):
-        raise Refusal(
-            "InvalidOverride",
-            f"vLLM {version} cannot fix the size of its cache. Remove "
-            "engine.overrides.kvCacheMemory, or use a newer vLLM.",
-        )
+        return plan_of(sizing, warnings=list(sizing_warnings(sizing, pools, spec.gpu)))
+    shortfall, levers = describe_shortfall(sizing), find_levers(sizing, pools, spec.gpu)
+    if not spec.engine.allow_unverified_plan:
+        return plan_of(sizing, shortfall=shortfall, levers=levers)
+    # The user holds the estimate to be wrong, so it must not throttle the engine.
+    sizing = sizing.with_sequences(sizing.workload.unverified_sequences)
+    if not sizing.running and not sizing.workload.pinned_cache_bytes:
+        sizing = replace(sizing, cache_is_fixed=False)  # A cache fixed this small never starts.
+    return plan_of(sizing, shortfall=shortfall, levers=levers, unverified=_RUNS_ANYWAY)
 
 
 def _check_context(spec: LLMDeploymentSpec, limit_tokens: int, uncounted: list[str]) -> None:

@@ -44,6 +44,4 @@ def tokens_per_second(
 
 def offloaded_bytes(model: Model, workload: Workload, gpus: int) -> int:
     """The weights of one GPU that stay in host memory."""
-    return (
-        min(workload.offload_bytes, model.offloadable_bytes(gpus)) if workload.offload_bytes else 0
-    )
+    return workload.offload_bytes and min(workload.offload_bytes, model.offloadable_bytes(gpus))

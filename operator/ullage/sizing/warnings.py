@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
+from ullage.api.spec import GpuSpec
 from ullage.api.units import counted, format_size
-from ullage.sizing.budget import Sizing, size, size_for
-from ullage.sizing.choice import cost, is_larger, precision_on, product_name
-from ullage.sizing.flags import wanted_reserve_bytes
+from ullage.sizing.budget import Sizing, size
+from ullage.sizing.choice import larger_pools, precision_on, product_name
 from ullage.sizing.items import LINKS_UNMEASURED_SINCE
 from ullage.sizing.splits import valid_gpu_counts
 from ullage.sizing.workload import Workload
@@ -45,11 +45,9 @@ def platform_warnings(workload: Workload, pool: GpuPool, shape: ModelShape | Non
     yield from capability_notes(precision_on(workload, pool, shape))
 
 
-def sizing_warnings(
-    sizing: Sizing, pools: Sequence[GpuPool], count_is_stated: bool
-) -> Iterator[str]:
+def sizing_warnings(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> Iterator[str]:
     """For a plan that fits."""
-    if not count_is_stated:
+    if gpu.count is None:
         yield from _why_several_gpus(sizing)
     yield from _unmeasured_hardware(sizing)
     yield from _reserve_warnings(sizing)
@@ -60,7 +58,7 @@ def sizing_warnings(
 
 
 def _why_several_gpus(sizing: Sizing) -> Iterator[str]:
-    if fewer := valid_gpu_counts(sizing.model.shape, sizing.gpus - 1, sizing.workload.version):
+    if fewer := valid_gpu_counts(sizing.shape, sizing.gpus - 1, sizing.workload.version):
         smaller = size(sizing.model, sizing.workload, sizing.pool, fewer[-1])
         tokens = sizing.workload.planned_tokens
         cause = f"seat {counted(smaller.running, 'request')} of {tokens:,} tokens"
@@ -91,7 +89,7 @@ def _with_default_sequences(sizing: Sizing) -> Iterator[str]:
     workload = sizing.workload
     if workload.pinned_utilization and not workload.pinned_sequences:
         default = default_batch_limits(workload.rules, sizing.pool).sequences
-        usual = size_for(default, sizing.model, workload, sizing.pool, sizing.gpus)
+        usual = sizing.with_sequences(default)
         if default > sizing.batch.sequences and usual.cache_bytes < sizing.cache_bytes:
             verdict = "" if usual.fits else ", which is too little"
             yield (
@@ -107,7 +105,7 @@ def _reserve_warnings(sizing: Sizing) -> Iterator[str]:
             f"By the estimate the pinned flags overdraw the GPU by "
             f"{format_size(-sizing.reserve_bytes)}, so vLLM may run out of memory."
         )
-    elif sizing.reserve_bytes < wanted_reserve_bytes(sizing.workload, sizing.pool):
+    elif sizing.reserve_bytes < sizing.workload.reserve_bytes(sizing.pool):
         yield (
             f"The pinned flags leave {format_size(sizing.reserve_bytes)} free, less than the "
             f"reserve of {sizing.workload.reserve_percent}%."
@@ -119,6 +117,7 @@ def _sequence_warnings(sizing: Sizing) -> Iterator[str]:
     seats = sizing.seats(workload.planned_tokens)
     holds = f"The cache seats {counted(seats, 'request')} of {workload.planned_tokens:,} tokens"
     typical_seats = sizing.seats(workload.typical_tokens)
+    is_guarded = workload.pinned_sequences or workload.behind_gateway
     least = workload.min_tokens_per_second
     if sizing.is_too_slow(sizing.running):
         yield (
@@ -138,9 +137,7 @@ def _sequence_warnings(sizing: Sizing) -> Iterator[str]:
             f"{holds}, but max-num-seqs runs {sequences:,} at once. Raise it with "
             "engine.overrides.maxNumSeqs."
         )
-    elif typical_seats >= 2 * sequences and not (
-        workload.pinned_sequences or workload.behind_gateway
-    ):
+    elif typical_seats >= 2 * sequences and not is_guarded:
         yield (
             f"max-num-seqs is {sequences:,}, so that every running request can reach the full "
             f"context. If most are near {workload.typical_tokens:,} tokens, set "
@@ -149,7 +146,7 @@ def _sequence_warnings(sizing: Sizing) -> Iterator[str]:
 
 
 def _better_buy(sizing: Sizing) -> Iterator[str]:
-    counts = valid_gpu_counts(sizing.model.shape, sizing.pool.max_gpus, sizing.workload.version)
+    counts = valid_gpu_counts(sizing.shape, sizing.pool.max_gpus, sizing.workload.version)
     if gpus := next((count for count in counts if count > sizing.gpus), None):
         larger = size(sizing.model, sizing.workload, sizing.pool, gpus)
         if larger.running * sizing.gpus >= 2 * sizing.running * gpus:
@@ -160,8 +157,7 @@ def _better_buy(sizing: Sizing) -> Iterator[str]:
 
 
 def _better_card(sizing: Sizing, pools: Sequence[GpuPool]) -> Iterator[str]:
-    larger = [pool for pool in pools if is_larger(pool, sizing)]
-    if pool := min(larger, key=lambda pool: cost(pool, 1), default=None):
+    for pool in larger_pools(sizing, pools)[:1]:
         seats = size(sizing.model, sizing.workload, pool, sizing.gpus).running
         if seats >= 2 * sizing.running:
             yield (

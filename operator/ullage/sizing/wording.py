@@ -1,14 +1,18 @@
 """What a plan says in words: its shortfall and its levers."""
 
-from ullage.api.plan import Lever, Plan
+from ullage.api.plan import Plan
 from ullage.api.units import counted, format_size
 from ullage.sizing.budget import Sizing
 
 
 def describe_refusal(plan: Plan) -> str:
     """The shortfall and the levers as one paragraph."""
-    enough = [_describe_lever(lever) for lever in plan.levers if lever.fits]
-    partial = [_describe_lever(lever) for lever in plan.levers if not lever.fits]
+    enough: list[str] = []
+    partial: list[str] = []
+    for lever in plan.levers:
+        freed = f"frees {format_size(lever.gain_bytes)} a GPU"
+        gain = f"seats {lever.seats:,}" if lever.seats else freed
+        (enough if lever.fits else partial).append(f"{lever.change} ({gain})")
     sentences = [plan.shortfall or ""]
     if enough:
         sentences.append(f"Any one of these makes it fit: {'; '.join(enough)}.")
@@ -23,13 +27,6 @@ def describe_refusal(plan: Plan) -> str:
 
 def describe_gpus(product: str, count: int, shared: bool) -> str:
     return f"a share of {product}" if shared else f"{count} x {product}"
-
-
-def _describe_lever(lever: Lever) -> str:
-    gain = (
-        f"seats {lever.seats:,}" if lever.seats else f"frees {format_size(lever.gain_bytes)} a GPU"
-    )
-    return f"{lever.change} ({gain})"
 
 
 def describe_shortfall(sizing: Sizing) -> str:

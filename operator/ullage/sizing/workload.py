@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from ullage.api.pool import GpuPool
 from ullage.api.spec import Dtype, KvCacheDtype, LLMDeploymentSpec
-from ullage.api.units import parse_size_bytes
+from ullage.api.units import divide_up, parse_size_bytes
 from ullage.vllm.command_line import CommandLine
 from ullage.vllm.rules import MemoryRules, memory_rules
 from ullage.vllm.versions import EngineVersion
 
 _DEFAULT_TYPICAL_TOKENS = 2048
+# Enough to batch well, and few enough that the sampler stays small on any model.
+_UNVERIFIED_SEQUENCES = 32
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,15 @@ class Workload:
     @property
     def declared_sequences(self) -> int:
         return self.pinned_sequences or self.wanted_seats
+
+    @property
+    def unverified_sequences(self) -> int:
+        """max-num-seqs where no seat count can be trusted."""
+        sequences = self.pinned_sequences or self.concurrency or _UNVERIFIED_SEQUENCES
+        return min(sequences, self.pinned_batch_tokens or sequences)
+
+    def reserve_bytes(self, pool: GpuPool) -> int:
+        return divide_up(pool.memory_bytes * self.reserve_percent, 100)
 
 
 def element_bytes(dtype: Dtype) -> int:

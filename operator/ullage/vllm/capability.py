@@ -1,5 +1,6 @@
 """Which precisions a GPU can run, and which it only imitates."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -58,9 +59,7 @@ class Precision:
     def method(self) -> str | None:
         """The checkpoint's own method wins, and variants count as their family."""
         method = (self.shape and self.shape.quantization) or self.quantization
-        return method and method.removesuffix("_marlin").removeprefix("auto_").removeprefix(
-            "gpt_oss_"
-        )
+        return method and re.sub(r"^(auto_)?(gpt_oss_)?|_marlin$", "", method)
 
     @property
     def number_format(self) -> str | None:
@@ -70,6 +69,10 @@ class Precision:
     @property
     def model_type(self) -> str | None:
         return self.shape.model_type if self.shape else None
+
+    @property
+    def refuses_float16(self) -> bool:
+        return self.model_type in FLOAT16_REFUSERS
 
     def is_below(self, capability: float) -> bool:
         return not self.pool.is_amd and self.pool.capability_is_below(capability)
@@ -84,47 +87,50 @@ def cannot_run(case: Precision) -> str | None:
     return next(chain(_weight_problems(case), _dtype_problems(case), _cache_problems(case)), None)
 
 
-def capability_notes(case: Precision) -> list[str]:
+def capability_notes(case: Precision) -> Iterator[str]:
     """What runs, but not in the way that its name suggests."""
     pool, shape = case.pool, case.shape
-    notes = list(_missing_kernels(case))
-    if case.is_below(_AMPERE) and case.model_type in FLOAT16_REFUSERS:
-        notes.append(
+    # Not a refusal, since another image may be built for the GPU.
+    floor = _TURING if case.version >= _IMAGE_DROPS_VOLTA else _VOLTA
+    if case.is_below(floor):
+        older = "" if case.is_below(_VOLTA) else f"Set engine.version to {_LAST_WITH_VOLTA}. "
+        yield (
+            f"The official image of vLLM {case.version} will not start: it {case.needs(floor)}. "
+            f"{older}{'Or use' if older else 'Use'} a newer GPU, or an image built for this one."
+        )
+    if case.is_below(_AMPERE) and case.refuses_float16:
+        yield (
             f"{pool.product} has no bfloat16 and {case.model_type} models refuse float16. "
             "float32 doubles the weights and the cache, and is slow."
         )
     elif case.is_below(_AMPERE) and case.dtype == "auto" and shape and shape.dtype != "float16":
-        notes.append(
+        yield (
             f"{pool.product} has no bfloat16, so vLLM serves this model in float16. Check the "
             "quality of its answers."
         )
     number_format = case.number_format or ""
     if number_format in _NATIVE_FROM and case.is_below(_NATIVE_FROM[number_format]):
-        notes.append(
+        yield (
             f"{pool.product} has no {number_format.upper()} arithmetic, so vLLM unpacks the "
             "weights as it computes. They save memory, but long prompts are no faster."
         )
     if case.kv_cache_dtype != "auto" and case.is_below(_HOPPER):
-        notes.append(
+        yield (
             f"FlashAttention has no 8-bit KV cache on {pool.product}, so vLLM uses another "
             "attention backend, and speed may differ."
         )
     if pool.is_amd and case.method:
-        notes.append(
-            f"Ullage cannot tell whether {pool.product} has kernels for {case.method} weights."
-        )
-    return notes
+        yield f"Ullage cannot tell whether {pool.product} has kernels for {case.method} weights."
 
 
 def _served_dtype(case: Precision) -> Dtype:
     """What `auto` turns into: vLLM halves float32, and avoids what the GPU or model refuses."""
     if case.dtype != "auto":
         return case.dtype
-    refuses_float16 = case.model_type in FLOAT16_REFUSERS
     if case.is_below(_AMPERE):
-        return "float32" if refuses_float16 else "float16"
+        return "float32" if case.refuses_float16 else "float16"
     is_float16 = case.shape and case.shape.dtype == "float16"
-    return "float16" if is_float16 and not refuses_float16 else "bfloat16"
+    return "float16" if is_float16 and not case.refuses_float16 else "bfloat16"
 
 
 def least_capability(method: str, version: EngineVersion) -> float | None:
@@ -147,7 +153,7 @@ def _weight_problems(case: Precision) -> Iterator[str]:
 
 
 def _other_weights(case: Precision) -> str:
-    needs_float32 = case.is_below(_AMPERE) and case.model_type in FLOAT16_REFUSERS
+    needs_float32 = case.is_below(_AMPERE) and case.refuses_float16
     if case.is_below(_VOLTA) or needs_float32:
         return "Use a newer GPU."
     if case.is_below(_TURING) and case.version >= _IMAGE_DROPS_VOLTA:
@@ -155,24 +161,12 @@ def _other_weights(case: Precision) -> str:
     return "Use another checkpoint of the model, such as a GPTQ one, or a newer GPU."
 
 
-def _missing_kernels(case: Precision) -> Iterator[str]:
-    """Not a refusal, since another image may be built for the GPU."""
-    floor = _TURING if case.version >= _IMAGE_DROPS_VOLTA else _VOLTA
-    if case.is_below(floor):
-        older = "" if case.is_below(_VOLTA) else f"Set engine.version to {_LAST_WITH_VOLTA}. "
-        yield (
-            f"The official image of vLLM {case.version} will not start: it {case.needs(floor)}. "
-            f"{older}{'Or use' if older else 'Use'} a newer GPU, or an image built for this one."
-        )
-
-
 def _dtype_problems(case: Precision) -> Iterator[str]:
     served = _served_dtype(case)
-    refuses_float16 = case.model_type in FLOAT16_REFUSERS
     if served == "bfloat16" and case.is_below(_AMPERE):
-        other = "float32" if refuses_float16 else "float16"
+        other = "float32" if case.refuses_float16 else "float16"
         yield f"bfloat16 {case.needs(_AMPERE)}. Set model.dtype to {other}, or use a newer GPU."
-    if served == "float16" and refuses_float16:
+    if served == "float16" and case.refuses_float16:
         other = "float32" if case.is_below(_AMPERE) else "bfloat16"
         yield f"vLLM refuses float16 for {case.model_type} models. Set model.dtype to {other}."
     if case.method == "mxfp4" and served != "bfloat16":

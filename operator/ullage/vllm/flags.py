@@ -35,12 +35,13 @@ def serve_arguments(
 ) -> list[str]:
     """What follows `vllm serve`."""
     drain_seconds = parse_duration_seconds(spec.rollout.drain_timeout)
+    cache_dtype = spec.engine.kv_cache_dtype
     values = {
         **planned_flags(plan),
         "revision": revision,
-        "dtype": _unless_auto(spec.model.dtype),
+        "dtype": None if spec.model.dtype == "auto" else spec.model.dtype,
         "quantization": spec.model.quantization,
-        "kv-cache-dtype": _unless_auto(spec.engine.kv_cache_dtype),
+        "kv-cache-dtype": None if cache_dtype == "auto" else cache_dtype,
         "shutdown-timeout": drain_seconds if drains_on_sigterm(version) else None,
     }
     switches = {
@@ -62,7 +63,3 @@ def _served_names(names: list[str]) -> list[str]:
     if len(names) > 1:
         return ["--served-model-name", *names]
     return [f"--served-model-name={name}" for name in names]
-
-
-def _unless_auto(value: str) -> str | None:
-    return None if value == "auto" else value

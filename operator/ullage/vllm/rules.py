@@ -1,72 +1,24 @@
-"""How each vLLM version spends GPU memory. docs/benchmarks/accuracy.md gives each basis."""
+"""How each vLLM version spends GPU memory.
 
-from dataclasses import dataclass, replace
+docs/benchmarks/accuracy.md gives the basis of each rule, and docs/reference/models.md the formulas
+of the cache.
+"""
+
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.units import GIB
 from ullage.vllm.versions import EngineVersion
 
-
-@dataclass(frozen=True)
-class MemoryRules:
-    """What differs between versions in how memory is spent. The defaults are those of 0.10."""
-
-    sorts_logits: bool = True
-    """Whether the older runner's top-k and top-p sort the whole vocabulary."""
-    new_runner_logit_copies: int = 1
-    """Float32 copies of the logits that the newer runner makes while it is profiled."""
-    counts_nccl_start: bool = True
-    """Whether NCCL starts after vLLM has taken its baseline."""
-    tunes_kernels: bool = False
-    """Whether compiling times its kernels on copies of their inputs."""
-    keeps_expert_workspace: bool = False
-    """Whether the experts' scratch memory stays allocated between steps."""
-    fused_all_reduce: bool = False
-    """Whether tensor parallelism takes large workspaces on Hopper and Blackwell."""
-    profiles_graphs: bool = False
-    """Whether trial graphs are captured before the cache is sized."""
-    graphs_in_budget: bool = False
-    """Whether the estimate from that trial counts against gpu-memory-utilization."""
-    new_runner_estimates_graphs: bool = False
-    """Before this the newer runner's estimate is zero, so its graphs are not counted."""
-    counts_runner_buffers: bool = False
-    """Whether all memory taken since the start counts. Trial graphs then leave no trace in it."""
-    largest_blackwell_graph_tokens: int = 512
-    sizes_after_warmup: bool = False
-    """Whether the cache is sized last, and gives way when less is free than was requested."""
-    block_tokens: int = 16
-    largest_default_batch_tokens: int = 8192
-
-
-_CHANGES: dict[EngineVersion, dict[str, Any]] = {
-    EngineVersion(0, 11): {"counts_nccl_start": False},
-    EngineVersion(0, 11, 1): {"tunes_kernels": True},
-    EngineVersion(0, 14): {"keeps_expert_workspace": True},
-    EngineVersion(0, 17): {"sorts_logits": False, "fused_all_reduce": True},
-    EngineVersion(0, 18): {"profiles_graphs": True},
-    EngineVersion(0, 20): {"graphs_in_budget": True},
-    EngineVersion(0, 27): {"counts_runner_buffers": True, "new_runner_logit_copies": 0},
-    EngineVersion(0, 28): {
-        "largest_default_batch_tokens": 16384,
-        "largest_blackwell_graph_tokens": 1024,
-    },
-    EngineVersion(0, 29): {"new_runner_estimates_graphs": True},
-    EngineVersion(0, 33): {"new_runner_logit_copies": 3},
-    EngineVersion(0, 34): {"sizes_after_warmup": True, "block_tokens": 64},
-}
 _YARN_FACTOR_IGNORED_SINCE = EngineVersion(0, 30)
 
 # The newer model runner became the default family by family.
 _NEW_RUNNER_SINCE = {
     "qwen3": EngineVersion(0, 22),
-    "llama": EngineVersion(0, 23),
-    "mistral": EngineVersion(0, 23),
-    "deepseek_v2": EngineVersion(0, 24),
-    "granitemoe": EngineVersion(0, 24),
-    "qwen2_moe": EngineVersion(0, 24),
+    **dict.fromkeys(("llama", "mistral"), EngineVersion(0, 23)),
+    **dict.fromkeys(("deepseek_v2", "granitemoe", "qwen2_moe"), EngineVersion(0, 24)),
 }
 _NEW_RUNNER_FOR_QUANTISED_SINCE = EngineVersion(0, 24)
 _NEW_RUNNER_FOR_DENSE_SINCE = EngineVersion(0, 25)
@@ -79,13 +31,63 @@ _MEASURED_VERSIONS = (
 )
 
 
-@cache
-def memory_rules(version: EngineVersion) -> MemoryRules:
-    rules = MemoryRules()
-    for since, change in _CHANGES.items():
-        if version >= since:
-            rules = replace(rules, **change)
-    return rules
+class MemoryRules:
+    """What differs between versions in runtime memory and in the layout of the cache."""
+
+    def __init__(self, version: EngineVersion) -> None:
+        def since(minor: int, patch: int = 0) -> bool:
+            return version >= EngineVersion(0, minor, patch)
+
+        def begun(first_minor_by_name: dict[str, int]) -> set[str]:
+            return {name for name, minor in first_minor_by_name.items() if since(minor)}
+
+        # The older runner's top-k and top-p sort the whole vocabulary.
+        self.sorts_logits = not since(17)
+        # Float32 copies of the logits that the newer runner makes while it is profiled.
+        self.new_runner_logit_copies = 3 if since(33) else 0 if since(27) else 1
+        # NCCL starts after vLLM has taken its baseline.
+        self.counts_nccl_start = not since(11)
+        # Compiling times its kernels on copies of their inputs.
+        self.tunes_kernels = since(11, 1)
+        # The experts' scratch memory stays allocated between steps.
+        self.keeps_expert_workspace = since(14)
+        # Tensor parallelism takes large workspaces on Hopper and Blackwell.
+        self.fused_all_reduce = since(17)
+        # Trial graphs are captured before the cache is sized.
+        self.profiles_graphs = since(18)
+        # The estimate from that trial counts against gpu-memory-utilization.
+        self.graphs_in_budget = since(20)
+        # Before this the newer runner's estimate is zero, so its graphs are not counted.
+        self.new_runner_estimates_graphs = since(29)
+        # All memory taken since the start counts. Trial graphs then leave no trace in it.
+        self.counts_runner_buffers = since(27)
+        # The cache is sized last, and gives way when less is free than was requested.
+        self.sizes_after_warmup = since(34)
+        self.largest_blackwell_graph_tokens = 1024 if since(28) else 512
+        self.largest_default_batch_tokens = 16384 if since(28) else 8192
+
+        self.block_tokens = 64 if since(34) else 16
+        # While the commonest kind of layer is below this multiple of the rarest, it sets the group.
+        self.even_group_ratio = 1.5 if since(18) else 1.25 if since(12) else 1.0
+        # Chunked layers give blocks back. Otherwise they cost as much as full ones.
+        self.frees_chunks = since(14)
+        # Batches whose tokens a window holds beyond its own.
+        self.batches_in_flight = 2 if since(26) else 1
+        # Blocks of a state layer. Prefix caching keeps the last state beside the running one.
+        self.state_blocks = 2 if since(28) else 1
+        # Mixers that take a further block, for a state saved in the middle of a prefill.
+        self.checkpointed_states = begun({"mamba2": 32, "kda": 35})
+        # Those that do so on Hopper and newer GPUs, which have more kernels for it.
+        self.hopper_checkpointed_states = begun({"mamba2": 32, "kda": 29, "deltaNet": 33})
+        # The config sets the precision of a Mamba 2 state. Otherwise it is the model's.
+        self.reads_mamba2_dtype = since(13)
+        # More sequences than blocks stop a model with state layers from starting.
+        self.caps_sequences = since(18)
+        # Quantization methods by which a checkpoint can switch the cache to FP8.
+        self.fp8_cache_methods = begun({"modelopt": 14, "compressed-tensors": 17})
+
+
+memory_rules = cache(MemoryRules)
 
 
 def uses_new_runner(shape: ModelShape, version: EngineVersion) -> bool:
@@ -123,8 +125,7 @@ def context_limit_tokens(shape: ModelShape, version: EngineVersion) -> int:
     return shape.max_context_tokens
 
 
-@dataclass(frozen=True)
-class BatchLimits:
+class BatchLimits(NamedTuple):
     """max-num-seqs and max-num-batched-tokens."""
 
     sequences: int

@@ -37,10 +37,6 @@ OLDEST_VERSION = EngineVersion(0, 10)
 DEFAULT_VERSION = EngineVersion(0, 33)
 NEWEST_KNOWN_VERSION = EngineVersion(0, 35)
 
-_SHUTDOWN_TIMEOUT_SINCE = EngineVersion(0, 18)
-_KV_CACHE_MEMORY_SINCE = EngineVersion(0, 10, 2)
-_QUIET_ABOUT_PROMPTS_SINCE = EngineVersion(0, 10, 1)
-
 
 @dataclass(frozen=True)
 class Engine:
@@ -77,17 +73,17 @@ def image_on(pool: GpuPool, engine: Engine) -> str:
 
 def drains_on_sigterm(version: EngineVersion) -> bool:
     """Whether --shutdown-timeout exists. Without it SIGTERM aborts running requests."""
-    return version >= _SHUTDOWN_TIMEOUT_SINCE
+    return version >= EngineVersion(0, 18)
 
 
 def can_fix_cache_size(version: EngineVersion) -> bool:
     """Whether --kv-cache-memory-bytes exists."""
-    return version >= _KV_CACHE_MEMORY_SINCE
+    return version >= EngineVersion(0, 10, 2)
 
 
 def logs_prompts_by_default(version: EngineVersion) -> bool:
     """Whether it takes --disable-log-requests to keep prompts out of the pod's log."""
-    return version < _QUIET_ABOUT_PROMPTS_SINCE
+    return version < EngineVersion(0, 10, 1)
 
 
 def _stated_version(text: str) -> EngineVersion:
