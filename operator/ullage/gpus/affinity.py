@@ -8,51 +8,32 @@ from collections.abc import Iterable, Sequence
 
 from ullage.api.pool import LabelRule
 from ullage.api.units import MIB
+from ullage.gpus import keys
 from ullage.gpus.cards import split_product
 from ullage.gpus.clouds import instance_in
-from ullage.gpus.devices import Device
+from ullage.gpus.devices import Device, Offer
 from ullage.gpus.instances import INSTANCES, PRODUCT_BY_GKE_ACCELERATOR
-from ullage.gpus.labels import (
-    AMD_DEVICE_ID,
-    AMD_PARTITION_KEYS,
-    AMD_RESOURCE,
-    GKE_ACCELERATOR,
-    GKE_CLIENTS,
-    GKE_PARTITION,
-    GKE_SHARING,
-    INSTANCE_TYPE,
-    MEMORY,
-    PRODUCT,
-    REPLICAS,
-    SHARED_SUFFIX,
-    Labels,
-    count_in,
-    part_named_by,
-)
-from ullage.gpus.offer import Offer, Term, absent, one_of
-from ullage.gpus.scheduling import rule_holds
+from ullage.gpus.labels import Labels, Term, absent, count_in, one_of, rule_holds
 from ullage.gpus.table import AMD_DEVICE_IDS
 
 _AMD_DIVIDED = tuple(f"{mode}px_nps{nps}" for mode in "cdqt" for nps in (1, 2, 4, 8))
+_NOT_DIVIDED = absent(keys.GKE_PARTITION, keys.GKE_SHARING)
 _DISTINGUISHING_KEYS = (
-    *(PRODUCT, MEMORY, REPLICAS, GKE_PARTITION, GKE_CLIENTS, *AMD_PARTITION_KEYS),
-    *(f"{AMD_RESOURCE}.cu-count", f"{AMD_RESOURCE}.vram", INSTANCE_TYPE),
+    *(keys.PRODUCT, keys.MEMORY, keys.REPLICAS, keys.GKE_PARTITION, keys.GKE_CLIENTS),
+    *(*keys.AMD_PARTITION_KEYS, f"{keys.AMD_RESOURCE}.cu-count", f"{keys.AMD_RESOURCE}.vram"),
+    keys.INSTANCE_TYPE,
 )
 
 
 def terms_for_devices(devices: Sequence[Device], resource_name: str) -> list[Term]:
     """Every way in which a future node may be labelled as having one of these devices."""
     products = [device.product for device in devices]
-    if part_named_by(resource_name):
+    if keys.part_named_by(resource_name):
         # The resource names the part, so the labels need only name the card.
         products = [split_product(product)[0] for product in products]
     gke = _gke_terms(products)
     vendor = _vendor_term(devices[0], products)
-    return [
-        *_instance_terms(devices[0], products),
-        *gke,
-        vendor + (absent(GKE_PARTITION, GKE_SHARING) if gke else ()),
-    ]
+    return [*_instance_terms(devices[0], products), *gke, vendor + (_NOT_DIVIDED if gke else ())]
 
 
 def terms_for_nodes(
@@ -76,49 +57,46 @@ def _is_default(offer: Offer) -> bool:
     if device is None or device.card is None or device.odd_size_mib or offer.pods_per_device != 1:
         return False
     is_sold_so = not device.sliced or any(device.product == sold.product for sold in INSTANCES)
-    return is_sold_so and not offer.resource_name.endswith(SHARED_SUFFIX)
+    return is_sold_so and not offer.resource_name.endswith(keys.SHARED_SUFFIX)
 
 
 def _usual_terms(device: Device, own: Sequence[Labels]) -> list[Term]:
     products = [device.product]
-    on_gke = any(GKE_ACCELERATOR in labels for labels in own)
+    on_gke = any(keys.GKE_ACCELERATOR in labels for labels in own)
     clouds = _gke_terms(products) if on_gke else []
     if not clouds and any(instance_in(labels) for labels in own):
         clouds = _instance_terms(device, products)
-    spellings = [labels[PRODUCT] for labels in own if _is_spelling(labels.get(PRODUCT), device)]
+    # Old drivers leave out the vendor.
+    spelling = device.product.removeprefix("NVIDIA-")
+    spellings = [spelling for labels in own if labels.get(keys.PRODUCT) == spelling]
     vendor = _vendor_term(device, products + spellings)
     if on_gke:
-        vendor += absent(GKE_PARTITION, GKE_SHARING)
+        vendor += _NOT_DIVIDED
     least_mib = (device.usable_bytes or 0) // MIB
-    if not clouds and all(count_in(labels.get(MEMORY, "")) > least_mib for labels in own):
+    if not clouds and all(count_in(labels.get(keys.MEMORY, "")) > least_mib for labels in own):
         # Outside the clouds, one name may stand for cards of several sizes.
-        vendor += (LabelRule(key=MEMORY, operator="Gt", values=(str(least_mib),)),)
+        vendor += (LabelRule(key=keys.MEMORY, operator="Gt", values=(str(least_mib),)),)
     return [*clouds, vendor]
-
-
-def _is_spelling(product: str | None, device: Device) -> bool:
-    """Old drivers leave out the vendor."""
-    return product == device.product.removeprefix("NVIDIA-")
 
 
 def _vendor_term(device: Device, products: Sequence[str]) -> Term:
     if not (device.card and device.card.is_amd):
-        return (one_of(PRODUCT, products),)
-    ids = one_of(AMD_DEVICE_ID, AMD_DEVICE_IDS[device.card.name])
+        return (one_of(keys.PRODUCT, products),)
+    ids = one_of(keys.AMD_DEVICE_ID, AMD_DEVICE_IDS[device.card.name])
     if mode := split_product(device.product)[1].lower():
         if device.product not in products:
             return (ids,)
         layouts = (layout for layout in _AMD_DIVIDED if layout.startswith(mode))
-        return (ids, one_of(AMD_PARTITION_KEYS[0], layouts))
-    return (ids, *(_none_of(key, _AMD_DIVIDED) for key in AMD_PARTITION_KEYS))
+        return (ids, one_of(keys.AMD_PARTITION_KEYS[0], layouts))
+    return (ids, *(_none_of(key, _AMD_DIVIDED) for key in keys.AMD_PARTITION_KEYS))
 
 
 def _instance_terms(device: Device, products: Sequence[str]) -> list[Term]:
     types = [instance.name for instance in INSTANCES if instance.product in products]
-    undescribed = absent(PRODUCT, GKE_ACCELERATOR)
+    undescribed = absent(keys.PRODUCT, keys.GKE_ACCELERATOR)
     if device.card and device.card.is_amd:
-        undescribed = absent(AMD_DEVICE_ID, *AMD_PARTITION_KEYS)
-    return [(one_of(INSTANCE_TYPE, types), *undescribed)] if types else []
+        undescribed = absent(keys.AMD_DEVICE_ID, *keys.AMD_PARTITION_KEYS)
+    return [(one_of(keys.INSTANCE_TYPE, types), *undescribed)] if types else []
 
 
 def _gke_terms(products: Sequence[str]) -> list[Term]:
@@ -127,20 +105,16 @@ def _gke_terms(products: Sequence[str]) -> list[Term]:
     part = split_product(products[0])[1]
     if not names or (part and not part.startswith("MIG-")):
         return []
-    partition = (one_of(GKE_PARTITION, [part.removeprefix("MIG-")]),)
-    undivided = absent(GKE_PARTITION, PRODUCT)
-    return [
-        (one_of(GKE_ACCELERATOR, names), *(partition if part else undivided), *absent(GKE_SHARING))
-    ]
+    partition = (one_of(keys.GKE_PARTITION, [part.removeprefix("MIG-")]),)
+    division = partition if part else absent(keys.GKE_PARTITION, keys.PRODUCT)
+    return [(one_of(keys.GKE_ACCELERATOR, names), *division, *absent(keys.GKE_SHARING))]
 
 
 def _without(others: Sequence[Labels], own: Sequence[Labels], term: Term) -> Term:
     matched = [labels for labels in own if _matches(term, labels)]
     for key in _DISTINGUISHING_KEYS:
-        other_values = {
-            labels[key] for labels in others if key in labels and _matches(term, labels)
-        }
-        if other_values := other_values - {labels.get(key, "") for labels in matched}:
+        values = {labels[key] for labels in others if key in labels and _matches(term, labels)}
+        if other_values := values - {labels.get(key, "") for labels in matched}:
             term += (_none_of(key, other_values),)
     return term
 

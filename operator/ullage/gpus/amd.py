@@ -6,19 +6,12 @@ from ullage.api.pool import LabelRule
 from ullage.api.units import GIB
 from ullage.gpus.cards import card_of
 from ullage.gpus.clouds import instance_type_key, read_cloud_gpu
-from ullage.gpus.devices import AMD_PARTITIONS, describe_device
-from ullage.gpus.labels import AMD_PARTITION_KEYS, AMD_RESOURCE, Labels, count_in, part_named_by
-from ullage.gpus.offer import Offer, Term, as_labelled
-from ullage.gpus.table import (
-    AMD_COMPUTE_UNITS,
-    AMD_DEVICE_IDS,
-    CARD_BY_NAME,
-    GPUS_IN_A_SERVER,
-    Card,
-)
+from ullage.gpus.devices import AMD_PARTITIONS, Offer, describe_device
+from ullage.gpus.keys import AMD_PARTITION_KEYS, AMD_RESOURCE, part_named_by
+from ullage.gpus.labels import Labels, Term, as_labelled, count_in
+from ullage.gpus.table import AMD_COMPUTE_UNITS, CARD_BY_AMD_ID, GPUS_IN_A_SERVER, Card
 
 _RESOURCE = re.compile(r"amd\.com/(gpu|[sdtqc]px_nps[0-9])")
-_CARD_BY_ID = {id_: CARD_BY_NAME[name] for name, ids in AMD_DEVICE_IDS.items() for id_ in ids}
 _MODE_BY_PARTS = {parts: mode for mode, parts in AMD_PARTITIONS.items()}
 
 
@@ -47,7 +40,7 @@ def _identify(
     ids: dict[str, LabelRule], names: dict[str, LabelRule], labels: Labels
 ) -> tuple[str | None, Term]:
     for id_, rule in ids.items():
-        if card := _CARD_BY_ID.get(id_.lower().removeprefix("0x")):
+        if card := CARD_BY_AMD_ID.get(id_.lower().removeprefix("0x")):
             return card.product, (rule,)
     for name, rule in names.items():
         return name.replace("_", "-"), (rule,)

@@ -1,18 +1,12 @@
 """The card that a cloud's labels name, for nodes that the GPU's vendor has not labelled."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ullage.api.units import MIB
 from ullage.gpus.cards import names_product
 from ullage.gpus.instances import PRODUCT_BY_GKE_ACCELERATOR, Instance, instance_of
-from ullage.gpus.labels import (
-    GKE_ACCELERATOR,
-    INSTANCE_TYPE_KEYS,
-    KARPENTER_PREFIXES,
-    Labels,
-    count_in,
-)
-from ullage.gpus.offer import Term, as_labelled
+from ullage.gpus.keys import GKE_ACCELERATOR, INSTANCE_TYPE_KEYS, KARPENTER_PREFIXES
+from ullage.gpus.labels import Labels, Term, as_labelled, count_in
 from ullage.gpus.table import CARDS
 
 # EC2 states some sizes before ECC takes its sixteenth, and some in other units.
@@ -20,8 +14,7 @@ _AFTER_ECC = 15 / 16
 _NOMINAL_RANGE = (0.97, 1.1)
 
 
-@dataclass(frozen=True)
-class CloudGpu:
+class CloudGpu(NamedTuple):
     """A card that a cloud's labels name, and a selector for those labels."""
 
     product: str

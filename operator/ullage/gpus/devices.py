@@ -1,10 +1,12 @@
-"""What a pod finds behind one unit of a GPU resource: a card, or a part of one."""
+"""A GPU resource of a node, and what a pod finds behind one unit of it: a card, or a part."""
 
 import re
 from dataclasses import dataclass, replace
+from typing import Self
 
 from ullage.api.units import GIB, MIB
 from ullage.gpus.cards import card_of, split_product, words_of
+from ullage.gpus.labels import HostMemory, Term
 from ullage.gpus.table import Card, less_driver_memory
 
 AMD_PARTITIONS = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4, "CPX": 8}
@@ -28,14 +30,6 @@ _LEAST_SYSTEM_BYTES = 3 * GIB
 
 
 @dataclass(frozen=True)
-class HostMemory:
-    """The node's RAM, which sizes a GPU with unified memory."""
-
-    capacity_bytes: int
-    allocatable_bytes: int
-
-
-@dataclass(frozen=True)
 class Device:
     """A whole card, MIG slice, vGPU or AMD partition, and its memory if that is known."""
 
@@ -51,6 +45,39 @@ class Device:
     unified: bool = False
     odd_size_mib: int | None = None
     """The memory label, where the product's name does not imply it."""
+
+    def sized(self, size_bytes: int, basis: str, total_bytes: int | None = None) -> Self:
+        total_bytes = total_bytes or size_bytes
+        return replace(self, usable_bytes=size_bytes, total_bytes=total_bytes, basis=basis)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a node offers under one resource name. What its labels do not say is None."""
+
+    resource_name: str
+    count: int
+    device: Device | None = None
+    pods_per_device: int | None = 1
+    compute_capability: str | None = None
+    selector: Term = ()
+    """The labels that all this was read from, as a term that selects such nodes."""
+    problem: str | None = None
+    """Why it cannot be planned for."""
+    measured: bool = False
+    """Whether the node's agent reported the device, and no label does."""
+
+    @property
+    def usable_bytes(self) -> int:
+        return (self.device and self.device.usable_bytes) or 0
+
+    @property
+    def product(self) -> str | None:
+        """The same whichever labels identified the device."""
+        if self.device is None:
+            return None
+        is_marked = self.pods_per_device != 1 and self.resource_name.endswith("/gpu")
+        return self.device.product + ("-SHARED" if is_marked else "")
 
 
 def is_unified(product: str) -> bool:
@@ -87,10 +114,6 @@ def has_part(card: Card, part: str) -> bool:
     )
 
 
-def _sized(device: Device, size_bytes: int, basis: str) -> Device:
-    return replace(device, usable_bytes=size_bytes, total_bytes=size_bytes, basis=basis)
-
-
 def _whole_card(device: Device, label_bytes: int | None) -> Device:
     card = device.card
     if card and (
@@ -100,11 +123,11 @@ def _whole_card(device: Device, label_bytes: int | None) -> Device:
         basis = "the card's usual size, less the driver's part"
         if card.observed_gib:
             basis = "what CUDA reports for this model of card in public logs"
-        return _sized(device, card.memory_bytes, basis)
+        return device.sized(card.memory_bytes, basis)
     if label_bytes is None:
         return device
     odd = replace(device, odd_size_mib=label_bytes // MIB)
-    return _sized(odd, less_driver_memory(label_bytes), "the node's label, less the driver's part")
+    return odd.sized(less_driver_memory(label_bytes), "the node's label, less the driver's part")
 
 
 def _profile(part: str) -> tuple[int, int]:
@@ -121,7 +144,7 @@ def _mig_slice(device: Device, part: str, label_bytes: int | None) -> Device:
     usual_bytes = int(_SLICE_LABEL_MIB.get(gb, gb * 1024 * _SLICE_LABEL_SHARE) * MIB)
     source = "the slice's label" if label_bytes else "the MIG profile"
     size_bytes = (label_bytes or usual_bytes) - _SLICE_DRIVER_BYTES
-    return _sized(device, size_bytes, f"{source}, less the driver's part")
+    return device.sized(size_bytes, f"{source}, less the driver's part")
 
 
 def _amd_partition(device: Device, parts: int) -> Device:
@@ -130,21 +153,16 @@ def _amd_partition(device: Device, parts: int) -> Device:
         return device
     size_bytes = less_driver_memory(device.card.label_mib * MIB // parts)
     basis = f"one of the card's {parts} partitions, less the driver's part"
-    return _sized(replace(device, card_share=1 / parts), size_bytes, basis)
+    return replace(device, card_share=1 / parts).sized(size_bytes, basis)
 
 
 def _virtual_gpu(device: Device, gb: int) -> Device:
     if not gb:
         return device
     share = min(1, gb / device.card.nominal_gb) if device.card else 1
-    return replace(
-        device,
-        usable_bytes=int(gb * GIB * _VIRTUAL_GPU_SHARE),
-        total_bytes=gb * GIB,
-        basis="the vGPU profile, less the hypervisor's part",
-        card_share=share,
-        sliced=share < 1,
-    )
+    device = replace(device, card_share=share, sliced=share < 1)
+    basis = "the vGPU profile, less the hypervisor's part"
+    return device.sized(int(gb * GIB * _VIRTUAL_GPU_SHARE), basis, total_bytes=gb * GIB)
 
 
 def _unified(device: Device, host: HostMemory | None) -> Device:
@@ -157,9 +175,4 @@ def _unified(device: Device, host: HostMemory | None) -> Device:
     usable_bytes = min(host.allocatable_bytes, host.capacity_bytes - system_bytes)
     if usable_bytes <= 0:
         return device
-    return replace(
-        device,
-        usable_bytes=usable_bytes,
-        total_bytes=host.capacity_bytes,
-        basis=f"{source}, less the system's part",
-    )
+    return device.sized(usable_bytes, f"{source}, less the system's part", host.capacity_bytes)

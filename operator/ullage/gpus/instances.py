@@ -1,13 +1,12 @@
 """The GPUs behind clouds' instance types and GKE's accelerator names."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ullage.gpus.table import CARD_BY_NAME
 
 
-@dataclass(frozen=True)
-class Instance:
+class Instance(NamedTuple):
     """A cloud's instance type and its GPUs."""
 
     name: str
@@ -78,13 +77,12 @@ _ORACLE = (
     *_family("BM.{}.8", "A100-40GB", "GPU4:8"),
     *_family("BM.GPU.{}.8", "A100-80GB", "A100-v2:8"),
     *_family("BM.GPU.L40S.{}", "L40S", "4:4"),
-    *(
-        instance
-        for card in ("H100", "H200", "B200", "B300", "MI300X", "MI355X")
-        for instance in _family(f"BM.GPU.{card}.{{}}", card, "8:8")
-    ),
 )
-INSTANCES = (*_AWS, *_GOOGLE, *_AZURE, *_ORACLE)
+_ORACLE_SERVERS = (
+    Instance(f"BM.GPU.{card}.8", CARD_BY_NAME[card].product, 8)
+    for card in ("H100", "H200", "B200", "B300", "MI300X", "MI355X")
+)
+INSTANCES = (*_AWS, *_GOOGLE, *_AZURE, *_ORACLE, *_ORACLE_SERVERS)
 _INSTANCE_BY_NAME = {instance.name.lower(): instance for instance in INSTANCES}
 
 PRODUCT_BY_GKE_ACCELERATOR = {

@@ -1,58 +1,27 @@
-"""The parts of a Node that describe its GPUs."""
+"""The parts of a Node that describe its GPUs, and the rules that select nodes by their labels."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 from ullage.api.base import Json
+from ullage.api.pod_template import Requirement
+from ullage.api.pool import LabelRule
 from ullage.api.units import parse_quantity_millis
-from ullage.gpus.devices import HostMemory
-
-GPU_RESOURCE = "nvidia.com/gpu"
-AMD_RESOURCE = "amd.com/gpu"
-MIG_PREFIX = "nvidia.com/mig-"
-SHARED_SUFFIX = ".shared"
-PRODUCT = f"{GPU_RESOURCE}.product"
-MEMORY = f"{GPU_RESOURCE}.memory"
-REPLICAS = f"{GPU_RESOURCE}.replicas"
-HOSTNAME = "kubernetes.io/hostname"
-INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-INSTANCE_TYPE_KEYS = (INSTANCE_TYPE, "beta.kubernetes.io/instance-type")
-GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
-GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
-GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
-GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
-KARPENTER_PREFIXES = (
-    "karpenter.k8s.aws/instance-gpu-",
-    "eks.amazonaws.com/instance-gpu-",
-    "karpenter.azure.com/sku-gpu-",
-)
-AKS_ACCELERATOR = "kubernetes.azure.com/accelerator"
-AMD_DEVICE_ID = f"{AMD_RESOURCE}.device-id"
-# AMD's labeller has used both spellings.
-AMD_PARTITION_KEYS = ("amd.com/gpu.compute-memory-partition", "amd.com/compute-memory-partition")
-
-_GPU_KEY = re.compile(
-    r"nvidia\.com/.+\.(product|memory|count|replicas|sharing-strategy|compute\.m..or)|"
-    r"(beta\.)?amd\.com/gpu\.(device-id|product-name|vram|cu-count).*"
-)
-_OTHER_GPU_KEYS = (
-    *INSTANCE_TYPE_KEYS,
-    *KARPENTER_PREFIXES,
-    *AMD_PARTITION_KEYS,
-    *(GKE_ACCELERATOR, GKE_PARTITION, GKE_SHARING, GKE_CLIENTS, AKS_ACCELERATOR),
-)
+from ullage.gpus.keys import is_gpu_label
 
 Labels = Mapping[str, str]
+Term = tuple[LabelRule, ...]
+"""A node selector term: rules that must all hold."""
 
 
-def part_named_by(resource_name: str) -> str:
-    """The part of a card that a resource stands for: `MIG-1g.5gb`, `CPX` or nothing."""
-    if resource_name.startswith(MIG_PREFIX):
-        return f"MIG-{resource_name.removeprefix(MIG_PREFIX).removesuffix(SHARED_SUFFIX)}"
-    match = re.fullmatch(r"amd\.com/([dtqc]px)_nps[0-9]", resource_name)
-    return match[1].upper() if match else ""
+class HostMemory(NamedTuple):
+    """The node's RAM, which sizes a GPU with unified memory."""
+
+    capacity_bytes: int
+    allocatable_bytes: int
 
 
 def name_of(node: Json) -> str:
@@ -65,7 +34,7 @@ def label_of(node: Json, key: str) -> str | None:
 
 
 def gpu_labels_of(node: Json) -> dict[str, str]:
-    return {key: _text(value) for key, value in _raw_labels(node).items() if _is_gpu_label(key)}
+    return {key: _text(value) for key, value in _raw_labels(node).items() if is_gpu_label(key)}
 
 
 def resources_of(node: Json) -> dict[str, int]:
@@ -81,9 +50,8 @@ def host_memory_of(node: Json) -> HostMemory | None:
     sizes_bytes = []
     for key in ("capacity", "allocatable"):
         with suppress(ArithmeticError, KeyError, ValueError):
-            sizes_bytes.append(
-                parse_quantity_millis(str((status.get(key) or {})["memory"])) // 1000
-            )
+            quantity = str((status.get(key) or {})["memory"])
+            sizes_bytes.append(parse_quantity_millis(quantity) // 1000)
     return HostMemory(max(sizes_bytes), min(sizes_bytes)) if sizes_bytes else None
 
 
@@ -93,6 +61,31 @@ def count_in(text: str) -> int:
     return int(match[1]) * (1000 if match[2] else 1) if match else 0
 
 
+def one_of(key: str, values: Iterable[str]) -> LabelRule:
+    return LabelRule(key=key, operator="In", values=tuple(sorted(set(values))))
+
+
+def absent(*keys: str) -> Term:
+    return tuple(LabelRule(key=key, operator="DoesNotExist") for key in keys)
+
+
+def as_labelled(labels: Labels, *keys: str) -> Term:
+    return tuple(one_of(key, [labels[key]]) for key in keys if key in labels)
+
+
+def rule_holds(rule: Requirement | LabelRule, value: str | None) -> bool:
+    values = rule.values or ()
+    if rule.operator in ("In", "NotIn"):
+        return (value in values) == (rule.operator == "In")
+    if rule.operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (rule.operator == "Exists")
+    try:
+        difference = int(value or "") - int(values[0])
+    except (ValueError, IndexError):
+        return False
+    return difference > 0 if rule.operator == "Gt" else difference < 0
+
+
 def _raw_labels(node: Json) -> Json:
     return (node.get("metadata") or {}).get("labels") or {}
 
@@ -100,8 +93,3 @@ def _raw_labels(node: Json) -> Json:
 def _text(value: object) -> str:
     # A file written by hand may leave numbers and booleans unquoted.
     return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-@lru_cache(maxsize=4096)
-def _is_gpu_label(key: str) -> bool:
-    return key.startswith(_OTHER_GPU_KEYS) or bool(_GPU_KEY.fullmatch(key))

@@ -30,20 +30,17 @@ def find_devices(name: str) -> list[Device]:
         )
     if not cards:
         return []
+    suffix = f"-{part}" if part else ""
     exact = [card for card in cards if words_of(base) in map(words_of, (card.name, card.product))]
     first = (exact or cards)[0]
     variants = [card for card in cards if _kind(card) == _kind(first)]
     if not exact and len(variants) < len(cards):
-        suffix = f"-{part}" if part else ""
         choices = ", ".join(card.name + suffix for card in cards[:_MOST_CHOICES])
         others = " and more" if cards[_MOST_CHOICES:] else ""
-        raise Refusal(
-            "UnknownGpu", f"{name!r} could be any of {choices}{others}. Name one of them."
-        )
+        message = f"{name!r} could be any of {choices}{others}. Name one of them."
+        raise Refusal("UnknownGpu", message)
     variants.sort(key=lambda card: card != first)
-    return [
-        describe_device(f"{card.product}-{part}" if part else card.product) for card in variants
-    ]
+    return [describe_device(card.product + suffix) for card in variants]
 
 
 def unknown_gpu(name: str) -> Refusal:

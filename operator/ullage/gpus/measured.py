@@ -9,21 +9,10 @@ from ullage.api.base import Json
 from ullage.api.gpu_report import Gpu, GpuReport
 from ullage.api.pool import GpuPool
 from ullage.api.units import divide_up
+from ullage.gpus import keys
 from ullage.gpus.cards import split_product
-from ullage.gpus.devices import Device, describe_device
-from ullage.gpus.labels import (
-    GPU_RESOURCE,
-    HOSTNAME,
-    INSTANCE_TYPE,
-    MIG_PREFIX,
-    SHARED_SUFFIX,
-    host_memory_of,
-    label_of,
-    name_of,
-    part_named_by,
-    resources_of,
-)
-from ullage.gpus.offer import Offer, Term, one_of
+from ullage.gpus.devices import Device, Offer, describe_device
+from ullage.gpus.labels import Term, host_memory_of, label_of, name_of, one_of, resources_of
 from ullage.gpus.offers import MeasuredNode, kind_of
 
 # These distributions give every machine the same instance type.
@@ -35,8 +24,8 @@ def unsized_offers(node: Json) -> list[Offer]:
     return [
         offer
         for offer in kind_of(node, None).offers
-        if offer.resource_name.startswith((GPU_RESOURCE, MIG_PREFIX))
-        and not (offer.problem or (offer.device and offer.device.usable_bytes))
+        if offer.resource_name.startswith((keys.GPU_RESOURCE, keys.MIG_PREFIX))
+        and not (offer.problem or offer.usable_bytes)
     ]
 
 
@@ -44,13 +33,16 @@ def with_measurements(nodes: Sequence[Json], reports: Mapping[str, GpuReport]) -
     """`reports` are by node. Labels that give a size always win."""
     if not reports:
         return nodes
-    found = {name_of(node): _measure(node, reports.get(name_of(node))) for node in nodes}
     alike: dict[tuple[Offer, ...], list[Json]] = defaultdict(list)
     offers_by_type: dict[str | None, set[tuple[Offer, ...]]] = defaultdict(set)
     for node in nodes:
-        alike[found[name_of(node)]].append(node)
+        found: tuple[Offer, ...] = ()
+        # A measurement is of use only if pods can be kept to its node.
+        if (report := reports.get(name_of(node))) and label_of(node, keys.HOSTNAME):
+            found = tuple(filter(None, (_offer(o, node, report) for o in unsized_offers(node))))
+        alike[found].append(node)
         if kind_of(node, None).offers:
-            offers_by_type[label_of(node, INSTANCE_TYPE)].add(found[name_of(node)])
+            offers_by_type[label_of(node, keys.INSTANCE_TYPE)].add(found)
     result = alike.pop((), [])
     for offers, members in alike.items():
         uniform_types = {type_ for type_, all_ in offers_by_type.items() if all_ == {offers}}
@@ -61,7 +53,7 @@ def with_measurements(nodes: Sequence[Json], reports: Mapping[str, GpuReport]) -
 
 
 def hosts_named_by(pool: GpuPool) -> set[str]:
-    rules = (rule for term in pool.selector_terms for rule in term if rule.key == HOSTNAME)
+    rules = (rule for term in pool.selector_terms for rule in term if rule.key == keys.HOSTNAME)
     return {host for rule in rules for host in rule.values or ()}
 
 
@@ -69,17 +61,11 @@ def _selectors(nodes: Sequence[Json], types: set[str | None]) -> Iterator[tuple[
     """An instance type also finds a node's successors. Failing that, only its name is safe."""
     by_label: dict[str, list[Json]] = defaultdict(list)
     for node in nodes:
-        by_label[INSTANCE_TYPE if label_of(node, INSTANCE_TYPE) in types else HOSTNAME].append(node)
+        by_label[
+            keys.INSTANCE_TYPE if label_of(node, keys.INSTANCE_TYPE) in types else keys.HOSTNAME
+        ].append(node)
     for key, members in by_label.items():
         yield (one_of(key, (str(label_of(node, key)) for node in members)),), members
-
-
-def _measure(node: Json, report: GpuReport | None) -> tuple[Offer, ...]:
-    """Empty unless pods could be kept to the node."""
-    if report is None or not label_of(node, HOSTNAME):
-        return ()
-    offers = (_offer(offer, node, report) for offer in unsized_offers(node))
-    return tuple(offer for offer in offers if offer)
 
 
 def _offer(labelled: Offer, node: Json, report: GpuReport) -> Offer | None:
@@ -92,7 +78,9 @@ def _offer(labelled: Offer, node: Json, report: GpuReport) -> Offer | None:
         return None
     # More GPUs on offer than there are devices means time-slicing or MPS.
     pods: int | None = divide_up(count, len(gpus))
-    if name.endswith(SHARED_SUFFIX) and name.removesuffix(SHARED_SUFFIX) in resources_of(node):
+    if name.endswith(keys.SHARED_SUFFIX) and name.removesuffix(keys.SHARED_SUFFIX) in resources_of(
+        node
+    ):
         pods = None  # Only some of the cards are shared.
     capability = next(filter(None, (gpu.compute_capability for gpu in gpus)), None)
     smallest = min(sized, key=lambda device: device.usable_bytes or 0)
@@ -101,7 +89,7 @@ def _offer(labelled: Offer, node: Json, report: GpuReport) -> Offer | None:
 
 def _gpus_behind(resource_name: str, report: GpuReport) -> list[Gpu]:
     slices = [gpu for gpu in report.devices if gpu.slice is not None]
-    if part := part_named_by(resource_name):
+    if part := keys.part_named_by(resource_name):
         return [gpu for gpu in slices if split_product(_product(gpu))[1] == part]
     # With MIG's single strategy the plain resource stands for slices.
     return [gpu for gpu in report.devices if gpu.slice is None] or slices
@@ -120,6 +108,5 @@ def _device(gpu: Gpu, node: Json) -> Device:
     if not (is_whole_card and memory and memory.reserved_bytes):
         basis = f"the device that the node's agent found, sized by {device.basis}"
         return replace(device, basis=basis.replace("the node's label", "its total"))
-    size_bytes = memory.total_bytes - memory.reserved_bytes
     basis = "what the node's agent reads from the driver"
-    return replace(device, usable_bytes=size_bytes, total_bytes=size_bytes, basis=basis)
+    return device.sized(memory.total_bytes - memory.reserved_bytes, basis)

@@ -6,17 +6,10 @@ from functools import lru_cache
 from ullage.api.base import Json
 from ullage.gpus.amd import is_amd_gpu, read_amd
 from ullage.gpus.clouds import read_cloud_gpu
-from ullage.gpus.devices import HostMemory, is_unified
-from ullage.gpus.labels import (
-    AKS_ACCELERATOR,
-    PRODUCT,
-    Labels,
-    gpu_labels_of,
-    host_memory_of,
-    resources_of,
-)
+from ullage.gpus.devices import Offer, is_unified
+from ullage.gpus.keys import AKS_ACCELERATOR, PRODUCT
+from ullage.gpus.labels import HostMemory, Labels, gpu_labels_of, host_memory_of, resources_of
 from ullage.gpus.nvidia import is_nvidia_gpu, read_nvidia
-from ullage.gpus.offer import Offer
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +46,6 @@ def _read_kind(
     measured: tuple[Offer, ...],
 ) -> NodeKind:
     labels, resources = dict(sorted(label_items)), dict(sorted(resource_items))
-    has_amd_labels = any("amd.com/" in key for key in labels)
     offers, measured_by_name = [], {offer.resource_name: offer for offer in measured}
     for name, count in resources.items():
         if name in measured_by_name:
@@ -62,5 +54,5 @@ def _read_kind(
             offers.append(read_amd(name, count, labels))
         elif name == stated_resource or is_nvidia_gpu(name, labels):
             offers.append(read_nvidia(name, resources, labels, host))
-    has_gpu_labels = has_amd_labels or PRODUCT in labels or AKS_ACCELERATOR in labels
+    has_gpu_labels = any("amd.com/" in key or key in (PRODUCT, AKS_ACCELERATOR) for key in labels)
     return NodeKind(labels, tuple(offers), has_gpu_labels or bool(read_cloud_gpu(labels)))

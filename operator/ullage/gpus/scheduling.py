@@ -1,9 +1,9 @@
 """Whether the scheduler would let an engine pod onto a node."""
 
 from ullage.api.base import Json
-from ullage.api.pod_template import NodeSelectorTerm, PodTemplate, Requirement, Toleration
-from ullage.api.pool import LabelRule
-from ullage.gpus.labels import GPU_RESOURCE, label_of, name_of
+from ullage.api.pod_template import NodeSelectorTerm, PodTemplate, Toleration
+from ullage.gpus.keys import GPU_RESOURCE
+from ullage.gpus.labels import label_of, name_of, rule_holds
 
 # These come and go with a node's health or its autoscaler, and must not change a plan.
 _TRANSIENT_TAINTS = (
@@ -27,10 +27,9 @@ def scheduling_obstacle(node: Json, resource_name: str, pod: PodTemplate) -> str
     terms = affinity.required.node_selector_terms if affinity and affinity.required else []
     if terms and not any(_matches(term, node) for term in terms):
         return "outside the required node affinity in podTemplate.affinity"
+    tolerations = pod.tolerations or []
     for taint in (node.get("spec") or {}).get("taints") or []:
-        if _blocks(taint, resource_name) and not any(
-            _tolerates(toleration, taint) for toleration in pod.tolerations or []
-        ):
+        if _blocks(taint, resource_name) and not any(_tolerates(t, taint) for t in tolerations):
             value = f"={taint['value']}" if taint.get("value") else ""
             return (
                 f"the taint {taint.get('key')}{value}:{taint['effect']} needs an entry in "
@@ -62,16 +61,3 @@ def _matches(term: NodeSelectorTerm, node: Json) -> bool:
     results = [rule_holds(rule, label_of(node, rule.key)) for rule in term.match_expressions or []]
     results += [rule_holds(rule, fields.get(rule.key)) for rule in term.match_fields or []]
     return bool(results) and all(results)
-
-
-def rule_holds(rule: Requirement | LabelRule, value: str | None) -> bool:
-    values = rule.values or ()
-    if rule.operator in ("In", "NotIn"):
-        return (value in values) == (rule.operator == "In")
-    if rule.operator in ("Exists", "DoesNotExist"):
-        return (value is not None) == (rule.operator == "Exists")
-    try:
-        difference = int(value or "") - int(values[0])
-    except (ValueError, IndexError):
-        return False
-    return difference > 0 if rule.operator == "Gt" else difference < 0

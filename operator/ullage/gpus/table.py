@@ -134,4 +134,5 @@ AMD_DEVICE_IDS = {
     "MI350X": ("75a0", "75b0"),
     "MI355X": ("75a3", "75b3"),
 }
+CARD_BY_AMD_ID = {id_: CARD_BY_NAME[name] for name, ids in AMD_DEVICE_IDS.items() for id_ in ids}
 AMD_COMPUTE_UNITS = {"MI300X": 304, "MI325X": 304, "MI350X": 256, "MI355X": 256}
