@@ -1,3 +1,5 @@
+import string
+
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -19,13 +21,21 @@ def test_one_sign_tells_the_encoding_however_late_it_comes(encoding, rows):
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")))
+@given(
+    # Without a byte-order mark, only its NULs tell UTF-16 from UTF-8.
+    st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")) | st.text(string.printable)
+)
 @example("+/v8-is-how-UTF-7-opens")
 @example("GIF89a-key")
 @example("# coding: cp1252\né")
 @example("# coding: ascii\né")
 def test_utf_8_is_never_taken_for_another_encoding(text):
     assert decode_text(text.encode()) == text
+
+
+def test_a_key_of_one_or_two_characters_reads_as_itself():
+    keys = [first + second for first in string.printable for second in ("", "\n", "a", "é")]
+    assert [decode_text(key.encode()) for key in keys] == keys
 
 
 def test_what_is_not_text_is_an_error():

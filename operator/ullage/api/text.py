@@ -1,10 +1,6 @@
 """Text as editors, shells and spreadsheets save it."""
 
-UNICODE = (
-    *("utf-8", "utf-8-sig"),
-    *("utf-16", "utf-16-le", "utf-16-be"),
-    *("utf-32", "utf-32-le", "utf-32-be"),
-)
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16le", "utf-16be", "utf-32", "utf-32le", "utf-32be")
 
 
 def decode_text(data: bytes) -> str:

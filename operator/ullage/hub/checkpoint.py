@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from ullage.api.base import Json
 from ullage.api.facts import FactsSource, ModelFacts
 from ullage.api.refusal import Refusal
 from ullage.api.text import decode_text
@@ -84,18 +83,15 @@ def _describe(files: ModelFiles, source: FactsSource) -> ModelFacts:
             return ModelFacts(source=source, unsupported=unsupported)
         raise _no_config(files)
     config = parse_settings(read_whole(files, CONFIG, MOST_CONFIG_BYTES))
-    names = [name for name in _QUANTIZATION_BY_FILE if name in files.listing]
-    if names and not quantization_method(config):
-        config = Settings(config.values | {"quantization_config": _quantization(files, names[0])})
+    name = next((name for name in _QUANTIZATION_BY_FILE if name in files.listing), None)
+    if name and not quantization_method(config):
+        try:
+            stated = parse_settings(read_whole(files, name, MOST_CONFIG_BYTES)).values
+        except InvalidConfig:
+            raise _damaged(files, name, "is not a JSON object") from None
+        quantization = stated | {"quant_method": _QUANTIZATION_BY_FILE[name]}
+        config = Settings(config.values | {"quantization_config": quantization})
     return facts_from_settings(config, source)
-
-
-def _quantization(files: ModelFiles, name: str) -> Json:
-    try:
-        stated = parse_settings(read_whole(files, name, MOST_CONFIG_BYTES)).values
-    except InvalidConfig:
-        raise _damaged(files, name, "is not a JSON object") from None
-    return stated | {"quant_method": _QUANTIZATION_BY_FILE[name]}
 
 
 def _no_config(files: ModelFiles) -> Refusal:
@@ -155,11 +151,8 @@ def _indexed_files(files: ModelFiles, index: str) -> list[str]:
 def _read_shard(files: ModelFiles, layers: int | None, name: str) -> Shard:
     start, file_bytes = files.read_start(name, _USUAL_HEADER_BYTES)
     if start.startswith(_LFS_POINTER):
-        raise Refusal(
-            "NoWeights",
-            f"{shown(name)} in {files.label} is a Git LFS pointer, not the weights. Run "
-            "`git lfs pull` there.",
-        )
+        problem = "is a Git LFS pointer, not the weights"
+        raise _damaged(files, name, problem, "Run `git lfs pull` there")
     if not name.endswith(".safetensors"):
         if not file_bytes:
             raise _damaged(files, name, "is empty or of unknown size")
@@ -176,7 +169,7 @@ def _read_shard(files: ModelFiles, layers: int | None, name: str) -> Shard:
     return shard
 
 
-def _damaged(files: ModelFiles, name: str, problem: str) -> Refusal:
-    return Refusal(
-        "NoWeights", f"{shown(name)} in {files.label} {problem}. Download or upload it again."
-    )
+def _damaged(
+    files: ModelFiles, name: str, problem: str, fix: str = "Download or upload it again"
+) -> Refusal:
+    return Refusal("NoWeights", f"{shown(name)} in {files.label} {problem}. {fix}.")

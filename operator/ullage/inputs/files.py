@@ -1,20 +1,29 @@
-"""Opens a file or standard input, and refuses one that is too large before it fills memory."""
+"""Reads a file or standard input in bounded memory: whole up to a limit, or a log as a stream."""
 
+import codecs
+import gzip
+import io
 import math
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 
 from ullage.api.refusal import Refusal
-from ullage.api.text import decode_text
+from ullage.api.text import UNICODE, decode_text, encoding_of
 from ullage.api.units import MIB
 
 STANDARD_INPUT = "-"
 
-_ARCHIVE_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
+_GZIP_MARK = b"\x1f\x8b"
+_ARCHIVE_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
+_HEAD_BYTES = 512
+_CHUNK_BYTES = 256 * 1024
 _LONGEST_QUOTE = 60
 
 
@@ -45,7 +54,7 @@ def quoted(text: str) -> str:
 
 
 @contextmanager
-def opened(path: str) -> Iterator[BinaryIO]:
+def _opened(path: str) -> Iterator[BinaryIO]:
     try:
         is_stdin = path == STANDARD_INPUT
         with nullcontext(sys.stdin.buffer) if is_stdin else Path(path).open("rb") as file:
@@ -56,7 +65,7 @@ def opened(path: str) -> Iterator[BinaryIO]:
 
 def read_text(path: str, most_bytes: int, most_lines: float = math.inf) -> str:
     # The file is measured first. A pipe cannot be read twice, so a large one waits on disk.
-    with opened(path) as source, SpooledTemporaryFile(32 * MIB) as spool:
+    with _opened(path) as source, SpooledTemporaryFile(32 * MIB) as spool:
         kept = source if source.seekable() else spool
         start, size_bytes, lines = kept.tell(), 0, 0
         while chunk := source.read(MIB):
@@ -69,10 +78,27 @@ def read_text(path: str, most_bytes: int, most_lines: float = math.inf) -> str:
                 spool.write(chunk)
         kept.seek(start)
         data = kept.read(size_bytes)
-    if data.startswith(_ARCHIVE_MARKS):
+    if data.startswith((_GZIP_MARK, *_ARCHIVE_MARKS)):
         raise invalid_file(path, "is a workbook or an archive. Unpack it, or save a sheet as CSV")
     try:
         return decode_text(data)
     except UnicodeDecodeError as error:
         problem = f"is not Unicode text (byte {error.start}). Save it as UTF-8"
         raise invalid_file(path, problem) from None
+
+
+def read_log(path: str) -> Iterator[bytes]:
+    """Chunks of UTF-8. Raises EOFError after the last one of a gzip file that ends early."""
+    with _opened(path) as source:
+        plain = io.BufferedReader(source)  # type: ignore[type-var]
+        mark = plain.peek(8)
+        if mark.startswith(_ARCHIVE_MARKS):
+            raise invalid_file(path, "is an archive. Unpack it first; only gzip is read as it is")
+        log = gzip.GzipFile(fileobj=plain) if mark.startswith(_GZIP_MARK) else plain
+        try:
+            head = log.read(_HEAD_BYTES)
+            chunks = chain([head], iter(partial(log.read1, _CHUNK_BYTES), b""))
+            texts = codecs.iterdecode(chunks, encoding_of(head, UNICODE), "replace")
+            yield from map(str.encode, texts)
+        except (gzip.BadGzipFile, zlib.error):
+            raise invalid_file(path, "is a damaged gzip file. Fetch it again") from None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,66 +51,50 @@ class Settings:
         return self.values.get(key)
 
     def count(self, *keys: str, most: int) -> int | None:
-        """The first of `keys` that is set, as a positive whole number."""
-        for key in keys:
-            value = self.get(key)
-            if value is None:
-                continue
-            if not _is_number(value) or not 1 <= value <= most or value != int(value):
-                raise self._wrong(key, f"a whole number from 1 to {most:,}")
-            return int(value)
-        return None
+        expected = f"a whole number from 1 to {most:,}"
+        value = self._first(keys, expected, lambda v: _is_within(v, most) and v == int(v))
+        return None if value is None else int(value)
 
     def count_or_zero(self, *keys: str, most: int) -> int:
         """Like `count`, for settings that 0 switches off."""
         return self.count(*(key for key in keys if self.get(key) != 0), most=most) or 0
 
     def required_count(self, *keys: str, most: int) -> int:
-        count = self.count(*keys, most=most)
-        if count is None:
+        if (count := self.count(*keys, most=most)) is None:
             raise MissingSetting(keys[0])
         return count
 
     def factor(self, key: str) -> float | None:
-        value = self.get(key)
-        if value is not None and not (_is_number(value) and 0 < value <= 100_000):
-            raise self._wrong(key, "a number above 0 and at most 100,000")
+        expected = "a number above 0 and at most 100,000"
+        value = self._first([key], expected, lambda v: _is_within(v, 100_000))
         return None if value is None else float(value)
 
     def flag(self, key: str, *, default: bool = False) -> bool:
-        value = self.get(key)
-        if value not in (None, True, False):
-            raise self._wrong(key, "true or false")
+        value = self._first([key], "true or false", lambda v: v in (True, False))
         return default if value is None else bool(value)
 
     def name(self, *keys: str) -> str | None:
-        for key in keys:
-            value = self.get(key)
-            if value is None:
-                continue
-            if not isinstance(value, str) or not _NAME.fullmatch(value):
-                raise self._wrong(key, "a short name")
-            return value
-        return None
+        value = self._first(keys, "a short name", lambda v: type(v) is str and _NAME.fullmatch(v))
+        return None if value is None else str(value)
 
     def items(self, key: str) -> list[Any]:
-        value = self.get(key)
-        if value is not None and not isinstance(value, list):
-            raise self._wrong(key, "a list")
-        return value or []
+        return self._first([key], "a list", lambda v: isinstance(v, list)) or []
 
     def section(self, key: str) -> "Settings":
-        value = self.get(key)
-        if value is not None and not isinstance(value, dict):
-            raise self._wrong(key, "an object")
-        return Settings(value or {})
+        return Settings(self._first([key], "an object", lambda v: isinstance(v, dict)) or {})
 
-    def _wrong(self, key: str, expected: str) -> Refusal:
-        return InvalidConfig(f"sets {key} to {shown(self.get(key))}, which is not {expected}")
+    def _first(self, keys: Sequence[str], expected: str, is_valid: Callable[[Any], object]) -> Any:
+        """The value of the first key that is set."""
+        for key in keys:
+            if (value := self.get(key)) is not None:
+                if not is_valid(value):
+                    raise InvalidConfig(f"sets {key} to {shown(value)}, which is not {expected}")
+                return value
+        return None
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+def _is_within(value: Any, most: int) -> bool:
+    return type(value) in (int, float) and 0 < value <= most
 
 
 def parse_settings(config_json: str | bytes) -> Settings:

@@ -1,12 +1,17 @@
-"""The options of `ullage diagnose`."""
+"""The options of `ullage diagnose`, and its output."""
 
 import sys
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
+from ullage.api.diagnosis import Diagnosis
+from ullage.api.units import format_size
 from ullage.cli.options import Format, Output
+from ullage.cli.page import Page, heading
 from ullage.cli.terminal import refusals_as_bad_input
+from ullage.inputs.files import read_log
 
 
 def diagnose(
@@ -19,9 +24,7 @@ def diagnose(
 
     For example: kubectl logs POD --previous | ullage diagnose -
     """
-    from ullage.cli.diagnose.view import print_diagnosis
     from ullage.diagnosis.reader import LogReader
-    from ullage.inputs.logs import read_log
 
     reader = LogReader()
     with refusals_as_bad_input():
@@ -34,4 +37,34 @@ def diagnose(
     if output is Output.JSON:
         print(diagnosis.model_dump_json(by_alias=True, indent=2))
     else:
-        print_diagnosis(diagnosis)
+        _print_diagnosis(diagnosis)
+
+
+def _print_diagnosis(diagnosis: Diagnosis) -> None:
+    page, memory, figures = Page(), diagnosis.memory_by_stage, diagnosis.figures
+    phase = f"{diagnosis.phase} ({diagnosis.stage})" if diagnosis.stage else diagnosis.phase
+    sizes = {
+        "In use before launch": memory.before_launch_bytes,
+        "In use after the weights": memory.after_weights_bytes,
+        "KV cache": figures.kv_cache_bytes,
+        "In use at the failure": memory.at_failure_bytes,
+        "Total": figures.total_bytes,
+    }
+    sections = {
+        "What to do, best first": [
+            page.prose(remedy, f"  {number}. ", "     ")
+            for number, remedy in enumerate(diagnosis.remedies, start=1)
+        ],
+        "Memory of one GPU": [
+            Text(f"  {label:<25}{format_size(size):>11}")
+            for label, size in sizes.items()
+            if size is not None
+        ],
+        "Evidence": [page.prose(line, "  ", "    ") for line in diagnosis.evidence],
+    }
+    page.print(
+        [
+            [heading(f"Phase: {phase}"), page.prose(diagnosis.cause)],
+            *([heading(title), *lines] for title, lines in sections.items() if lines),
+        ]
+    )
