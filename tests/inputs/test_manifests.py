@@ -11,7 +11,7 @@ from ullage.api.units import MIB
 from ullage.api.yaml_text import as_yaml
 from ullage.inputs.files import read_text
 from ullage.inputs.manifests import read_objects
-from ullage.inputs.prices.reader import read_prices
+from ullage.inputs.prices import read_prices
 
 
 def doubled(first, line):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ullage.api.refusal import Refusal
-from ullage.inputs.prices.reader import read_prices
+from ullage.inputs.prices import read_prices
 
 PLAIN = "GPU,Price per hour\nL4,0.80\nH100,4\n"
 
@@ -40,17 +40,18 @@ def pairs(price_list):
         f"# made up\n{PLAIN}# A100,3\n",
         '"GPU","Price"\n"L4","$0.80"\n"H100"," $ 4.00/hr "\n',
         f"{PLAIN}Total,4.80\n",
-        "GPU,On-demand,Spot\nL4,8.0E-01,no\nH100,\uff14\u200b,yes\n",
+        "GPU,On-demand\nL4,8.0E-01\nH100,\uff14\u200b\n",
+        'GPU,Price\n="L4",="0.80"\n\'H100,4\n',
         "Cost , Card\n 0.80 , L4\n 4 , H100\n",
         ',GPU,Price,Notes\n,L4,.8,"two\nlines"\n,H100,4e0\n',
         'Notes,"Price\nper hour",GPU\n,0.80,L4\n,4,H100\n',
-        "GPU;Preis, netto\nL4;0,80\nH100;4\n",
+        "GPU;Price, net\nL4;0,80\nH100;4\n",
         "GPU,Price\nL4,0.80\nGPU,Price\nH100,4\n",
         "| GPU | Price |\n|---|---|\n| L4 | 0.80 |\n| H100 | 4 |\n",
         "- {gpu: L4, pricePerHour: 0.80}\n- {gpu: H100, pricePerHour: 4}\n",
         "currency: USD\nprices:\n- gpu: L4\n  price: $0.80\n- gpu: H100\n  price: '4'\n",
         "L4: 0.80\nH100: 4\n",
-        "gpus:\n  L4: {price: 0.80}\n  H100: {price: 4}\n",
+        "metadata: {name: prices-2026, tags: [a1]}\nprices:\n  L4: 0.80\n  H100: 4\n",
         "gpu: L4\nprice: 0.8\n---\ngpu: H100\nprice: 4\n",
         "- &a {gpu: L4, price: 0.8}\n- {<<: *a, gpu: H100, price: 4}\n",
         '[\n\t{"gpu": "L4", "price": 0.8},\n\t{"gpu": "H100", "price": 4}\n]',
@@ -108,6 +109,7 @@ def test_points_and_commas_are_read_as_the_list_uses_them(read, written, neighbo
         ("GPU,Total price\n8x H100,32", {}, 4),
         ("GPU,Count,Price\nH100,8,32", {"basis": "instance"}, 4),
         ("GPU,Count,Price\nH100,8,32", {"basis": "gpu"}, 32),
+        ("GPU;Count;Preis\nH100;8;32", {"column": "Preis", "basis": "instance"}, 4),
         ("GPU,Count,On demand,Spot $/GPU\nH100,8,9,2", {"column": "spot"}, 2),
     ],
 )
@@ -121,7 +123,6 @@ def test_an_instance_is_priced_by_the_gpu(read, content, options, per_gpu):
     [
         "Provider,GPU,Price\nA,L4,1\nB,L4,2\n",
         "Name,GPU,Price\nA,L4,1\nB,L4,2\n",
-        "A:\n  L4: 1\nB:\n  L4: 2\n",
         "- provider: A\n  prices: {L4: 1}\n- provider: B\n  prices: [{gpu: L4, price: 2}]\n",
     ],
 )
@@ -167,7 +168,13 @@ def test_rows_without_a_price_or_a_known_gpu_are_kept_to_be_reported(read):
             ["line 3", "'1,234'", "1234 or 1.2340", "--decimal-mark"],
         ),
         ("GPU;Monthly\nH100;1.234", ["line 2", "'1.234'"]),
-        ("GPU,Price\nL4,0,80", ["line 2", "'0,80'", "quotes"]),
+        ("GPU,Price\nL4,0,80", ["line 2", "'L4,0,80'", "quotes"]),
+        ("GPU,Provider,Price\nL4,Acme, Inc,1", ["line 2", "more cells", "quotes"]),
+        ("GPU,On-demand,Spot\nL4,1,no", ["line 2", "'no' under 'Spot'", "--price-column"]),
+        ("GPU;Preis\nL4;0,80", ["holds no prices", "--price-column"]),
+        ("A:\n  L4: 1\nB:\n  L4: 2\n", ["line 2", "grouped under 'A'", "`prices`", "provider"]),
+        ("L4: {price: 1}\n", ["line 1", "grouped under 'L4'", "gpu: L4"]),
+        ("prices: {L4: 1}\nothers: [{gpu: H100}]\n", ["line 2", "grouped under 'others'"]),
         ("GPU,Price,Spot price\nL4,2,1", ["line 2", "'Spot price'", "--price-column"]),
         ("GPU,Price\nL4,$1\nH100,€4", ["line 3", "'€4'", "line 2", "one currency"]),
         ("GPU,Price,Currency\nL4,$1,USD\nH100,$4,CAD", ["line 3", "CAD", "one currency"]),

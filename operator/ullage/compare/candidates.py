@@ -1,8 +1,7 @@
-"""The GPUs to compare: from a price list, a cluster's pools, names, or the common cards."""
+"""The GPUs to compare: from a price list, a cluster's pools or names."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -15,11 +14,10 @@ from ullage.gpus.instances import instance_of
 from ullage.gpus.lookup import UnknownCard
 from ullage.gpus.pools import pool_for_product
 from ullage.inputs.files import quoted
-from ullage.inputs.prices.reader import Price
+from ullage.inputs.overrides import bad_usage
+from ullage.inputs.prices import Price
 from ullage.inputs.tables import normalized
 from ullage.sizing.comparison import Candidate, Comparison
-
-COMMON_GPUS = ("L4", "L40S", "A100-80GB", "H100", "H200")
 
 
 @dataclass
@@ -30,108 +28,95 @@ class GpuShortlist:
     notes: list[str] = field(default_factory=list)
     """What was left out or has no price. No row of a list goes unmentioned."""
 
+    def add_named(self, names: list[str], pools: list[GpuPool]) -> None:
+        """Each name has its pool. Instance types of one card are told apart by a label."""
+        for instance, pool in zip(map(instance_of, names), pools, strict=True):
+            candidate = Candidate(pool, instance.name if instance else None)
+            if candidate not in self.found:
+                self.found.append(candidate)
 
-def from_names(names: Sequence[str], pools: Sequence[GpuPool]) -> GpuShortlist:
-    """Each name has its pool. Instance types of one card are told apart by a label."""
-    result = GpuShortlist()
-    for name, pool in zip(names, pools, strict=True):
-        instance = instance_of(name)
-        if (candidate := Candidate(pool, instance.name if instance else None)) not in result.found:
-            result.found.append(candidate)
-    return result
+    def add_listed(self, prices: list[Price], named: list[GpuPool], counts: list[int]) -> None:
+        """The list's rows, or only those of the `named` cards."""
+        offers = []
+        for price in prices:
+            try:
+                pool = _pool_of(price, named, counts)
+                if named and all(pool.product != each.product for each in named):
+                    continue
+                if counts and (gpus := price.instance_gpus) and gpus not in counts:
+                    raise bad_usage(f"its instance has {counted(gpus, 'GPU')}, not in --gpus.")
+            except Refusal as refusal:
+                self.notes.append(f"Line {price.line} is left out: {refusal.message}")
+                continue
+            if price.per_gpu is None:
+                self.notes.append(f"Line {price.line} gives no price for {quoted(price.gpu)}.")
+            candidate = Candidate(pool, price.provider, price.per_gpu, price.instance_gpus)
+            offers.append((price.line, candidate))
+        self._add_offers(offers)
+        listed = {candidate.pool.product for candidate in self.found}
+        self._add_unpriced([pool for pool in named if pool.product not in listed])
 
+    def add_pools(self, pools: list[GpuPool], prices: list[Price], comparison: Comparison) -> None:
+        """Pods take a node's GPUs one by one, so an instance's price is divided among them."""
+        matched = [(price, _pools_priced_by(price, pools, comparison)) for price in prices]
+        for pool in pools:
+            quotes = [price for price, priced in matched if pool in priced and price.per_gpu]
+            same_size = [price for price in quotes if price.instance_gpus in (None, pool.max_gpus)]
+            self._add_offers([self._offer(pool, price) for price in same_size or quotes])
+        priced_pools = [candidate.pool for candidate in self.found]
+        self._add_unpriced([pool for pool in pools if pool not in priced_pools])
+        if unused := [f"{quoted(each.gpu)} (line {each.line})" for each, at in matched if not at]:
+            self.notes.append(f"These match no pool, or several kinds: {', '.join(unused)}.")
 
-def from_prices(
-    prices: Sequence[Price], named: Sequence[GpuPool], counts: Sequence[int]
-) -> GpuShortlist:
-    """The list's rows, or only those of the `named` cards."""
-    result = GpuShortlist()
-    products = [pool.product for pool in named]
-    by_line = []
-    for price in prices:
-        try:
-            pool = _pool_of(price, named, counts)
-        except Refusal as refusal:
-            result.notes.append(_left_out(price, _in_brief(refusal, price)))
-            continue
-        if products and pool.product not in products:
-            continue
-        if counts and price.instance_gpus not in (None, *counts):
-            gpus = counted(price.instance_gpus or 0, "GPU")
-            result.notes.append(_left_out(price, f"its instance has {gpus}, not in --gpus."))
-            continue
-        if price.per_gpu is None:
-            result.notes.append(f"Line {price.line} gives no price for {quoted(price.gpu)}.")
-        candidate = Candidate(pool, price.provider, price.per_gpu, price.instance_gpus)
-        by_line.append((price.line, candidate))
-    result.found = _told_apart(by_line)
-    listed = {candidate.pool.product for candidate in result.found}
-    _add_unpriced([pool for pool in named if pool.product not in listed], result)
-    return result
+    def _offer(self, pool: GpuPool, price: Price) -> tuple[int, Candidate]:
+        is_for_a_card = pool.shared and "shared" not in price.gpu.lower()
+        share = pool.memory_bytes / pool.device_memory_bytes if is_for_a_card else 1
+        if share < 1:
+            note = f"A share of {pool.product} is priced at {share:.0%} of line {price.line}."
+            self.notes.append(note)
+        return price.line, Candidate(pool, price.provider, (price.per_gpu or 0) * share)
 
+    def _add_offers(self, offers: list[tuple[int, Candidate]]) -> None:
+        """Offers of one card under one label, or none, are labelled with their line in the list."""
+        alike = Counter((offer.pool.product, offer.provider) for _, offer in offers)
+        for line, offer in offers:
+            label = f"{offer.provider}, line {line}" if offer.provider else f"line {line}"
+            is_alone = alike[offer.pool.product, offer.provider] == 1
+            self.found.append(offer if is_alone else replace(offer, provider=label))
 
-def from_cluster(
-    pools: Sequence[GpuPool], prices: Sequence[Price], comparison: Comparison
-) -> GpuShortlist:
-    """Pods take a node's GPUs one by one, so an instance's price is divided among them."""
-    result = GpuShortlist()
-    matched = [(price, _pools_priced_by(price, pools, comparison)) for price in prices]
-    for pool in pools:
-        offers = [price for price, priced in matched if pool in priced and price.per_gpu]
-        same_size = [price for price in offers if price.instance_gpus in (None, pool.max_gpus)]
-        by_line = []
-        for price in same_size or offers:
-            share = _share_paid_for(price, pool)
-            candidate = Candidate(pool, price.provider, (price.per_gpu or 0) * share)
-            by_line.append((price.line, candidate))
-            if share < 1:
-                result.notes.append(
-                    f"A share of {pool.product} is priced at {share:.0%} of line {price.line}."
-                )
-        result.found += _told_apart(by_line)
-    priced_pools = [candidate.pool for candidate in result.found]
-    _add_unpriced([pool for pool in pools if pool not in priced_pools], result)
-    if unused := [f"{quoted(price.gpu)} (line {price.line})" for price, at in matched if not at]:
-        result.notes.append(f"These match no pool, or several kinds: {', '.join(unused)}.")
-    return result
+    def _add_unpriced(self, pools: list[GpuPool]) -> None:
+        self.found += map(Candidate, pools)
+        if products := ", ".join(dict.fromkeys(pool.product for pool in pools)):
+            self.notes.append(f"The list has no price for {products}.")
 
 
-def _told_apart(by_line: Sequence[tuple[int, Candidate]]) -> list[Candidate]:
-    """Offers of one card under one label, or none, are labelled with their line in the list."""
-    alike = Counter((found.pool.product, found.provider) for _, found in by_line)
-    return [
-        replace(found, provider=", ".join(filter(None, (found.provider, f"line {line}"))))
-        if alike[found.pool.product, found.provider] > 1
-        else found
-        for line, found in by_line
-    ]
-
-
-def _pool_of(price: Price, named: Sequence[GpuPool], counts: Sequence[int]) -> GpuPool:
+def _pool_of(price: Price, named: list[GpuPool], counts: list[int]) -> GpuPool:
     if not price.gpu:
-        raise Refusal("UnknownGpu", "it names no GPU.")
+        raise bad_usage("it names no GPU.")
     gpu = GpuSpec(count=max([price.instance_gpus or 1, *counts]))
     try:
         return pool_for_product(price.gpu, gpu)
-    except Refusal:
+    except Refusal as refusal:
         for pool in named:
             if normalized(pool.product) == normalized(price.gpu):
                 return pool
         if size := re.match("[0-9]+", price.memory):
             with suppress(Refusal):
                 return pool_for_product(f"{price.gpu} {size[0]}GB", gpu)
-        raise
+        if not isinstance(refusal, UnknownCard):
+            raise
+    # The refusal lists the known cards, which would drown the table, once for each such row.
+    fix = "Correct the name, or compare it alone with --gpu and --gpu-memory"
+    raise bad_usage(f"Ullage does not know the GPU {quoted(price.gpu)}. {fix}.")
 
 
-def _pools_priced_by(
-    price: Price, pools: Sequence[GpuPool], comparison: Comparison
-) -> list[GpuPool]:
+def _pools_priced_by(price: Price, pools: list[GpuPool], comparison: Comparison) -> list[GpuPool]:
     """The card that the row names, or else the only product that answers to that name."""
     names_slice = bool(re.search(r"[0-9]g\.[0-9]", spelled_out(price.gpu).lower()))
     alike = [pool for pool in pools if pool.sliced == names_slice]
     exact = [pool for pool in alike if normalized(pool.product) == normalized(price.gpu)]
     with suppress(Refusal):
-        product = _pool_of(price, (), ()).product
+        product = _pool_of(price, [], []).product
         exact += [pool for pool in alike if _card_of(pool) == product]
     if exact:
         return exact
@@ -144,28 +129,3 @@ def _card_of(pool: GpuPool) -> str:
         return pool_for_product(pool.product.removesuffix("-SHARED")).product
     except Refusal:
         return pool.product
-
-
-def _share_paid_for(price: Price, pool: GpuPool) -> float:
-    is_for_a_card = pool.shared and "shared" not in price.gpu.lower()
-    return pool.memory_bytes / pool.device_memory_bytes if is_for_a_card else 1
-
-
-def _add_unpriced(pools: Sequence[GpuPool], result: GpuShortlist) -> None:
-    result.found += map(Candidate, pools)
-    if products := ", ".join(dict.fromkeys(pool.product for pool in pools)):
-        result.notes.append(f"The list has no price for {products}.")
-
-
-def _left_out(price: Price, cause: str) -> str:
-    return f"Line {price.line} is left out: {cause}"
-
-
-def _in_brief(refusal: Refusal, price: Price) -> str:
-    """The list of known cards would drown the table, once for each such row."""
-    if not isinstance(refusal, UnknownCard):
-        return refusal.message
-    return (
-        f"Ullage does not know the GPU {quoted(price.gpu)}. Correct the name, or compare it "
-        "alone with --gpu and --gpu-memory."
-    )

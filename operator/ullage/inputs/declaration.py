@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from ullage.inputs.manifests import checked_nodes, object_name, of_kind, read_ob
 from ullage.inputs.overrides import bad_usage, with_settings
 from ullage.models.config import facts_from_config
 from ullage.vllm.rules import context_limit_tokens
-from ullage.vllm.versions import choose_engine
+from ullage.vllm.versions import Engine, choose_engine
 
 _DEFAULT_CONTEXT_TOKENS = 8192
 _MOST_NAMES_SHOWN = 10
@@ -48,8 +48,13 @@ class Declaration:
     facts: ModelFacts
     pools: list[GpuPool]
     location: str
+    """Where `vllm serve` would find the model on this machine."""
     nodes: list[Json] | None
-    warnings: Sequence[str] = ()
+    warnings: list[str]
+
+    @property
+    def engine(self) -> Engine:
+        return choose_engine(self.resource.spec.engine)
 
 
 PoolFinder = Callable[[LLMDeploymentSpec, list[Json] | None], list[GpuPool]]
@@ -76,16 +81,15 @@ def _declare_file(path: str, sources: Sources, pools_for: PoolFinder) -> Declara
         raise bad_usage("-f and --nodes cannot both read standard input. Save one to a file.")
     objects = read_objects(path)
     document = _pick_deployment(objects, path, sources.name)
-    resource = parse_resource(
-        {**document, "spec": with_settings(document.get("spec") or {}, sources.settings)}
-    )
+    spec = with_settings(document.get("spec") or {}, sources.settings)
+    resource = parse_resource(document | {"spec": spec})
     model = resource.spec.model
     has_nodes = of_kind(objects, "Node") and not sources.nodes and "--gpu" not in sources.settings
     nodes = checked_nodes(objects, path) if has_nodes else _read_nodes(sources)
     pools = pools_for(resource.spec, nodes)
     facts = _facts(model, objects, sources.model_files)
     location = model.id or _location(sources.model_files or "MODEL_DIR")
-    return Declaration(resource, facts, pools, location, nodes)
+    return Declaration(resource, facts, pools, location, nodes, [])
 
 
 def _declare_model(reference: str, sources: Sources, pools_for: PoolFinder) -> Declaration:
@@ -95,28 +99,21 @@ def _declare_model(reference: str, sources: Sources, pools_for: PoolFinder) -> D
         return parse_resource({**head, "spec": with_settings(spec, sources.settings)})
 
     resource = resource_for(_DEFAULT_CONTEXT_TOKENS)
-    spec = resource.spec
-    nodes = _read_nodes(sources)
-    pools, warnings = _pools_whatever_the_taints(spec, nodes, pools_for)
+    spec, nodes = resource.spec, _read_nodes(sources)
+    try:
+        pools, warnings = pools_for(spec, nodes), []
+    except Refusal as refusal:
+        if refusal.reason != "NoGpuNodes" or not nodes:
+            raise
+        # A command line cannot state tolerations, so tainted nodes are taken if no other is left.
+        tolerant = PodTemplate(tolerations=[Toleration(operator="Exists")])
+        pools = pools_for(spec.model_copy(update={"pod_template": tolerant}), nodes)
+        warnings = explain_exclusions(nodes, spec)
     facts = lookup_model(reference, spec.model.revision)
     if facts.shape:
         limit_tokens = context_limit_tokens(facts.shape, choose_engine(spec.engine).version)
         resource = resource_for(min(_DEFAULT_CONTEXT_TOKENS, limit_tokens))
     return Declaration(resource, facts, pools, _location(reference), nodes, warnings)
-
-
-def _pools_whatever_the_taints(
-    spec: LLMDeploymentSpec, nodes: list[Json] | None, pools_for: PoolFinder
-) -> tuple[list[GpuPool], list[str]]:
-    """A command line cannot state tolerations, so tainted nodes are planned for if no other is."""
-    try:
-        return pools_for(spec, nodes), []
-    except Refusal as refusal:
-        if refusal.reason != "NoGpuNodes" or not nodes:
-            raise
-        tolerant = PodTemplate(tolerations=[Toleration(operator="Exists")])
-        pools = pools_for(spec.model_copy(update={"pod_template": tolerant}), nodes)
-        return pools, explain_exclusions(nodes, spec)
 
 
 def _pick_deployment(objects: list[Json], path: str, name: str | None) -> Json:
@@ -180,9 +177,8 @@ def _stated_config(reference: ConfigRef, objects: list[Json]) -> str:
 
 def _model_id(reference: str) -> str:
     """The hub id or the folder's name, since a name can tell of a precision, as -FP8 does."""
-    name = _location(reference).rstrip("/")
-    if os.path.lexists(reference):
-        name = Path(_location(reference)).resolve().name
+    location = _location(reference)
+    name = Path(location).resolve().name if os.path.lexists(reference) else location.rstrip("/")
     try:
         ModelSpec(id=name)
     except ValidationError:

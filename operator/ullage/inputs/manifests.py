@@ -18,25 +18,19 @@ _OPENS_AS_JSON = re.compile(r'[\s\[]*+\{\s*"')
 _TRAILING_COMMA = re.compile(r",\r?\n\s*[}\]]")
 
 
-class _NodeMetadata(BaseModel):
-    labels: dict[str, Any] | None = None
-
-
-class _NodeSpec(BaseModel):
-    taints: list[dict[str, Any]] | None = None
-
-
-class _NodeStatus(BaseModel):
-    allocatable: dict[str, Any] | None = None
-    capacity: dict[str, Any] | None = None
+class _NodePart(BaseModel):
+    labels: Json | None = None
+    taints: list[Json] | None = None
+    allocatable: Json | None = None
+    capacity: Json | None = None
 
 
 class _Node(BaseModel):
     """The structure that an API server guarantees and a file does not."""
 
-    metadata: _NodeMetadata
-    spec: _NodeSpec | None = None
-    status: _NodeStatus | None = None
+    metadata: _NodePart
+    spec: _NodePart | None = None
+    status: _NodePart | None = None
 
 
 def read_objects(path: str) -> list[Json]:

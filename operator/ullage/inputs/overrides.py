@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -13,11 +12,8 @@ from ullage.api.refusal import Refusal
 from ullage.api.spec import EngineSpec
 from ullage.api.units import parse_size_bytes
 
-_DTYPE_BY_ALIAS = {
-    **dict.fromkeys(("half", "fp16"), "float16"),
-    **dict.fromkeys(("float", "fp32"), "float32"),
-    "bf16": "bfloat16",
-}
+_DTYPE_BY_ALIAS = {"half": "float16", "fp16": "float16", "bf16": "bfloat16"}
+_DTYPE_BY_ALIAS |= {"float": "float32", "fp32": "float32"}
 _TOKENS_BY_SUFFIX = {"k": 1024, "m": 1024**2}
 
 
@@ -61,49 +57,40 @@ def _parse_size(text: str) -> str:
     return text.strip().upper().replace("I", "i")
 
 
-def _parse_dtype(text: str) -> str:
-    return _DTYPE_BY_ALIAS.get(text.lower(), text.lower())
-
-
-@dataclass(frozen=True)
-class _Setting:
-    field: str
-    parse: Callable[[Any], object] = lambda value: value
-
-
-_SETTING_BY_OPTION = {
-    "--gpu": _Setting("gpu.products", parse_gpu_names),
-    "--gpus": _Setting("gpu.count"),
-    "--gpu-memory": _Setting("gpu.memory", _parse_size),
-    "--reserve": _Setting("gpu.reservePercent", _parse_percent),
-    "--context": _Setting("context.maxTokens", parse_tokens),
-    "--typical": _Setting("context.typicalTokens", parse_tokens),
-    "--concurrency": _Setting("capacity.concurrentRequests"),
-    "--min-tokens-per-second": _Setting("capacity.minTokensPerSecond"),
-    "--revision": _Setting("model.revision"),
-    "--weights": _Setting("model.weightsSize", _parse_size),
-    "--dtype": _Setting("model.dtype", _parse_dtype),
-    "--quantization": _Setting("model.quantization", str.lower),
-    "--trust-remote-code": _Setting("model.trustRemoteCode"),
-    "--engine-version": _Setting("engine.version", _parse_version),
-    "--kv-cache-dtype": _Setting("engine.kvCacheDtype", str.lower),
-    "--enforce-eager": _Setting("engine.enforceEager"),
-    "--cpu-offload": _Setting("engine.cpuOffload", _parse_size),
-    "--no-gateway": _Setting("gateway.enabled", lambda _: False),
-    "--allow-unverified-plan": _Setting("engine.allowUnverifiedPlan"),
-    "--gpu-memory-utilization": _Setting("engine.overrides.gpuMemoryUtilization"),
-    "--max-num-seqs": _Setting("engine.overrides.maxNumSeqs"),
-    "--max-num-batched-tokens": _Setting("engine.overrides.maxNumBatchedTokens", parse_tokens),
-    "--kv-cache-memory": _Setting("engine.overrides.kvCacheMemory", _parse_size),
+# The field, and what turns the option's value into the field's if they differ.
+_SETTING_BY_OPTION: dict[str, tuple[str, Callable[[Any], object] | None]] = {
+    "--gpu": ("gpu.products", parse_gpu_names),
+    "--gpus": ("gpu.count", None),
+    "--gpu-memory": ("gpu.memory", _parse_size),
+    "--reserve": ("gpu.reservePercent", _parse_percent),
+    "--context": ("context.maxTokens", parse_tokens),
+    "--typical": ("context.typicalTokens", parse_tokens),
+    "--concurrency": ("capacity.concurrentRequests", None),
+    "--min-tokens-per-second": ("capacity.minTokensPerSecond", None),
+    "--revision": ("model.revision", None),
+    "--weights": ("model.weightsSize", _parse_size),
+    "--dtype": ("model.dtype", lambda text: _DTYPE_BY_ALIAS.get(text.lower(), text.lower())),
+    "--quantization": ("model.quantization", str.lower),
+    "--trust-remote-code": ("model.trustRemoteCode", None),
+    "--engine-version": ("engine.version", _parse_version),
+    "--kv-cache-dtype": ("engine.kvCacheDtype", str.lower),
+    "--enforce-eager": ("engine.enforceEager", None),
+    "--cpu-offload": ("engine.cpuOffload", _parse_size),
+    "--no-gateway": ("gateway.enabled", lambda _: False),
+    "--allow-unverified-plan": ("engine.allowUnverifiedPlan", None),
+    "--gpu-memory-utilization": ("engine.overrides.gpuMemoryUtilization", None),
+    "--max-num-seqs": ("engine.overrides.maxNumSeqs", None),
+    "--max-num-batched-tokens": ("engine.overrides.maxNumBatchedTokens", parse_tokens),
+    "--kv-cache-memory": ("engine.overrides.kvCacheMemory", _parse_size),
 }
-FIELD_BY_OPTION = {option: setting.field for option, setting in _SETTING_BY_OPTION.items()}
+FIELD_BY_OPTION = {option: field for option, (field, _) in _SETTING_BY_OPTION.items()}
 
 
 def with_settings(spec: Json, settings: Mapping[str, object]) -> Json:
     for option, value in settings.items():
-        setting = _SETTING_BY_OPTION[option]
+        field, parse = _SETTING_BY_OPTION[option]
         try:
-            spec = _with_value(spec, setting.field.split("."), setting.parse(value))
+            spec = _with_value(spec, field.split("."), parse(value) if parse else value)
         except ValueError as error:
             raise bad_usage(f"{option}: {error}.") from None
     return spec

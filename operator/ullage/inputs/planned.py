@@ -2,31 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-from ullage.api.facts import ModelFacts
-from ullage.api.pool import GpuPool
-from ullage.api.resource import LLMDeployment
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import counted
 from ullage.gpus.cards import names_product
 from ullage.gpus.instances import instance_of
 from ullage.gpus.nodes import explain_exclusions
-from ullage.inputs.declaration import Sources, declare, declared_pools
+from ullage.inputs.declaration import Declaration, Sources, declare, declared_pools
 from ullage.sizing.planner import Placement, plan_deployment
-from ullage.vllm.versions import Engine, choose_engine
 
 
 @dataclass(frozen=True)
-class Planned:
+class Planned(Declaration):
     """A deployment from the command line, with its plan."""
 
-    resource: LLMDeployment
-    facts: ModelFacts
-    engine: Engine
     placement: Placement
-    pools: list[GpuPool]
-    """All that were considered."""
-    location: str
-    """Where `vllm serve` would find the model on this machine."""
 
 
 def plan_file(path: str, sources: Sources) -> Planned:
@@ -39,20 +28,13 @@ def plan_model(reference: str, sources: Sources) -> Planned:
 
 def plan_either(model: str | None, file: str | None, sources: Sources) -> Planned:
     declared = declare(model, file, sources, declared_pools, "plan")
-    resource, facts, pools = declared.resource, declared.facts, declared.pools
-    engine = choose_engine(resource.spec.engine)
+    spec, version = declared.resource.spec, declared.engine.version
     # Where taints were ignored, the warnings already name those nodes.
-    passed_over = (
-        [] if declared.warnings else explain_exclusions(declared.nodes or [], resource.spec)
-    )
-    placement = plan_deployment(resource.spec, facts, pools, engine.version, passed_over)
-    warnings = [
-        *declared.warnings,
-        *_outgrown_instance(resource.spec, placement),
-        *placement.plan.warnings,
-    ]
-    placement = replace(placement, plan=placement.plan.model_copy(update={"warnings": warnings}))
-    return Planned(resource, facts, engine, placement, pools, declared.location)
+    passed_over = [] if declared.warnings else explain_exclusions(declared.nodes or [], spec)
+    placement = plan_deployment(spec, declared.facts, declared.pools, version, passed_over)
+    warnings = [*declared.warnings, *_outgrown_instance(spec, placement), *placement.plan.warnings]
+    plan = placement.plan.model_copy(update={"warnings": warnings})
+    return Planned(**vars(declared), placement=replace(placement, plan=plan))
 
 
 def _outgrown_instance(spec: LLMDeploymentSpec, placement: Placement) -> list[str]:

@@ -1,7 +1,8 @@
-"""Tables as spreadsheets save them and people type them. Traces and price lists share this."""
+"""Tables and their numbers, as spreadsheets save them and people type them."""
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -9,15 +10,24 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from ullage.inputs.files import LineError
+from ullage.inputs.files import LineError, quoted
 
 MOST_LINES_ABOVE_HEADER = 100
+TOTAL = re.compile(r"((grand |sub-?)?total|sum|average|mean):?", re.IGNORECASE)
 
 _LONGEST_HEADER = 4096
 # A heading may hold a comma, as in "Price, net", and seldom any of the others.
 _SEPARATORS_BY_PREFERENCE = "\t;|,"
 _COMMENT_MARKS = ("#", "//", "```")
-_TOTAL = re.compile(r"((grand |sub-?)?total|sum|average|mean):?", re.IGNORECASE)
+_NUMBER_BY_MARK = {
+    mark: re.compile(
+        rf"[-+]?(?=[{mark}]?\d)"
+        rf"(\d*|[1-9]\d{{0,2}}(?P<gap>[{other}'\u2019_\s])(\d{{2,3}}(?P=gap))*\d{{3}})"
+        rf"([{mark}]\d*)?([eE][-+]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_ENOUGH_PROOFS = 1000
 
 
 class Table(NamedTuple):
@@ -31,8 +41,7 @@ class Table(NamedTuple):
 def read_table(text: str, known_columns: Callable[[list[str]], int]) -> Table | None:
     """The header is the line that names the most known columns, so titles may stand above it."""
     lines = io.StringIO(text, newline=None)
-    headers = list(_possible_headers(list(islice(lines, MOST_LINES_ABOVE_HEADER))))
-    if not headers:
+    if not (headers := list(_possible_headers(list(islice(lines, MOST_LINES_ABOVE_HEADER))))):
         return None
     line, headings, separator = max(
         headers, key=lambda header: (known_columns(header[1]), not header[1][0].startswith("#"))
@@ -53,10 +62,6 @@ def clean(cell: str) -> str:
     return re.sub("[\u2010-\u2015\u2212]", "-", text).strip()
 
 
-def is_total(cell: str) -> bool:
-    return bool(_TOTAL.fullmatch(cell))
-
-
 def _possible_headers(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
     """Each with its last line, since a quoted heading may take several."""
     sniffer = csv.Sniffer()
@@ -65,9 +70,7 @@ def _possible_headers(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
         with suppress(csv.Error):
             separator = sniffer.sniff(text[:_LONGEST_HEADER], _SEPARATORS_BY_PREFERENCE).delimiter
             reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True)
-            if any(headings := [cell.strip() for cell in next(reader)]):
-                while not headings[-1]:
-                    headings.pop()
+            if headings := _trimmed(next(reader)):
                 yield above + reader.line_num, headings, separator
 
 
@@ -79,9 +82,7 @@ def _rows(
     line, width = header_line + 1, len(headings)
     try:
         for row in reader:
-            cells = list(map(str.strip, row))
-            while cells and not cells[-1]:
-                cells.pop()
+            cells = _trimmed(row)
             # A longer row is no comment: its first cell may be a prompt that opens with #.
             is_comment = 0 < len(cells) < 3 and cells[0].startswith(_COMMENT_MARKS)
             if cells and not is_comment and cells != headings:
@@ -89,3 +90,40 @@ def _rows(
             line = header_line + reader.line_num + 1
     except csv.Error as error:
         raise LineError(line, f"not valid CSV: {error}. Check its quotes") from None
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    cells = list(map(str.strip, row))
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def readings(text: str) -> dict[str, float]:
+    """The number that the text is, for each decimal mark with which it is one."""
+    found = {}
+    for mark, pattern in _NUMBER_BY_MARK.items():
+        if match := pattern.fullmatch(text):
+            digits = text.replace(match["gap"], "") if match["gap"] else text
+            if math.isfinite(number := float(digits.replace(mark, "."))):
+                found[mark] = number
+    return found
+
+
+def proven_decimal_mark(texts: Iterable[str]) -> str | None:
+    """The mark that numbers such as `0,80` show a file to use, unless they disagree."""
+    proofs = (found for text in texts if not text.isdigit() and len(found := readings(text)) == 1)
+    marks = {mark for found in islice(proofs, _ENOUGH_PROOFS) for mark in found}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def read_number(line: int, text: str, decimal_mark: str | None) -> float | None:
+    """None for what is not a number. `1,234` can be two, and is never guessed."""
+    found = readings(text)
+    if decimal_mark in found:
+        return found[decimal_mark]
+    if len(values := set(found.values())) > 1:
+        fix = f"Write {max(values):.0f} or {min(values):.4f}"
+        problem = f"{quoted(text)} has a mark for thousands or a fraction. {fix}"
+        raise LineError(line, problem, "--decimal-mark")
+    return values.pop() if values else None

@@ -1,27 +1,25 @@
-"""A trace's times, which are numbers, dates or times of day, as seconds from any origin."""
+"""A trace's times, which are numbers or dates, as seconds from any origin."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
-from itertools import accumulate, pairwise
 
 from dateutil import parser
 
 from ullage.inputs.files import LineError, quoted
-from ullage.inputs.numbers import read_number
+from ullage.inputs.tables import read_number
 
 Cells = Sequence[tuple[int, str]]
 """The line and the text of each time."""
+TIME_OF_DAY = re.compile(r"\d\d?:[\d:.,]+\s*([AP]M)?\s*(Z|UTC|[+-][\d:]+)?", re.IGNORECASE)
 
-_DAY = 86_400
-_SECONDS_BY_UNIT = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": _DAY}
+_SECONDS_BY_UNIT = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86_400}
 _UNIT_BY_DIGITS_SINCE_1970 = {10: "s", 13: "ms", 16: "us", 19: "ns"}
 _SPREADSHEET_DAYS = (36_526, 54_789)  # The years 2000 to 2049.
-_CLOCK = re.compile(r"(?<![\d:+])\d\d?:\d\d(?P<seconds>:\d\d([.,]\d+)?)?(?![.,:]?\d)")
+_CLOCK = re.compile(r"(?<![\d:+])\d\d?:\d\d(?P<seconds>:([0-5]\d|60)([.,]\d+)?)?(?![.,:]?\d)")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)[./ -](\d\d?)[./ -]\d\d(?!:)")
-# A log that is written as requests end is out of order by the length of one.
-_MOST_DISORDER_SECONDS = 600
 _WRITE_DATES = "Write every time as 2024-05-31 14:00:00.5"
 
 
@@ -51,12 +49,11 @@ def read_dates(cells: Cells, day_first: bool | None) -> list[float]:
     """A time without a zone counts as UTC, so the result is the same on every machine."""
     if all(len(text) <= len("2024-05-31") and ":" not in text for _, text in cells):
         raise _bad_time(*cells[0])  # With dates alone, a whole day would arrive at once.
-    try:
+    if TIME_OF_DAY.fullmatch(text := cells[0][1]):
+        problem = f"{quoted(text)} has no date. {_WRITE_DATES}, or add a column called date"
+        raise LineError(cells[0][0], problem)
+    with suppress(ValueError):
         return [_timestamp(datetime.fromisoformat(text)) for _, text in cells]
-    except ValueError:
-        pass
-    if is_time_of_day(cells[0][1]):
-        return _across_midnight(cells, _read_in_order(cells, day_first=False))
     found, failures = [], []
     for order in (False, True) if day_first is None else (day_first,):
         try:
@@ -70,10 +67,6 @@ def read_dates(cells: Cells, day_first: bool | None) -> list[float]:
             problem = f"{quoted(text)} may have the day or the month first. {_WRITE_DATES}"
             raise LineError(line, problem, "--day-first or --month-first")
     return found[0]
-
-
-def is_time_of_day(text: str) -> bool:
-    return bool(re.fullmatch(r"\d\d?:[\d:.,]+\s*([AP]M)?\s*(Z|UTC|[+-][\d:]+)?", text, re.I))
 
 
 def _read_in_order(cells: Cells, day_first: bool) -> list[float]:
@@ -102,9 +95,7 @@ def _read_in_order(cells: Cells, day_first: bool) -> list[float]:
             minute = minute_of(text[: clock.end() - len(seconds)] + text[clock.end() :])
         except (ValueError, OverflowError):
             raise _bad_time(line, text) from None
-        if (second := float(seconds[1:].replace(",", ".") or 0)) >= 61:
-            raise _bad_time(line, text)
-        moments.append(minute + second)
+        moments.append(minute + float(seconds[1:].replace(",", ".") or 0))
     return [round(moment - moments[0], 6) for moment in moments]
 
 
@@ -116,20 +107,6 @@ def _known_offset(zone_name: str | None, offset_seconds: int | None) -> int:
 
 def _timestamp(moment: datetime) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
-def _across_midnight(cells: Cells, times: list[float]) -> list[float]:
-    """In rows that are in order, a clock that falls back by half a day has passed midnight."""
-    steps = [later - earlier for earlier, later in pairwise(times)]
-    steps = [step + _DAY if step < -_DAY / 2 else step for step in steps]
-    if all(step >= -_MOST_DISORDER_SECONDS for step in steps):
-        times = [round(time, 6) for time in accumulate(steps, initial=0.0)]
-    for earlier, later in pairwise(sorted(times)):
-        if later - earlier > _DAY / 2:
-            line, text = cells[times.index(later)]
-            problem = f"{quoted(text)} has no date, and may lie before midnight. {_WRITE_DATES}"
-            raise LineError(line, problem)
-    return times
 
 
 def _bad_time(line: int, text: str) -> LineError:

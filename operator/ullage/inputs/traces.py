@@ -1,67 +1,43 @@
 """Reads a trace: a table or JSON Lines, with each request's time and input and output tokens."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain, product
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ullage.api.base import Record
 from ullage.api.units import MIB
+from ullage.inputs import tables
 from ullage.inputs.documents import json_values
 from ullage.inputs.files import LineError, quoted, read_text
-from ullage.inputs.numbers import proven_decimal_mark, read_number, readings
-from ullage.inputs.tables import MOST_LINES_ABOVE_HEADER, Table, is_total, normalized, read_table
-from ullage.inputs.times import Cells, is_time_of_day, read_dates, read_numeric_times
+from ullage.inputs.tables import Table, normalized, proven_decimal_mark, read_number, readings
+from ullage.inputs.times import TIME_OF_DAY, Cells, read_dates, read_numeric_times
 from ullage.simulation.request import Request
 
 _MOST_FILE_BYTES = 512 * MIB
-_MOST_LINES = 5_000_000 + MOST_LINES_ABOVE_HEADER
+_MOST_LINES = 5_000_000 + tables.MOST_LINES_ABOVE_HEADER
 _MOST_TOKENS = 10**9
 _MOST_HEADINGS_SHOWN = 12
 _OPENS_AS_JSON = re.compile(r"(\s*(#|//)[^\r\n]*+)*+[\s\[]*+\{")
-_PREFIX = "hash_ids"
 _UNIT_BY_ENDING = {
-    **dict.fromkeys(("", "utc")),
     **dict.fromkeys(("s", "sec", "secs", "seconds"), "s"),
     **dict.fromkeys(("ms", "millis", "milliseconds"), "ms"),
     **{unit: unit for unit in ("us", "ns", "days")},
 }
-_TIMES = (
-    "timestamp ts datetime arrival arrivaltime arrivedat created createdat starttime",
-    "time start",
-    "date",
-)
-_UNIT_BY_TIME_HEADING = {
-    name + ending: unit
-    for name in " ".join(_TIMES).split()
-    for ending, unit in _UNIT_BY_ENDING.items()
-}
-
-
-def _joined(*parts: Sequence[str]) -> set[str]:
-    return set(map("".join, product(*parts)))
-
-
-def _count_headings(words: str, short_name: str) -> list[set[str]]:
-    stems = ("", "n", "num"), words.split()
-    return [
-        _joined(*stems, ("tokens", "token", "toks", "tokencount")),
-        _joined(*stems, ("length", "len")) | {short_name},
-        set(words.split()[:2]),
-    ]
-
-
+_ENDING = f"(?P<ending>utc|{'|'.join(_UNIT_BY_ENDING)})?"
+_ARRIVAL = "timestamp|ts|datetime|arrival|arrivaltime|arrivedat|created|createdat|starttime"
+_INPUT = "(n|num)?(input|prompt|context|prefill|request|in)"
+_OUTPUT = "(n|num)?(output|completion|generated|decode|response|out)"
+_TOKENS = "(tokens?|toks|tokencount)"
 # For each column, its headings from the surest to the vaguest. The surest that is present counts.
 _HEADINGS_BY_ROLE = {
-    "time": [_joined(names.split(), list(_UNIT_BY_ENDING)) for names in _TIMES],
-    "input": _count_headings("input prompt context prefill request in", "isl"),
-    "output": _count_headings("output completion generated decode response out", "osl"),
+    "time": [f"({names}){_ENDING}" for names in (_ARRIVAL, "time|start", "date")],
+    "input": [_INPUT + _TOKENS, f"{_INPUT}(length|len)|isl", "input|prompt"],
+    "output": [_OUTPUT + _TOKENS, f"{_OUTPUT}(length|len)|osl", "output|completion"],
 }
 
 
-@dataclass(frozen=True)
-class TraceOptions:
+class TraceOptions(Record):
     """What the user says of a trace. None leaves it to the file."""
 
     time_column: str | None = None
@@ -70,9 +46,6 @@ class TraceOptions:
     time_unit: str | None = None
     day_first: bool | None = None
     decimal_mark: str | None = None
-
-    def column(self, role: str) -> str | None:
-        return {"time": self.time_column, "input": self.input_column}.get(role, self.output_column)
 
 
 class Trace(NamedTuple):
@@ -102,7 +75,7 @@ def _parse(text: str, options: TraceOptions) -> Trace:
         return sum(bool(_matches(headings, role, options)) for role in _HEADINGS_BY_ROLE)
 
     is_json = bool(_OPENS_AS_JSON.match(text))
-    table = _json_table(text) if is_json else read_table(text, known_columns)
+    table = _json_table(text) if is_json else tables.read_table(text, known_columns)
     if not table:
         raise LineError(None, "no header, such as timestamp,input_tokens,output_tokens")
     places = {role: _place(table, role, options) for role in _HEADINGS_BY_ROLE}
@@ -112,34 +85,30 @@ def _parse(text: str, options: TraceOptions) -> Trace:
     mark = mark or _decimal_mark(times, inputs + outputs, table.separator)
     unit = None
     if readings(times[0][1]):
-        heading = normalized(columns["time"])
         # Mooncake's plain `timestamp` counts milliseconds.
-        is_mooncake = (heading, normalized(columns["input"])) == ("timestamp", "inputlength")
+        is_mooncake = list(map(normalized, columns.values()))[:2] == ["timestamp", "inputlength"]
         usual_unit = "ms" if is_mooncake and (is_json or prefixes[0]) else "s"
-        unit = (
-            options.time_unit
-            or _UNIT_BY_TIME_HEADING.get(heading)
-            or _last_word_unit(columns["time"])
-        )
+        unit = options.time_unit or _stated_unit(columns["time"])
         seconds, unit = read_numeric_times(times, mark, unit, usual_unit)
     else:
         seconds = read_dates(times, options.day_first)
     first = min(seconds)
+    rows = zip(seconds, times, inputs, outputs, prefixes, strict=True)
     requests = [
         Request(second - first, _tokens(line, prompt, mark), _tokens(line, output, mark), prefix)
-        for second, (line, _), prompt, output, prefix in zip(
-            seconds, times, inputs, outputs, prefixes, strict=True
-        )
+        for second, (line, _), prompt, output, prefix in rows
     ]
     return Trace(sorted(requests, key=lambda request: request.arrival_seconds), columns, unit)
 
 
-def _last_word_unit(heading: str) -> str | None:
-    """For a column that the user named, such as `sent_ms`."""
+def _stated_unit(heading: str) -> str | None:
+    """The ending of a known heading, or the last word of another, such as `sent_ms`."""
+    if known := re.fullmatch(f"({_ARRIVAL}|time|start|date){_ENDING}", normalized(heading)):
+        return _UNIT_BY_ENDING.get(known["ending"])
     return _UNIT_BY_ENDING.get(re.split(r"[\W_]+", heading.lower().rstrip(")]"))[-1])
 
 
-def _json_table(text: str) -> Table | None:
+def _json_table(text: str) -> Table:
     """The first object's keys are the headings."""
 
     def cells(line: int, record: Any) -> tuple[int, list[str]]:
@@ -149,18 +118,18 @@ def _json_table(text: str) -> Table | None:
 
     records = json_values(text)
     line, first = next(records)
-    headings = list(dict.fromkeys([*first, _PREFIX]))
+    headings = list(dict.fromkeys([*first, "hash_ids"]))
     return Table(line, headings, ",", (cells(*each) for each in chain([(line, first)], records)))
 
 
 def _matches(headings: list[str], role: str, options: TraceOptions) -> list[int]:
     names = list(map(normalized, headings))
     choices = _HEADINGS_BY_ROLE[role]
-    if (wanted := options.column(role)) is not None:
+    if (wanted := getattr(options, f"{role}_column")) is not None:
         if headings.count(wanted) == 1:
             return [headings.index(wanted)]
-        choices = [{normalized(wanted)}]
-    found = ([at for at, name in enumerate(names) if name in choice] for choice in choices)
+        choices = [normalized(wanted)]
+    found = ([at for at, name in enumerate(names) if re.fullmatch(each, name)] for each in choices)
     return next(filter(None, found), [])
 
 
@@ -168,15 +137,15 @@ def _place(table: Table, role: str, options: TraceOptions) -> int:
     places = _matches(table.headings, role, options)
     if len(places) == 1:
         return places[0]
-    what, name = (
-        ("the time", "timestamp") if role == "time" else (f"{role} tokens", f"{role}_tokens")
-    )
+    what = "the time" if role == "time" else f"{role} tokens"
     if places:
         both = " and ".join(quoted(table.headings[place]) for place in places[:2])
         problem = f"{both} could each hold {what}. Rename one"
     else:
         among = ", ".join(quoted(heading) for heading in table.headings[:_MOST_HEADINGS_SHOWN])
-        problem = f"no column holds {what} among {among}. Name it {options.column(role) or name}"
+        usual = "timestamp" if role == "time" else f"{role}_tokens"
+        name = getattr(options, f"{role}_column") or usual
+        problem = f"no column holds {what} among {among}. Name it {name}"
     raise LineError(table.header_line, problem, f"--{role}-column")
 
 
@@ -192,10 +161,10 @@ def _read_columns(
         if len(cells) > len(names):
             raise LineError(line, f"more cells than the header has. Quote any {table.separator!r}")
         time = cells[time_at]
-        if time[:1].isalpha() and is_total(time):
+        if tables.TOTAL.fullmatch(time):
             continue
-        if date_at is not None and is_time_of_day(time):
-            time = f"{cells[date_at]} {time}"
+        if date_at is not None and TIME_OF_DAY.fullmatch(time):
+            time = f"{cells[date_at]} {time}".strip()
         elif date_at is not None and names[time_at] == "time" and not options.time_column:
             problem = "'date' and 'time' could each hold the time. Rename one"
             raise LineError(line, problem, "--time-column")
@@ -237,4 +206,4 @@ def _prefix(line: int, text: str) -> tuple[int, ...]:
     try:
         return tuple(int(word.removesuffix(".0")) for word in words)
     except ValueError:
-        raise LineError(line, f"{_PREFIX} is not a list of whole numbers") from None
+        raise LineError(line, "hash_ids is not a list of whole numbers") from None

@@ -1,13 +1,13 @@
-"""`ullage simulate` in one call: a trace in, and a report of what happened and was assumed."""
+"""`ullage simulate` in one object: a trace in, and what happened and was assumed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from pydantic import Field
 
 from ullage.api.base import Json, Record
 from ullage.api.facts import ModelFacts
-from ullage.api.plan import Plan
 from ullage.api.refusal import Refusal
-from ullage.api.scaling import AutoscalingSpec
+from ullage.api.scaling import MOST_REPLICAS
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import counted
 from ullage.simulation.deployment import (
@@ -16,13 +16,11 @@ from ullage.simulation.deployment import (
     replay_deployment,
     replica_bounds,
 )
-from ullage.simulation.engine_spec import EngineSpec
 from ullage.simulation.rate import at_rate
 from ullage.simulation.replay import TOO_LONG
 from ullage.simulation.request import Request
-from ullage.simulation.scaled import ScaledOutcome
 from ullage.simulation.speeds import MeasuredSpeeds
-from ullage.simulation.summary import Summary, summarize
+from ullage.simulation.summary import summarize
 from ullage.simulation.target import Target
 from ullage.sizing.planner import Placement
 
@@ -30,19 +28,26 @@ _MOST_REQUESTS = 5_000_000
 _MOST_DAYS = 31
 
 
-@dataclass(frozen=True)
-class SimulationSettings:
-    """What a simulation takes beside the deployment and the trace."""
+class SimulationSettings(Record):
+    """What a simulation takes beside the deployment and the trace, under the options' names."""
 
-    rate: float
+    rate: float = Field(ge=0.001, le=1000)
     seed: int
-    initial_replicas: int
-    start_up_seconds: float
-    speeds: MeasuredSpeeds
-    kv_cache_tokens: int | None
-    target: Target
-    target_percent: float | None
-    states_idle_timeout: bool
+    replicas: int | None = Field(ge=1, le=MOST_REPLICAS)
+    initial_replicas: int | None
+    idle_timeout: str | None
+    start_up_seconds: float = Field(ge=0, le=86_400)
+    tokens_per_second: float | None = Field(ge=0.1, le=100_000)
+    loaded_tokens_per_second: float | None = Field(ge=0.1, le=100_000)
+    prefill_tokens_per_second: float | None = Field(ge=1, le=10**8)
+    kv_cache_tokens: int | None = Field(ge=1, le=10**10)
+    target_first_token_seconds: float | None = Field(ge=0, le=86_400)
+    target_tokens_per_second: float | None = Field(ge=0, le=100_000)
+    target_percent: float | None = Field(ge=0, le=100)
+
+    @property
+    def speeds(self) -> tuple[float | None, ...]:
+        return self.tokens_per_second, self.loaded_tokens_per_second, self.prefill_tokens_per_second
 
 
 class EngineFigures(Record):
@@ -55,20 +60,41 @@ class EngineFigures(Record):
     start_up_seconds: float
 
 
-@dataclass(frozen=True)
-class SimulationReport:
-    spec: LLMDeploymentSpec
-    plan: Plan
-    has_experts: bool
-    settings: SimulationSettings
-    requests: Sequence[Request]
-    engine: EngineSpec
-    result: ScaledOutcome
-    summary: Summary
+class Simulation:
+    """Replays the trace when it is made, and holds the outcome."""
 
-    @property
-    def bounds(self) -> AutoscalingSpec:
-        return replica_bounds(self.spec)
+    def __init__(
+        self,
+        trace: Sequence[Request],
+        spec: LLMDeploymentSpec,
+        facts: ModelFacts,
+        placement: Placement,
+        settings: SimulationSettings,
+    ) -> None:
+        self.spec, self.facts, self.plan, self.settings = spec, facts, placement.plan, settings
+        self.bounds = replica_bounds(spec)
+        self.target = _latency_target(spec, settings)
+        self.requests = _requests_to_send(trace, settings.rate, settings.seed)
+        speeds = MeasuredSpeeds(*settings.speeds)
+        self.engine = planned_engine(spec, facts, placement, speeds, settings.kv_cache_tokens)
+        self.result = replay_deployment(
+            self.requests,
+            spec,
+            self.engine,
+            start_up_seconds=settings.start_up_seconds,
+            initial_replicas=self._initial_replicas(),
+            seed=settings.seed,
+        )
+        self.summary = summarize(self.result, self.engine, self.target)
+
+    def _initial_replicas(self) -> int:
+        least, most = self.bounds.min_replicas, self.bounds.max_replicas
+        if (count := self.settings.initial_replicas) is None:
+            return max(1, least)
+        if not least <= count <= most:
+            problem = f"--initial-replicas must be within the replica bounds, {least} to {most}."
+            raise Refusal("InvalidOption", problem)
+        return count
 
     @property
     def misses_target(self) -> bool:
@@ -88,12 +114,11 @@ class SimulationReport:
         request_seconds = speed.token_seconds + request_bytes * speed.read_byte_seconds
         requests = min(engine.max_num_seqs, engine.cache_bytes // request_bytes)
         attention_seconds = engine.cost.held_bytes(tokens // 2) * speed.attention_byte_seconds
+        loaded_step_seconds = speed.step_seconds + requests * request_seconds
         return EngineFigures(
             kv_cache_tokens=engine.cache_tokens,
             tokens_per_second=round(1 / (speed.step_seconds + speed.token_seconds), 1),
-            loaded_tokens_per_second=round(
-                1 / (speed.step_seconds + requests * request_seconds), 1
-            ),
+            loaded_tokens_per_second=round(1 / loaded_step_seconds, 1),
             prefill_tokens_per_second=round(1 / (speed.token_seconds + attention_seconds)),
             start_up_seconds=self.settings.start_up_seconds,
         )
@@ -108,20 +133,18 @@ class SimulationReport:
             )
         if cut := sum(0 < tokens < request.output_tokens for request, tokens in allowed):
             yield f"The limits of the context cut {counted(cut, 'answer')} short."
-        if self.has_experts:
+        if self.facts.shape and self.facts.shape.experts:
             yield (
                 "Every step reads as many of the model's experts as at full load, so a lightly "
                 "loaded replica is faster than shown."
             )
-        elif (
-            alone := self.engine_figures.tokens_per_second
-        ) < self.settings.target.tokens_per_second:
+        elif (alone := self.engine_figures.tokens_per_second) < self.target.tokens_per_second:
             yield (
                 f"A user who has a replica alone gets {alone:g} tokens a second, so no replica "
                 "count meets the target. Use a faster GPU, or --target-tokens-per-second."
             )
         yield from self._bound_warnings()
-        if self.settings.states_idle_timeout and not self.spec.may_sleep:
+        if self.settings.idle_timeout and not self.spec.may_sleep:
             yield "--idle-timeout has no effect: the model never sleeps. Add --min-replicas 0."
         if (percent := self.settings.target_percent) and percent < 1:
             yield (
@@ -136,12 +159,11 @@ class SimulationReport:
     def _bound_warnings(self) -> Iterator[str]:
         counts, most = self.summary.service.requests, self.bounds.max_replicas
         shed = counts.refused - counts.refused_by_reason.get(TOO_LONG, 0)
-        if not (counts.late or shed) or self.summary.peak_replicas < most:
-            return
-        if self.spec.autoscaling:
-            yield f"The replica count reached its maximum, {most}."
-        else:
-            yield f"The replica count is fixed at {most}. Give --max-replicas to autoscale."
+        if (counts.late or shed) and self.summary.peak_replicas >= most:
+            if self.spec.autoscaling:
+                yield f"The replica count reached its maximum, {most}."
+            else:
+                yield f"The replica count is fixed at {most}. Give --max-replicas to autoscale."
 
     def to_json(self) -> Json:
         summary = self.summary
@@ -150,7 +172,7 @@ class SimulationReport:
             **summary.service.to_json(),
             "seconds": round(summary.seconds, 3),
             "replicas": {"mean": round(self.mean_replicas, 3), "peak": summary.peak_replicas},
-            "target": self.settings.target.to_json(),
+            "target": self.target.to_json(),
             "warnings": list(self.warnings()),
             "engine": self.engine_figures.to_json(),
             "decisions": [decision.to_json() for decision in summary.decisions],
@@ -159,28 +181,14 @@ class SimulationReport:
         }
 
 
-def simulate_deployment(
-    trace: Sequence[Request],
-    spec: LLMDeploymentSpec,
-    facts: ModelFacts,
-    placement: Placement,
-    settings: SimulationSettings,
-) -> SimulationReport:
-    requests = _requests_to_send(trace, settings.rate, settings.seed)
-    engine = planned_engine(spec, facts, placement, settings.speeds, settings.kv_cache_tokens)
-    result = replay_deployment(
-        requests,
-        spec,
-        engine,
-        start_up_seconds=settings.start_up_seconds,
-        initial_replicas=settings.initial_replicas,
-        seed=settings.seed,
-    )
-    has_experts = bool(facts.shape and facts.shape.experts)
-    summary = summarize(result, engine, settings.target)
-    return SimulationReport(
-        spec, placement.plan, has_experts, settings, requests, engine, result, summary
-    )
+def _latency_target(spec: LLMDeploymentSpec, settings: SimulationSettings) -> Target:
+    stated: Json = {}
+    if (seconds := settings.target_first_token_seconds) is not None:
+        stated |= {"first_token_seconds": seconds, "prefill_times": 0}
+    for speed in (spec.capacity.min_tokens_per_second, settings.target_tokens_per_second):
+        if speed is not None:
+            stated["tokens_per_second"] = speed
+    return Target(**stated)
 
 
 def _requests_to_send(trace: Sequence[Request], rate: float, seed: int) -> list[Request]:
@@ -197,7 +205,6 @@ def _requests_to_send(trace: Sequence[Request], rate: float, seed: int) -> list[
             f"{_MOST_REQUESTS:,}. Use a part of the trace, or a lower --rate.",
         )
     if not (requests := at_rate(trace, rate, seed)):
-        raise Refusal(
-            "InvalidOption", f"--rate {rate:g} leaves none of {counted(len(trace), 'request')}."
-        )
+        problem = f"--rate {rate:g} leaves none of {counted(len(trace), 'request')}."
+        raise Refusal("InvalidOption", problem)
     return requests

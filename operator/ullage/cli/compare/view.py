@@ -1,7 +1,10 @@
-"""A comparison for people to read."""
+"""A comparison for people to read, and for spreadsheets."""
 
+import csv
+import io
+import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from rich.text import Text
@@ -13,6 +16,7 @@ from ullage.compare.question import ComparisonReport
 from ullage.sizing.comparison import Cell, Row
 
 _GAP = "  "
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _MARK_BY_REASON = {
     "WeightsTooLarge": "weights too big",
     "CacheTooSmall": "cache too small",
@@ -33,21 +37,64 @@ _GIST_BY_REASON = {
 }
 
 
+def reworded(report: ComparisonReport, reword: Callable[[str], str]) -> ComparisonReport:
+    def cell_of(cell: Cell) -> Cell:
+        cause, warnings = cell.cause and reword(cell.cause), tuple(map(reword, cell.warnings))
+        return cell.model_copy(update={"cause": cause, "warnings": warnings})
+
+    rows = [
+        row.model_copy(update={"contexts": list(map(cell_of, row.contexts))}) for row in report.rows
+    ]
+    return report.model_copy(update={"rows": rows, "notes": list(map(reword, report.notes))})
+
+
+def as_csv(report: ComparisonReport) -> str:
+    """One line for each row and length, under the keys of the JSON."""
+    records = [
+        {
+            **row.model_dump(by_alias=True, exclude={"contexts"}),
+            "currency": report.currency,
+            "period": report.period,
+            **cell.model_dump(by_alias=True, exclude={"warnings"}),
+        }
+        for row in report.rows
+        for cell in row.contexts
+    ]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(records[0])
+    writer.writerows(map(_inert, record.values()) for record in records)
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet runs a cell that opens like a formula, unless an apostrophe comes first."""
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
 def print_comparison(report: ComparisonReport) -> None:
-    page = Page()
+    page, cells = Page(), [cell for row in report.rows for cell in row.contexts]
+    causes = {
+        f"{_MARK_BY_REASON[cell.reason]}: {_GIST_BY_REASON.get(cell.reason, cell.cause)}"
+        for cell in cells
+        if cell.reason
+    }
+    warnings = [cell.warnings for cell in cells if cell.fits] or [()]
+    common = [text for text in warnings[0] if all(text in others for others in warnings)]
     sections = [
         [page.prose(_headline(report))],
         *_tables(report, page.console.width),
         page.listed("Cheapest seat (*)", _cheapest(report)),
-        page.listed("Why not", _causes(report)),
-        page.listed("Notes", [*report.notes, *_common_warnings(report)], "- "),
+        page.listed("Why not", sorted(causes)),
+        page.listed("Notes", report.notes + common, "- "),
         [page.prose(_caveat(report))],
     ]
     page.print(sections)
-
-
-def _cells(report: ComparisonReport) -> list[Cell]:
-    return [cell for row in report.rows for cell in row.contexts]
 
 
 def _has_prices(report: ComparisonReport) -> bool:
@@ -71,58 +118,49 @@ def _tables(report: ComparisonReport, width: int) -> Iterator[list[Text]]:
         column = _length_column(report, index)
         needed = sum(len(found[0]) + len(_GAP) for found in columns) + len(column[0])
         if len(columns) > 1 and needed > width:
-            yield list(_table(report.rows, columns))
+            yield _table(report.rows, columns)
             columns = columns[:1]
         columns.append(column)
-    yield list(_table(report.rows, columns))
+    yield _table(report.rows, columns)
 
 
-def _table(rows: Sequence[Row], columns: Sequence[list[Text]]) -> Iterator[Text]:
+def _table(rows: list[Row], columns: list[list[Text]]) -> list[Text]:
+    def title(row: Row) -> str:
+        memory = format_size(row.gpu_memory_bytes) + (" share" if row.shared else "")
+        return ", ".join(filter(None, (row.gpu, memory, row.provider)))
+
     lines = [Text(_GAP).join(parts) for parts in zip(*columns, strict=True)]
-    for line in lines:
-        line.rstrip()
-    yield from lines[:2]
-    for title, group in groupby(zip(rows, lines[2:], strict=True), lambda pair: _title(pair[0])):
-        yield heading(printable(title))
-        yield from (line for _, line in group)
-
-
-def _title(row: Row) -> str:
-    memory = format_size(row.gpu_memory_bytes) + (" share" if row.shared else "")
-    return ", ".join(filter(None, (row.gpu, memory, row.provider)))
+    table = lines[:2]
+    for name, group in groupby(zip(map(title, rows), lines[2:], strict=True), lambda pair: pair[0]):
+        table += [heading(printable(name)), *(line for _, line in group)]
+    return table
 
 
 def _layout(row: Row) -> str:
     if row.replicas == 1:
         return "1" if row.gpus == 1 else f"{row.gpus} sharded"
-    return f"{row.replicas} copies" + (
-        f" of {row.gpus_per_replica}" if row.gpus > row.replicas else ""
-    )
+    each = f" of {row.gpus_per_replica}" if row.gpus_per_replica > 1 else ""
+    return f"{row.replicas} copies{each}"
 
 
 def _row_names(report: ComparisonReport) -> list[Text]:
-    names = _aligned([["GPUs"], *([f" {_layout(row)}"] for row in report.rows)], "<")
+    lines = _padded(["GPUs", *(f" {_layout(row)}" for row in report.rows)], str.ljust)
     if _has_prices(report):
-        prices = [["price"], *([_price(row.price)] for row in report.rows)]
-        names = [f"{name} {price}" for name, price in zip(names, _aligned(prices), strict=True)]
-    return [Text(" " * len(names[0])), *map(Text, names)]
+        prices = _padded(["price", *(_price(row.price) for row in report.rows)])
+        lines = list(map("{} {}".format, lines, prices))
+    return [Text(" " * len(lines[0])), *map(Text, lines)]
 
 
 def _length_column(report: ComparisonReport, index: int) -> list[Text]:
     cells = [row.contexts[index] for row in report.rows]
-    figures = [["seats", "a seat", "tok/s"]]
-    for cell in cells:
-        speed = cell.tokens_per_second_at_full_load
-        price = _price(cell.price_per_seat, 3)
-        figures.append([f"{cell.seats:,}", price, "-" if speed is None else f"{speed:,.0f}"])
-    if not _has_prices(report):
-        figures = [line[::2] for line in figures]
+    lines = _padded(["seats", *(f"{cell.seats:,}" for cell in cells)])
+    if _has_prices(report):
+        prices = _padded(["a seat", *(_price(cell.price_per_seat, 3) for cell in cells)])
+        lines = list(map("{} {}".format, lines, prices))
     stars = [" ", *("*" if cell.cheapest else " " for cell in cells)]
-    left, right = (
-        _aligned([line[:-1] for line in figures]),
-        _aligned([line[-1:] for line in figures]),
-    )
-    lines = ["".join(parts) for parts in zip(left, stars, right, strict=True)]
+    speeds = [cell.tokens_per_second_at_full_load for cell in cells]
+    figures = _padded(["tok/s", *("-" if speed is None else f"{speed:,.0f}" for speed in speeds)])
+    lines = list(map("{}{}{}".format, lines, stars, figures))
     title = f"- {_length(report.context_tokens[index])} tokens -"
     marks = [_MARK_BY_REASON[cell.reason] if cell.reason else "" for cell in cells]
     width = max(map(len, [title, *lines, *marks]))
@@ -133,12 +171,9 @@ def _length_column(report: ComparisonReport, index: int) -> list[Text]:
     return [Text(title.center(width, "-"), "bold"), Text(lines[0].rjust(width)), *body]
 
 
-def _aligned(lines: list[list[str]], side: str = ">") -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return [
-        " ".join(f"{cell:{side}{width}}" for cell, width in zip(line, widths, strict=True))
-        for line in lines
-    ]
+def _padded(column: list[str], pad: Callable[[str, int], str] = str.rjust) -> list[str]:
+    width = max(map(len, column))
+    return [pad(text, width) for text in column]
 
 
 def _length(tokens: int) -> str:
@@ -165,22 +200,6 @@ def _cheapest(report: ComparisonReport) -> Iterator[str]:
                 where = ", ".join(filter(None, (f"{row.gpus} x {row.gpu}{layout}", row.provider)))
                 price, seats = _price(cell.price_per_seat, 3), counted(cell.seats, "seat")
                 yield f"{_length(tokens):<{width}}  {price} on {where} ({seats})"
-
-
-def _causes(report: ComparisonReport) -> list[str]:
-    causes = {
-        f"{_MARK_BY_REASON[cell.reason]}: {_GIST_BY_REASON.get(cell.reason, cell.cause)}"
-        for cell in _cells(report)
-        if cell.reason
-    }
-    return sorted(causes)
-
-
-def _common_warnings(report: ComparisonReport) -> list[str]:
-    fitting = [cell.warnings for cell in _cells(report) if cell.fits]
-    return (
-        [text for text in fitting[0] if all(text in other for other in fitting)] if fitting else []
-    )
 
 
 def _caveat(report: ComparisonReport) -> str:

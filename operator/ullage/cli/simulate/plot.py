@@ -5,20 +5,19 @@ from functools import partial
 
 from ullage.cli.simulate.view import describe_engine, headline
 from ullage.plots import Axis, Panel, Series, render_svg
-from ullage.simulation.report import SimulationReport
+from ullage.simulation.report import Simulation
 from ullage.simulation.summary import percentile
 from ullage.simulation.target import first_token_seconds
 
 _INTERVALS = 120
-_UNITS = (("seconds", 1), ("minutes", 60), ("hours", 3600), ("days", 86_400))
+_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
 _LEAST_UNITS = 5
 
 
-def draw(report: SimulationReport, title: str) -> str:
+def draw(report: Simulation, title: str) -> str:
     result, seconds = report.result, max(1.0, report.summary.seconds)
-    unit, unit_seconds = next(
-        (each for each in reversed(_UNITS) if seconds >= _LEAST_UNITS * each[1]), _UNITS[0]
-    )
+    fitting = (each for each in _UNITS if seconds >= _LEAST_UNITS * each[1])
+    unit, unit_seconds = next(fitting, ("seconds", 1))
     interval_seconds = max(1.0, seconds / _INTERVALS)
     intervals = int(seconds / interval_seconds) + 1
 
@@ -41,7 +40,7 @@ def draw(report: SimulationReport, title: str) -> str:
         groups = grouped((arrival, 1) for arrival in arrivals)
         return by_interval(label, (len(group) / interval_seconds for group in groups))
 
-    served, target = result.outcome.served, report.settings.target
+    served, target = result.outcome.served, report.target
     missed = [s for s in served if target.is_late(s, report.engine) or target.is_slow(s)]
     rates = [
         rate("sent", (request.arrival_seconds for request in report.requests)),
@@ -64,10 +63,6 @@ def draw(report: SimulationReport, title: str) -> str:
     ]
     service = report.summary.service
     note = f"{service.gpu_hours:,.2f} GPU-hours; {service.attainment:.1%} within the target.\n"
-    return render_svg(
-        panels,
-        title=headline(report, title),
-        note=note + describe_engine(report),
-        panel_width=880,
-        panel_height=170,
-    )
+    note += describe_engine(report)
+    title = headline(report, title)
+    return render_svg(panels, title=title, note=note, panel_width=880, panel_height=170)

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect, bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 
 from rich.text import Text
 
@@ -11,7 +12,7 @@ from ullage.api.units import counted, divide_up
 from ullage.cli.page import Page, heading
 from ullage.inputs.traces import Trace
 from ullage.simulation.replay import TOO_LONG
-from ullage.simulation.report import SimulationReport
+from ullage.simulation.report import Simulation
 from ullage.simulation.summary import Decision, Percentiles, ReplicaCount
 from ullage.sizing.wording import describe_gpus
 
@@ -27,25 +28,22 @@ _WORDS_BY_REASON = {
 
 
 def print_report(
-    report: SimulationReport, title: str, trace: Trace, reword: Callable[[str], str]
+    report: Simulation, title: str, trace: Trace, reword: Callable[[str], str]
 ) -> None:
     page = Page()
-    page.print(
-        [
-            list(
-                map(page.prose, [headline(report, title), _describe_trace(report), _columns(trace)])
-            ),
-            list(_result(report)),
-            list(_latency(report)),
-            list(_chart(report, page)) if report.spec.autoscaling else [],
-            list(_decisions(report.summary.decisions, page)),
-            page.listed("Warnings", map(reword, report.warnings()), "- "),
-            [page.prose(_describe_target(report)), page.prose(describe_engine(report))],
-        ]
-    )
+    sections = [
+        list(map(page.prose, [headline(report, title), *_describe_trace(report, trace)])),
+        list(_result(report)),
+        list(_latency(report)),
+        list(_chart(report, page)),
+        _decisions(report.summary.decisions, page),
+        page.listed("Warnings", map(reword, report.warnings()), "- "),
+        [page.prose(_describe_target(report)), page.prose(describe_engine(report))],
+    ]
+    page.print(sections)
 
 
-def headline(report: SimulationReport, title: str) -> str:
+def headline(report: Simulation, title: str) -> str:
     gpu, bounds = report.plan.gpu, report.bounds
     replicas = f"{bounds.min_replicas} to {bounds.max_replicas} replicas"
     if bounds.min_replicas == bounds.max_replicas:
@@ -55,9 +53,8 @@ def headline(report: SimulationReport, title: str) -> str:
     return f"Simulated: {title} as {replicas} of {gpus}{gateway}"
 
 
-def describe_engine(report: SimulationReport) -> str:
-    figures, measured = report.engine_figures, report.settings.speeds
-    stated = [measured.alone, measured.at_full_load, measured.prefill]
+def describe_engine(report: Simulation) -> str:
+    figures, stated = report.engine_figures, report.settings.speeds
     origin = "estimated from the GPU's data sheet, not measured"
     if any(stated):
         origin = "fitted to those stated" if all(stated) else "partly stated and partly estimated"
@@ -69,24 +66,20 @@ def describe_engine(report: SimulationReport) -> str:
     )
 
 
-def _describe_trace(report: SimulationReport) -> str:
+def _describe_trace(report: Simulation, trace: Trace) -> Iterator[str]:
     requests = report.requests
-    prompt_tokens = sum(request.prompt_tokens for request in requests) / len(requests)
-    output_tokens = sum(request.output_tokens for request in requests) / len(requests)
-    return (
+    yield (
         f"{counted(len(requests), 'request')} in {_clock(requests[-1].arrival_seconds)}, with a "
-        f"mean of {prompt_tokens:,.0f} input and {output_tokens:,.0f} output tokens"
+        f"mean of {fmean(each.prompt_tokens for each in requests):,.0f} input and "
+        f"{fmean(each.output_tokens for each in requests):,.0f} output tokens"
     )
-
-
-def _columns(trace: Trace) -> str:
     time, prompt, output = trace.columns.values()
     unit = f" in {trace.time_unit}" if trace.time_unit else ""
-    return f"Columns: time from {time}{unit}, input from {prompt}, output from {output}"
+    yield f"Columns: time from {time}{unit}, input from {prompt}, output from {output}"
 
 
-def _describe_target(report: SimulationReport) -> str:
-    target = report.settings.target
+def _describe_target(report: Simulation) -> str:
+    target = report.target
     prefill = f" plus {target.prefill_times} times the prompt's prefill"
     return (
         f"The target is a first token within {target.first_token_seconds:g} s"
@@ -95,21 +88,22 @@ def _describe_target(report: SimulationReport) -> str:
     )
 
 
-def _result(report: SimulationReport) -> Iterator[Text]:
+def _result(report: Simulation) -> Iterator[Text]:
     service, requests = report.summary.service, report.summary.service.requests
 
     def row(name: str, figure: str, note: str = "") -> Text:
         return Text(f"  {name:<15}{figure:>9}  {note}".rstrip())
 
     def part(name: str, count: int, note: str = "") -> Text:
-        return row(name, f"{count:,}", f"{_percent(count, requests.total):>6}  {note}")
+        share = count / requests.total
+        if 0 < share < 1:  # Only all are 100%, and only none are 0%.
+            share = min(0.999, max(0.001, share))
+        return row(name, f"{count:,}", f"{share:>6.1%}  {note}")
 
     replicas = f"mean {report.mean_replicas:.1f} replicas, peak {report.summary.peak_replicas}"
     verdict = ""
-    if report.settings.target_percent is not None:
-        verdict = (
-            f"{'misses' if report.misses_target else 'meets'} {report.settings.target_percent:g}%"
-        )
+    if (percent := report.settings.target_percent) is not None:
+        verdict = f"{'misses' if report.misses_target else 'meets'} {percent:g}%"
     yield heading("Result")
     hours = f"{service.gpu_hours:,.{2 if service.gpu_hours >= 0.1 else 4}f}"
     yield row("GPU-hours", hours, replicas)
@@ -123,13 +117,7 @@ def _result(report: SimulationReport) -> Iterator[Text]:
     yield row("preemptions", f"{service.preemptions:,}")
 
 
-def _percent(count: int, total: int) -> str:
-    """Only all are 100%, and only none are 0%."""
-    percent = 100 * count / total
-    return f"{min(99.9, max(0.1, percent)) if 0 < count < total else percent:.1f}%"
-
-
-def _latency(report: SimulationReport) -> Iterator[Text]:
+def _latency(report: Simulation) -> Iterator[Text]:
     latency = report.summary.service.latency
     columns = "".join(f"{name:>9}" for name in Percentiles.model_fields)
     yield heading("Latency, seconds ").append(columns, style="not bold")
@@ -142,19 +130,15 @@ def _latency(report: SimulationReport) -> Iterator[Text]:
         yield Text(f"  {name:<15}{figures or 'none':>9}")
 
 
-def _chart(report: SimulationReport, page: Page) -> Iterator[Text]:
+def _chart(report: Simulation, page: Page) -> Iterator[Text]:
     summary = report.summary
-    if not summary.peak_replicas:
+    if not (report.spec.autoscaling and summary.peak_replicas):
         return
     full, faint = "█░" if page.has_unicode else "#."
     per_row = divide_up(summary.peak_replicas, _MOST_ROWS)
     width = min(_MOST_COLUMNS, page.width - 8)
     step_seconds = summary.seconds / width
-    columns = [
-        _during(summary.timeline, index * step_seconds, (index + 1) * step_seconds)
-        for index in range(width)
-    ]
-    peaks = [(max(c.ready for c in counts), max(c.desired for c in counts)) for counts in columns]
+    peaks = [_peaks(summary.timeline, at * step_seconds, step_seconds) for at in range(width)]
     yield heading("Replicas", f"{full} ready, {faint} starting")
     for below in reversed(range(0, summary.peak_replicas, per_row)):
         cells = (full if ready > below else faint if all_ > below else " " for ready, all_ in peaks)
@@ -164,20 +148,19 @@ def _chart(report: SimulationReport, page: Page) -> Iterator[Text]:
     yield Text(f"{'':7}{_clock(0):<{len(end)}}{middle:^{width - 2 * len(end)}}{end}")
 
 
-def _during(timeline: Sequence[ReplicaCount], start: float, end: float) -> Sequence[ReplicaCount]:
+def _peaks(timeline: Sequence[ReplicaCount], start: float, seconds: float) -> tuple[int, int]:
+    """The most replicas that were ready in that time, and the most that were asked for."""
     first = max(0, bisect(timeline, start, key=lambda count: count.seconds) - 1)
-    last = bisect_left(timeline, end, key=lambda count: count.seconds)
-    return timeline[first : max(first + 1, last)]
+    last = bisect_left(timeline, start + seconds, key=lambda count: count.seconds)
+    counts = timeline[first : max(first + 1, last)]
+    return max(count.ready for count in counts), max(count.desired for count in counts)
 
 
-def _decisions(decisions: Sequence[Decision], page: Page) -> Iterator[Text]:
-    if not decisions:
-        return
+def _decisions(decisions: Sequence[Decision], page: Page) -> list[Text]:
     shown = decisions[:_MOST_DECISIONS]
     aside = f"the first {len(shown)} of {len(decisions)}; -o json has all"
-    yield heading("Decisions", aside if shown != decisions else "")
-    for each in shown:
-        yield page.prose(each.message, f"  {_clock(each.seconds):>8}  ", " " * 12)
+    lines = [page.prose(each.message, f"  {_clock(each.seconds):>8}  ", " " * 12) for each in shown]
+    return [heading("Decisions", aside if shown != decisions else ""), *lines] if lines else []
 
 
 def _clock(seconds: float) -> str:

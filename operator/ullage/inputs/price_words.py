@@ -1,10 +1,28 @@
-"""Amounts of money, their currencies and their periods."""
+"""What the words of a price list mean: its headings, currencies and periods."""
 
 import re
 import unicodedata
+from functools import lru_cache
 
-from ullage.inputs.numbers import readings
+from ullage.inputs.tables import normalized, readings
 
+_HEADINGS_BY_ROLE = {
+    "gpu": "(gpu|card|accelerator)(type|model|name|product)?|graphicscard|device",
+    "count": "count|qty|quantity",
+    "memory": "(vram|memory|gpumemory)(gb|gib|pergpu)?",
+    "currency": "currency",
+    "period": "period|per|unit|billing|billingperiod",
+    "instance": "(instance|machine|node|server|vm)(type|name|size)?|sku|shape|flavou?r",
+    "provider": "provider(name)?|cloud(provider)?|vendor|supplier|region|offer|label|plan|tier",
+    "name": "name|product|model|type|hardware",
+}
+# A count that went unseen would pass a whole instance's price off as one GPU's.
+_COUNT = re.compile(
+    r"(#|n|no|num|number)(of)?(gpu|card|accelerator)s?"
+    r"|(gpu|card|accelerator)(s(per[a-z]+)?|s?(#|count|qty|quantity))"
+)
+_PRICE_WORDS = {"price", "prices", "pricing", "cost", "costs", "rate", "demand", "spot"}
+_NOTE_WORDS = {"date", "updated", "source", "note", "notes", "url", "hours"}
 _SIGN_BY_CODE = {
     **dict.fromkeys(("USD", "CAD", "AUD", "NZD", "SGD", "HKD", "MXN", "TWD", "BRL"), "$"),
     **dict.fromkeys(("JPY", "CNY", "RMB"), "¥"),
@@ -57,3 +75,27 @@ def number_in(price: str) -> str | None:
     if match and _WORDS_IN_A_PRICE.issuperset(words_of(f"{match['before']} {match['after']}")):
         return match["number"] if readings(match["number"]) else None
     return None
+
+
+@lru_cache(maxsize=1024)
+def role_of(heading: str) -> str | None:
+    """A price's heading also gives its units, so it is known by its words and not exactly."""
+    words, name = words_of(heading), normalized(heading)
+    if _COUNT.fullmatch(re.sub("[^a-z#$]", "", heading.lower())):
+        return "count"
+    for role, pattern in _HEADINGS_BY_ROLE.items():
+        if re.fullmatch(pattern, name) and not currency_in(heading):
+            return role
+    is_rate = period_in(heading) and ("per" in words or "/" in heading or name.endswith("ly"))
+    is_price = currency_in(heading) or is_rate or _PRICE_WORDS.intersection(words)
+    return "price" if is_price and _NOTE_WORDS.isdisjoint(words) else None
+
+
+def basis_in(text: str) -> str | None:
+    """What a price is for: `gpu` or `instance`."""
+    phrase = " ".join(words_of(text))
+    per_gpu = re.search(r"\b(gpu|card|accelerator|each|unit price)\b", phrase)
+    per_instance = re.search(r"\b(instance|machine|node|server|vm|total)\b", phrase)
+    if bool(per_gpu) == bool(per_instance):
+        return None
+    return "gpu" if per_gpu else "instance"

@@ -1,1 +1,0 @@
-"""Price lists as spreadsheets save them and people type them."""
