@@ -1,5 +1,7 @@
 """A controller for engines whose readings a test dictates, or derives from what is running."""
 
+from types import SimpleNamespace
+
 from ullage.admission.bounds import QueueBounds
 from ullage.admission.controller import AdmissionController
 from ullage.admission.ticket import AdmissionRequest
@@ -14,6 +16,17 @@ def plain_cost(running):
     return sum(each.prompt_tokens + each.output_tokens for each in running)
 
 
+def snapshot(controller):
+    replicas = controller.replicas.items()
+    return SimpleNamespace(
+        queued_requests=len(controller.queue.by_request),
+        queued_bytes=controller.queue.body_bytes,
+        queued_prompt_tokens=controller.queue.prompt_tokens,
+        active_requests=len(controller.running),
+        replicas={name: SimpleNamespace(**replica.figures()) for name, replica in replicas},
+    )
+
+
 class Rig:
     def __init__(self, cache=10_000, slots=None, replicas=("r",), cost=plain_cost, **bounds):
         limits = {"max_requests": 1000, "max_bytes": 10**9, "max_wait_seconds": 30, **bounds}
@@ -24,6 +37,10 @@ class Rig:
         self.starts_at_once = True
         for name in replicas:
             self.read(name)
+
+    @property
+    def snapshot(self):
+        return snapshot(self.controller)
 
     def read(self, name="r", context=None, delay=0.0, **gauges):
         """One reading, a tenth of a second on."""

@@ -68,10 +68,10 @@ def test_the_growth_of_requests_that_are_not_streamed_is_read_from_the_counters(
     rig = Rig()
     rig.offer_many(2, 1000, 1000, streamed=False)
     rig.read(prompt_tokens_total=2000, generated_tokens_total=0)
-    before = rig.controller.snapshot().replicas["r"].booked_tokens
+    before = rig.snapshot.replicas["r"].booked_tokens
     rig.wait(10)
     rig.read(prompt_tokens_total=2000, generated_tokens_total=1800, kv_occupancy=0.38)
-    assert before < 3800 <= rig.controller.snapshot().replicas["r"].booked_tokens <= 4100
+    assert before < 3800 <= rig.snapshot.replicas["r"].booked_tokens <= 4100
 
 
 @pytest.mark.parametrize(

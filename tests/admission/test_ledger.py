@@ -8,7 +8,7 @@ from admission.rig import Rig, plain_cost, request
 def fill(rig, make, rounds=30, **gauges):
     """Keeps one request waiting through many readings, and returns the cache's true use."""
     for _ in range(rounds):
-        while not rig.controller.snapshot().queued_requests:
+        while not rig.snapshot.queued_requests:
             rig.offer(make())
         rig.read(**gauges)
     return rig.cost(rig.running) / rig.cache
@@ -101,7 +101,7 @@ def test_the_cache_is_kept_nearly_full_and_never_over_whatever_a_token_costs(cos
     for turn in range(400):
         # Traffic builds up, and then requests end several at a time.
         for _ in range(1 if turn < 20 else 10):
-            if rig.controller.snapshot().queued_requests < 3:
+            if rig.snapshot.queued_requests < 3:
                 rig.offer(request(draws.choice(prompts)))
         uses.append(cost(rig.running) / rig.cache)
         rig.read()
@@ -176,7 +176,7 @@ def test_a_cache_of_unstated_size_is_measured_by_its_occupancy(cache):
     rig = Rig(cache=cache, replicas=())
     rig.read(cache_tokens=None)
     assert 0.9 < fill(rig, lambda: request(2000), cache_tokens=None) <= 1
-    assert rig.controller.snapshot().replicas["r"].cache_tokens is None
+    assert rig.snapshot.replicas["r"].cache_tokens is None
 
 
 @pytest.mark.parametrize(("occupancy", "running"), [(0.6, 1), (0.01, 8)])

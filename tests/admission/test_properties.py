@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from admission.rig import Rig, request
-from ullage.admission.snapshot import AdmissionSnapshot, ReplicaSnapshot
 from ullage.admission.ticket import AdmissionRequest
 
 NAMES = ("r", "s")
@@ -72,7 +71,7 @@ def test_bounds_hold_and_the_ledger_returns_to_zero_after_any_outcomes(draws, ma
     offered = rig.offer(request())
     for _ in range(200):
         any_event(rig, draws, offered)
-        now = rig.controller.snapshot()
+        now = rig.snapshot
         assert now.queued_requests <= max_requests
         assert now.queued_bytes <= 10_000
         assert now.active_requests == len(rig.running)
@@ -88,8 +87,11 @@ def test_bounds_hold_and_the_ledger_returns_to_zero_after_any_outcomes(draws, ma
     rig.wait(10)
     for name in NAMES:
         rig.read(name, context=10**6)
-    empty = ReplicaSnapshot(active_requests=0, booked_tokens=0, cache_tokens=10_000, open=True)
-    assert rig.controller.snapshot() == AdmissionSnapshot(0, 0, 0, 0, dict.fromkeys(NAMES, empty))
+    empty = {"active_requests": 0, "booked_tokens": 0, "cache_tokens": 10_000, "open": True}
+    totals = vars(rig.snapshot)
+    replicas = {name: vars(each) for name, each in totals.pop("replicas").items()}
+    assert replicas == dict.fromkeys(NAMES, empty)
+    assert set(totals.values()) == {0}
     assert all(each.replica for each in rig.offer_many(2, 9000))
 
 

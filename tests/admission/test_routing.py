@@ -81,9 +81,9 @@ def test_a_closed_replica_gets_nothing_new_and_is_forgotten_with_its_last_reques
     rig.controller.close("r")
     rig.offer(request())
     assert rig.running == [first]
-    assert not rig.controller.snapshot().replicas["r"].open
+    assert not rig.snapshot.replicas["r"].open
     rig.finish(first)
-    assert rig.controller.snapshot().replicas == {}
+    assert rig.snapshot.replicas == {}
 
 
 def test_a_retry_goes_first_and_to_another_replica():

@@ -12,7 +12,7 @@ from ullage.api.conditions import ConditionType
 from ullage.api.crd import build_crd
 from ullage.cli.app import app
 from ullage.controller import metrics as operator
-from ullage.gateway import metrics as gateway
+from ullage.gateway.telemetry import metrics as gateway
 from ullage.manifests import names
 
 
@@ -67,7 +67,7 @@ def _metrics():
     """The operator's and the agent's collectors leave out a family without samples."""
     registries = (
         operator.OperatorMetrics().registry,
-        gateway.Metrics(MagicMock(), MagicMock(), MagicMock()).registry,
+        gateway.Metrics(MagicMock(), MagicMock()).registry,
     )
     families = [(each.name, each.type) for registry in registries for each in registry.collect()]
     families += [(operator._PREFIX + name, "gauge") for name in operator._GAUGES]

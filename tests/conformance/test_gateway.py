@@ -10,7 +10,7 @@ from gateway_vllm.launching import gateway_before, load_of
 from real_vllm import MODEL_ID, serve
 from testbed.waiting import wait_until
 from ullage.gateway.http.routes import ROUTES
-from ullage.gateway.proxy.tails import TAIL_BYTES, ends_stream, read_usage
+from ullage.gateway.proxy.readers import TAIL_BYTES, ends_stream, read_usage
 
 # The openai client warns of /v1/completions, which vLLM still serves.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -145,7 +145,7 @@ def post(client, path, body, output_tokens=1):
 
 def usage_of(path, answer):
     assert answer.status_code == 200, answer.text
-    return read_usage(ROUTES[path], answer.content[-TAIL_BYTES:])
+    return read_usage(answer.content[-TAIL_BYTES:])
 
 
 def of_length(direct, path, build, tokens):

@@ -8,6 +8,7 @@ from dataclasses import fields, replace
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
+from admission.rig import snapshot
 from gateway.engines import Engine
 from ullage.admission.bounds import QueueBounds
 from ullage.api.gateway import RequestLimits
@@ -89,12 +90,12 @@ class Rig:
         """Waits until the ledger, the queue and the budget for bodies are back at zero."""
 
         def taken():
-            snapshot = self.snapshot
-            replicas = snapshot.replicas.values()
+            now = self.snapshot
+            replicas = now.replicas.values()
             return (
-                snapshot.active_requests,
-                snapshot.queued_requests,
-                snapshot.queued_bytes,
+                now.active_requests,
+                now.queued_requests,
+                now.queued_bytes,
                 self.gateway.handler.bodies.held_bytes,
                 *(each.active_requests or each.booked_tokens for each in replicas),
                 *(each.requests for each in self.gateway.backends.by_name.values()),
@@ -110,7 +111,7 @@ class Rig:
 
     @property
     def snapshot(self):
-        return self.gateway.controller.snapshot()
+        return snapshot(self.gateway.handler.controller)
 
     @property
     def open_names(self):

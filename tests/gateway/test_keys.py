@@ -97,7 +97,7 @@ async def test_the_engine_gets_its_own_key_in_place_of_the_clients(rig, tmp_path
 
 async def test_without_keys_the_engine_judges_the_clients_key_which_also_names_it(rig, monkeypatch):
     await rig.start(await rig.engine(key="secret-engine"))
-    controller, clients = rig.gateway.controller, []
+    controller, clients = rig.gateway.handler.controller, []
     offer = controller.offer
     monkeypatch.setattr(
         controller, "offer", lambda t, now: (clients.append(t.client), offer(t, now))

@@ -4,7 +4,7 @@ import pytest
 
 from ullage.gateway.http.errors import Rejection, error_body, error_event
 from ullage.gateway.http.routes import ROUTES
-from ullage.gateway.proxy.tails import TokenUsage, ends_stream, read_usage
+from ullage.gateway.proxy.readers import ends_stream, read_usage
 
 CHAT, RESPONSES, MESSAGES = (
     ROUTES[f"/v1/{p}"] for p in ("chat/completions", "responses", "messages")
@@ -32,15 +32,15 @@ def test_a_stream_ends_only_with_its_closing_event(route, tail, ended):
 @pytest.mark.parametrize(
     ("tail", "usage"),
     [
-        (b'\xa9"}],"usage":{"prompt_tokens":7,"completion_tokens":3},"x":null}', TokenUsage(7, 3)),
-        (b'"usage": {"prompt_tokens": 7, "completion_tokens": null}}', TokenUsage(7, 0)),
+        (b'\xa9"}],"usage":{"prompt_tokens":7,"completion_tokens":3},"x":null}', (7, 3)),
+        (b'"usage": {"prompt_tokens": 7, "completion_tokens": null}}', (7, 0)),
         (
             b'"usage":{"input_tokens":7,"details":{"output_tokens":1},"output_tokens":3}',
-            TokenUsage(7, 3),
+            (7, 3),
         ),
         (
             b'"usage":{"input_tokens":2,"cache_read_input_tokens":5,"output_tokens":3}',
-            TokenUsage(7, 3),
+            (7, 3),
         ),
         (b'"usage":null}', None),
         (b'"usage":{"prompt_tokens":7', None),
@@ -49,7 +49,7 @@ def test_a_stream_ends_only_with_its_closing_event(route, tail, ended):
     ],
 )
 def test_usage_is_read_from_the_tail(tail, usage):
-    assert read_usage(CHAT, tail) == usage
+    assert read_usage(tail) == usage
 
 
 def test_errors_take_the_shape_of_their_route():

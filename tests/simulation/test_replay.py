@@ -47,8 +47,9 @@ def test_the_real_controller_serves_or_refuses_each_request_and_ends_empty(gatew
     assert outcome.refused
     answered = [each.request.arrival_seconds for each in outcome.served + outcome.refused]
     assert sorted(answered) == [request.arrival_seconds for request in requests]
-    for snapshot in (each.snapshot() for each in controllers):
-        assert (snapshot.queued_requests, snapshot.active_requests) == (0, 0)
+    for each in controllers:
+        assert not each.queue.by_request
+        assert not each.running
 
 
 def test_a_seed_gives_the_same_outcome_again():

@@ -37,31 +37,22 @@ class CacheCostFilter:
 
     def __init__(self) -> None:
         self._state = [*_FIRST, 0.0]
-        size = len(self._state)
-        self._covariance = [[0.0] * size for _ in range(size)]
+        self._covariance = [[0.0] * len(self._state) for _ in self._state]
         for index, spread in enumerate(_SPREAD):
             self._covariance[index][index] = spread**2
-        self._adopt()
 
     def of(self, tokens: float, window_tokens: float, sequences: float, shared: float) -> float:
-        return (
-            self._per_token * tokens
-            + self._per_window_token * window_tokens
-            + self._per_sequence * sequences
-            - self._saved * shared
-        )
+        per_token, in_window, per_sequence, saved, _ = self._state
+        whole = per_token * tokens + in_window * window_tokens + per_sequence * sequences
+        return whole - saved * shared
 
     def per_output_token(self, sequence_tokens: float) -> float:
         # Output is never shared and never misjudged, whatever has made prompts look cheap.
-        in_window = self._per_window_token if sequence_tokens < WINDOW_TOKENS else 0.0
-        return max(1.0, self._per_token + in_window)
+        per_token, in_window = self._state[:2]
+        return max(1.0, per_token + in_window if sequence_tokens < WINDOW_TOKENS else per_token)
 
     def learn(
-        self,
-        held: CacheUse,
-        used_tokens: float,
-        uncertain_tokens: float,
-        foreign_move_tokens: float,
+        self, held: CacheUse, used_tokens: float, unsure_tokens: float, foreign_move_tokens: float
     ) -> None:
         """`foreign_move_tokens` is how far others' use may have moved, and 0 when there is none."""
         covariance = self._covariance
@@ -78,7 +69,7 @@ class CacheCostFilter:
                 row[_FOREIGN] = covariance[_FOREIGN][index] = 0.0
         seen = (held.tokens, held.window_tokens, held.sequences, -held.shared_tokens, 1.0)
         cross_covariance = [sum(map(mul, row, seen)) for row in covariance]
-        noise = 1 + uncertain_tokens**2 + (_READING_ERROR * max(used_tokens, held.tokens)) ** 2
+        noise = 1 + unsure_tokens**2 + (_READING_ERROR * max(used_tokens, held.tokens)) ** 2
         variance = noise + max(0.0, sum(map(mul, cross_covariance, seen)))
         residual = used_tokens - sum(map(mul, self._state, seen))
         for index, own in enumerate(cross_covariance):
@@ -89,7 +80,6 @@ class CacheCostFilter:
                 for cell, other in zip(covariance[index], cross_covariance, strict=True)
             ]
         self._keep_in_bounds((least_per_token, *_LEAST[1:]))
-        self._adopt()
 
     def _keep_in_bounds(self, floors: tuple[float, ...]) -> None:
         """What a weight cannot explain within its bounds passes to those that move with it."""
@@ -105,6 +95,3 @@ class CacheCostFilter:
                         value + shift * cell for value, cell in zip(state, row, strict=True)
                     ]
                 state[index] = bounded
-
-    def _adopt(self) -> None:
-        self._per_token, self._per_window_token, self._per_sequence, self._saved, _ = self._state

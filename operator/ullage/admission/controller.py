@@ -8,13 +8,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from ullage.admission.bounds import QueueBounds
-from ullage.admission.ledger_entry import LedgerEntry
+from ullage.admission.ledger import LedgerEntry
 from ullage.admission.outputs import HORIZONS, OutputLengths
 from ullage.admission.queue import QueuedRequest, RequestQueue
 from ullage.admission.replica import TrackedReplica
 from ullage.admission.scheduler import Scheduler
 from ullage.admission.service_rate import ServiceRate
-from ullage.admission.snapshot import AdmissionSnapshot, ReplicaSnapshot
 from ullage.admission.ticket import AdmissionRequest, Shed
 from ullage.api.demand import GatewayDemand
 from ullage.vllm.metrics import EngineLoad
@@ -43,8 +42,9 @@ class AdmissionController:
         self._outputs = OutputLengths()
         self._scheduler = Scheduler(self._outputs, max_num_seqs, seed)
         self._service_rate = ServiceRate(bounds.max_wait_seconds)
-        self._queue = RequestQueue(bounds.max_wait_seconds)
-        self._running: dict[AdmissionRequest, _Running] = {}
+        self.queue = RequestQueue(bounds.max_wait_seconds)
+        self.running: dict[AdmissionRequest, _Running] = {}
+        self.replicas = self._scheduler.by_name
         self._arrivals: list[QueuedRequest] = []
         self._learnt_at = self._admitted_at = self._searched_at = -math.inf
         self._room_changed = False
@@ -62,12 +62,15 @@ class AdmissionController:
         max_model_len: int | None = None,
     ) -> None:
         """A reading that was requested at `asked_at`. Adds the replica, or opens it again."""
-        self._learn_outputs(now)
+        outputs = self._outputs
+        if now - self._learnt_at >= 1 or outputs.unlearnt_requests > outputs.learnt_requests / 4:
+            self._learnt_at = now
+            outputs.learn(entry.steps for _, entry, _ in self.running.values())
         self._elapse(now)
         self._searched_at = -math.inf
         if not self._scheduler.open and self._bounds.wake_seconds is not None:
-            self._queue.restart(now, self._bounds.wake_seconds)
-        waiting = bool(self._queue.by_request)
+            self.queue.restart(now, self._bounds.wake_seconds)
+        waiting = bool(self.queue.by_request)
         self._scheduler.report(replica, load, asked_at, now, max_model_len, waiting)
 
     def close(self, replica: str) -> None:
@@ -82,13 +85,13 @@ class AdmissionController:
         self._offered_tokens += self._enqueue(request, now).tokens
 
     def first_token(self, request: AdmissionRequest, now: float) -> None:
-        if running := self._running.get(request):
+        if running := self.running.get(request):
             running.replica.first_token(running.entry, now)
             self._room_changed = True
 
     def retry(self, request: AdmissionRequest, now: float) -> None:
         """Its replica failed before the first byte. It goes first, and elsewhere if it can."""
-        if running := self._running.pop(request, None):
+        if running := self.running.pop(request, None):
             self._release(running.replica, running.entry, now)
             request.replica = None
             request.failed_on += (running.replica.name,)
@@ -97,10 +100,10 @@ class AdmissionController:
     def finish(self, request: AdmissionRequest, now: float, completed: bool) -> None:
         """Any outcome, in any state. `completed` says that `output_tokens` is its true length."""
         self._active_at = now
-        if queued := self._queue.by_request.get(request):
-            self._queue.remove(queued)
+        if queued := self.queue.by_request.get(request):
+            self.queue.remove(queued)
             self._unserved_requests += 1
-        elif running := self._running.pop(request, None):
+        elif running := self.running.pop(request, None):
             replica, entry, charged_tokens = running
             self._release(replica, entry, now)
             self._finished_tokens += max(entry.tokens, entry.prompt_tokens + request.output_tokens)
@@ -110,13 +113,14 @@ class AdmissionController:
                 self._outputs.record(steps, ended=completed and steps < entry.most_steps)
             if completed:
                 tokens = request.prompt_tokens + request.output_tokens
-                self._queue.charge(request.client, tokens - charged_tokens)
+                # For output beyond what was charged on admission, or short of it.
+                self.queue.fair_queue.charge(request.client, tokens - charged_tokens)
             self._service_rate.finished(charged_tokens)
 
     def decide(self, now: float) -> list[AdmissionRequest]:
         """The requests newly admitted, which have `replica` set, or shed, which have `shed` set."""
         decided: list[AdmissionRequest] = []
-        queue = self._queue
+        queue = self.queue
         while queue.by_request:
             if request := self._admit_next(now):
                 decided.append(request)
@@ -135,55 +139,36 @@ class AdmissionController:
         return decided
 
     def next_deadline(self) -> float | None:
-        return self._first_to_expire()[1] if self._queue.by_request else None
+        return self._first_to_expire()[1] if self.queue.by_request else None
 
     def poll_seconds(self) -> float:
         """How soon the next reading of each replica is wanted."""
-        if self._queue.by_request:
+        if self.queue.by_request:
             return _POLL_SECONDS_QUEUED
-        return _POLL_SECONDS_ACTIVE if self._running else _POLL_SECONDS_IDLE
+        return _POLL_SECONDS_ACTIVE if self.running else _POLL_SECONDS_IDLE
 
     def retry_after_seconds(self, now: float) -> int:
         """How long the queue would take to empty, at the rate at which work has been finishing."""
         self._elapse(now)
-        seconds = self._service_rate.seconds_for(self._queue.tokens)
+        seconds = self._service_rate.seconds_for(self.queue.tokens)
         if seconds is None or not self._scheduler.open:
             seconds = self._bounds.max_wait_seconds
         return max(1, min(math.ceil(seconds), _LONGEST_RETRY_AFTER_SECONDS))
-
-    def snapshot(self) -> AdmissionSnapshot:
-        replicas = {
-            name: ReplicaSnapshot(
-                active_requests=len(replica.ledger.entries),
-                booked_tokens=round(replica.ledger.booked_tokens),
-                cache_tokens=replica.stated_cache_tokens,
-                open=replica.open,
-            )
-            for name, replica in self._scheduler.by_name.items()
-        }
-        queue = self._queue
-        return AdmissionSnapshot(
-            queued_requests=len(queue.by_request),
-            queued_bytes=queue.body_bytes,
-            queued_prompt_tokens=queue.prompt_tokens,
-            active_requests=len(self._running),
-            replicas=replicas,
-        )
 
     def demand(self, now: float) -> GatewayDemand:
         """For the autoscaler: the work asked for, which the engines never see in full."""
         if self._counting_since is None:
             self._counting_since = now
-        queued = len(self._queue.by_request)
-        if open_requests := queued + len(self._running):
+        queued = len(self.queue.by_request)
+        if open_requests := queued + len(self.running):
             self._active_at = now
-        running_tokens = sum(running.entry.tokens for running in self._running.values())
+        running_tokens = sum(running.entry.tokens for running in self.running.values())
         return GatewayDemand(
             uptime_seconds=max(0.0, now - self._counting_since),
             idle_seconds=None if self._active_at is None else max(0.0, now - self._active_at),
             queued_requests=queued,
             open_requests=open_requests,
-            queued_tokens=max(0, round(self._queue.tokens)),
+            queued_tokens=max(0, round(self.queue.tokens)),
             offered_requests_total=self._offered_requests,
             unserved_requests_total=self._unserved_requests,
             offered_tokens_total=round(self._offered_tokens),
@@ -192,15 +177,16 @@ class AdmissionController:
 
     def _first_to_expire(self) -> tuple[QueuedRequest, float]:
         if self._scheduler.open or self._bounds.wake_seconds is None:
-            queued = self._queue.first_to_expire()
+            queued = self.queue.first_to_expire()
             return queued, queued.expires_at
-        queued = self._queue.oldest()
+        queued = self.queue.oldest()
         return queued, queued.queued_at + self._bounds.wake_seconds
 
     def _enqueue(self, request: AdmissionRequest, now: float) -> QueuedRequest:
         limit = HORIZONS[-1] if request.max_output_tokens is None else request.max_output_tokens
         output_tokens = request.sequences * self._outputs.expected_tokens(min(limit, HORIZONS[-1]))
-        prefill_seconds = self._scheduler.prefill_seconds(request.prompt_tokens)
+        replicas = self._scheduler.open
+        prefill_seconds = replicas[0].prefill.seconds_for(request.prompt_tokens) if replicas else 0
         queued = QueuedRequest(
             request,
             tokens=max(1.0, request.prompt_tokens + output_tokens),
@@ -208,18 +194,18 @@ class AdmissionController:
             late_at=now + _TIMELY_SECONDS + _TIMELY_PREFILLS * prefill_seconds,
             expires_at=now + self._bounds.max_wait_seconds,
         )
-        if self._queue.by_request and self._scheduler.open:
+        if self.queue.by_request and self._scheduler.open:
             self._service_rate.queued(queued.tokens)
-        self._queue.add(queued)
+        self.queue.add(queued)
         self._arrivals.append(queued)
         return queued
 
     def _admit_next(self, now: float) -> AdmissionRequest | None:
         if not self._room_changed and self._searched_recently(now):
             return None
-        seconds_left = self._queue.first_to_expire().expires_at - now
-        clearing, throttling = self._service_rate.policy(self._queue.tokens, seconds_left)
-        candidates = self._queue.candidates(now, clearing, self._service_rate.overloaded)
+        seconds_left = self.queue.first_to_expire().expires_at - now
+        clearing, throttling = self._service_rate.policy(self.queue.tokens, seconds_left)
+        candidates = self.queue.candidates(now, clearing, self._service_rate.overloaded)
         if only_first := self._searched_recently(now):
             candidates = islice(candidates, 1)
         placed = self._scheduler.place(candidates, now, throttling=throttling, clearing=clearing)
@@ -232,19 +218,19 @@ class AdmissionController:
 
     def _searched_recently(self, now: float) -> bool:
         """A long queue that has just been searched in vain is not searched again at each event."""
-        long_queue = len(self._queue.by_request) > _LONG_QUEUE_REQUESTS
+        long_queue = len(self.queue.by_request) > _LONG_QUEUE_REQUESTS
         return long_queue and now - self._searched_at < _SEARCH_SECONDS
 
     def _admit(
         self, queued: QueuedRequest, replica: TrackedReplica, entry: LedgerEntry, now: float
     ) -> AdmissionRequest:
         request = queued.request
-        if not self._running:
+        if not self.running:
             self._elapse(now)
         held = self._scheduler.reservation
-        self._queue.serve(queued, now, held_for=held.queued if held else None)
+        self.queue.serve(queued, now, held_for=held.queued if held else None)
         replica.admit(entry, now)
-        self._running[request] = _Running(replica, entry, queued.tokens)
+        self.running[request] = _Running(replica, entry, queued.tokens)
         self._admitted_at = now
         request.replica = replica.name
         return request
@@ -252,13 +238,13 @@ class AdmissionController:
     def _release(self, replica: TrackedReplica, entry: LedgerEntry, now: float) -> None:
         replica.release(entry, now)
         self._room_changed = True
-        if not self._running:
+        if not self.running:
             self._service_rate.elapse(now, busy=True)
         if not replica.open:
             self.close(replica.name)
 
     def _shed_excess(self, now: float) -> list[AdmissionRequest]:
-        queue, bounds = self._queue, self._bounds
+        queue, bounds = self.queue, self._bounds
         if not (arrivals := self._arrivals):
             return []
         shed = [
@@ -279,16 +265,10 @@ class AdmissionController:
             shed.append(self._shed(queue.next_to_shed(by_bytes, arrivals[-1], now, moving), reason))
 
     def _shed(self, queued: QueuedRequest, reason: Shed) -> AdmissionRequest:
-        self._queue.remove(queued)
+        self.queue.remove(queued)
         self._unserved_requests += 1
         queued.request.shed = reason
         return queued.request
 
     def _elapse(self, now: float) -> None:
-        self._service_rate.elapse(now, busy=bool(self._running))
-
-    def _learn_outputs(self, now: float) -> None:
-        outputs = self._outputs
-        if now - self._learnt_at >= 1 or outputs.unlearnt_requests > outputs.learnt_requests / 4:
-            self._learnt_at = now
-            outputs.learn(entry.steps for _, entry, _ in self._running.values())
+        self._service_rate.elapse(now, busy=bool(self.running))

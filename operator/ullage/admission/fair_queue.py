@@ -14,21 +14,18 @@ class FairQueue(Generic[Flow]):
     def __init__(self) -> None:
         self._clock = 0.0
         self._order = count()
-        self._line: list[tuple[float, int, Flow]] = []
+        self.line: list[tuple[float, int, Flow]] = []
+        """In order, each with its tag: the tokens given so far, on the common clock."""
         self._places: dict[Flow, tuple[float, int, Flow]] = {}
         # Those who left ahead of the clock: going and coming back does not clear a debt.
         self._debtors: dict[Flow, float] = {}
-
-    def first(self, flows: int) -> list[tuple[float, int, Flow]]:
-        """In order, each with its tag: the tokens given so far, on the common clock."""
-        return self._line[:flows]
 
     def join(self, flow: Flow) -> None:
         self._enter(flow, max(self._clock, self._debtors.pop(flow, 0.0)))
 
     def leave(self, flow: Flow) -> None:
         tag = self._exit(flow)
-        if not self._line:
+        if not self.line:
             # With nobody waiting, nobody is owed anything.
             self._debtors.clear()
         elif tag > self._clock:
@@ -39,7 +36,7 @@ class FairQueue(Generic[Flow]):
     def serve(self, flow: Flow, tokens: float) -> None:
         # The clock stays behind the one served, so that a newcomer goes first; but it does move,
         # so that newcomers cannot do so for ever.
-        self._clock = max(self._clock, self._line[0][0]) + tokens / (len(self._line) + 1)
+        self._clock = max(self._clock, self.line[0][0]) + tokens / (len(self.line) + 1)
         self.charge(flow, tokens)
 
     def charge(self, flow: Flow, tokens: float) -> None:
@@ -48,9 +45,9 @@ class FairQueue(Generic[Flow]):
 
     def _enter(self, flow: Flow, tag: float) -> None:
         place = self._places[flow] = (tag, next(self._order), flow)
-        insort(self._line, place)
+        insort(self.line, place)
 
     def _exit(self, flow: Flow) -> float:
         place = self._places.pop(flow)
-        del self._line[bisect_left(self._line, place)]
+        del self.line[bisect_left(self.line, place)]
         return place[0]

@@ -2,13 +2,14 @@
 
 from collections import defaultdict, deque
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ullage.admission.cache_cost import WINDOW_TOKENS, CacheCostFilter, CacheUse
 from ullage.admission.forecast import CacheForecast, Cohort
-from ullage.admission.ledger_entry import LedgerEntry
 from ullage.admission.outputs import OutputLengths
 from ullage.admission.prefixes import PrefixIndex
+from ullage.admission.ticket import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad
 
 # Kept free for half-filled blocks, wrong estimates and what happens between two readings.
@@ -20,6 +21,38 @@ _UNMEASURED_CACHE_TOKENS = 32_768
 _MOST_DEPARTURES = 4096
 # A forecast is dear, and holds until the answers have grown by about its nearest horizon.
 _FORECAST_STEPS = 12
+
+
+@dataclass(slots=True, eq=False)
+class LedgerEntry:
+    """A request that one replica has been given."""
+
+    request: AdmissionRequest
+    admitted_at: float
+    prompt_tokens: int
+    """The request's, unless that is an estimate above what the replica would accept."""
+    most_steps: float
+    """The longest that each of its answers can get."""
+    shared_tokens: int
+    """The part of its prompt that a running request already held."""
+    uncached_tokens: int = 0
+    """The part of its prompt that the engine has to compute."""
+
+    started_step: float | None = None
+    """The engine's step at which its prompt was known to be in the cache."""
+    steps: int = 0
+    """The length of each answer at the last reading."""
+    reserved_tokens: float = 0.0
+    """Growth that it is unlikely to exceed."""
+
+    queued_tokens: int = 0
+    """Its uncached tokens, and those that the engine had to compute before them."""
+    started_by_prompt_total: float = 0.0
+    """The engine's prompt counter will have passed this when it has started."""
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.steps * self.request.sequences
 
 
 class _Departure(NamedTuple):
@@ -138,7 +171,9 @@ class Ledger:
         unsure_tokens = sum(map(self.size_of, unsure)) + sum(d.freed_tokens for d in departed)
 
         foreign_before = self.foreign_sequences
-        self._count_foreign(load, sure.sequences + unsure_sequences)
+        in_engine = load.running_requests + load.waiting_requests
+        self.foreign_sequences = max(0.0, in_engine - (sure.sequences + unsure_sequences))
+        self.foreign_waiting = load.waiting_requests * self.foreign_sequences / max(1, in_engine)
         if foreign_before or self.foreign_sequences:
             self._forecast = None
         # Preempted requests, and all requests while the gauges are stale, are not in the reading.
@@ -159,14 +194,11 @@ class Ledger:
         if load.cache_tokens and sure.sequences:
             move = abs(self.foreign_sequences - foreign_before) + 0.5
             move_tokens = move * max(mean_tokens, self.unbooked_tokens / max(1, foreign_before))
-            if not foreign_before:
+            if not self.foreign_sequences:
+                move_tokens = 0.0
+            elif not foreign_before:
                 move_tokens = self.cache_tokens
-            self._cost.learn(
-                sure,
-                used_tokens - unsure_tokens / 2,
-                unsure_tokens,
-                move_tokens if self.foreign_sequences else 0.0,
-            )
+            self._cost.learn(sure, used_tokens - unsure_tokens / 2, unsure_tokens, move_tokens)
             self._price()
         most = used_tokens - self._cost.of(*sure)
         if self.foreign_sequences or not (sure.sequences or unsure_sequences):
@@ -175,11 +207,6 @@ class Ledger:
             self.unbooked_tokens += self.foreign_waiting * each_tokens
         else:
             self.unbooked_tokens = min(most, max(most - unsure_tokens, 0.0))
-
-    def _count_foreign(self, load: EngineLoad, own_sequences: float) -> None:
-        in_engine = load.running_requests + load.waiting_requests
-        self.foreign_sequences = max(0.0, in_engine - own_sequences)
-        self.foreign_waiting = load.waiting_requests * self.foreign_sequences / max(1, in_engine)
 
     def _measure_cache(self, load: EngineLoad, sure: CacheUse, uncertain: bool) -> None:
         if load.cache_tokens:

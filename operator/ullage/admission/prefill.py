@@ -1,6 +1,6 @@
 """The prompts that one replica has been sent and has not yet computed."""
 
-from ullage.admission.ledger_entry import LedgerEntry
+from ullage.admission.ledger import LedgerEntry
 from ullage.vllm.metrics import EngineLoad
 
 # Enough to keep an engine busy until the gateway hears of it again, and no more.

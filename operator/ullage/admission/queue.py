@@ -76,7 +76,7 @@ class RequestQueue:
         self._retries: dict[QueuedRequest, None] = {}
         self._behind_held: OrderedDict[QueuedRequest, None] = OrderedDict()
         self._clients: dict[str, _Client] = {}
-        self._fair_queue: FairQueue[str] = FairQueue()
+        self.fair_queue: FairQueue[str] = FairQueue()
         self._requests_by_client: dict[str, int] = {}
         self._bytes_by_client: dict[str, int] = {}
 
@@ -121,15 +121,11 @@ class RequestQueue:
                 or held_for.request.client != queued.request.client
                 or held_for.size_class <= queued.size_class
             ):
-                self._fair_queue.serve(queued.request.client, client.owed_tokens)
+                self.fair_queue.serve(queued.request.client, client.owed_tokens)
                 client.owed_tokens = 0.0
             client.fair_queue.serve(queued.size_class, queued.tokens)
             client.buckets[queued.size_class].served_at = now
         self.remove(queued)
-
-    def charge(self, client: str, tokens: float) -> None:
-        """For output beyond what was charged on admission, or short of it."""
-        self._fair_queue.charge(client, tokens)
 
     def remove(self, queued: QueuedRequest) -> None:
         request, name = queued.request, queued.request.client
@@ -150,7 +146,7 @@ class RequestQueue:
         self._bytes_by_client[name] -= request.body_bytes
         if not self._requests_by_client[name]:
             del self._clients[name], self._requests_by_client[name], self._bytes_by_client[name]
-            self._fair_queue.leave(name)
+            self.fair_queue.leave(name)
         elif not bucket:
             del client.buckets[queued.size_class]
             client.fair_queue.leave(queued.size_class)
@@ -167,7 +163,7 @@ class RequestQueue:
             return
         yield from islice(self._retries, _CLASSES_TRIED)
         classes = 0
-        for _, _, name in self._fair_queue.first(_CLASSES_TRIED):
+        for _, _, name in self.fair_queue.line[:_CLASSES_TRIED]:
             if classes >= _CLASSES_TRIED:
                 return
             client = self._clients[name]
@@ -177,10 +173,9 @@ class RequestQueue:
                 yield self._pick(bucket, 0.0, now, clearing, overloaded)[0]
                 continue
             ranked = []
-            for tag, order, size_class in client.fair_queue.first(len(client.buckets)):
-                queued, rank = self._pick(
-                    client.buckets[size_class], tag, now, clearing, overloaded
-                )
+            for tag, order, size_class in client.fair_queue.line:
+                bucket = client.buckets[size_class]
+                queued, rank = self._pick(bucket, tag, now, clearing, overloaded)
                 ranked.append((rank, order, queued))
             for _, _, queued in sorted(ranked):
                 yield queued
@@ -219,7 +214,7 @@ class RequestQueue:
         if (client := self._clients.get(name)) is None:
             client = self._clients[name] = _Client()
             self._requests_by_client[name] = self._bytes_by_client[name] = 0
-            self._fair_queue.join(name)
+            self.fair_queue.join(name)
         queued.size_class = (int(queued.tokens) // _SMALLEST_CLASS_TOKENS).bit_length()
         if (bucket := client.buckets.get(queued.size_class)) is None:
             bucket = client.buckets[queued.size_class] = _Bucket(queued.queued_at)

@@ -2,8 +2,7 @@
 
 import math
 
-from ullage.admission.ledger import Ledger
-from ullage.admission.ledger_entry import LedgerEntry
+from ullage.admission.ledger import Ledger, LedgerEntry
 from ullage.admission.outputs import OutputLengths
 from ullage.admission.prefill import PrefillBacklog
 from ullage.admission.prefixes import PrefixIndex
@@ -29,7 +28,6 @@ class TrackedReplica:
         self.name = name
         self.open = False
         self.max_model_len = _LONGEST_CONTEXT_TOKENS
-        self.stated_cache_tokens: int | None = None
         self.prefixes = PrefixIndex()
         self.ledger = Ledger(outputs, self.prefixes)
         self.prefill = PrefillBacklog()
@@ -41,6 +39,15 @@ class TrackedReplica:
         self._just_started: dict[LedgerEntry, float] = {}
         self._passed_over_tokens = 0
         self._had_own_prefill = False
+
+    def figures(self) -> dict[str, int | None]:
+        """For the gateway's metrics."""
+        return {
+            "open": self.open,
+            "active_requests": len(self.ledger.entries),
+            "booked_tokens": round(self.ledger.booked_tokens),
+            "cache_tokens": self._load.cache_tokens if self._load else None,
+        }
 
     def can_skip(self, load: EngineLoad, asked_at: float) -> bool:
         """Whether a reading tells too little to be worth the work of a correction."""
@@ -68,7 +75,6 @@ class TrackedReplica:
             self._throttle.pay(asked_at - self._asked_at, idle_share)
             self._follow_counters(self._load, load, asked_at - self._asked_at, outnumbered)
         self._load, self._asked_at, self._read_at = load, asked_at, now
-        self.stated_cache_tokens = load.cache_tokens
         ledger = self.ledger
         unseen = ledger.sequences - load.running_requests - load.waiting_requests
         for entry in self.prefill.read(load, unseen, asked_at):
@@ -107,7 +113,8 @@ class TrackedReplica:
 
     def has_room(self, entry: LedgerEntry, now: float, spare_tokens: float = 0.0) -> bool:
         ledger = self.ledger
-        if not ledger.entries and not ledger.foreign_sequences and self._looks_empty():
+        looks_empty = ledger.unbooked_tokens < ledger.cache_tokens / 2
+        if looks_empty and not ledger.entries and not ledger.foreign_sequences:
             return True  # However large it is: only the engine can tell whether it fits alone.
         if self.has_slots(entry):
             seconds = min(now - self._read_at, _EXTRAPOLATED_SECONDS)
@@ -153,9 +160,6 @@ class TrackedReplica:
         entry.started_step = self._throttle.step
         self.prefill.remove(entry, at)
         self._just_started[entry] = at
-
-    def _looks_empty(self) -> bool:
-        return self.ledger.unbooked_tokens < self.ledger.cache_tokens / 2
 
     def _is_crowded_out(self) -> bool:
         """Another gateway hears first of the room that its requests leave, and can keep it all.

@@ -1,18 +1,22 @@
 """Picks the queued request that starts next, and the replica that it starts on."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import islice
 from random import Random
 
-from ullage.admission.ledger_entry import LedgerEntry
+from ullage.admission.ledger import LedgerEntry
 from ullage.admission.outputs import OutputLengths
 from ullage.admission.queue import QueuedRequest
 from ullage.admission.replica import TrackedReplica
-from ullage.admission.reservation import Reservation
-from ullage.admission.routing import best_first, eligible
+from ullage.admission.ticket import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad
 
+# One that is less likely than this to outlast the wait is no hindrance.
+_HARMLESS_CHANCE = 0.1
+# What a request is taken to last beyond its output: its way to the engine, and its prefill.
+_OVERHEAD_STEPS = 32
+_USABLE_SHARE = 0.9
 # In overload, a late request leaves as much room again as it takes, up to this share of the
 # cache, for the next one to arrive, which could still be on time.
 _MOST_SPARE = 0.1
@@ -20,6 +24,47 @@ _MOST_SPARE = 0.1
 _CLEARLY_SMALLER = 0.8
 _MOST_TRIED = 4
 _OUTNUMBERED_FACTOR = 4
+# A replica that holds the whole prompt is preferred until it is this much fuller than another.
+_AFFINITY = 0.5
+# A second of prompts ahead in the engine weighs as much as this share of the cache.
+_BACKLOG_WEIGHT = 0.5
+
+
+class Reservation:
+    """Keeps room coming for a request that does not fit yet, while smaller ones still get by."""
+
+    def __init__(self, queued: QueuedRequest, replica: TrackedReplica, now: float) -> None:
+        self.queued = queued
+        self.replica = replica
+        self._entry = replica.entry_for(queued.request, now)
+        self._backfilled: dict[LedgerEntry, float] = {}
+
+    def allows_backfill(self, entry: LedgerEntry, outputs: OutputLengths) -> bool:
+        """A smaller request may pass if such requests take little room, or it ends in time."""
+        ledger = self.replica.ledger
+        self._backfilled = {b: size for b, size in self._backfilled.items() if b in ledger.entries}
+        backfilled_tokens, size = sum(self._backfilled.values()), ledger.size_of(entry)
+        wanted_tokens = max(self.queued.tokens, ledger.size_of(self._entry))
+        beside_tokens = _USABLE_SHARE * ledger.cache_tokens - wanted_tokens
+        within_share = backfilled_tokens + size <= min(wanted_tokens / 2, beside_tokens / 4)
+        # Once only those that passed stand in its way, letting more by could go on for ever.
+        earlier_ones_block = (
+            len(ledger.entries) > len(self._backfilled)
+            and ledger.held_tokens - backfilled_tokens > beside_tokens
+        )
+        if not self.replica.has_slots(self._entry) or not (
+            within_share or (earlier_ones_block and self._ends_in_time(entry, outputs))
+        ):
+            return False
+        self._backfilled[entry] = size
+        return True
+
+    def _ends_in_time(self, entry: LedgerEntry, outputs: OutputLengths) -> bool:
+        # The true wait lies between this horizon and the one before, which is half of it.
+        steps = self.replica.ledger.steps_until_room(self._entry) / 2 - _OVERHEAD_STEPS
+        return steps > 0 and (
+            entry.most_steps < steps or outputs.lasts(0, steps) < _HARMLESS_CHANCE
+        )
 
 
 class Scheduler:
@@ -66,9 +111,6 @@ class Scheduler:
             if not replica.ledger.entries:
                 del self.by_name[name]
 
-    def prefill_seconds(self, tokens: int) -> float:
-        return self.open[0].prefill.seconds_for(tokens) if self.open else 0.0
-
     def place(
         self, candidates: Iterable[QueuedRequest], now: float, *, throttling: bool, clearing: bool
     ) -> tuple[QueuedRequest, TrackedReplica, LedgerEntry] | None:
@@ -86,14 +128,14 @@ class Scheduler:
         worth_trying = (queued for queued in candidates if queued.tokens < worth_trying_tokens)
         for queued in islice(worth_trying, _MOST_TRIED):
             request = queued.request
-            replicas: Sequence[TrackedReplica] = self.open
+            replicas = self.open
             if request.failed_on or self._least_tokens <= max(
                 request.prompt_tokens, request.needed_context_tokens
             ):
-                replicas = eligible(replicas, request)
+                replicas = _eligible(replicas, request)
             fit = ready if replicas is self.open else [each for each in replicas if each in ready]
             spare_tokens = queued.tokens if queued.late and not clearing else 0.0
-            for replica in best_first(fit, request, now):
+            for replica in _best_first(fit, request, now):
                 entry = replica.entry_for(request, now)
                 spare = min(spare_tokens, _MOST_SPARE * replica.ledger.cache_tokens)
                 if replica.has_room(entry, now, spare) and (
@@ -115,7 +157,7 @@ class Scheduler:
         return foreign > _OUTNUMBERED_FACTOR * sum(ledger.held_tokens for ledger in ledgers)
 
     def _reserve(
-        self, queued: QueuedRequest, replicas: Sequence[TrackedReplica], now: float
+        self, queued: QueuedRequest, replicas: list[TrackedReplica], now: float
     ) -> Reservation:
         kept = self.reservation
         if kept and kept.replica in replicas and _alike(kept.queued, queued):
@@ -129,3 +171,31 @@ class Scheduler:
 def _alike(one: QueuedRequest, other: QueuedRequest) -> bool:
     """The request that stands for a class changes as requests come and turn late."""
     return one.request.client == other.request.client and one.size_class == other.size_class
+
+
+def _eligible(replicas: list[TrackedReplica], request: AdmissionRequest) -> list[TrackedReplica]:
+    """Those that could serve it. Where none is large enough, the largest gives the verdict."""
+    context = max(request.needed_context_tokens, request.prompt_tokens // request.sequences + 1)
+    context = min(context, max(replica.max_model_len for replica in replicas))
+    replicas = [replica for replica in replicas if replica.max_model_len >= context]
+    cache = min(request.prompt_tokens, max(replica.ledger.cache_tokens for replica in replicas))
+    replicas = [replica for replica in replicas if replica.ledger.cache_tokens >= cache]
+    # When all have failed it, the one that did so longest ago has had most time to recover.
+    for failed in reversed(request.failed_on):
+        replicas = [replica for replica in replicas if replica.name != failed] or replicas
+    return replicas
+
+
+def _best_first(
+    replicas: list[TrackedReplica], request: AdmissionRequest, now: float
+) -> list[TrackedReplica]:
+    """Equals stay in the order given."""
+    if len(replicas) < 2:
+        return replicas
+
+    def score(replica: TrackedReplica) -> float:
+        load = replica.fullness() + _BACKLOG_WEIGHT * replica.prefill.backlog_seconds(now)
+        held_share = replica.prefixes.affinity_tokens(request) / max(1, request.prompt_tokens)
+        return load - _AFFINITY * held_share
+
+    return sorted(replicas, key=score)

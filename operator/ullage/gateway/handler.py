@@ -4,8 +4,6 @@ No other module of the gateway changes an admission request or reports on one to
 """
 
 import logging
-from contextlib import closing
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 from http import HTTPStatus
@@ -13,10 +11,12 @@ from time import monotonic
 
 from aiohttp import ClientSession, hdrs, web
 
+from ullage.admission.controller import AdmissionController
 from ullage.admission.ticket import AdmissionRequest
 from ullage.api.failure import RequestSize
 from ullage.gateway.backends.admission import AsyncAdmission
 from ullage.gateway.backends.backend import Backend
+from ullage.gateway.backends.probes import Probes
 from ullage.gateway.backends.registry import Backends
 from ullage.gateway.http import errors, headers
 from ullage.gateway.http.bodies import BodyReader
@@ -25,13 +25,13 @@ from ullage.gateway.http.keys import Keys
 from ullage.gateway.http.listener import Connection
 from ullage.gateway.http.routes import MODELS, ROUTES, Route
 from ullage.gateway.intake.inspection import InspectedRequest, Intake
-from ullage.gateway.metrics import Metrics
 from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, may_retry
 from ullage.gateway.proxy.overflow import Overflow
+from ullage.gateway.proxy.readers import read_usage, reports_error
 from ullage.gateway.proxy.relay import Relay, Upstream
-from ullage.gateway.proxy.tails import read_usage, reports_error
-from ullage.gateway.proxy.watchdog import Watchdog
+from ullage.gateway.proxy.watchdog import Watch, Watchdog
 from ullage.gateway.settings import GatewaySettings
+from ullage.gateway.telemetry.metrics import Metrics
 
 _log = logging.getLogger(__name__)
 
@@ -78,20 +78,23 @@ class RequestContext:
         )
 
 
-@dataclass(frozen=True)
 class RequestHandler:
     """Serves every route in `http.routes`."""
 
-    settings: GatewaySettings
-    keys: Keys
-    bodies: BodyReader
-    intake: Intake
-    admission: AsyncAdmission
-    backends: Backends
-    session: ClientSession
-    watchdog: Watchdog
-    overflow: Overflow | None
-    metrics: Metrics
+    def __init__(
+        self, settings: GatewaySettings, session: ClientSession, probe_session: ClientSession
+    ) -> None:
+        self.settings, self.session, overflow = settings, session, settings.overflow
+        overflow_key_file = overflow.key_file if overflow else None
+        self.keys = Keys(settings.api_keys, settings.upstream_key_file, overflow_key_file)
+        self.bodies = BodyReader(settings)
+        self.controller = AdmissionController(settings.queue, settings.max_num_seqs)
+        self.admission = AsyncAdmission(self.controller)
+        self.backends = Backends(self.admission, Probes(probe_session, self.keys))
+        self.intake = Intake(settings, self.backends.count_tokens)
+        self.watchdog = Watchdog(settings.timeouts.stall_seconds)
+        self.metrics = Metrics(self.controller, self.bodies)
+        self.overflow = overflow and Overflow(overflow, self.keys, self.metrics.overflow)
 
     async def handle(self, request: web.BaseRequest, connection: Connection) -> web.StreamResponse:
         context = RequestContext(request, connection)
@@ -204,10 +207,10 @@ class RequestHandler:
         """Raises AttemptFailed only while the client has seen nothing, so that a retry is safe."""
         backend, sent_at = upstream.backend, monotonic()
         streamed = context.inspected is not None and context.inspected.admission.streamed
-        watch = self.watchdog.watch(context.connection, backend, streamed)
+        watch = Watch(self.watchdog.watches, context.connection, backend, streamed)
         relay = Relay(context.request, route, upstream, context.added_headers, watch)
         try:
-            with watch, closing(relay):
+            with watch:
                 await relay.send(self.session)
                 self._drop_body(context)
                 if backend and context.admission and relay.status == HTTPStatus.OK:
@@ -215,8 +218,8 @@ class RequestHandler:
                 try:
                     await relay.copy(on_output=partial(self._count_output, context))
                 finally:
-                    if relay.upstream_finished:
-                        self._settle(context, route, relay, backend)
+                    if relay.reader.is_finished:
+                        self._settle(context, relay, backend)
                 return await relay.finish()
         except AttemptFailed as failure:
             if backend:
@@ -233,30 +236,33 @@ class RequestHandler:
             is_first, admission.output_tokens = not admission.output_tokens, max(1, tokens)
             if is_first:
                 self.metrics.first_token_seconds.observe(monotonic() - context.arrived_at)
-                self.admission.first_token(admission)
+                self.controller.first_token(admission, monotonic())
+                self.admission.decide()
 
-    def _settle(
-        self, context: RequestContext, route: Route, relay: Relay, backend: Backend | None
-    ) -> None:
+    def _settle(self, context: RequestContext, relay: Relay, backend: Backend | None) -> None:
         """The engine has finished, so its room is free even if the client is still reading."""
         admission, inspected, completed = context.admission, context.inspected, False
+        tail, now = relay.reader.tail, monotonic()
         if relay.status >= HTTPStatus.MULTIPLE_CHOICES:
             context.outcome = RequestOutcome.ENGINE_REFUSED
-        elif reports_error(relay.reader.tail):
+        elif reports_error(tail):
             context.outcome = RequestOutcome.FAILED
             if backend and admission:
-                self.backends.incidents.note_failure(backend, monotonic())
+                self.backends.incidents.note_failure(backend, now)
         else:
             context.outcome = RequestOutcome.SERVED
         if context.outcome is RequestOutcome.SERVED and admission and inspected:
             # The closing event is no token.
             prompt_tokens, output_tokens = admission.prompt_tokens, max(0, relay.reader.events - 1)
-            if usage := read_usage(route, relay.reader.tail):
-                self.intake.learn(inspected, usage.prompt_tokens)
+            if usage := read_usage(tail):
                 prompt_tokens, output_tokens = usage
+                self.intake.learn(inspected, prompt_tokens)
             admission.output_tokens = output_tokens
             one_sequence = prompt_tokens // inspected.prompts + output_tokens // admission.sequences
-            self.metrics.served(prompt_tokens, output_tokens, one_sequence, context.arrived_at)
+            self.metrics.context_lengths.add(one_sequence, now)
+            self.metrics.input_tokens.observe(prompt_tokens)
+            self.metrics.output_tokens.observe(output_tokens)
+            self.metrics.duration_seconds.observe(now - context.arrived_at)
             completed = usage is not None or admission.streamed
         self._release(context, completed)
 
@@ -284,7 +290,7 @@ class RequestHandler:
         self.metrics.refused(rejection.code)
         added = context.added_headers | headers.for_browser(context.request.headers)
         if rejection.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
-            seconds = self.admission.controller.retry_after_seconds(monotonic())
+            seconds = self.controller.retry_after_seconds(monotonic())
             added[hdrs.RETRY_AFTER] = str(seconds)
         return web.Response(
             status=rejection.status,
@@ -296,13 +302,14 @@ class RequestHandler:
     def _release(self, context: RequestContext, completed: bool = False) -> None:
         admission, context.admission = context.admission, None
         if admission:
-            self.admission.finish(admission, completed)
+            self.controller.finish(admission, monotonic(), completed)
+            self.admission.decide()
 
     def _drop_body(self, context: RequestContext) -> None:
         """Once the response has begun there is no retry to keep it for."""
         if context.inspected:
             context.inspected.body = b""
-        self.bodies.release(context.held_bytes)
+        self.bodies.held_bytes -= context.held_bytes
         context.held_bytes = 0
 
     def _count_outcome(self, context: RequestContext) -> None:

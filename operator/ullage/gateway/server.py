@@ -11,30 +11,17 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 import uvloop
-from aiohttp import ClientSession, hdrs, web
+from aiohttp import hdrs, web
 from prometheus_client import disable_created_metrics, generate_latest
 from yarl import URL
 
-from ullage.admission.controller import AdmissionController
 from ullage.api.gateway_report import REPORT_PATH, GatewayReport
-from ullage.api.units import parse_size_bytes
-from ullage.gateway.backends.admission import AsyncAdmission
-from ullage.gateway.backends.probes import Probes
-from ullage.gateway.backends.registry import Backends
 from ullage.gateway.handler import RequestHandler
-from ullage.gateway.http.bodies import BodyReader
 from ullage.gateway.http.client import client_session
 from ullage.gateway.http.errors import shutting_down
-from ullage.gateway.http.keys import Keys
 from ullage.gateway.http.listener import Connection, Listener
-from ullage.gateway.intake.inspection import Intake
-from ullage.gateway.intake.limits import Limits
-from ullage.gateway.metrics import Metrics
 from ullage.gateway.proxy.failures import FailureCause
-from ullage.gateway.proxy.overflow import Overflow
-from ullage.gateway.proxy.watchdog import Watchdog
 from ullage.gateway.settings import GatewaySettings
-from ullage.gateway.telemetry.context_lengths import ContextLengths
 from ullage.process.collector import collect_seldom
 from ullage.process.open_files import raise_open_file_limit
 
@@ -69,36 +56,12 @@ async def _serve(settings: GatewaySettings) -> None:
 
 
 class Gateway:
-    """The parts of one gateway, wired together. `running` starts it."""
+    """A handler with its ports and background loops. `running` starts it."""
 
-    def __init__(
-        self, settings: GatewaySettings, session: ClientSession, probe_session: ClientSession
-    ) -> None:
-        self._settings, timeouts = settings, settings.timeouts
+    def __init__(self, handler: RequestHandler) -> None:
+        self.handler, self.backends, metrics = handler, handler.backends, handler.metrics
+        self._settings = settings = handler.settings
         self._discovery: Discovery | None = None
-        overflow_key_file = settings.overflow.key_file if settings.overflow else None
-        keys = Keys(settings.api_keys, settings.upstream_key_file, overflow_key_file)
-        self.controller = AdmissionController(settings.queue, settings.max_num_seqs)
-        admission = AsyncAdmission(self.controller)
-        self.backends = Backends(admission, Probes(probe_session, keys))
-        largest_bytes = parse_size_bytes(settings.limits.max_body_size)
-        # With room for one more body, the queue chooses whom to refuse, and does so fairly.
-        budget_bytes = settings.queue.max_bytes + largest_bytes
-        bodies = BodyReader(largest_bytes, budget_bytes, timeouts.sender_seconds)
-        limits = Limits(settings.max_input_tokens, settings.max_output_tokens, settings.limits)
-        metrics = Metrics(self.controller, bodies, ContextLengths())
-        self.handler = RequestHandler(
-            settings=settings,
-            keys=keys,
-            bodies=bodies,
-            intake=Intake(limits, self.backends.count_tokens),
-            admission=admission,
-            backends=self.backends,
-            session=session,
-            watchdog=Watchdog(timeouts.stall_seconds),
-            overflow=Overflow(settings.overflow, keys, metrics) if settings.overflow else None,
-            metrics=metrics,
-        )
         # These need no key. Clients' routes are in `http.routes`.
         self._own_routes: dict[str, Callable[[], web.Response]] = {
             "/health": lambda: self._probe(passes=True),
@@ -109,8 +72,8 @@ class Gateway:
             REPORT_PATH: lambda: web.json_response(self.report().to_json()),
         }
         self._own_on_main = set(self._own_routes) if settings.admin_port is None else {"/health"}
-        self._main = Listener(self._handle_main, timeouts, metrics.refused)
-        self._admin = Listener(self._handle_own, timeouts, metrics.refused)
+        self._main = Listener(self._handle_main, settings.timeouts, metrics.refused)
+        self._admin = Listener(self._handle_own, settings.timeouts, metrics.refused)
         self.port, self.admin_port = settings.port, settings.admin_port
 
     @classmethod
@@ -122,7 +85,7 @@ class Gateway:
             client_session(tls) as probe_session,
             AsyncExitStack() as stack,
         ):
-            gateway = cls(settings, session, probe_session)
+            gateway = cls(RequestHandler(settings, session, probe_session))
             await gateway._find_replicas(stack)
             await gateway._listen(stack)
             # If one of these dies the process ends, and the kubelet restarts it.
@@ -142,7 +105,8 @@ class Gateway:
             if give_up.is_set() or monotonic() >= deadline:
                 _log.warning("Ending the requests that are still open")
                 self.handler.admission.fail_all(shutting_down())
-                self.handler.watchdog.end_all(FailureCause.SHUTDOWN)
+                for watch in self.handler.watchdog.watches:
+                    watch.end(FailureCause.SHUTDOWN)
                 return
             await asyncio.sleep(_DRAIN_TICK_SECONDS)
 
@@ -151,7 +115,7 @@ class Gateway:
         return GatewayReport(
             known_replicas=len(self.backends.open()),
             problem=" ".join(each.problem for each in sources if each and each.problem) or None,
-            demand=self.controller.demand(monotonic()),
+            demand=self.handler.controller.demand(monotonic()),
             incidents=self.backends.incidents.recent(monotonic()),
             context_counts=self.handler.metrics.context_lengths.counts(),
         )

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -6,7 +7,6 @@ from ullage.api.gateway import RequestLimits
 from ullage.gateway.http.errors import Rejection
 from ullage.gateway.http.routes import ROUTES
 from ullage.gateway.intake.inspection import Intake
-from ullage.gateway.intake.limits import Limits
 
 PATHS = {route.name: route for route in ROUTES.values()}
 
@@ -19,8 +19,12 @@ class Inspector:
         self.asked = []
         self.up = True
         self.template_tokens = 10
-        limits = Limits(max_input, max_output, RequestLimits(**request_limits))
-        self.intake = Intake(limits, self._tokenize)
+        settings = SimpleNamespace(
+            max_input_tokens=max_input,
+            max_output_tokens=max_output,
+            limits=RequestLimits(**request_limits),
+        )
+        self.intake = Intake(settings, self._tokenize)
 
     async def inspect(self, route, body):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()

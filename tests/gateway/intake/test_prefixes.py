@@ -3,7 +3,6 @@ import pytest
 from ullage.api.gateway import RequestLimits
 from ullage.gateway.http.routes import CHAT
 from ullage.gateway.intake.demand import read_demand
-from ullage.gateway.intake.limits import Limits
 from ullage.gateway.intake.prompts import prefix_hashes
 
 SYSTEM = {"role": "system", "content": "rule " * 800}
@@ -46,5 +45,5 @@ def test_a_huge_prompt_has_a_bounded_number_of_hashes():
 def test_every_process_gets_the_same_hashes():
     """Each run of the tests is a process with another seed for Python's own hashes."""
     body = b'{"tools":[1],"documents":[2],"tool_choice":3,"messages":[{"content":"%b"}]}'
-    demand = read_demand(CHAT, Limits(None, None, RequestLimits()), body % (b"x" * 999))
+    demand = read_demand(CHAT, RequestLimits(), body % (b"x" * 999))
     assert demand.prefix == (10746601444575657316, 17648468209668071743, 16271625505333073566)

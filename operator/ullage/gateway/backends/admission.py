@@ -33,15 +33,8 @@ class AsyncAdmission:
             finally:
                 del self._waiting[request]
 
-    def first_token(self, request: AdmissionRequest) -> None:
-        self.controller.first_token(request, monotonic())
-        self.decide()
-
-    def finish(self, request: AdmissionRequest, completed: bool) -> None:
-        self.controller.finish(request, monotonic(), completed)
-        self.decide()
-
     def decide(self) -> None:
+        """Call it after each change that the controller is told of."""
         if self._waiting:
             self._decide()
 

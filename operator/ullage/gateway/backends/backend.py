@@ -9,9 +9,6 @@ from yarl import URL
 from ullage.api.failure import RequestSize
 from ullage.vllm.metrics import EngineLoad
 
-_FIRST_EJECTION_SECONDS = 1.0
-_LONGEST_EJECTION_SECONDS = 16.0
-
 
 class ActiveRequest(Protocol):
     def size(self, now: float) -> RequestSize | None:
@@ -61,24 +58,7 @@ class Backend:
         self.described_at = self.ejected_until = -math.inf
         self.worked_at = now
 
-    def record(self, load: EngineLoad | None, now: float) -> None:
-        if load and self.load and _signs_of_work(load) != _signs_of_work(self.load):
-            self.progress_at = now
-        self.load = load
-
-    def eject(self, now: float) -> None:
-        """Gives it no work for a while, which doubles with each failure in a row."""
-        doublings = min(max(0, self.failures_in_a_row - 1), 10)
-        self.ejected_until = now + min(
-            _FIRST_EJECTION_SECONDS * 2**doublings, _LONGEST_EJECTION_SECONDS
-        )
-
     def is_ejected(self, now: float) -> bool:
         # A hung engine goes on serving its last figures.
         frozen = self.stalled_at > self.progress_at and self.load and self.load.running_requests
         return now < self.ejected_until or bool(frozen)
-
-
-def _signs_of_work(load: EngineLoad) -> tuple[float | None, ...]:
-    # During a long prefill only the cache grows: the prompt is counted with its first token.
-    return load.prompt_tokens_total, load.generated_tokens_total, load.kv_occupancy

@@ -22,6 +22,8 @@ _DESCRIBE_SECONDS = 60.0
 # One slow answer is common on a busy engine.
 _MISSED_POLLS_TO_CLOSE = 2
 _FAILURES_TO_EJECT = 3
+# By the number of failures in a row.
+_EJECTION_SECONDS = (1, 1, 2, 4, 8, 16)
 _TOKENIZE_CALLS_AT_ONCE = 16
 # Includes the wait for a slot, since no bound of the queue holds yet.
 _COUNT_SECONDS = 15.0
@@ -37,7 +39,7 @@ class Backends:
         self._polling: set[Backend] = set()
         self._tokenize_slots = asyncio.Semaphore(_TOKENIZE_CALLS_AT_ONCE)
         self.by_name: dict[str, Backend] = {}
-        self.incidents = Incidents(self._controller)
+        self.incidents = Incidents(self._controller.queue)
         self.max_model_len: int | None = None
         self.synced = asyncio.Event()
         """Set once the first list of replicas is in, and each of them has been asked."""
@@ -134,7 +136,7 @@ class Backends:
     async def _poll(self, backend: Backend) -> None:
         asked_at = backend.asked_at = monotonic()
         try:
-            backend.record(await self._read_load(backend), monotonic())
+            await self._read_load(backend)
         except NoAnswer as error:
             backend.missed_polls += 1
             if backend.missed_polls == 1 and not backend.up:
@@ -154,18 +156,16 @@ class Backends:
         self._admission.decide()
         self._check_synced()
 
-    async def _read_load(self, backend: Backend) -> EngineLoad | None:
+    async def _read_load(self, backend: Backend) -> None:
         try:
-            load = await self._probes.load(backend)
+            load, problem = await self._probes.load(backend), None
         except MetricsUnreadable as error:
-            if backend.problem != str(error):
-                _log.warning(
-                    "Replica %s is served without knowing its load: %s", backend.name, error
-                )
-            backend.problem = str(error)
-            return None
-        backend.problem = None
-        return load
+            load, problem = None, str(error)
+        if problem and problem != backend.problem:
+            _log.warning("Replica %s is served without knowing its load: %s", backend.name, problem)
+        if load and backend.load and _signs_of_work(load) != _signs_of_work(backend.load):
+            backend.progress_at = monotonic()
+        backend.load, backend.problem = load, problem
 
     def _report(self, backend: Backend, asked_at: float) -> None:
         now = monotonic()
@@ -189,7 +189,8 @@ class Backends:
     def _eject(self, backend: Backend) -> None:
         # Never the last one: its own errors tell a client more than a refusal does.
         if backend.open and self.open(but=[backend]):
-            backend.eject(monotonic())
+            seconds = _EJECTION_SECONDS[min(backend.failures_in_a_row, len(_EJECTION_SECONDS) - 1)]
+            backend.ejected_until = monotonic() + seconds
             self._close(backend, "requests fail on it")
 
     def _close(self, backend: Backend, why: str) -> None:
@@ -209,3 +210,8 @@ class Backends:
             each.open or each.missed_polls or not each.listed for each in self.by_name.values()
         ):
             self.synced.set()
+
+
+def _signs_of_work(load: EngineLoad) -> tuple[float | None, ...]:
+    # During a long prefill only the cache grows: the prompt is counted with its first token.
+    return load.prompt_tokens_total, load.generated_tokens_total, load.kv_occupancy

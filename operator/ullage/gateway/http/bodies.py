@@ -6,9 +6,10 @@ from time import monotonic
 from aiohttp import HttpVersion11, hdrs, web
 
 from ullage.admission.ticket import Shed
-from ullage.api.units import KIB, format_size
+from ullage.api.units import KIB, format_size, parse_size_bytes
 from ullage.gateway.http.errors import Rejection
 from ullage.gateway.http.listener import MALFORMED_ERRORS
+from ullage.gateway.settings import GatewaySettings
 
 SLOWEST_BYTES_PER_SECOND = 16 * KIB
 # A body this small is in the socket's buffer anyway, so large uploads never shut it out.
@@ -18,14 +19,15 @@ _ALWAYS_READ_BYTES = 64 * KIB
 class BodyReader:
     """All bodies share one budget. It counts what has arrived, not what was announced."""
 
-    def __init__(self, largest_bytes: int, budget_bytes: int, sender_seconds: float) -> None:
-        self._largest_bytes = largest_bytes
-        self._budget_bytes = budget_bytes
-        self._sender_seconds = sender_seconds
+    def __init__(self, settings: GatewaySettings) -> None:
+        self._largest_bytes = parse_size_bytes(settings.limits.max_body_size)
+        # With room for one more body, the queue chooses whom to refuse, and does so fairly.
+        self._budget_bytes = settings.queue.max_bytes + self._largest_bytes
+        self._sender_seconds = settings.timeouts.sender_seconds
         self.held_bytes = 0
 
     async def read(self, request: web.BaseRequest) -> bytes:
-        """The caller must `release` the body's length later."""
+        """The caller must later take the body's length off `held_bytes`."""
         if request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower() != "identity":
             message = "Send the body uncompressed, without Content-Encoding."
             raise Rejection(415, "unsupported_encoding", message)
@@ -41,9 +43,6 @@ class BodyReader:
             raise Rejection(400, "malformed_http", "The body's chunks are malformed.") from None
         self.held_bytes += len(body)
         return body
-
-    def release(self, body_bytes: int) -> None:
-        self.held_bytes -= body_bytes
 
     async def _read_rest(self, request: web.BaseRequest, beginning: bytes) -> bytes:
         body = bytearray(beginning)

@@ -53,16 +53,12 @@ def own_headers() -> Headers:
 
 
 def for_engine(received: Received, request_id: str) -> Headers:
-    headers = _passed_on(received, _NOT_FOR_ENGINE)
+    headers = passed_on(received, _NOT_FOR_ENGINE)
     # A compressed answer could not be counted, nor ended with an error event.
     headers[hdrs.ACCEPT_ENCODING] = "identity"
     headers[REQUEST_ID] = request_id
     headers.setdefault(hdrs.CONTENT_TYPE, JSON)
     return headers
-
-
-def from_engine(received: Received) -> Headers:
-    return _passed_on(received, _HOP_BY_HOP)
 
 
 def from_overflow(received: Received, asked: Received) -> Headers:
@@ -82,7 +78,7 @@ def for_browser(received: Received) -> dict[istr, str]:
     }
 
 
-def _passed_on(received: Received, dropped: tuple[istr, ...]) -> Headers:
+def passed_on(received: Received, dropped: tuple[istr, ...] = _HOP_BY_HOP) -> Headers:
     headers = received.copy()
     for listed in headers.popall(hdrs.CONNECTION, ()):
         for name in listed.split(","):

@@ -2,11 +2,19 @@
 
 import json
 
-from ullage.gateway.http.routes import MESSAGES, Route
-from ullage.gateway.intake.documents import Document, dump, parse
-from ullage.gateway.intake.fields import as_whole
+from ullage.gateway.http.routes import COMPLETIONS, MESSAGES, Route
+from ullage.gateway.intake.demand import COMPLETIONS_DEFAULT_TOKENS, RequestDemand
+from ullage.gateway.intake.documents import Document, as_whole, dump, parse
 
 _LEAST_THINKING_BUDGET_TOKENS = 1024
+
+
+def cap_for(route: Route, demand: RequestDemand, cap_tokens: int) -> int | None:
+    """The maximum to write into the request, when its own will not do."""
+    if demand.output_tokens is not None:
+        return cap_tokens if demand.output_tokens > cap_tokens else None
+    # A null means 16 there from vLLM 0.24, and a cap must not lengthen an answer.
+    return min(cap_tokens, COMPLETIONS_DEFAULT_TOKENS) if route is COMPLETIONS else cap_tokens
 
 
 def with_cap_added(route: Route, cap_tokens: int, body: bytes) -> bytes:

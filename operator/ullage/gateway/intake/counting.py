@@ -32,7 +32,7 @@ class TokenCount:
 
 
 async def count_prompts(
-    tokenize: Tokenize, route: Route, body: bytes, indexes: list[int], ceiling_tokens: int | None
+    tokenize: Tokenize, route: Route, body: bytes, indexes: list[int], ceiling_tokens: float
 ) -> dict[int, TokenCount]:
     """Counts these prompts until one is over the ceiling, or the engine gives no count."""
     if route is MESSAGES:
@@ -47,7 +47,7 @@ async def count_prompts(
             if tokens is None:
                 continue
             counts[index] = TokenCount(tokens, tokens, rendering.whole)
-            if ceiling_tokens is not None and tokens > ceiling_tokens:
+            if tokens > ceiling_tokens:
                 least = await _least(tokenize, route, body, index, rendering, tokens)
                 counts[index] = TokenCount(tokens, least, rendering.whole)
                 return counts

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ullage.api.gateway import RequestLimits
 from ullage.gateway.http.errors import Rejection, invalid_field
 from ullage.gateway.http.routes import (
     CHAT,
@@ -13,9 +14,7 @@ from ullage.gateway.http.routes import (
     TOKENIZE,
     Route,
 )
-from ullage.gateway.intake.documents import Document, parse, utf8
-from ullage.gateway.intake.fields import as_whole, read_flag, read_whole
-from ullage.gateway.intake.limits import Limits
+from ullage.gateway.intake.documents import Document, as_whole, parse, read_flag, read_whole, utf8
 from ullage.gateway.intake.prompts import (
     Prompt,
     find_prompts,
@@ -26,6 +25,8 @@ from ullage.gateway.intake.prompts import (
 
 COMPLETIONS_DEFAULT_TOKENS = 16
 TO_CONTEXT = -1
+# OpenAI's own limit, up to which its clients fill a batch.
+_USUAL_EMBEDDING_INPUTS = 2048
 
 
 @dataclass(slots=True)
@@ -48,7 +49,7 @@ class RequestDemand:
     streamed: bool = False
 
 
-def read_demand(route: Route, limits: Limits, body: bytes) -> RequestDemand:
+def read_demand(route: Route, limits: RequestLimits, body: bytes) -> RequestDemand:
     document = parse(body)
     demand = RequestDemand()
     if route.takes_cache:
@@ -62,7 +63,9 @@ def read_demand(route: Route, limits: Limits, body: bytes) -> RequestDemand:
     return demand
 
 
-def _read_prompts(demand: RequestDemand, route: Route, limits: Limits, document: Document) -> None:
+def _read_prompts(
+    demand: RequestDemand, route: Route, limits: RequestLimits, document: Document
+) -> None:
     model = document.get("model")
     if not isinstance(model, str | None):
         raise invalid_field("model", "text")
@@ -71,11 +74,16 @@ def _read_prompts(demand: RequestDemand, route: Route, limits: Limits, document:
     embedded_prompts = len(embedded) if isinstance(embedded, list) else int(bool(embedded))
     prompts = max(1, len(sources) + embedded_prompts)
     outputs_each = _outputs_each(document) if route in (CHAT, COMPLETIONS) else 1
+    demand.sequences = outputs = prompts * outputs_each
+    most = limits.max_sequences
     if route is EMBEDDINGS:
-        limits.check_embedding_inputs(prompts, demand.param)
-    else:
-        limits.check_sequences(prompts, outputs_each, "n" if outputs_each > 1 else demand.param)
-    demand.sequences = prompts * outputs_each
+        if prompts > (most := max(most, _USUAL_EMBEDDING_INPUTS)):
+            raise _too_many("too_many_sequences", f"has {prompts} inputs", most, demand.param)
+    elif outputs > most:
+        asked = f"asks for {outputs} outputs ({outputs_each} for each of {prompts} prompts)"
+        raise _too_many(
+            "too_many_sequences", asked, most, "n" if outputs_each > 1 else demand.param
+        )
 
     settings = template_settings(document)
     media_items = embedded_prompts
@@ -85,7 +93,9 @@ def _read_prompts(demand: RequestDemand, route: Route, limits: Limits, document:
         media_items += prompt.media_items
         if prompts == 1:
             demand.prefix = prefix_hashes(text, utf8(f"{model}\n{document.get('cache_salt')}\n"))
-    limits.check_media(media_items, demand.param)
+    if media_items > limits.max_media_items:
+        asked = f"has {media_items} images, videos, audio clips or embedded prompts"
+        raise _too_many("too_many_media_items", asked, limits.max_media_items, demand.param)
 
     demand.unseen_prompts = embedded_prompts
     if route is RESPONSES and (
@@ -95,6 +105,11 @@ def _read_prompts(demand: RequestDemand, route: Route, limits: Limits, document:
     transfer = document.get("kv_transfer_params")
     if isinstance(transfer, dict) and isinstance(ids := transfer.get("prompt_token_ids"), list):
         demand.handed_over_tokens = len(ids) if route in (CHAT, RESPONSES, MESSAGES) else 0
+
+
+def _too_many(code: str, asked: str, most: int, param: str) -> Rejection:
+    message = f"The request {asked}, and the limit is {most}. Split it into several requests."
+    return Rejection(400, code, message, param)
 
 
 def _outputs_each(document: Document) -> int:
@@ -135,10 +150,8 @@ def _read_output(demand: RequestDemand, route: Route, document: Document) -> Non
     elif route is MESSAGES and demand.output_tokens is None:
         raise invalid_field("max_tokens", "given, as a whole number")
     elif route is RESPONSES and read_flag(document, "background"):
-        raise Rejection(
-            400,
-            "unsupported_parameter",
+        message = (
             "Background responses are not served, since they would run outside admission. "
-            "Leave out `background`, and use `stream` for long answers.",
-            "background",
+            "Leave out `background`, and use `stream` for long answers."
         )
+        raise Rejection(400, "unsupported_parameter", message, "background")

@@ -1,7 +1,8 @@
-"""Bodies to JSON and back, in bounded memory.
+"""Bodies to JSON and back, in bounded memory, and their fields.
 
 vLLM gives a body's bytes to the standard `json.loads`. With the same parser, a repeated key, an
-escape in a name, UTF-16 and NaN mean here what they will mean there.
+escape in a name, UTF-16 and NaN mean here what they will mean there. Single fields are read as
+its pydantic models read them: "100" and 100.0 are both 100.
 """
 
 import asyncio
@@ -12,7 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import Any, TypeVar
 
-from ullage.gateway.http.errors import Rejection
+from pydantic import TypeAdapter, ValidationError
+
+from ullage.gateway.http.errors import Rejection, invalid_field
 
 Document = dict[str, Any]
 _Result = TypeVar("_Result")
@@ -27,6 +30,10 @@ _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'[]{},:"'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 _LARGE_BODIES = ThreadPoolExecutor(1, "large-bodies")
+_WHOLE = TypeAdapter(int)
+_FLAG = TypeAdapter(bool)
+# Above any limit, and small enough to multiply and print.
+_LARGEST_WHOLE = 2**40
 
 
 def _short_whole(digits: str) -> int:
@@ -111,3 +118,35 @@ def _check_structure(body: bytes) -> None:
                 400, "json_too_complex", f"The request body is nested over {MAX_DEPTH} levels deep."
             )
         depth += sum(steps)
+
+
+def as_whole(value: object) -> int | None:
+    try:
+        return min(value if type(value) is int else _WHOLE.validate_python(value), _LARGEST_WHOLE)
+    except ValidationError:
+        return None
+
+
+def read_whole(document: Document, name: str, least: int) -> int | None:
+    if (value := document.get(name)) is None:
+        return None
+    whole = as_whole(value)
+    if whole is None or whole < least:
+        raise invalid_field(name, f"a whole number, {least} or more")
+    return whole
+
+
+def read_flag(document: Document, name: str) -> bool:
+    value = document.get(name)
+    if value is None or type(value) is bool:
+        return bool(value)
+    try:
+        return _FLAG.validate_python(value)
+    except ValidationError:
+        raise invalid_field(name, "true or false") from None
+
+
+def read_objects(value: Any, name: str) -> list[Document]:
+    if not isinstance(value, list) or not set(map(type, value)) <= {dict}:
+        raise invalid_field(name, "a list of objects")
+    return value

@@ -1,26 +1,23 @@
 """From a request's bytes to a refusal, or to an admission request and the bytes to send."""
 
+import math
 from dataclasses import dataclass, field
 from functools import partial
 
 from ullage.admission.ticket import AdmissionRequest
+from ullage.api.units import MIB
 from ullage.gateway.http.routes import COMPLETIONS, Route
-from ullage.gateway.intake.caps import with_cap, with_cap_added
+from ullage.gateway.intake.caps import cap_for, with_cap, with_cap_added
 from ullage.gateway.intake.counting import TokenCount, Tokenize, count_prompts
-from ullage.gateway.intake.demand import RequestDemand, read_demand
+from ullage.gateway.intake.demand import TO_CONTEXT, RequestDemand, read_demand
 from ullage.gateway.intake.documents import work_on
-from ullage.gateway.intake.estimates import Estimator
-from ullage.gateway.intake.lengths import (
-    booked_output_tokens,
-    cap_for,
-    ceiling_for,
-    check_lengths,
-    is_countable,
-    needed_context_tokens,
-    shortest_tokens,
-)
-from ullage.gateway.intake.limits import Ceiling, LimitKind, Limits
-from ullage.gateway.intake.prompts import Prompt
+from ullage.gateway.intake.limits import Ceiling, LimitKind
+from ullage.gateway.intake.prompts import Estimator, Prompt
+from ullage.gateway.settings import GatewaySettings
+
+# Text beyond both is not counted: the list of its tokens would be a load of its own.
+_COUNTABLE_BYTES = 8 * MIB
+_COUNTABLE_BYTES_A_CONTEXT_TOKEN = 64
 
 
 @dataclass(slots=True)
@@ -39,8 +36,8 @@ class InspectedRequest:
 class Intake:
     """Inspects each body, and asks an engine to count a prompt that may be too long."""
 
-    def __init__(self, limits: Limits, tokenize: Tokenize) -> None:
-        self._limits = limits
+    def __init__(self, settings: GatewaySettings, tokenize: Tokenize) -> None:
+        self._settings = settings
         self._tokenize = tokenize
         self._estimator = Estimator()
 
@@ -48,14 +45,13 @@ class Intake:
         self, route: Route, body: bytes, client: str, max_model_len: int | None
     ) -> InspectedRequest:
         """Raises Rejection. `max_model_len` is the largest among the replicas."""
-        demand = await work_on(body, partial(read_demand, route, self._limits))
+        demand = await work_on(body, partial(read_demand, route, self._settings.limits))
         if not route.takes_cache:
-            return InspectedRequest(
-                AdmissionRequest(client, 0, 0, body_bytes=len(body), streamed=False), body
-            )
+            return InspectedRequest(AdmissionRequest(client, 0, 0, streamed=False), body)
 
-        cap_tokens = cap_for(self._limits, route, demand)
-        ceiling = ceiling_for(self._limits, route, demand, cap_tokens, max_model_len)
+        cap_tokens = self._settings.max_output_tokens
+        cap_tokens = cap_tokens and cap_for(route, demand, cap_tokens)
+        ceiling = self._ceiling(route, demand, cap_tokens, max_model_len)
         # Older engines refuse a prompt and a stated maximum that together exceed the context,
         # so no maximum is added where the context ends the output first.
         crowded_tokens = None
@@ -63,19 +59,25 @@ class Intake:
             crowded_tokens = max_model_len - cap_tokens
         counts = await self._count(route, body, demand, ceiling, crowded_tokens, max_model_len)
         if ceiling:
-            check_lengths(demand, counts, ceiling)
-        if crowded_tokens is not None and shortest_tokens(demand, counts) > crowded_tokens:
+            ceiling.check(demand, counts)
+        if crowded_tokens is not None and _shortest_tokens(demand, counts) > crowded_tokens:
             cap_tokens = None
         if cap_tokens:
             rewrite = with_cap_added if demand.output_unmentioned else with_cap
             body = await work_on(body, partial(rewrite, route, cap_tokens))
 
+        output_tokens, needed_context_tokens = cap_tokens or demand.output_tokens, 0
+        if route.output_fields and output_tokens is not None:
+            # With `echo`, the engine takes a maximum of 0 and generates one token.
+            output_tokens = max(1, min(output_tokens, max_model_len or output_tokens))
+        if route.output_fields and counts and demand.truncate_to_tokens is None:
+            needed_context_tokens = max(count.least_tokens for count in counts.values()) + 1
         admission = AdmissionRequest(
             client,
             self._prompt_tokens(demand, counts, max_model_len),
-            booked_output_tokens(route, cap_tokens or demand.output_tokens, max_model_len),
+            output_tokens,
             demand.sequences,
-            needed_context_tokens(route, demand, counts),
+            needed_context_tokens,
             len(body),
             demand.prefix,
             demand.streamed,
@@ -93,6 +95,27 @@ class Intake:
         if len(inspected.measured) == 1:
             self._estimator.learn_template(inspected.measured[0], prompt_tokens)
 
+    def _ceiling(
+        self, route: Route, demand: RequestDemand, cap_tokens: int | None, context: int | None
+    ) -> Ceiling | None:
+        """The lowest limit that a prompt of this request could exceed."""
+        ceilings = []
+        if self._settings.max_input_tokens is not None:
+            ceilings.append(Ceiling(self._settings.max_input_tokens, LimitKind.MAX_INPUT))
+        if demand.prompt_logprobs:
+            tokens = self._settings.limits.max_prompt_logprobs_tokens
+            ceilings.append(Ceiling(tokens, LimitKind.PROMPT_LOGPROBS))
+        kept_tokens = demand.truncate_to_tokens
+        if kept_tokens == TO_CONTEXT:
+            # Some releases also cut the prompt to leave room for all of the output.
+            kept_tokens = (context or 0) - (cap_tokens or demand.output_tokens or 0)
+        if kept_tokens is not None:
+            ceilings = [ceiling for ceiling in ceilings if ceiling.tokens < kept_tokens]
+        elif context and route.output_fields:
+            # Not for embeddings: only the engine knows whether it embeds a longer input in chunks.
+            ceilings.append(Ceiling(context - 1, LimitKind.CONTEXT_LESS_OUTPUT))
+        return min(ceilings, key=lambda ceiling: ceiling.tokens, default=None)
+
     async def _count(
         self,
         route: Route,
@@ -103,36 +126,38 @@ class Intake:
         context_tokens: int | None,
     ) -> dict[int, TokenCount]:
         """The length of each prompt that has token ids, or that its bound does not clear."""
-        thresholds = [ceiling.tokens] if ceiling else []
+        clear_tokens = ceiling_tokens = ceiling.tokens if ceiling else math.inf
         if crowded_tokens is not None and crowded_tokens > 0:
-            thresholds.append(crowded_tokens)
+            clear_tokens = min(clear_tokens, crowded_tokens)
+        context_bytes = _COUNTABLE_BYTES_A_CONTEXT_TOKEN * (context_tokens or math.inf)
+        countable_bytes = max(_COUNTABLE_BYTES, context_bytes)
         # Media has no bound. The engine holds it to the context, but to no limit of the gateway's.
-        counts_media = ceiling and ceiling.kind in (LimitKind.MAX_INPUT, LimitKind.PROMPT_LOGPROBS)
+        counts_media = ceiling and ceiling.kind is not LimitKind.CONTEXT_LESS_OUTPUT
         counts, unclear = {}, []
         for index, prompt in enumerate(demand.prompts):
             if prompt.token_ids is not None:
                 counts[index] = TokenCount(prompt.token_ids, prompt.token_ids)
-            elif thresholds and is_countable(prompt, context_tokens):
+            elif clear_tokens < math.inf and prompt.size_bytes <= countable_bytes:
                 bound = self._estimator.bound_tokens(prompt)
-                uncleared = bound is None or bound > min(thresholds)
+                uncleared = bound is None or bound > clear_tokens
                 if uncleared or (prompt.media_items and (counts_media or crowded_tokens)):
                     unclear.append(index)
         if unclear:
-            ceiling_tokens = ceiling.tokens if ceiling else None
             counts |= await count_prompts(self._tokenize, route, body, unclear, ceiling_tokens)
             for index in unclear:
                 count = counts.get(index)
                 if count and count.whole:
                     self._estimator.learn_template(demand.prompts[index], count.tokens)
-                    if count.tokens <= (ceiling_tokens or count.tokens):
+                    if count.tokens <= ceiling_tokens:
                         self._estimator.learn([demand.prompts[index]], count.tokens)
         return counts
 
     def _prompt_tokens(
         self, demand: RequestDemand, counts: dict[int, TokenCount], context_tokens: int | None
     ) -> int:
-        kept = [context_tokens, demand.truncate_to_tokens]
-        longest_tokens = min((tokens for tokens in kept if tokens and tokens > 0), default=None)
+        longest_tokens = context_tokens
+        if (kept_tokens := demand.truncate_to_tokens) and kept_tokens != TO_CONTEXT:
+            longest_tokens = min(kept_tokens, context_tokens or kept_tokens)
         total = 0
         for index, prompt in enumerate(demand.prompts):
             count = counts.get(index)
@@ -144,3 +169,12 @@ class Intake:
         # What cannot be seen is booked as if it filled half of what it could.
         unseen_tokens = demand.unseen_prompts * (longest_tokens or 0) // 2
         return max(total, unseen_tokens, demand.handed_over_tokens, 1)
+
+
+def _shortest_tokens(demand: RequestDemand, counts: dict[int, TokenCount]) -> int:
+    """A length that every prompt is sure to have when it runs."""
+    if len(counts) < len(demand.prompts) or demand.handed_over_tokens:
+        return 1
+    shortest = min((count.least_tokens for count in counts.values()), default=1)
+    truncated = demand.truncate_to_tokens not in (None, TO_CONTEXT)
+    return min(shortest, demand.truncate_to_tokens or 0) if truncated else shortest

@@ -1,40 +1,11 @@
-"""What a request may ask for, and the refusals of one that asks for more."""
+"""The longest that a request's prompts may be, and the refusal of a longer one."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ullage.api.gateway import RequestLimits
 from ullage.gateway.http.errors import Rejection
-
-# OpenAI's own limit, up to which its clients fill a batch.
-_USUAL_EMBEDDING_INPUTS = 2048
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_input_tokens: int | None
-    max_output_tokens: int | None
-    request: RequestLimits
-
-    def check_sequences(self, prompts: int, outputs_each: int, param: str) -> None:
-        outputs, most = prompts * outputs_each, self.request.max_sequences
-        if outputs > most:
-            asked = f"asks for {outputs} outputs ({outputs_each} for each of {prompts} prompts)"
-            raise _too_many("too_many_sequences", asked, most, param)
-
-    def check_embedding_inputs(self, inputs: int, param: str) -> None:
-        if inputs > (most := max(self.request.max_sequences, _USUAL_EMBEDDING_INPUTS)):
-            raise _too_many("too_many_sequences", f"has {inputs} inputs", most, param)
-
-    def check_media(self, items: int, param: str) -> None:
-        if items > (most := self.request.max_media_items):
-            asked = f"has {items} images, videos, audio clips or embedded prompts"
-            raise _too_many("too_many_media_items", asked, most, param)
-
-
-def _too_many(code: str, asked: str, most: int, param: str) -> Rejection:
-    message = f"The request {asked}, and the limit is {most}. Split it into several requests."
-    return Rejection(400, code, message, param)
+from ullage.gateway.intake.counting import TokenCount
+from ullage.gateway.intake.demand import RequestDemand
 
 
 class LimitKind(Enum):
@@ -50,7 +21,15 @@ class Ceiling:
     tokens: int
     kind: LimitKind
 
-    def refusal(self, counted: str, param: str) -> Rejection:
+    def check(self, demand: RequestDemand, counts: dict[int, TokenCount]) -> None:
+        if (tokens := demand.handed_over_tokens) > self.tokens:
+            raise self._refusal(f"your prompt has {tokens} tokens", "kv_transfer_params")
+        for index, count in counts.items():
+            if count.least_tokens > self.tokens:
+                which = f"the prompt at index {index}" if demand.prompts[1:] else "your prompt"
+                raise self._refusal(f"{which} has {count}", demand.param)
+
+    def _refusal(self, counted: str, param: str) -> Rejection:
         if self.kind is LimitKind.PROMPT_LOGPROBS:
             message = (
                 f"Log probabilities are given for prompts of up to {self.tokens} tokens, but "

@@ -11,7 +11,6 @@ from typing import Any
 from ullage.gateway.http.routes import COMPLETIONS, EMBEDDINGS, RESPONSES, Route
 from ullage.gateway.intake.documents import Document, dump, parse
 from ullage.gateway.intake.prompts import find_prompts
-from ullage.gateway.intake.responses import as_chat
 
 _CHAT_FIELDS = (
     "model",
@@ -23,6 +22,7 @@ _CHAT_FIELDS = (
     "media_io_kwargs",
     "mm_processor_kwargs",
 )
+_FUNCTION_FIELDS = ("name", "description", "parameters", "strict", "defer_loading")
 
 
 class Uncertainty(Flag):
@@ -64,21 +64,19 @@ def _render(route: Route, document: Document, source: Any, dropped: Uncertainty)
         return Rendering(dump(request | _pick(document, *_CHAT_FIELDS)))
     whole = True
     if route is RESPONSES:
-        document, whole = as_chat(document, source)
+        document, whole = _as_chat(document, source)
     request = _pick(document, *_CHAT_FIELDS, "messages", "response_format")
-    uncertainties = (
-        _add_tools(request, document, dropped)
-        | _add_template_arguments(request, document, dropped)
-        | _rename_reasoning(request, dropped)
-    )
+    uncertainties = _add_template_arguments(request, document, dropped)
+    if document.get("tools") and Uncertainty.UNUSED_TOOLS not in dropped:
+        request["tools"] = document["tools"]
+        if document.get("tool_choice") == "none":
+            uncertainties |= Uncertainty.UNUSED_TOOLS
+    for message in request["messages"]:
+        if message.get("reasoning_content") and message.get("reasoning") is None:
+            uncertainties |= Uncertainty.REASONING_CONTENT
+            if Uncertainty.REASONING_CONTENT not in dropped:
+                message["reasoning"] = message["reasoning_content"]
     return Rendering(dump(request), whole, uncertainties)
-
-
-def _add_tools(request: Document, document: Document, dropped: Uncertainty) -> Uncertainty:
-    if not document.get("tools") or Uncertainty.UNUSED_TOOLS in dropped:
-        return Uncertainty.NONE
-    request["tools"] = document["tools"]
-    return Uncertainty.UNUSED_TOOLS if document.get("tool_choice") == "none" else Uncertainty.NONE
 
 
 def _add_template_arguments(
@@ -96,15 +94,82 @@ def _add_template_arguments(
     return Uncertainty.NONE if effort is None else Uncertainty.REASONING_EFFORT
 
 
-def _rename_reasoning(request: Document, dropped: Uncertainty) -> Uncertainty:
-    uncertainty = Uncertainty.NONE
-    for message in request["messages"]:
-        if message.get("reasoning_content") and message.get("reasoning") is None:
-            uncertainty = Uncertainty.REASONING_CONTENT
-            if uncertainty not in dropped:
-                message["reasoning"] = message["reasoning_content"]
-    return uncertainty
-
-
 def _pick(document: Document, *names: str) -> Document:
     return {name: document[name] for name in names if document.get(name) is not None}
+
+
+def _as_chat(document: Document, items: list[Document]) -> tuple[Document, bool]:
+    """The chat that vLLM makes of a Responses request, and whether all of it has a sure form."""
+    messages: list[Document] = []
+    placed = [_place(item, messages) for item in items]
+    tools = document.get("tools")
+    tools = tools if isinstance(tools, list) else []
+    functions = [tool for tool in tools if _member(tool, "type") == "function"]
+    chat = {
+        **document,
+        "messages": messages,
+        "tools": [
+            {"type": "function", "function": {k: tool[k] for k in _FUNCTION_FIELDS if k in tool}}
+            for tool in functions
+        ],
+        "reasoning_effort": _member(document.get("reasoning"), "effort"),
+    }
+    for name in ("documents", "chat_template", "add_special_tokens", "response_format"):
+        chat.pop(name, None)  # chat's own fields, which mean nothing on this route
+    last = items[-1]
+    unfinished = last.get("status") in ("in_progress", "incomplete")
+    continued = unfinished and last.get("type", "message") in ("message", "reasoning")
+    chat |= {"add_generation_prompt": not continued, "continue_final_message": continued}
+    whole = all(placed) and len(functions) == len(tools)
+    return chat, whole and not document.get("previous_response_id")
+
+
+def _place(item: Document, messages: list[Document]) -> bool:
+    kind = item.get("type", "message")
+    if kind == "function_call":
+        function = {"name": item.get("name"), "arguments": item.get("arguments")}
+        call = {"id": item.get("call_id"), "type": "function", "function": function}
+        _assistant_turn(messages, None).setdefault("tool_calls", []).append(call)
+    elif kind == "function_call_output":
+        content = _chat_content(item.get("output"))
+        messages.append({"role": "tool", "content": content, "tool_call_id": item.get("call_id")})
+    elif kind == "reasoning":
+        thought = _first_text(item.get("content") or item.get("summary"))
+        _assistant_turn(messages, "reasoning")["reasoning"] = thought
+    elif kind == "message" and item.get("role") == "assistant":
+        _assistant_turn(messages, "content")["content"] = _first_text(item.get("content"))
+    elif kind == "message" and "role" in item:
+        messages.append({"role": item["role"], "content": _chat_content(item.get("content"))})
+    else:
+        return False
+    return True
+
+
+def _assistant_turn(messages: list[Document], lacking: str | None) -> Document:
+    """An assistant's items in a row make one message, until one would overwrite another."""
+    if not messages or messages[-1]["role"] != "assistant" or lacking in messages[-1]:
+        messages.append({"role": "assistant"})
+    return messages[-1]
+
+
+def _chat_content(content: Any) -> Any:
+    return [_chat_part(part) for part in content] if isinstance(content, list) else content
+
+
+def _chat_part(part: Any) -> Any:
+    kind = _member(part, "type")
+    if kind in ("input_text", "output_text"):
+        return {"type": "text", "text": part.get("text")}
+    if kind == "input_image":
+        return {"type": "image_url", "image_url": {"url": part.get("image_url")}}
+    return part
+
+
+def _first_text(content: Any) -> Any:
+    if isinstance(content, list) and content:
+        return _member(content[0], "text") or ""
+    return content or ""
+
+
+def _member(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else None

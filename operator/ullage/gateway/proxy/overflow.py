@@ -8,13 +8,13 @@ from http import HTTPStatus
 from time import monotonic
 
 from aiohttp import hdrs
+from prometheus_client import Counter
 from yarl import URL
 
 from ullage.gateway.http.headers import REQUEST_ID, own_headers
 from ullage.gateway.http.keys import Keys
 from ullage.gateway.http.routes import Route
 from ullage.gateway.intake.documents import dump, parse, work_on
-from ullage.gateway.metrics import Metrics
 from ullage.gateway.proxy.failures import AttemptFailed
 from ullage.gateway.proxy.relay import Upstream
 from ullage.gateway.settings import OverflowSettings
@@ -43,10 +43,10 @@ class RateCap:
 class Overflow:
     """Caps the endpoint's rate, builds its requests, and notes when it is set up wrongly."""
 
-    def __init__(self, settings: OverflowSettings, keys: Keys, metrics: Metrics) -> None:
+    def __init__(self, settings: OverflowSettings, keys: Keys, counter: Counter) -> None:
         self._settings = settings
         self._keys = keys
-        self._counter = metrics.overflow
+        self._counter = counter
         self._cap = RateCap(settings.requests_per_minute)
         self.problem: str | None = None
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from io import BytesIO
 
@@ -14,11 +15,11 @@ from ullage.api.units import KIB
 from ullage.gateway.backends.backend import Backend
 from ullage.gateway.http.client import BROKEN, UNREACHABLE
 from ullage.gateway.http.errors import Rejection, error_event
-from ullage.gateway.http.headers import Headers, from_engine, from_overflow
+from ullage.gateway.http.headers import Headers, from_overflow, passed_on
 from ullage.gateway.http.routes import Route
 from ullage.gateway.proxy.failures import AttemptFailed, FailureCause
-from ullage.gateway.proxy.readers import EventReader, ResponseReader
-from ullage.gateway.proxy.tails import TAIL_BYTES, ends_stream, reports_error
+from ullage.gateway.proxy.readers import TAIL_BYTES, ResponseReader
+from ullage.gateway.proxy.tap import tap_while
 from ullage.gateway.proxy.watchdog import Watch
 
 # vLLM sends a stream's headers before its engine has accepted the request.
@@ -37,18 +38,9 @@ class Upstream:
     backend: Backend | None = None
     """None for the overflow endpoint."""
 
-    def fails_with(self, status: int) -> bool:
-        if self.backend is None:
-            return status >= HTTPStatus.MULTIPLE_CHOICES
-        # With 501 the engine says that the model cannot do this, and every replica would.
-        return status >= HTTPStatus.INTERNAL_SERVER_ERROR and status != HTTPStatus.NOT_IMPLEMENTED
-
 
 class Relay:
-    """Call `send`, `copy` and `finish` in this order, and always `close`."""
-
-    reader: ResponseReader
-    status: int
+    """Call `send`, `copy` and `finish` in this order, inside the watch's block."""
 
     def __init__(
         self,
@@ -63,15 +55,8 @@ class Relay:
         self._upstream = upstream
         self._added_headers = added_headers
         self._watch = watch
-        self._unsent = b""
         self.has_begun = False
         """Whether the client has been sent anything."""
-
-    @property
-    def upstream_finished(self) -> bool:
-        # The openai client hangs up at an error or the closing event, ahead of the end.
-        reader = self.reader
-        return reader.at_end or ends_stream(self._route, reader.tail) or reports_error(reader.tail)
 
     async def send(self, session: ClientSession) -> None:
         """Returns with the first part of a response at hand, or raises AttemptFailed."""
@@ -92,16 +77,18 @@ class Relay:
         self.status = status = reply.status
         kind = reply.headers.get(hdrs.CONTENT_TYPE, "")
         is_stream = bool(body) and status == HTTPStatus.OK and kind.startswith("text/event-stream")
-        reader_class = EventReader if is_stream else ResponseReader
-        self.reader = reader_class(reply.content, self._route, self._watch)
+        self.reader = ResponseReader(reply.content, self._route, self._watch, is_stream)
         self._unsent = first = await self.reader.read()
 
         if upstream.backend:
-            headers = from_engine(reply.headers)
+            headers = passed_on(reply.headers)
+            # With 501 the engine says that the model cannot do this, and every replica would.
+            failed = status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED
         else:
             headers = from_overflow(reply.headers, self._request.headers)
+            failed = status >= 300
         headers.update(self._added_headers)
-        if upstream.fails_with(status) or (is_stream and _ENGINE_ERROR_EVENT.match(first)):
+        if failed or (is_stream and _ENGINE_ERROR_EVENT.match(first)):
             error = web.Response(status=status, headers=headers, body=first)
             is_whole = is_stream or self.reader.at_end
             raise AttemptFailed(FailureCause.ENGINE_ERROR, error if is_whole else None)
@@ -118,6 +105,9 @@ class Relay:
             await response.write(self._unsent)
             if reader.has_output:
                 on_output(reader.events)
+            # The tap writes chunks itself, and HTTP/1.0 has none.
+            if reader.is_stream and hdrs.TRANSFER_ENCODING in response.headers:
+                await tap_while(self._watch.reply, partial(self._pass_events, on_output))
             self._unsent = await reader.read()
         # What could keep the replica's room waiting on a slow client is left to `finish`.
         if len(self._unsent) <= TAIL_BYTES and not connection.writing_paused:
@@ -134,14 +124,23 @@ class Relay:
     async def break_off(self, rejection: Rejection) -> web.StreamResponse:
         """Ends a response that has begun, so that the client cannot take it for whole."""
         connection = self._watch.connection
-        if isinstance(self.reader, EventReader) and not connection.writing_paused:
+        if self.reader.is_stream and not connection.writing_paused:
             event = error_event(self._route, rejection)
             await self._response.write_eof(b"\n\n" + event if self.reader.inside_event else event)
         else:
             connection.transport.abort()
         return self._response
 
-    def close(self) -> None:
-        """A finished connection is back in the pool. Closing any other aborts the engine's work."""
-        if self._watch.reply:
-            self._watch.reply.close()
+    def _pass_events(self, on_output: Callable[[int], None]) -> bool:
+        """Sends on what has arrived. False leaves an end, a fault or a slow client to `copy`."""
+        reader, content, client = self.reader, self.reader.content, self._watch.connection
+        while not (content.is_eof() or content.exception()):
+            if client.writing_paused or client.is_closing():
+                break
+            if not (more := content.read_nowait()):
+                return True
+            if events := reader.whole_events(more):
+                client.transport.write(b"%x\r\n%b\r\n" % (len(events), events))
+                if reader.has_output:
+                    on_output(reader.events)
+        return False

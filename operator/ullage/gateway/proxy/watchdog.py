@@ -21,10 +21,10 @@ class Watch:
     """A `with` block around one attempt, which raises AttemptFailed when the watchdog ends it."""
 
     watches: set["Watch"]
-    task: asyncio.Task[Any]
     connection: Connection
     backend: Backend | None
     streamed: bool
+    task: Any = field(default_factory=asyncio.current_task)
     reply: ClientResponse | None = None
     was_closed: bool = False
     chunks: int = 0
@@ -37,6 +37,9 @@ class Watch:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.watches.discard(self)
+        # A finished connection is back in the pool. Closing any other aborts the engine's work.
+        if self.reply:
+            self.reply.close()
         # A cancellation that remains is the client's leaving.
         if self.cause and self.task.uncancel() == 0 and kind is asyncio.CancelledError:
             raise AttemptFailed(self.cause) from None
@@ -50,19 +53,10 @@ class Watch:
 class Watchdog:
     def __init__(self, stall_seconds: float) -> None:
         self._stall_seconds = stall_seconds
-        self._watches: set[Watch] = set()
-
-    def watch(self, connection: Connection, backend: Backend | None, streamed: bool) -> Watch:
-        task = asyncio.current_task()
-        assert task is not None
-        return Watch(self._watches, task, connection, backend, streamed)
-
-    def end_all(self, cause: FailureCause) -> None:
-        for watch in self._watches:
-            watch.end(cause)
+        self.watches: set[Watch] = set()
 
     def sweep(self, now: float) -> None:
-        for watch in self._watches:
+        for watch in self.watches:
             # At a malformed chunk, aiohttp closes the connection but does not wake the reader.
             if watch.reply and watch.reply.connection and watch.reply.connection.closed:
                 if watch.was_closed:
@@ -72,7 +66,7 @@ class Watchdog:
                 watch.chunks_at_last_sweep, watch.moved_at = watch.chunks, now
                 if watch.backend:
                     watch.backend.progress_at = now
-        for watch in [each for each in self._watches if now - each.moved_at > self._stall_seconds]:
+        for watch in [each for each in self.watches if now - each.moved_at > self._stall_seconds]:
             if watch.connection.writing_paused:
                 # The client has stopped reading, so no error could reach it.
                 watch.connection.transport.abort()

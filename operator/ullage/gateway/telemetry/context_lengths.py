@@ -19,12 +19,12 @@ class ContextLengths:
 
     def __init__(self) -> None:
         self._weights: dict[int, float] = {}
-        self._faded_at: float | None = None
+        self._faded_at = 0.0
         self._unfaded_requests = 0
         self.largest_tokens = 0
 
     def add(self, context_tokens: int, now: float) -> None:
-        if self._faded_at is None:
+        if not self._weights:
             self._faded_at = now
         elapsed_seconds = now - self._faded_at
         if elapsed_seconds >= _FADE_SECONDS or self._unfaded_requests >= _FADE_REQUESTS:

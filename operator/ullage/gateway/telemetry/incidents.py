@@ -3,7 +3,7 @@
 from collections import Counter
 from heapq import nlargest, nsmallest
 
-from ullage.admission.controller import AdmissionController
+from ullage.admission.queue import RequestQueue
 from ullage.api.failure import Incident, RequestSize
 from ullage.gateway.backends.backend import Backend
 
@@ -20,8 +20,8 @@ _SHORTEST_BURST_SECONDS = 1.0
 class Incidents:
     """Keeps one incident for each burst of failures on a replica."""
 
-    def __init__(self, controller: AdmissionController) -> None:
-        self._controller = controller
+    def __init__(self, queue: RequestQueue) -> None:
+        self._queue = queue
         self._kept: list[tuple[float, Incident]] = []
 
     def note_failure(self, backend: Backend, now: float) -> None:
@@ -50,14 +50,13 @@ class Incidents:
 
     def _describe(self, backend: Backend, now: float) -> Incident:
         active = [size for request in backend.requests if (size := request.size(now))]
-        queue = self._controller.snapshot()
         return Incident(
             replica=backend.name,
             seconds_ago=0,
             active_requests=len(active),
             active_tokens=sum(map(_tokens, active)),
-            queued_requests=queue.queued_requests,
-            queued_tokens=queue.queued_prompt_tokens,
+            queued_requests=len(self._queue.by_request),
+            queued_tokens=self._queue.prompt_tokens,
             kv_occupancy=backend.load.kv_occupancy if backend.load else None,
             largest=nlargest(_REQUESTS_SHOWN, active, key=_tokens),
             newest=nsmallest(_REQUESTS_SHOWN, active, key=lambda size: size.age_seconds),

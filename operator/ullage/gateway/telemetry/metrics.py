@@ -1,9 +1,7 @@
 """The gateway's Prometheus metrics. No label takes a value from a client."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
-from time import monotonic
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -16,15 +14,21 @@ from ullage.gateway.telemetry.context_lengths import ContextLengths
 _PREFIX = "ullage_gateway_"
 _SECONDS = (0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 _TOKENS = tuple(2**power for power in range(4, 21))
+_REPLICA_GAUGES = {
+    "open": "1 when the replica may be given work.",
+    "active_requests": "This gateway's requests on the replica.",
+    "booked_tokens": "Cache that this gateway's ledger holds for them.",
+    "cache_tokens": "The replica's cache, as it reports it.",
+}
 
 
-class Metrics:
-    def __init__(
-        self, controller: AdmissionController, bodies: BodyReader, lengths: ContextLengths
-    ) -> None:
-        self.context_lengths = lengths
+class Metrics(Collector):
+    def __init__(self, controller: AdmissionController, bodies: BodyReader) -> None:
+        self._controller = controller
+        self._bodies = bodies
+        self.context_lengths = ContextLengths()
         self.registry = CollectorRegistry()
-        self.registry.register(_Gauges(controller, bodies, lengths))
+        self.registry.register(self)
         ProcessCollector(registry=self.registry)
         requests = self._counter("requests", "Requests that have ended.", "route", "outcome")
         self.requests = cache(requests.labels)
@@ -44,48 +48,27 @@ class Metrics:
     def refused(self, reason: str) -> None:
         self.refusals.labels(str(reason)).inc()
 
-    def served(
-        self, prompt_tokens: int, output_tokens: int, context_tokens: int, arrived_at: float
-    ) -> None:
-        """`context_tokens` is the prompt and output of one of its sequences."""
-        now = monotonic()
-        self.input_tokens.observe(prompt_tokens)
-        self.output_tokens.observe(output_tokens)
-        self.duration_seconds.observe(now - arrived_at)
-        self.context_lengths.add(context_tokens, now)
-
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(_PREFIX + name, meaning, labels, registry=self.registry)
 
     def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
         return Histogram(_PREFIX + name, meaning, buckets=buckets, registry=self.registry)
 
-
-@dataclass(eq=False)
-class _Gauges(Collector):
-    controller: AdmissionController
-    bodies: BodyReader
-    lengths: ContextLengths
-
     def collect(self) -> Iterator[Metric]:
-        now = self.controller.snapshot()
+        queue, lengths = self._controller.queue, self.context_lengths
         for name, meaning, value in (
-            ("active_requests", "Requests on a replica.", now.active_requests),
-            ("queued_requests", "Requests waiting for room.", now.queued_requests),
-            ("queued_bytes", "Bodies of the waiting requests.", now.queued_bytes),
-            ("queued_prompt_tokens", "Prompts of the waiting requests.", now.queued_prompt_tokens),
-            ("held_bytes", "Bodies being read, queued or kept to retry.", self.bodies.held_bytes),
-            ("largest_context_tokens", "Longest sequence served.", self.lengths.largest_tokens),
+            ("active_requests", "Requests on a replica.", len(self._controller.running)),
+            ("queued_requests", "Requests waiting for room.", len(queue.by_request)),
+            ("queued_bytes", "Bodies of the waiting requests.", queue.body_bytes),
+            ("queued_prompt_tokens", "Prompts of the waiting requests.", queue.prompt_tokens),
+            ("held_bytes", "Bodies being read, queued or kept to retry.", self._bodies.held_bytes),
+            ("largest_context_tokens", "Longest sequence served.", lengths.largest_tokens),
         ):
             yield GaugeMetricFamily(_PREFIX + name, meaning, value)
-        for field, meaning in (
-            ("open", "1 when the replica may be given work."),
-            ("active_requests", "This gateway's requests on the replica."),
-            ("booked_tokens", "Cache that this gateway's ledger holds for them."),
-            ("cache_tokens", "The replica's cache, as it reports it."),
-        ):
+        by_replica = {name: each.figures() for name, each in self._controller.replicas.items()}
+        for field, meaning in _REPLICA_GAUGES.items():
             family = GaugeMetricFamily(f"{_PREFIX}replica_{field}", meaning, labels=["replica"])
-            for name, replica in now.replicas.items():
-                if (figure := getattr(replica, field)) is not None:
+            for name, figures in by_replica.items():
+                if (figure := figures[field]) is not None:
                     family.add_metric([name], figure)
             yield family
