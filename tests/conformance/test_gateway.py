@@ -143,14 +143,14 @@ def post(client, path, body, output_tokens=1):
         return http.post(client.base_url.join(path), json={"model": MODEL_ID, **limit, **body})
 
 
-def usage_of(path, answer):
+def usage_of(answer):
     assert answer.status_code == 200, answer.text
     return read_usage(answer.content[-TAIL_BYTES:])
 
 
 def of_length(direct, path, build, tokens):
     """A request that the engine's own usage puts at `tokens`."""
-    shortest = usage_of(path, post(direct, path, build("go"))).prompt_tokens
+    shortest = usage_of(post(direct, path, build("go"))).prompt_tokens
     return build("go" + " go" * (tokens - shortest))
 
 
@@ -189,7 +189,7 @@ def test_the_end_and_the_usage_of_each_stream_are_recognised(unlimited, path, bu
     assert b"event: error" not in streamed.content
     assert ends_stream(ROUTES[path], streamed.content[-200:])
     assert not ends_stream(ROUTES[path], streamed.content.partition(b"\n\n")[0] + b"\n\n")
-    for usage in (usage_of(path, whole), usage_of(path, streamed)):
+    for usage in (usage_of(whole), usage_of(streamed)):
         assert usage.prompt_tokens == counted.get("prompt_tokens", counted.get("input_tokens"))
         assert usage.output_tokens == 3
 
@@ -224,7 +224,7 @@ def test_counting_routes_pass_whatever_the_limit(direct, limited):
 @pytest.mark.parametrize(("path", "build"), SHAPES.values(), ids=SHAPES)
 def test_the_input_limit_holds_to_the_token_of_the_engines_usage(direct, limited, path, build):
     longest = post(limited, path, of_length(direct, path, build, MAX_INPUT))
-    assert usage_of(path, longest).prompt_tokens == MAX_INPUT
+    assert usage_of(longest).prompt_tokens == MAX_INPUT
     refused = post(limited, path, of_length(direct, path, build, MAX_INPUT + 1))
     assert refused.status_code == 400
     error = refused.json()["error"]
@@ -235,7 +235,7 @@ def test_the_input_limit_holds_to_the_token_of_the_engines_usage(direct, limited
 @pytest.mark.parametrize(("path", "build"), DOUBTFUL_SHAPES.values(), ids=DOUBTFUL_SHAPES)
 def test_doubtful_fields_get_no_request_refused_and_no_long_one_past(direct, limited, path, build):
     longest = post(limited, path, of_length(direct, path, build, MAX_INPUT))
-    assert usage_of(path, longest).prompt_tokens == MAX_INPUT
+    assert usage_of(longest).prompt_tokens == MAX_INPUT
     refused = post(limited, path, build("go " * MAX_INPUT))
     assert refused.json()["error"]["code"] == "context_length_exceeded"
 
@@ -243,7 +243,7 @@ def test_doubtful_fields_get_no_request_refused_and_no_long_one_past(direct, lim
 def test_the_context_ends_where_the_engine_says(direct, unlimited):
     path, build = SHAPES["chat"]
     longest, too_long = (of_length(direct, path, build, n) for n in (CONTEXT - 1, CONTEXT))
-    assert usage_of(path, post(unlimited, path, longest)).prompt_tokens == CONTEXT - 1
+    assert usage_of(post(unlimited, path, longest)).prompt_tokens == CONTEXT - 1
     assert post(direct, path, too_long).status_code == 400
     with pytest.raises(openai.BadRequestError, match="maximum context length is 512") as raised:
         unlimited.chat.completions.create(model=MODEL_ID, **too_long)
@@ -252,7 +252,7 @@ def test_the_context_ends_where_the_engine_says(direct, unlimited):
 
 def test_a_truncated_prompt_passes(limited):
     body = {"prompt": "go " * 2000, "truncate_prompt_tokens": 20}
-    assert usage_of("/v1/completions", post(limited, "/v1/completions", body)).prompt_tokens == 20
+    assert usage_of(post(limited, "/v1/completions", body)).prompt_tokens == 20
 
 
 @each_route
@@ -263,7 +263,7 @@ def test_output_ends_at_the_cap(limited, path, build, asked):
     if path == "/v1/messages" and asked is None:
         assert answer.json()["error"]["type"] == "invalid_request_error"
     else:
-        assert usage_of(path, answer).output_tokens == int(answer.headers[CAPPED]) == MAX_OUTPUT
+        assert usage_of(answer).output_tokens == int(answer.headers[CAPPED]) == MAX_OUTPUT
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def test_a_drained_replica_finishes_its_work_takes_no_more_and_stops_counting():
     policy = Recorder()
     replay = Replay(SPEC, 2, [policy])
     drained = replay.replica_set.replicas["replica-0"]
-    replay.clock.every(1.6, lambda: replay.replica_set.drain(drained))
+    replay.clock.at(1.6, lambda: replay.replica_set.drain(drained))
     outcome = replay.run(steady(10, 0.5))
     used = [request.replica == drained.name for request in policy.offered]
     assert (len(outcome.served), sum(used[:2]), sum(used[2:])) == (10, 1, 0)

@@ -1,10 +1,9 @@
 """The requests that gain one token a step, kept so that a step need not visit them."""
 
 import heapq
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 
-from ullage.simulation.cache import Holding
 from ullage.simulation.engine_spec import CacheCost
 from ullage.simulation.request import Request
 
@@ -18,10 +17,8 @@ class Job:
     generated_tokens: int = 0
     joined_step: int | None = None
     unreported_preemptions: int = 0
-    holding: Holding = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.holding = Holding(self.request.shareable_prefix)
+    shared_blocks: int = 0
+    """The blocks of its prefix that others can share."""
 
     @property
     def known_tokens(self) -> int:

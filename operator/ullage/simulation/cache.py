@@ -1,26 +1,10 @@
 """A replica's KV cache: what requests hold, what they share, and what lingers after them."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
-from typing import NamedTuple
 
+from ullage.simulation.batch import Job
 from ullage.simulation.engine_spec import CacheCost
 from ullage.simulation.request import PREFIX_BLOCK_TOKENS
-
-
-@dataclass(slots=True, eq=False)
-class Holding:
-    """One request's part of the cache."""
-
-    prefix: tuple[int, ...]
-    shared_blocks: int = 0
-
-
-class Hit(NamedTuple):
-    tokens: int
-    blocks: int
-    in_use_bytes: int
-    """The part that other requests hold, which takes no more room."""
 
 
 class Cache:
@@ -29,41 +13,43 @@ class Cache:
         self._cost = cost
         self._block_bytes = PREFIX_BLOCK_TOKENS * cost.token_bytes
         self._users_by_block: dict[int, int] = {}
-        # Free, but not yet overwritten; oldest first. A Holding stands for its unshared tail, so
+        # Free, but not yet overwritten; oldest first. A job stands for its unshared tail, so
         # that a preempted request recomputes only what it lost.
-        self._lingering: OrderedDict[int | Holding, int] = OrderedDict()
+        self._lingering: OrderedDict[int | Job, int] = OrderedDict()
         self._lingering_bytes = 0
 
-    def look_up(self, holding: Holding) -> Hit:
-        blocks = in_use = 0
-        for block in holding.prefix:
+    def admit(self, job: Job) -> bool:
+        """Gives it what is cached of its prompt, unless the rest would not fit."""
+        blocks = in_use_bytes = 0
+        for block in job.request.shareable_prefix:
             if block in self._users_by_block:
-                in_use += 1
+                in_use_bytes += self._block_bytes
             elif self._lingering.get(block) != self._block_bytes:
                 break
             blocks += 1
+        if self._cost.held_bytes(job.known_tokens) - in_use_bytes > self.free_bytes:
+            return False
         tokens = blocks * PREFIX_BLOCK_TOKENS
-        if blocks == holding.shared_blocks and self._cost.token_bytes:
-            tokens += self._lingering.get(holding, 0) // self._cost.token_bytes
-        return Hit(tokens, blocks, in_use * self._block_bytes)
+        if blocks == job.shared_blocks and self._cost.token_bytes:
+            tokens += self._lingering.get(job, 0) // self._cost.token_bytes
+        self._forget(job)
+        job.shared_blocks = job.computed_tokens = 0
+        self.extend(job, tokens)
+        return True
 
-    def claim(self, holding: Holding, hit: Hit) -> None:
-        self._forget(holding)
-        holding.shared_blocks = 0
-        self.extend(holding, 0, hit.tokens)
-
-    def extend(self, holding: Holding, tokens: int, new_tokens: int) -> None:
-        """Grows it from `tokens`, and offers the blocks that this completes to others."""
-        tokens_after = tokens + new_tokens
-        new_bytes = self._cost.held_bytes(tokens_after) - self._cost.held_bytes(tokens)
-        for block in holding.prefix[holding.shared_blocks : tokens_after // PREFIX_BLOCK_TOKENS]:
+    def extend(self, job: Job, new_tokens: int) -> None:
+        """Computes more of it, and offers the blocks that this completes to others."""
+        new_bytes = self._cost.added_bytes(job.computed_tokens, new_tokens)
+        job.computed_tokens += new_tokens
+        whole_blocks = job.computed_tokens // PREFIX_BLOCK_TOKENS
+        for block in job.request.shareable_prefix[job.shared_blocks : whole_blocks]:
             users = self._users_by_block.get(block, 0)
             if users:
                 new_bytes -= self._block_bytes
             else:
                 self._forget(block)
             self._users_by_block[block] = users + 1
-            holding.shared_blocks += 1
+            job.shared_blocks += 1
         self.take(new_bytes)
 
     def take(self, new_bytes: int) -> None:
@@ -76,21 +62,21 @@ class Cache:
                 self._lingering[oldest] -= excess_bytes
                 self._lingering_bytes -= excess_bytes
 
-    def release(self, holding: Holding, tokens: int) -> None:
+    def release(self, job: Job) -> None:
         """The end goes first, so that the beginning, which more prompts share, lasts longest."""
-        shared_bytes = holding.shared_blocks * self._block_bytes
-        self.free_bytes += self._cost.held_bytes(tokens) - shared_bytes
-        self._leave(holding, tokens * self._cost.token_bytes - shared_bytes)
-        for block in reversed(holding.prefix[: holding.shared_blocks]):
+        shared_bytes = job.shared_blocks * self._block_bytes
+        self.free_bytes += self._cost.held_bytes(job.computed_tokens) - shared_bytes
+        self._leave(job, job.computed_tokens * self._cost.token_bytes - shared_bytes)
+        for block in reversed(job.request.prefix[: job.shared_blocks]):
             if users := self._users_by_block.pop(block) - 1:
                 self._users_by_block[block] = users
             else:
                 self.free_bytes += self._block_bytes
                 self._leave(block, self._block_bytes)
 
-    def _leave(self, key: int | Holding, size_bytes: int) -> None:
+    def _leave(self, key: int | Job, size_bytes: int) -> None:
         self._lingering[key] = size_bytes
         self._lingering_bytes += size_bytes
 
-    def _forget(self, key: int | Holding) -> None:
+    def _forget(self, key: int | Job) -> None:
         self._lingering_bytes -= self._lingering.pop(key, 0)

@@ -21,13 +21,6 @@ class Clock:
     def after(self, seconds: float, action: Action) -> None:
         self.at(self.now + seconds, action)
 
-    def every(self, seconds: float, action: Action) -> None:
-        def tick() -> None:
-            action()
-            self.after(seconds, tick)
-
-        self.after(seconds, tick)
-
     def run_next(self) -> None:
         if not self._due:
             raise RuntimeError("Nothing is due: a policy will never decide on its requests.")

@@ -123,9 +123,8 @@ def replay_deployment(
         seed=seed,
         knowledge=Knowledge(max_output_tokens=context.max_output_tokens),
     )
-    return replace(
-        result, outcome=replace(result.outcome, refused=refused + result.outcome.refused)
-    )
+    result.outcome.refused[:0] = refused
+    return result
 
 
 def allowed_output(request: Request, spec: LLMDeploymentSpec) -> int:

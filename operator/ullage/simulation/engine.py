@@ -81,7 +81,7 @@ class SimulatedEngine:
                 self._batch.add(job)
         self._prefilled.clear()
         for job in ended:
-            self._cache.release(job.holding, job.computed_tokens)
+            self._cache.release(job)
         self._gauges = self._read_gauges()
         self._schedule(self.next_event_at)
         return started, ended
@@ -121,8 +121,10 @@ class SimulatedEngine:
         cache.take(batch.growth_bytes)
 
         budget_tokens = self._spec.max_num_batched_tokens - len(batch)
-        if self._prefilling and not self._has_room_for_chunk(self._prefilling, budget_tokens):
-            self._preempt_newest()
+        if job := self._prefilling:
+            chunk_tokens = min(budget_tokens, job.known_tokens - job.computed_tokens)
+            if self._spec.cost.added_bytes(job.computed_tokens, chunk_tokens) > cache.free_bytes:
+                self._preempt_newest()
         preempted = self.preemptions > preemptions_before
         prefill_seconds = 0.0 if preempted else self._prefill(budget_tokens)
 
@@ -148,8 +150,7 @@ class SimulatedEngine:
         while budget_tokens and (job := self._prefilling or self._admit()):
             chunk_tokens = min(budget_tokens, job.known_tokens - job.computed_tokens)
             seconds += self._spec.chunk_seconds(job.computed_tokens, chunk_tokens)
-            self._cache.extend(job.holding, job.computed_tokens, chunk_tokens)
-            job.computed_tokens += chunk_tokens
+            self._cache.extend(job, chunk_tokens)
             budget_tokens -= chunk_tokens
             self._prefilling = job if job.computed_tokens < job.known_tokens else None
             if not self._prefilling:
@@ -160,23 +161,12 @@ class SimulatedEngine:
         """The first in line, if its whole prompt fits. Nothing is set aside for its output."""
         if not self._waiting or len(self._batch) + len(self._prefilled) >= self._spec.max_num_seqs:
             return None
-        job = self._waiting[0]
-        hit = self._cache.look_up(job.holding)
-        if self._spec.cost.held_bytes(job.known_tokens) - hit.in_use_bytes > self._cache.free_bytes:
-            return None
-        self._cache.claim(job.holding, hit)
-        job.computed_tokens = hit.tokens
-        return self._waiting.popleft()
-
-    def _has_room_for_chunk(self, job: Job, budget_tokens: int) -> bool:
-        held_bytes = self._spec.cost.held_bytes
-        tokens_after = min(job.known_tokens, job.computed_tokens + budget_tokens)
-        return held_bytes(tokens_after) - held_bytes(job.computed_tokens) <= self._cache.free_bytes
+        return self._waiting.popleft() if self._cache.admit(self._waiting[0]) else None
 
     def _preempt_newest(self) -> None:
         job = self._prefilling or self._batch.pop_newest()
         self._prefilling = None
-        self._cache.release(job.holding, job.computed_tokens)
+        self._cache.release(job)
         job.unreported_preemptions += 1
         self.preemptions += 1
         self._waiting.appendleft(job)

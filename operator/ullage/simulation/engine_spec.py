@@ -19,6 +19,9 @@ class CacheCost:
         windowed_bytes = min(tokens, self.window_tokens) * self.window_token_bytes
         return self.state_bytes + tokens * self.token_bytes + windowed_bytes
 
+    def added_bytes(self, tokens: int, new_tokens: int) -> int:
+        return self.held_bytes(tokens + new_tokens) - self.held_bytes(tokens)
+
 
 @dataclass(frozen=True)
 class StepCost:

@@ -1,38 +1,20 @@
 """A gateway pod in virtual time. It tells its policy only what the real one could know."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
+from ullage.admission.controller import AdmissionController
 from ullage.admission.ticket import AdmissionRequest
 from ullage.simulation.batch import Job
-from ullage.simulation.clock import Alarm, Clock
+from ullage.simulation.clock import Alarm
 from ullage.simulation.replica_set import ReplicaSet, SimulatedReplica
 from ullage.simulation.request import Refused, Request, Served
-from ullage.vllm.metrics import EngineLoad
+from ullage.simulation.service import RoundRobin
 
 _BODY_BYTES_A_TOKEN = 4
 
-
-class AdmissionPolicy(Protocol):
-    """The part of `AdmissionController` that a replay uses, so that a baseline can replace it."""
-
-    def report(
-        self,
-        replica: str,
-        load: EngineLoad,
-        asked_at: float,
-        now: float,
-        max_model_len: int | None = None,
-    ) -> None: ...
-    def close(self, replica: str) -> None: ...
-    def offer(self, request: AdmissionRequest, now: float) -> None: ...
-    def first_token(self, request: AdmissionRequest, now: float) -> None: ...
-    def finish(self, request: AdmissionRequest, now: float, completed: bool) -> None: ...
-    def decide(self, now: float) -> list[AdmissionRequest]: ...
-    def next_deadline(self) -> float | None: ...
-    def poll_seconds(self) -> float: ...
+AdmissionPolicy = AdmissionController | RoundRobin
+"""A baseline that replaces the controller is a RoundRobin."""
 
 
 @dataclass(frozen=True)
@@ -85,21 +67,21 @@ class _Stream(AdmissionRequest):
         if self.replica is None:
             gateway.unprefilled_tokens -= self.prompt_tokens
             gateway.policy.finish(self, gateway.clock.now, completed=False)
-            gateway.record(Refused(self._job.request, str(self.shed)))
+            gateway.refused.append(Refused(self._job.request, str(self.shed)))
         else:
             self._serving = gateway.replica_set.replicas[self.replica]
-            self._serving.submit(self._job, self)
+            self._serving.submit(self._job, self._on_first_token, self._on_end)
 
-    def on_first_token(self) -> None:
+    def _on_first_token(self) -> None:
         self._first_token_at = self._gateway.clock.now
         self._gateway.unprefilled_tokens -= self.prompt_tokens
         self._gateway.policy.first_token(self, self._first_token_at)
         self._gateway.decide()
 
-    def on_end(self) -> None:
-        gateway = self._gateway
-        gateway.policy.finish(self, gateway.clock.now, completed=True)
-        gateway.record(Served(self._job.request, self._first_token_at, gateway.clock.now))
+    def _on_end(self) -> None:
+        gateway, now = self._gateway, self._gateway.clock.now
+        gateway.policy.finish(self, now, completed=True)
+        gateway.served.append(Served(self._job.request, self._first_token_at, now))
         gateway.decide()
 
 
@@ -110,24 +92,21 @@ class SimulatedGateway:
         self,
         policy: AdmissionPolicy,
         replica_set: ReplicaSet,
-        clock: Clock,
         knowledge: Knowledge,
-        record: Callable[[Served | Refused], None],
+        results: tuple[list[Served], list[Refused]],
         polled_at: float,
     ) -> None:
         self.policy = policy
         self.replica_set = replica_set
-        self.clock = clock
+        self.clock = clock = replica_set.clock
         self.knowledge = knowledge
-        self.record = record
+        self.served, self.refused = results
         self.queued_requests = 0
         self.unprefilled_tokens = 0
         """Of the prompts, queued or sent on, that have no first token yet."""
         self._polled_at = polled_at
-        self._paused_until = 0.0
-        self._least_pause_seconds = max(
-            knowledge.least_poll_seconds, knowledge.reading_delay_seconds
-        )
+        self.paused_until = 0.0
+        """It takes no readings until then, for a caller who knows that all would be alike."""
         self._deadline = Alarm(clock, self.decide)
         self._next_poll = Alarm(clock, self._poll)
         replica_set.watchers.append(self._on_readiness)
@@ -145,12 +124,9 @@ class SimulatedGateway:
         deadline = self.policy.next_deadline()
         # Time must move on, even where rounding leaves a deadline just unmet.
         self._deadline.set(math.inf if deadline is None else max(deadline, self.clock.now + 1e-6))
-        pause_seconds = max(self.policy.poll_seconds(), self._least_pause_seconds)
-        self._next_poll.set(max(self._polled_at + pause_seconds, self._paused_until))
-
-    def pause_polling(self, until: float) -> None:
-        """Takes no readings until then, for a caller who knows that they would all be alike."""
-        self._paused_until = until
+        least_seconds = self.knowledge.least_poll_seconds, self.knowledge.reading_delay_seconds
+        pause_seconds = max(self.policy.poll_seconds(), *least_seconds)
+        self._next_poll.set(max(self._polled_at + pause_seconds, self.paused_until))
 
     def _poll(self) -> None:
         self._polled_at = self.clock.now

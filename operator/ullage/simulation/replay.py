@@ -39,21 +39,15 @@ class Replay:
     ) -> None:
         self.clock = Clock()
         self.replica_set = ReplicaSet(self.clock)
-        self._context_tokens = spec.max_model_len
-        self._knowledge = knowledge or Knowledge()
+        self.spec = spec
+        self._knowledge = knowledge = knowledge or Knowledge()
         self._random = random.Random(seed)
         self._served: list[Served] = []
         self._refused: list[Refused] = []
         self._arrived_requests = 0
+        results = self._served, self._refused
         self.gateways = [
-            SimulatedGateway(
-                policy,
-                self.replica_set,
-                self.clock,
-                self._knowledge,
-                self._record,
-                pod * _STAGGER_SECONDS,
-            )
+            SimulatedGateway(policy, self.replica_set, knowledge, results, pod * _STAGGER_SECONDS)
             for pod, policy in enumerate(policies)
         ]
         for _ in range(replicas):
@@ -69,30 +63,20 @@ class Replay:
             self.clock.at(request.arrival_seconds, partial(self._arrive, request))
         while len(self._served) + len(self._refused) < len(requests):
             self.clock.run_next()
-        return Outcome(
-            self._served,
-            self._refused,
-            preemptions=sum(
-                replica.engine.preemptions for replica in self.replica_set.replicas.values()
-            ),
-            gpu_seconds=self.replica_set.gpu_seconds,
-        )
+        preemptions = sum(each.engine.preemptions for each in self.replica_set.replicas.values())
+        return Outcome(self._served, self._refused, preemptions, self.replica_set.gpu_seconds)
 
     def _arrive(self, request: Request) -> None:
         self._arrived_requests += 1
         # As vLLM does: a prompt must leave room for one token, and the output ends at the context.
-        room_tokens = self._context_tokens - request.prompt_tokens
+        room_tokens = self.spec.max_model_len - request.prompt_tokens
         if room_tokens < 1:
-            self._record(Refused(request, TOO_LONG))
+            self._refused.append(Refused(request, TOO_LONG))
             return
         if request.output_tokens > room_tokens:
             request = replace(request, output_tokens=room_tokens)
         error = self._random.lognormvariate(0, self._knowledge.prompt_error)
-        estimated_tokens = min(math.ceil(request.prompt_tokens * error), self._context_tokens - 1)
+        estimated_tokens = min(
+            math.ceil(request.prompt_tokens * error), self.spec.max_model_len - 1
+        )
         self._random.choice(self.gateways).receive(request, estimated_tokens)
-
-    def _record(self, result: Served | Refused) -> None:
-        if isinstance(result, Served):
-            self._served.append(result)
-        else:
-            self._refused.append(result)

@@ -1,48 +1,36 @@
 """Replicas from their start to their end, and the GPU time that they take."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 from ullage.simulation.batch import Job
-from ullage.simulation.clock import Alarm, Clock
+from ullage.simulation.clock import Action, Alarm, Clock
 from ullage.simulation.engine import SimulatedEngine
 from ullage.simulation.engine_spec import EngineSpec
 
 
-class JobListener(Protocol):
-    """Whoever reads a job's answer."""
-
-    def on_first_token(self) -> None: ...
-    def on_end(self) -> None: ...
-
-
 class SimulatedReplica:
-    """An engine on the clock, which tells each job's listener of its first token and its end."""
+    """An engine on the clock, which calls back at each job's first token and at its end."""
 
     def __init__(self, name: str, spec: EngineSpec, clock: Clock) -> None:
         self.name = name
         self.spec = spec
         self.engine = SimulatedEngine(spec)
         self._clock = clock
-        self._listener_by_job: dict[Job, JobListener] = {}
+        self.open_jobs: dict[Job, tuple[Action, Action]] = {}
         self._next_event = Alarm(clock, self._advance)
         self._started_at = self._last_end_at = clock.now
         self.drained_at: float | None = None
 
     @property
-    def open_requests(self) -> int:
-        return len(self._listener_by_job)
-
-    @property
     def gpu_seconds(self) -> float:
         """From its start, loading included, until it is drained and its last answer has ended."""
         until = self._clock.now
-        if self.drained_at is not None and not self._listener_by_job:
+        if self.drained_at is not None and not self.open_jobs:
             until = max(self.drained_at, self._last_end_at)
         return (until - self._started_at) * self.spec.gpus
 
-    def submit(self, job: Job, listener: JobListener) -> None:
-        self._listener_by_job[job] = listener
+    def submit(self, job: Job, on_first_token: Action, on_end: Action) -> None:
+        self.open_jobs[job] = on_first_token, on_end
         self.engine.submit(job, self._clock.now)
         self._next_event.set(self.engine.next_event_at)
 
@@ -50,10 +38,12 @@ class SimulatedReplica:
         started, ended = self.engine.advance()
         self._next_event.set(self.engine.next_event_at)
         for job in started:
-            self._listener_by_job[job].on_first_token()
+            on_first_token, _ = self.open_jobs[job]
+            on_first_token()
         for job in ended:
             self._last_end_at = self._clock.now
-            self._listener_by_job.pop(job).on_end()
+            _, on_end = self.open_jobs.pop(job)
+            on_end()
 
 
 class ReplicaSet:
@@ -63,22 +53,21 @@ class ReplicaSet:
         self.ready: dict[str, SimulatedReplica] = {}
         self.watchers: list[Callable[[SimulatedReplica], None]] = []
         """Told when a replica enters or leaves `ready`."""
-        self._clock = clock
+        self.clock = clock
 
     @property
     def gpu_seconds(self) -> float:
         return sum(replica.gpu_seconds for replica in self.replicas.values())
 
     def start(self, spec: EngineSpec, cold_start_seconds: float = 0) -> SimulatedReplica:
-        replica = SimulatedReplica(f"replica-{len(self.replicas)}", spec, self._clock)
+        replica = SimulatedReplica(f"replica-{len(self.replicas)}", spec, self.clock)
         self.replicas[replica.name] = replica
-        self._clock.after(cold_start_seconds, lambda: self._open(replica))
+        self.clock.after(cold_start_seconds, lambda: self._open(replica))
         return replica
 
     def drain(self, replica: SimulatedReplica) -> None:
         """It finishes what it has and takes no more. One that is still loading goes at once."""
-        if replica.drained_at is None:
-            replica.drained_at = self._clock.now
+        replica.drained_at = self.clock.now
         if self.ready.pop(replica.name, None):
             self._announce(replica)
 

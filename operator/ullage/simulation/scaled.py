@@ -12,11 +12,11 @@ from ullage.admission.controller import AdmissionController
 from ullage.api.gateway import QueueSpec
 from ullage.api.scaling import AutoscalingSpec, ScalingDecision, ScalingStatus
 from ullage.scaling.policy import TICK_SECONDS, History, decide_replicas, removal_order
-from ullage.scaling.signals import Signals
+from ullage.scaling.signals import Capacity, Phase, ReplicaState, Signals
 from ullage.simulation.engine_spec import EngineSpec
-from ullage.simulation.gateway import AdmissionPolicy, Knowledge
-from ullage.simulation.pods import Pods
+from ullage.simulation.gateway import Knowledge
 from ullage.simulation.replay import Outcome, Replay
+from ullage.simulation.replica_set import SimulatedReplica
 from ullage.simulation.request import Request
 from ullage.simulation.service import RoundRobin
 
@@ -83,29 +83,27 @@ def replay_scaled(
     else until the last answer.
     """
     bounds = replace(QueueBounds.declared(queue or QueueSpec()), wake_seconds=wake_seconds)
-    policies: list[AdmissionPolicy] = [
-        AdmissionController(bounds, engine.max_num_seqs, seed + pod) for pod in range(gateways)
-    ]
+    policies = [AdmissionController(bounds, engine.max_num_seqs, seed + n) for n in range(gateways)]
     replay = Replay(engine, initial_replicas, policies or [RoundRobin()], knowledge, seed)
-    clock, replica_set = replay.clock, replay.replica_set
-    pods = Pods(replica_set, clock, engine, start_up_seconds)
-    operator = _Operator(replay, pods, autoscaling, scaler, requests)
-    counted_gpu_seconds: list[float] = []
+    operator = _Operator(replay, start_up_seconds, autoscaling, scaler, requests)
+    gpu_seconds: list[float] = []
     if span_seconds is not None:
-        clock.at(span_seconds, lambda: counted_gpu_seconds.append(replica_set.gpu_seconds))
+        replay.clock.at(span_seconds, lambda: gpu_seconds.append(replay.replica_set.gpu_seconds))
     outcome = replay.run(requests)
     if span_seconds is not None:
-        while not counted_gpu_seconds:
-            clock.run_next()
-        outcome = replace(outcome, gpu_seconds=counted_gpu_seconds[0])
+        while not gpu_seconds:
+            replay.clock.run_next()
+        outcome = replace(outcome, gpu_seconds=gpu_seconds[0])
     return ScaledOutcome(outcome, operator.timeline, operator.decisions)
 
 
 class _Operator:
+    """Adds and removes replicas at each tick, as the autoscaler and Kubernetes do together."""
+
     def __init__(
         self,
         replay: Replay,
-        pods: Pods,
+        start_up_seconds: float,
         spec: AutoscalingSpec,
         scaler: Scaler | None,
         requests: Sequence[Request],
@@ -113,7 +111,11 @@ class _Operator:
         self.timeline: list[TimelinePoint] = []
         self.decisions: list[ScalingDecision] = []
         self._replay = replay
-        self._pods = pods
+        self._start_up_seconds = start_up_seconds
+        self._has_seen_start_up = False
+        # The first replicas count as started before the replay, unobserved.
+        self._created_at = dict.fromkeys(replay.replica_set.replicas, -start_up_seconds)
+        self._draining: list[SimulatedReplica] = []
         self._spec = spec
         self._scaler = scaler or self._decide_as_in_production
         self._reads_demand = scaler is None
@@ -123,22 +125,27 @@ class _Operator:
         replay.clock.at(0, self._tick)
 
     def _tick(self) -> None:
-        replay, pods, spec = self._replay, self._pods, self._spec
+        replay, replica_set, spec = self._replay, self._replay.replica_set, self._spec
         signals, traffic = self._observe()
-        wanted = self._scaler(pods.desired, signals, traffic)
+        current = len(self._created_at)
+        wanted = self._scaler(current, signals, traffic)
         wanted = max(spec.min_replicas, min(spec.max_replicas, wanted))
-        if wanted < pods.desired:
-            for name in removal_order(signals)[: pods.desired - wanted]:
-                pods.remove(name)
-        while pods.desired < wanted:
-            pods.add()
+        if wanted < current:
+            for name in removal_order(signals)[: current - wanted]:
+                del self._created_at[name]
+                self._draining.append(replica_set.replicas[name])
+                replica_set.drain(replica_set.replicas[name])
+        for _ in range(wanted - current):
+            replica = replica_set.start(replay.spec, self._start_up_seconds)
+            self._created_at[replica.name] = traffic.seconds
+        self._draining = [replica for replica in self._draining if replica.open_jobs]
 
         loads = signals.loads.values()
         sample = TimelinePoint(
             seconds=traffic.seconds,
-            desired=pods.desired,
-            ready=len(replay.replica_set.ready),
-            draining=pods.count_draining(),
+            desired=wanted,
+            ready=len(replica_set.ready),
+            draining=len(self._draining),
             queued_requests=traffic.queued_requests + sum(load.waiting_requests for load in loads),
             kv_occupancy=signals.kv_occupancy,
         )
@@ -146,12 +153,19 @@ class _Operator:
         replay.clock.after(self._pause_seconds(sample), self._tick)
 
     def _observe(self) -> tuple[Signals, Traffic]:
-        now, gateways = self._replay.clock.now, self._replay.gateways
+        now, gateways, engine = self._replay.clock.now, self._replay.gateways, self._replay.spec
+        capacity, states = Capacity(engine.cache_tokens, engine.max_num_seqs), []
+        for name, created_at in self._created_at.items():
+            phase, load = Phase.LOADING, None
+            if replica := self._replay.replica_set.ready.get(name):
+                phase, load = Phase.SERVING, replica.engine.load(now)
+                self._has_seen_start_up |= created_at >= 0
+            states.append(ReplicaState(name, phase, now - created_at, capacity, load))
         signals = Signals(
             now=EPOCH + timedelta(seconds=now),
-            replicas=self._pods.states(),
-            new_capacity=self._pods.capacity,
-            start_up_seconds=self._pods.measured_start_up_seconds,
+            replicas=states,
+            new_capacity=capacity,
+            start_up_seconds=self._start_up_seconds if self._has_seen_start_up else None,
             gateways={
                 f"gateway-{pod}": gateway.policy.demand(now)
                 for pod, gateway in enumerate(gateways)
@@ -177,9 +191,8 @@ class _Operator:
     def _pause_seconds(self, sample: TimelinePoint) -> float:
         now = sample.seconds
         arrived = bisect(self._arrivals, now)
-        if self._replay.open_requests or not (
-            sample.ready == sample.desired == self._spec.min_replicas
-        ):
+        at_minimum = sample.ready == sample.desired == self._spec.min_replicas
+        if self._replay.open_requests or not at_minimum:
             self._active_at = now
         idle_seconds = now - max(self._active_at, self._arrivals[arrived - 1] if arrived else 0)
         next_at = self._arrivals[arrived] if arrived < len(self._arrivals) else math.inf
@@ -187,5 +200,5 @@ class _Operator:
         if seconds <= TICK_SECONDS:
             return TICK_SECONDS
         for gateway in self._replay.gateways:
-            gateway.pause_polling(until=next_at - _RESUME_SECONDS)
+            gateway.paused_until = next_at - _RESUME_SECONDS
         return seconds // TICK_SECONDS * TICK_SECONDS

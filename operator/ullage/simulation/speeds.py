@@ -67,28 +67,30 @@ def replica_speed(replica: SizedReplica, measured: MeasuredSpeeds) -> StepCost:
 
     typical_bytes = replica.cost.held_bytes(typical_tokens)
     unpadded_share = replica.geometry.read_bytes(typical_tokens) / typical_bytes
-    speed = StepCost(
-        # A step's time is fixed, so it reads as many experts as it does when it matters most.
-        step_seconds=_weights_seconds(replica, bandwidth, replica.full_load_requests),
-        read_byte_seconds=unpadded_share / (bandwidth * BANDWIDTH_EFFICIENCY),
-        token_seconds=_token_flops(replica) / flops + _exchange_seconds(replica, card),
-        attention_byte_seconds=_attention_flops_a_byte(replica) / flops,
-    )
+    # A step's time is fixed, so it reads as many experts as it does when it matters most.
+    step_seconds = _weights_seconds(replica, bandwidth, replica.full_load_requests)
+    read_byte_seconds = unpadded_share / (bandwidth * BANDWIDTH_EFFICIENCY)
+    token_seconds = _token_flops(replica) / flops + _exchange_seconds(replica, card)
+    attention_byte_seconds = _attention_flops_a_byte(replica) / flops
     if measured.prefill:
         attended_bytes = replica.cost.held_bytes(typical_tokens // 2)
-        speed = _with_prefill(speed, measured.prefill, attended_bytes)
+        factor = 1 / measured.prefill / (token_seconds + attended_bytes * attention_byte_seconds)
+        token_seconds *= factor
+        attention_byte_seconds *= factor
     alone_seconds = 0.0
     if measured.alone:
-        alone_seconds = _memory_seconds(speed, measured.alone, 1, "--tokens-per-second")
-        speed = _with_slower_memory(speed, alone_seconds / _weights_seconds(replica, bandwidth, 1))
+        alone_seconds = _memory_seconds(token_seconds, measured.alone, 1, "--tokens-per-second")
+        factor = alone_seconds / _weights_seconds(replica, bandwidth, 1)
+        step_seconds *= factor
+        read_byte_seconds *= factor
     if measured.at_full_load:
         requests, option = replica.full_load_requests, "--loaded-tokens-per-second"
+        seconds = _memory_seconds(token_seconds, measured.at_full_load, requests, option)
         # Where the stated speeds do not agree, the one of a lone user holds.
-        seconds = max(
-            alone_seconds, _memory_seconds(speed, measured.at_full_load, requests, option)
-        )
-        speed = _with_memory_time(speed, seconds, requests * typical_bytes)
-    return speed
+        seconds = max(alone_seconds, seconds)
+        step_seconds = min(step_seconds, seconds)
+        read_byte_seconds = (seconds - step_seconds) / (requests * typical_bytes)
+    return StepCost(step_seconds, read_byte_seconds, token_seconds, attention_byte_seconds)
 
 
 def _weights_seconds(replica: SizedReplica, bandwidth: int, sequences: int) -> float:
@@ -134,37 +136,14 @@ def _attention_flops_a_byte(replica: SizedReplica) -> float:
     return flops / replica.cost.held_bytes(tokens)
 
 
-def _with_prefill(speed: StepCost, per_second: float, attended_bytes: int) -> StepCost:
-    factor = 1 / per_second / (speed.token_seconds + attended_bytes * speed.attention_byte_seconds)
-    return replace(
-        speed,
-        token_seconds=speed.token_seconds * factor,
-        attention_byte_seconds=speed.attention_byte_seconds * factor,
-    )
-
-
-def _with_slower_memory(speed: StepCost, factor: float) -> StepCost:
-    return replace(
-        speed,
-        step_seconds=speed.step_seconds * factor,
-        read_byte_seconds=speed.read_byte_seconds * factor,
-    )
-
-
-def _with_memory_time(speed: StepCost, seconds: float, cache_bytes: int) -> StepCost:
-    step_seconds = min(speed.step_seconds, seconds)
-    read_byte_seconds = (seconds - step_seconds) / cache_bytes
-    return replace(speed, step_seconds=step_seconds, read_byte_seconds=read_byte_seconds)
-
-
-def _memory_seconds(speed: StepCost, per_second: float, requests: int, option: str) -> float:
+def _memory_seconds(token_seconds: float, per_second: float, requests: int, option: str) -> float:
     """What a measured step leaves for reading weights and cache."""
-    seconds = 1 / per_second - requests * speed.token_seconds
+    seconds = 1 / per_second - requests * token_seconds
     if seconds <= 0:
         raise Refusal(
             "InvalidOption",
             f"{option} {per_second:g} makes {per_second * requests:,.0f} tokens a second, and a "
-            f"replica computes at most {1 / speed.token_seconds:,.0f}. Give one user's speed, or "
+            f"replica computes at most {1 / token_seconds:,.0f}. Give one user's speed, or "
             "raise --prefill-tokens-per-second.",
         )
     return seconds

@@ -4,6 +4,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Awaitable
+from typing import NamedTuple
 
 from aiohttp import StreamReader
 
@@ -124,6 +125,11 @@ def _abridged(events: bytes) -> bytes:
     return events[start : start + _EVENT_HEAD_BYTES] + events[_EVENT_HEAD_BYTES - TAIL_BYTES :]
 
 
+class TokenUsage(NamedTuple):
+    prompt_tokens: int
+    output_tokens: int
+
+
 def ends_stream(route: Route, tail: bytes) -> bool:
     """Whether the last event is one after which a client expects no more."""
     before, _, last_line = tail.rstrip().rpartition(b"\n")
@@ -142,9 +148,8 @@ def reports_error(tail: bytes) -> bool:
     return b"error" in tail and _ERROR_EVENT.search(tail) is not None
 
 
-def read_usage(tail: bytes) -> tuple[int, int] | None:
-    """The engine's last count of prompt and output tokens. Generated text is escaped, and so
-    cannot pose as one."""
+def read_usage(tail: bytes) -> TokenUsage | None:
+    """The engine's last count in `tail`. Generated text cannot pose as one: it is escaped."""
     if not (found := _USAGE.match(tail, tail.rfind(b'"usage":'))):
         return None
     try:
@@ -156,4 +161,4 @@ def read_usage(tail: bytes) -> tuple[int, int] | None:
         if type(tokens) is int and 0 <= tokens < 2**32:
             prompt_tokens += tokens if name in _PROMPT_FIELDS else 0
             output_tokens += tokens if name in _OUTPUT_FIELDS else 0
-    return (prompt_tokens, output_tokens) if prompt_tokens else None
+    return TokenUsage(prompt_tokens, output_tokens) if prompt_tokens else None
