@@ -3,9 +3,9 @@
 from collections import Counter
 from statistics import fmean
 
-from ullage.admission.bounds import QueueBounds
+from ullage.admission.queue import QueueBounds
 from ullage.admission.ticket import AdmissionRequest, Shed
-from ullage.simulation.service import RoundRobin
+from ullage.simulation.gateway import RoundRobin
 from ullage.vllm.metrics import EngineLoad
 
 _SATURATED_WAITING = 5
@@ -21,10 +21,23 @@ class LeastRequests(RoundRobin):
         if request.replica:
             self._in_flight[request.replica] -= 1
 
-    def _choose(self) -> str:
-        name = min(self._in_turn(), key=self._in_flight.__getitem__)
-        self._in_flight[name] += 1
-        return name
+    def decide(self, now: float) -> list[AdmissionRequest]:
+        sent = []
+        while self._queue and self._is_open():
+            names = list(self._loads)
+            self._turn = (self._turn + 1) % len(names)
+            in_turn = names[self._turn :] + names[: self._turn]
+            request = self._dequeue()
+            request.replica = min(in_turn, key=self._in_flight.__getitem__)
+            self._in_flight[request.replica] += 1
+            sent.append(request)
+        return sent
+
+    def _is_open(self) -> bool:
+        return bool(self._loads)
+
+    def _dequeue(self) -> AdmissionRequest:
+        return self._queue.popleft()
 
 
 class SaturationGate(LeastRequests):
@@ -35,10 +48,12 @@ class SaturationGate(LeastRequests):
         self._bounds = bounds
         self._poll_seconds = poll_seconds
         self._queued_bytes = 0
+        self._deadlines: dict[AdmissionRequest, float] = {}
 
     def offer(self, request: AdmissionRequest, now: float) -> None:
         super().offer(request, now)
         self._queued_bytes += request.body_bytes
+        self._deadlines[request] = now + self._bounds.max_wait_seconds
 
     def decide(self, now: float) -> list[AdmissionRequest]:
         decided = super().decide(now)
@@ -46,14 +61,14 @@ class SaturationGate(LeastRequests):
             decided.append(self._dequeue())
             decided[-1].shed = Shed.QUEUE_TIMEOUT
         while reason := self._exceeded_bound():
-            newest, _ = self._queue.pop()
+            newest = self._queue.pop()
             self._queued_bytes -= newest.body_bytes
             newest.shed = reason
             decided.append(newest)
         return decided
 
     def next_deadline(self) -> float | None:
-        return self._queue[0][1] + self._bounds.max_wait_seconds if self._queue else None
+        return self._deadlines[self._queue[0]] if self._queue else None
 
     def poll_seconds(self) -> float:
         return self._poll_seconds

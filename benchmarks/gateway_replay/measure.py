@@ -7,14 +7,13 @@ from gateway_replay.baselines import LeastRequests, SaturationGate
 from gateway_replay.cases import Case
 from gateway_replay.deployments import REPLICAS
 from gateway_replay.workloads import START_SECONDS
-from ullage.admission.bounds import QueueBounds
 from ullage.admission.controller import AdmissionController
+from ullage.admission.queue import QueueBounds
 from ullage.api.gateway import QueueSpec
 from ullage.simulation.engine_spec import EngineSpec
-from ullage.simulation.gateway import AdmissionPolicy, Knowledge
+from ullage.simulation.gateway import AdmissionPolicy, Knowledge, RoundRobin
 from ullage.simulation.replay import Outcome, Replay
 from ullage.simulation.request import Request
-from ullage.simulation.service import RoundRobin
 from ullage.simulation.target import first_token_seconds, meets_target
 
 NO_GATEWAY = "no gateway"

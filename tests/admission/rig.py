@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from ullage.admission.bounds import QueueBounds
 from ullage.admission.controller import AdmissionController
+from ullage.admission.queue import QueueBounds
 from ullage.admission.ticket import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad
 

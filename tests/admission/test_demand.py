@@ -1,7 +1,7 @@
 """What a gateway tells the autoscaler."""
 
-from ullage.admission.bounds import QueueBounds
 from ullage.admission.controller import AdmissionController
+from ullage.admission.queue import QueueBounds
 from ullage.admission.ticket import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad
 

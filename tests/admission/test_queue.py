@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from admission.rig import Rig, request
-from ullage.admission.bounds import QueueBounds
+from ullage.admission.queue import QueueBounds
 from ullage.admission.ticket import Shed
 from ullage.api.gateway import QueueSpec
 

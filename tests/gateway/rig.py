@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from admission.rig import snapshot
 from gateway.engines import Engine
-from ullage.admission.bounds import QueueBounds
+from ullage.admission.queue import QueueBounds
 from ullage.api.gateway import RequestLimits
 from ullage.gateway.server import Gateway
 from ullage.gateway.settings import GatewaySettings, Timeouts

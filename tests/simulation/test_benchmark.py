@@ -13,11 +13,11 @@ from gateway_replay.targets import below_capacity_targets, overload_targets
 from gateway_replay.workloads import busiest_per_second, paced
 from simulation.small import small_engine
 from sizing.declarations import public_data
-from ullage.admission.bounds import QueueBounds
+from ullage.admission.queue import QueueBounds
 from ullage.admission.ticket import AdmissionRequest, Shed
 from ullage.cli.app import app
+from ullage.simulation.gateway import RoundRobin
 from ullage.simulation.request import Request
-from ullage.simulation.service import RoundRobin
 from ullage.vllm.metrics import EngineLoad
 
 IDLE = EngineLoad(0, 0, 0.0)

@@ -8,10 +8,10 @@ from ullage.cli.planned import plan_model
 from ullage.gpus.compute import FLOPS_BY_NAME
 from ullage.gpus.table import CARD_BY_NAME
 from ullage.simulation.deployment import planned_engine
+from ullage.simulation.gateway import RoundRobin
 from ullage.simulation.rate import at_rate
 from ullage.simulation.replay import Replay
 from ullage.simulation.request import Request
-from ullage.simulation.service import RoundRobin
 from ullage.simulation.speeds import MeasuredSpeeds
 from ullage.simulation.summary import Percentiles
 

@@ -3,12 +3,11 @@ import statistics
 import pytest
 
 from simulation.small import small_engine
-from ullage.admission.bounds import QueueBounds
 from ullage.admission.controller import AdmissionController
-from ullage.simulation.gateway import Knowledge
+from ullage.admission.queue import QueueBounds
+from ullage.simulation.gateway import Knowledge, RoundRobin
 from ullage.simulation.replay import TOO_LONG, Replay
 from ullage.simulation.request import Request, Served
-from ullage.simulation.service import RoundRobin
 from ullage.simulation.target import meets_target
 
 SPEC = small_engine()

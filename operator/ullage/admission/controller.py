@@ -5,12 +5,10 @@ A request waits in the `queue` until the `scheduler` finds a `replica` whose `le
 
 import math
 from itertools import islice
-from typing import NamedTuple
 
-from ullage.admission.bounds import QueueBounds
 from ullage.admission.ledger import LedgerEntry
 from ullage.admission.outputs import HORIZONS, OutputLengths
-from ullage.admission.queue import QueuedRequest, RequestQueue
+from ullage.admission.queue import QueueBounds, QueuedRequest, RequestQueue
 from ullage.admission.replica import TrackedReplica
 from ullage.admission.scheduler import Scheduler
 from ullage.admission.service_rate import ServiceRate
@@ -27,13 +25,6 @@ _LONGEST_RETRY_AFTER_SECONDS = 120
 _LONG_QUEUE_REQUESTS, _SEARCH_SECONDS = 64, 0.02
 
 
-class _Running(NamedTuple):
-    replica: TrackedReplica
-    entry: LedgerEntry
-    charged_tokens: float
-    """What the fair queue charged its client."""
-
-
 class AdmissionController:
     """`now` is seconds on any monotonic clock. Call `decide` after each change."""
 
@@ -43,7 +34,7 @@ class AdmissionController:
         self._scheduler = Scheduler(self._outputs, max_num_seqs, seed)
         self._service_rate = ServiceRate(bounds.max_wait_seconds)
         self.queue = RequestQueue(bounds.max_wait_seconds)
-        self.running: dict[AdmissionRequest, _Running] = {}
+        self.running: dict[AdmissionRequest, tuple[TrackedReplica, LedgerEntry]] = {}
         self.replicas = self._scheduler.by_name
         self._arrivals: list[QueuedRequest] = []
         self._learnt_at = self._admitted_at = self._searched_at = -math.inf
@@ -65,7 +56,7 @@ class AdmissionController:
         outputs = self._outputs
         if now - self._learnt_at >= 1 or outputs.unlearnt_requests > outputs.learnt_requests / 4:
             self._learnt_at = now
-            outputs.learn(entry.steps for _, entry, _ in self.running.values())
+            outputs.learn(entry.steps for _, entry in self.running.values())
         self._elapse(now)
         self._searched_at = -math.inf
         if not self._scheduler.open and self._bounds.wake_seconds is not None:
@@ -86,15 +77,17 @@ class AdmissionController:
 
     def first_token(self, request: AdmissionRequest, now: float) -> None:
         if running := self.running.get(request):
-            running.replica.first_token(running.entry, now)
+            replica, entry = running
+            replica.first_token(entry, now)
             self._room_changed = True
 
     def retry(self, request: AdmissionRequest, now: float) -> None:
         """Its replica failed before the first byte. It goes first, and elsewhere if it can."""
         if running := self.running.pop(request, None):
-            self._release(running.replica, running.entry, now)
+            replica, entry = running
+            self._release(replica, entry, now)
             request.replica = None
-            request.failed_on += (running.replica.name,)
+            request.failed_on += (replica.name,)
             self._enqueue(request, now)
 
     def finish(self, request: AdmissionRequest, now: float, completed: bool) -> None:
@@ -104,7 +97,7 @@ class AdmissionController:
             self.queue.remove(queued)
             self._unserved_requests += 1
         elif running := self.running.pop(request, None):
-            replica, entry, charged_tokens = running
+            replica, entry = running
             self._release(replica, entry, now)
             self._finished_tokens += max(entry.tokens, entry.prompt_tokens + request.output_tokens)
             steps = request.output_tokens / request.sequences
@@ -114,8 +107,8 @@ class AdmissionController:
             if completed:
                 tokens = request.prompt_tokens + request.output_tokens
                 # For output beyond what was charged on admission, or short of it.
-                self.queue.fair_queue.charge(request.client, tokens - charged_tokens)
-            self._service_rate.finished(charged_tokens)
+                self.queue.fair_queue.charge(request.client, tokens - entry.charged_tokens)
+            self._service_rate.finished(entry.charged_tokens)
 
     def decide(self, now: float) -> list[AdmissionRequest]:
         """The requests newly admitted, which have `replica` set, or shed, which have `shed` set."""
@@ -162,7 +155,7 @@ class AdmissionController:
         queued = len(self.queue.by_request)
         if open_requests := queued + len(self.running):
             self._active_at = now
-        running_tokens = sum(running.entry.tokens for running in self.running.values())
+        running_tokens = sum(entry.tokens for _, entry in self.running.values())
         return GatewayDemand(
             uptime_seconds=max(0.0, now - self._counting_since),
             idle_seconds=None if self._active_at is None else max(0.0, now - self._active_at),
@@ -201,39 +194,32 @@ class AdmissionController:
         return queued
 
     def _admit_next(self, now: float) -> AdmissionRequest | None:
-        if not self._room_changed and self._searched_recently(now):
+        queue, scheduler, rate = self.queue, self._scheduler, self._service_rate
+        # A long queue that has just been searched in vain is not searched again at each event.
+        long_queue = len(queue.by_request) > _LONG_QUEUE_REQUESTS
+        only_first = long_queue and now - self._searched_at < _SEARCH_SECONDS
+        if only_first and not self._room_changed:
             return None
-        seconds_left = self.queue.first_to_expire().expires_at - now
-        clearing, throttling = self._service_rate.policy(self.queue.tokens, seconds_left)
-        candidates = self.queue.candidates(now, clearing, self._service_rate.overloaded)
-        if only_first := self._searched_recently(now):
+        clearing, throttling = rate.policy(queue.tokens, queue.first_to_expire().expires_at - now)
+        candidates = queue.candidates(now, clearing, rate.overloaded)
+        if only_first:
             candidates = islice(candidates, 1)
-        placed = self._scheduler.place(candidates, now, throttling=throttling, clearing=clearing)
-        if placed:
-            return self._admit(*placed, now)
-        self._room_changed = False
-        if not only_first:
-            self._searched_at = now
-        return None
+        if not (placed := scheduler.place(candidates, now, throttling, clearing)):
+            self._room_changed = False
+            if not only_first:
+                self._searched_at = now
+            return None
 
-    def _searched_recently(self, now: float) -> bool:
-        """A long queue that has just been searched in vain is not searched again at each event."""
-        long_queue = len(self.queue.by_request) > _LONG_QUEUE_REQUESTS
-        return long_queue and now - self._searched_at < _SEARCH_SECONDS
-
-    def _admit(
-        self, queued: QueuedRequest, replica: TrackedReplica, entry: LedgerEntry, now: float
-    ) -> AdmissionRequest:
-        request = queued.request
+        queued, replica, entry = placed
         if not self.running:
             self._elapse(now)
-        held = self._scheduler.reservation
-        self.queue.serve(queued, now, held_for=held.queued if held else None)
+        held = scheduler.reservation
+        queue.serve(queued, now, held_for=held.queued if held else None)
         replica.admit(entry, now)
-        self.running[request] = _Running(replica, entry, queued.tokens)
+        self.running[queued.request] = replica, entry
+        entry.charged_tokens, queued.request.replica = queued.tokens, replica.name
         self._admitted_at = now
-        request.replica = replica.name
-        return request
+        return queued.request
 
     def _release(self, replica: TrackedReplica, entry: LedgerEntry, now: float) -> None:
         replica.release(entry, now)

@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ullage.admission.cache_cost import WINDOW_TOKENS, CacheCostFilter, CacheUse
 from ullage.admission.forecast import CacheForecast, Cohort
@@ -37,6 +36,8 @@ class LedgerEntry:
     """The part of its prompt that a running request already held."""
     uncached_tokens: int = 0
     """The part of its prompt that the engine has to compute."""
+    charged_tokens: float = 0.0
+    """What the fair queue charged its client."""
 
     started_step: float | None = None
     """The engine's step at which its prompt was known to be in the cache."""
@@ -55,14 +56,6 @@ class LedgerEntry:
         return self.prompt_tokens + self.steps * self.request.sequences
 
 
-class _Departure(NamedTuple):
-    """A request that has ended, which a reading from before then still shows."""
-
-    at: float
-    sequences: int
-    freed_tokens: float
-
-
 class Ledger:
     """Tells whether one more request fits, counting the output that is still to come."""
 
@@ -77,7 +70,7 @@ class Ledger:
         self.foreign_waiting = 0.0
         self.unbooked_tokens = 0.0
         """What the engine uses beyond the entries. Negative when it uses less."""
-        self._outputs = outputs
+        self.outputs = outputs
         self._prefixes = prefixes
         self._cost = CacheCostFilter()
         self._tokens = self._window_tokens = 0
@@ -85,12 +78,13 @@ class Ledger:
         self._forecast: CacheForecast | None = None
         self._forecast_tokens = 0
         """What the entries would count had none grown since the forecast was made."""
-        self._departures: deque[_Departure] = deque(maxlen=_MOST_DEPARTURES)
+        self._departures: deque[tuple[float, int, float]] = deque(maxlen=_MOST_DEPARTURES)
+        """End, sequences and freed tokens of requests that an older reading still shows."""
 
     @property
     def booked_tokens(self) -> float:
         """What the entries hold, and the output that is still expected of them."""
-        expected = self._outputs.expected_tokens
+        expected = self.outputs.expected_tokens
         return self.held_tokens + sum(
             entry.request.sequences * expected(max(0, entry.most_steps - entry.steps))
             for entry in self.entries
@@ -116,7 +110,7 @@ class Ledger:
             room -= min(size / 2, _MOST_CONTESTED * self.cache_tokens)
         if size > room:
             return False
-        foreign_growth = self.foreign_sequences * self._outputs.long_tokens
+        foreign_growth = self.foreign_sequences * self.outputs.long_tokens
         growth = self._reserved_tokens + self._reserve(entry) + foreign_growth
         if size + growth * self._cost.per_output_token(0) <= room:
             return True
@@ -138,7 +132,7 @@ class Ledger:
         self._prefixes.release(entry.request)
         self._count(entry, -1)
         freed_tokens = held_before - self.held_tokens
-        self._departures.append(_Departure(now, entry.request.sequences, freed_tokens))
+        self._departures.append((now, entry.request.sequences, freed_tokens))
         if not self.foreign_sequences and held_before > 0:
             # With nobody else there, the difference is an error that goes with the entries.
             self.unbooked_tokens *= max(0.0, self.held_tokens / held_before)
@@ -147,7 +141,7 @@ class Ledger:
         """After the entries' steps have moved."""
         self._tokens = self._window_tokens = 0
         self._reserved_tokens = 0.0
-        long_tokens = self._outputs.long_tokens
+        long_tokens = self.outputs.long_tokens
         for entry in self.entries:
             sequences, steps = entry.request.sequences, entry.steps
             tokens = entry.prompt_tokens + steps * sequences
@@ -164,11 +158,10 @@ class Ledger:
     ) -> None:
         """`unsure` may be in the reading or not. The others have grown `late_steps` since."""
         sure = self._use_without(unsure, late_steps)
-        departed = [each for each in self._departures if each.at >= asked_at]
-        self._departures.clear()
-        self._departures.extend(departed)
-        unsure_sequences = self.sequences - sure.sequences + sum(d.sequences for d in departed)
-        unsure_tokens = sum(map(self.size_of, unsure)) + sum(d.freed_tokens for d in departed)
+        departed = [each for each in self._departures if each[0] >= asked_at]
+        self._departures = deque(departed, _MOST_DEPARTURES)
+        unsure_sequences = self.sequences - sure.sequences + sum(count for _, count, _ in departed)
+        unsure_tokens = sum(map(self.size_of, unsure)) + sum(freed for _, _, freed in departed)
 
         foreign_before = self.foreign_sequences
         in_engine = load.running_requests + load.waiting_requests
@@ -244,7 +237,7 @@ class Ledger:
         self.held_tokens = self._cost.of(self._tokens, self._window_tokens, self.sequences, shared)
 
     def _reserve(self, entry: LedgerEntry) -> float:
-        return entry.request.sequences * min(entry.most_steps, self._outputs.long_tokens)
+        return entry.request.sequences * min(entry.most_steps, self.outputs.long_tokens)
 
     def _cohort(self, entry: LedgerEntry) -> Cohort:
         sequences = entry.request.sequences
@@ -256,7 +249,7 @@ class Ledger:
         """Built only when the cache is tight, and then kept for a few steps."""
         if self._forecast:
             return self._forecast
-        self._forecast = forecast = CacheForecast(self._outputs)
+        self._forecast = forecast = CacheForecast(self.outputs)
         self._forecast_tokens = self._tokens
         if self.foreign_sequences:
             each_tokens = max(0.0, self.unbooked_tokens) / self.foreign_sequences
@@ -266,11 +259,8 @@ class Ledger:
             forecast.ignore_decreases()
         alike: defaultdict[tuple[int, int, int], list[Cohort]] = defaultdict(list)
         for cohort in map(self._cohort, self.entries):
-            magnitudes = (
-                int(cohort.held_tokens).bit_length(),
-                int(cohort.output_tokens).bit_length(),
-                int(cohort.steps_left).bit_length(),
-            )
+            _, held, _, output, left = cohort
+            magnitudes = int(held).bit_length(), int(output).bit_length(), int(left).bit_length()
             alike[magnitudes].append(cohort)
         for cohorts in alike.values():
             count, *sums = map(sum, zip(*cohorts, strict=True))

@@ -8,11 +8,32 @@ from itertools import islice
 
 from ullage.admission.fair_queue import FairQueue
 from ullage.admission.ticket import AdmissionRequest
+from ullage.api.gateway import QueueSpec
+from ullage.api.units import parse_duration_seconds, parse_size_bytes
 
 # How many classes are looked at when the first in order cannot start.
 _CLASSES_TRIED = 10
 # Requests below this size are all of one class.
 _SMALLEST_CLASS_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class QueueBounds:
+    """How much may wait, and for how long."""
+
+    max_requests: int
+    max_bytes: int
+    max_wait_seconds: float
+    wake_seconds: float | None = None
+    """The longest wait of a request that is there while no replica is open."""
+
+    @classmethod
+    def declared(cls, queue: QueueSpec) -> "QueueBounds":
+        return cls(
+            queue.max_requests,
+            parse_size_bytes(queue.max_size),
+            parse_duration_seconds(queue.max_wait),
+        )
 
 
 @dataclass(slots=True, eq=False)

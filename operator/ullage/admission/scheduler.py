@@ -39,7 +39,7 @@ class Reservation:
         self._entry = replica.entry_for(queued.request, now)
         self._backfilled: dict[LedgerEntry, float] = {}
 
-    def allows_backfill(self, entry: LedgerEntry, outputs: OutputLengths) -> bool:
+    def allows_backfill(self, entry: LedgerEntry) -> bool:
         """A smaller request may pass if such requests take little room, or it ends in time."""
         ledger = self.replica.ledger
         self._backfilled = {b: size for b, size in self._backfilled.items() if b in ledger.entries}
@@ -52,19 +52,19 @@ class Reservation:
             len(ledger.entries) > len(self._backfilled)
             and ledger.held_tokens - backfilled_tokens > beside_tokens
         )
-        if not self.replica.has_slots(self._entry) or not (
-            within_share or (earlier_ones_block and self._ends_in_time(entry, outputs))
-        ):
+        if not self.replica.has_slots(self._entry):
             return False
-        self._backfilled[entry] = size
-        return True
+        if allowed := within_share or (earlier_ones_block and self._ends_in_time(entry)):
+            self._backfilled[entry] = size
+        return allowed
 
-    def _ends_in_time(self, entry: LedgerEntry, outputs: OutputLengths) -> bool:
+    def _ends_in_time(self, entry: LedgerEntry) -> bool:
         # The true wait lies between this horizon and the one before, which is half of it.
-        steps = self.replica.ledger.steps_until_room(self._entry) / 2 - _OVERHEAD_STEPS
-        return steps > 0 and (
-            entry.most_steps < steps or outputs.lasts(0, steps) < _HARMLESS_CHANCE
-        )
+        ledger = self.replica.ledger
+        steps = ledger.steps_until_room(self._entry) / 2 - _OVERHEAD_STEPS
+        if steps <= 0:
+            return False
+        return entry.most_steps < steps or ledger.outputs.lasts(0, steps) < _HARMLESS_CHANCE
 
 
 class Scheduler:
@@ -112,7 +112,7 @@ class Scheduler:
                 del self.by_name[name]
 
     def place(
-        self, candidates: Iterable[QueuedRequest], now: float, *, throttling: bool, clearing: bool
+        self, candidates: Iterable[QueuedRequest], now: float, throttling: bool, clearing: bool
     ) -> tuple[QueuedRequest, TrackedReplica, LedgerEntry] | None:
         """The first candidate that can start. Room is held for the first that cannot."""
         self._throttling = throttling
@@ -138,11 +138,9 @@ class Scheduler:
             for replica in _best_first(fit, request, now):
                 entry = replica.entry_for(request, now)
                 spare = min(spare_tokens, _MOST_SPARE * replica.ledger.cache_tokens)
-                if replica.has_room(entry, now, spare) and (
-                    not held
-                    or held.replica is not replica
-                    or held.allows_backfill(entry, self._outputs)
-                ):
+                if not replica.has_room(entry, now, spare):
+                    continue
+                if not held or held.replica is not replica or held.allows_backfill(entry):
                     return queued, replica, entry
             if len(replicas) == len(self.open):
                 worth_trying_tokens = _CLEARLY_SMALLER * queued.tokens

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 from typer import Option
 
-from ullage.admission.bounds import QueueBounds
+from ullage.admission.queue import QueueBounds
 from ullage.api.gateway import GatewaySpec, OverflowSpec, RequestLimits
 from ullage.api.spec import RolloutSpec
 from ullage.api.units import Duration, Size, parse_duration_seconds, parse_size_bytes

@@ -14,8 +14,6 @@ from ullage.kube.kinds import ENDPOINT_SLICE
 from ullage.manifests.engine_pod import PORT
 from ullage.manifests.names import PORT_NAME
 
-Resolve = Callable[[str], Awaitable[list[str]]]
-
 _log = logging.getLogger(__name__)
 _DNS_SECONDS = 2.0
 
@@ -32,15 +30,11 @@ def ready_replicas(slices: Iterable[Json]) -> dict[str, str]:
             address = endpoint["addresses"][0]
             name = endpoint.get("targetRef", {}).get("name") or address
             urls.setdefault(name, _url(address, number))
-            if not _takes_work(endpoint.get("conditions") or {}):
+            # With publishNotReadyAddresses `ready` is always true, and only the other two tell.
+            state = endpoint.get("conditions") or {}
+            if False in (state.get("ready"), state.get("serving")) or state.get("terminating"):
                 unfit.add(name)
     return {name: url for name, url in urls.items() if name not in unfit}
-
-
-def _takes_work(conditions: Json) -> bool:
-    # With publishNotReadyAddresses `ready` is always true, and only the other two tell.
-    healthy = conditions.get("ready") is not False and conditions.get("serving") is not False
-    return healthy and not conditions.get("terminating")
 
 
 def _url(address: str, port: int) -> str:
@@ -62,7 +56,7 @@ class Discovery:
         kube: Kube,
         service: tuple[str, str],
         on_list: Callable[[Mapping[str, str]], None],
-        resolve: Resolve = _addresses_of,
+        resolve: Callable[[str], Awaitable[list[str]]] = _addresses_of,
     ) -> None:
         self._service = service
         self._on_list = on_list

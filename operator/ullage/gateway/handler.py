@@ -12,11 +12,10 @@ from time import monotonic
 from aiohttp import ClientSession, hdrs, web
 
 from ullage.admission.controller import AdmissionController
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.ticket import AdmissionRequest, Shed
 from ullage.api.failure import RequestSize
 from ullage.gateway.backends.admission import AsyncAdmission
-from ullage.gateway.backends.backend import Backend
-from ullage.gateway.backends.probes import Probes
+from ullage.gateway.backends.backend import Backend, Probes
 from ullage.gateway.backends.registry import Backends
 from ullage.gateway.http import errors, headers
 from ullage.gateway.http.bodies import BodyReader
@@ -115,11 +114,13 @@ class RequestHandler:
         if context.connection.opened_too_late:
             raise errors.shutting_down()
         if route is None:
-            raise errors.unknown_route()
+            message = f"There is no such route. These are served: {', '.join(ROUTES)}."
+            raise Rejection(404, "unknown_route", message)
         if headers.is_preflight(request):
             return await self._forward(context, route)
         if request.method != route.method:
-            raise errors.wrong_method(route)
+            message = f"{route.path} takes {route.method} only."
+            raise Rejection(405, "wrong_method", message, headers={hdrs.ALLOW: route.method})
 
         client = self.keys.identify(request.headers)
         if route.method == hdrs.METH_POST:
@@ -208,10 +209,10 @@ class RequestHandler:
         backend, sent_at = upstream.backend, monotonic()
         streamed = context.inspected is not None and context.inspected.admission.streamed
         watch = Watch(self.watchdog.watches, context.connection, backend, streamed)
-        relay = Relay(context.request, route, upstream, context.added_headers, watch)
+        relay = Relay(context.request, route, context.added_headers, watch)
         try:
             with watch:
-                await relay.send(self.session)
+                await relay.send(self.session, upstream)
                 self._drop_body(context)
                 if backend and context.admission and relay.status == HTTPStatus.OK:
                     self.backends.served(backend, sent_at, after=failed_on)
@@ -282,7 +283,10 @@ class RequestHandler:
             else:
                 self.overflow.problem = None
                 return response
-        raise errors.busy(shed) if shed and self.backends.open() else errors.no_replica()
+        if not (shed and self.backends.open()):
+            raise Rejection(503, "no_replica", "No replica of the model is up. Try again later.")
+        why = "no room came free in time" if shed is Shed.QUEUE_TIMEOUT else "its queue is full"
+        raise Rejection(429, shed.value, f"The model is busy, and {why}. Try again later.")
 
     def _refuse(self, context: RequestContext, rejection: Rejection) -> web.Response:
         if context.outcome is not RequestOutcome.FAILED:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ullage.admission.bounds import QueueBounds
+from ullage.admission.queue import QueueBounds
 from ullage.api.gateway import RequestLimits
 
 

@@ -1,6 +1,7 @@
 """A gateway pod in virtual time. It tells its policy only what the real one could know."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 from ullage.admission.controller import AdmissionController
@@ -9,12 +10,57 @@ from ullage.simulation.batch import Job
 from ullage.simulation.clock import Alarm
 from ullage.simulation.replica_set import ReplicaSet, SimulatedReplica
 from ullage.simulation.request import Refused, Request, Served
-from ullage.simulation.service import RoundRobin
+from ullage.vllm.metrics import EngineLoad
 
 _BODY_BYTES_A_TOKEN = 4
 
+
+class RoundRobin:
+    """A Service in place of a gateway: every request goes at once to the next replica."""
+
+    def __init__(self) -> None:
+        self._loads: dict[str, EngineLoad] = {}
+        self._queue: deque[AdmissionRequest] = deque()
+        self._turn = 0
+
+    def report(
+        self,
+        replica: str,
+        load: EngineLoad,
+        asked_at: float,
+        now: float,
+        max_model_len: int | None = None,
+    ) -> None:
+        self._loads[replica] = load
+
+    def close(self, replica: str) -> None:
+        self._loads.pop(replica, None)
+
+    def offer(self, request: AdmissionRequest, now: float) -> None:
+        self._queue.append(request)
+
+    def first_token(self, request: AdmissionRequest, now: float) -> None:
+        pass
+
+    def finish(self, request: AdmissionRequest, now: float, completed: bool) -> None:
+        pass
+
+    def decide(self, now: float) -> list[AdmissionRequest]:
+        sent = []
+        while self._queue and self._loads:
+            self._turn = (self._turn + 1) % len(self._loads)
+            sent.append(self._queue.popleft())
+            sent[-1].replica = list(self._loads)[self._turn]
+        return sent
+
+    def next_deadline(self) -> float | None:
+        return None
+
+    def poll_seconds(self) -> float:
+        return math.inf
+
+
 AdmissionPolicy = AdmissionController | RoundRobin
-"""A baseline that replaces the controller is a RoundRobin."""
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,17 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from ullage.admission.bounds import QueueBounds
 from ullage.admission.controller import AdmissionController
+from ullage.admission.queue import QueueBounds
 from ullage.api.gateway import QueueSpec
 from ullage.api.scaling import AutoscalingSpec, ScalingDecision, ScalingStatus
 from ullage.scaling.policy import TICK_SECONDS, History, decide_replicas, removal_order
 from ullage.scaling.signals import Capacity, Phase, ReplicaState, Signals
 from ullage.simulation.engine_spec import EngineSpec
-from ullage.simulation.gateway import Knowledge
+from ullage.simulation.gateway import Knowledge, RoundRobin
 from ullage.simulation.replay import Outcome, Replay
 from ullage.simulation.replica_set import SimulatedReplica
 from ullage.simulation.request import Request
-from ullage.simulation.service import RoundRobin
 
 EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 """Second 0 of a replay, in the times of its decisions."""

@@ -7,8 +7,7 @@ from contextlib import suppress
 from time import monotonic
 
 from ullage.gateway.backends.admission import AsyncAdmission
-from ullage.gateway.backends.backend import Backend
-from ullage.gateway.backends.probes import NoAnswer, Probes
+from ullage.gateway.backends.backend import Backend, NoAnswer, Probes
 from ullage.gateway.proxy.failures import FailureCause
 from ullage.gateway.telemetry.incidents import Incidents
 from ullage.vllm.metrics import EngineLoad, MetricsUnreadable

@@ -37,7 +37,6 @@ class BodyReader:
             body = request.content.read_nowait()
             self._check_room(len(body), len(body))
             if not request.content.at_eof():
-                _send_continue(request)
                 body = await self._read_rest(request, body)
         except MALFORMED_ERRORS:
             raise Rejection(400, "malformed_http", "The body's chunks are malformed.") from None
@@ -45,6 +44,9 @@ class BodyReader:
         return body
 
     async def _read_rest(self, request: web.BaseRequest, beginning: bytes) -> bytes:
+        expected = request.headers.get(hdrs.EXPECT, "").lower()
+        if expected == "100-continue" and request.version >= HttpVersion11 and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = bytearray(beginning)
         self.held_bytes += len(body)
         started_at = monotonic()
@@ -71,9 +73,3 @@ class BodyReader:
         if body_bytes > _ALWAYS_READ_BYTES and self.held_bytes + more_bytes > self._budget_bytes:
             message = "The gateway holds as many large requests as it may. Try again shortly."
             raise Rejection(429, Shed.QUEUE_BYTES, message)
-
-
-def _send_continue(request: web.BaseRequest) -> None:
-    expected = request.headers.get(hdrs.EXPECT, "").lower()
-    if expected == "100-continue" and request.version >= HttpVersion11 and request.transport:
-        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")

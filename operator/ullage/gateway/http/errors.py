@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from aiohttp import hdrs
 from multidict import istr
 
-from ullage.admission.ticket import Shed
-from ullage.gateway.http.routes import RESPONSES, ROUTES, Route
+from ullage.gateway.http.routes import RESPONSES, Route
 
 _TYPE_BY_STATUS = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPE_BY_STATUS = _TYPE_BY_STATUS | {413: "request_too_large"}
@@ -22,25 +21,6 @@ class Rejection(Exception):
     message: str
     param: str | None = None
     headers: dict[istr, str] = field(default_factory=dict)
-
-
-def unknown_route() -> Rejection:
-    message = f"There is no such route. These are served: {', '.join(ROUTES)}."
-    return Rejection(404, "unknown_route", message)
-
-
-def wrong_method(route: Route) -> Rejection:
-    message = f"{route.path} takes {route.method} only."
-    return Rejection(405, "wrong_method", message, headers={hdrs.ALLOW: route.method})
-
-
-def busy(shed: Shed) -> Rejection:
-    why = "no room came free in time" if shed is Shed.QUEUE_TIMEOUT else "its queue is full"
-    return Rejection(429, shed.value, f"The model is busy, and {why}. Try again later.")
-
-
-def no_replica() -> Rejection:
-    return Rejection(503, "no_replica", "No replica of the model is up. Try again later.")
 
 
 def shutting_down(message: str = "This gateway is shutting down. Try again.") -> Rejection:

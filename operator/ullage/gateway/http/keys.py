@@ -51,10 +51,12 @@ class Keys:
         if self._clients_path or self._engine_path:
             headers.popall(hdrs.AUTHORIZATION, None)
             headers.popall(API_KEY, None)
-        return self._authorize(headers, self._engine_path)
+        return self.authorize(headers, self._engine_path)
 
-    def for_overflow(self, headers: Headers) -> Headers:
-        return self._authorize(headers, self._overflow_path)
+    def authorize(self, headers: Headers, key_file: Path | None) -> Headers:
+        if authorization := self._authorization_by_path.get(key_file):
+            headers[hdrs.AUTHORIZATION] = authorization
+        return headers
 
     def reload(self) -> None:
         problems: list[str] = []
@@ -70,11 +72,6 @@ class Keys:
         if problem and problem != self.problem:
             _log.warning("%s", problem)
         self.problem = problem
-
-    def _authorize(self, headers: Headers, path: Path | None) -> Headers:
-        if authorization := self._authorization_by_path.get(path):
-            headers[hdrs.AUTHORIZATION] = authorization
-        return headers
 
 
 def _digest(key: str) -> bytes:

@@ -155,10 +155,8 @@ class Listener:
             )
         except (OSError, UnicodeError) as error:
             cause = str(getattr(error, "strerror", None) or error).rpartition(": ")[2]
-            raise Refusal(
-                "CannotListen",
-                f"cannot listen on {host}:{port}: {cause}; choose another --host or port",
-            ) from None
+            message = f"cannot listen on {host}:{port}: {cause}; choose another --host or port"
+            raise Refusal("CannotListen", message) from None
         # Inherited by each connection. The kernel then drops a peer that takes no more data,
         # even one for which only the end of a finished response is left.
         seconds = self._timeouts.stall_seconds + self._timeouts.keep_alive_seconds

@@ -33,16 +33,14 @@ def with_cap(route: Route, cap_tokens: int, body: bytes) -> bytes:
             document[name] = cap_tokens
     if not any(as_whole(document.get(name)) for name in route.output_fields):
         document[route.output_fields[-1]] = cap_tokens
-    if route is MESSAGES:
-        _fit_thinking(document, cap_tokens)
+    thinking = document.get("thinking") if route is MESSAGES else None
+    if isinstance(thinking, dict) and thinking.get("type") == "enabled":
+        _fit_thinking(thinking, cap_tokens)
     return dump(document)
 
 
-def _fit_thinking(document: Document, cap_tokens: int) -> None:
+def _fit_thinking(thinking: Document, cap_tokens: int) -> None:
     """The engine wants a budget below max_tokens, but also takes none that is small."""
-    thinking = document.get("thinking")
-    if not isinstance(thinking, dict) or thinking.get("type") != "enabled":
-        return
     if (as_whole(thinking.get("budget_tokens")) or 0) < cap_tokens:
         return
     if cap_tokens > _LEAST_THINKING_BUDGET_TOKENS:

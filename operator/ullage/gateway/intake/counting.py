@@ -1,12 +1,15 @@
-"""Asks the engine how long prompts are."""
+"""Asks the engine how long prompts are, and refuses those that are too long."""
 
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 
+from ullage.gateway.http.errors import Rejection
 from ullage.gateway.http.routes import COUNT_TOKENS, MESSAGES, TOKENIZE, Route
+from ullage.gateway.intake.demand import RequestDemand
 from ullage.gateway.intake.documents import work_on
 from ullage.gateway.intake.renderings import Rendering, Uncertainty, render
 
@@ -25,10 +28,6 @@ class TokenCount:
     least_tokens: int
     """As any engine does. Other renderings are tried only while it is over the ceiling."""
     whole: bool = True
-
-    def __str__(self) -> str:
-        exact = self.whole and self.least_tokens == self.tokens
-        return f"{'' if exact else 'at least '}{self.least_tokens} tokens"
 
 
 async def count_prompts(
@@ -71,3 +70,44 @@ async def _ask(tokenize: Tokenize, route: Route, body: bytes) -> int | None:
     found = _COUNT.search(answer) if answer else None
     # A server that counts only plain prompts finds none in a conversation.
     return (int(found[1]) or None) if found else None
+
+
+class LimitKind(Enum):
+    CONTEXT_LESS_OUTPUT = auto()
+    MAX_INPUT = auto()
+    PROMPT_LOGPROBS = auto()
+
+
+@dataclass(slots=True)
+class Ceiling:
+    """The longest that a prompt may be."""
+
+    tokens: int
+    kind: LimitKind
+
+    def check(self, demand: RequestDemand, counts: dict[int, TokenCount]) -> None:
+        if (tokens := demand.handed_over_tokens) > self.tokens:
+            raise self._refusal(f"your prompt has {tokens} tokens", "kv_transfer_params")
+        for index, count in counts.items():
+            if count.least_tokens > self.tokens:
+                which = f"the prompt at index {index}" if demand.prompts[1:] else "your prompt"
+                exact = count.whole and count.least_tokens == count.tokens
+                length = f"{'' if exact else 'at least '}{count.least_tokens} tokens"
+                raise self._refusal(f"{which} has {length}", demand.param)
+
+    def _refusal(self, counted: str, param: str) -> Rejection:
+        if self.kind is LimitKind.PROMPT_LOGPROBS:
+            message = (
+                f"Log probabilities are given for prompts of up to {self.tokens} tokens, but "
+                f"{counted}. Shorten it, or leave out `prompt_logprobs` and `echo`."
+            )
+            return Rejection(400, "prompt_logprobs_too_long", message, "prompt_logprobs")
+        if self.kind is LimitKind.CONTEXT_LESS_OUTPUT:
+            limit = f"{self.tokens + 1} tokens, of which the output needs at least one"
+        else:
+            limit = f"{self.tokens} tokens of input"
+        message = (
+            f"This model's maximum context length is {limit}. However, {counted}. "
+            "Please shorten it."
+        )
+        return Rejection(400, "context_length_exceeded", message, param)

@@ -106,17 +106,15 @@ def _check_structure(body: bytes) -> None:
         in_string ^= quotes % 2 == 1
         marks += len(outside) + quotes
         if marks > MAX_MARKS:
-            raise Rejection(
-                400,
-                "json_too_complex",
+            message = (
                 f"The request body has more than {MAX_MARKS} brackets, quotes, commas and colons "
-                "outside its strings. Split it into smaller requests.",
+                "outside its strings. Split it into smaller requests."
             )
+            raise Rejection(400, "json_too_complex", message)
         steps = array("b", outside.translate(_DEPTH_STEPS, b",:"))
         if max(accumulate(steps, initial=depth)) > MAX_DEPTH:
-            raise Rejection(
-                400, "json_too_complex", f"The request body is nested over {MAX_DEPTH} levels deep."
-            )
+            message = f"The request body is nested over {MAX_DEPTH} levels deep."
+            raise Rejection(400, "json_too_complex", message)
         depth += sum(steps)
 
 

@@ -8,10 +8,9 @@ from ullage.admission.ticket import AdmissionRequest
 from ullage.api.units import MIB
 from ullage.gateway.http.routes import COMPLETIONS, Route
 from ullage.gateway.intake.caps import cap_for, with_cap, with_cap_added
-from ullage.gateway.intake.counting import TokenCount, Tokenize, count_prompts
+from ullage.gateway.intake.counting import Ceiling, LimitKind, TokenCount, Tokenize, count_prompts
 from ullage.gateway.intake.demand import TO_CONTEXT, RequestDemand, read_demand
 from ullage.gateway.intake.documents import work_on
-from ullage.gateway.intake.limits import Ceiling, LimitKind
 from ullage.gateway.intake.prompts import Estimator, Prompt
 from ullage.gateway.settings import GatewaySettings
 

@@ -98,12 +98,16 @@ def measure(source: Any, name: str, settings: bytes, model: str) -> tuple[Prompt
         return Prompt(len(text), _most_tokens(text) + _SPECIAL_TOKENS), text
     if not (source and isinstance(source[0], dict)):
         return Prompt(bound_tokens=len(source), token_ids=len(source)), dump(source)
-    reader = _ConversationReader(name, settings)
+    reader, roles = _ConversationReader(settings), set()
     for message in source:
-        reader.add_message(message)
+        if isinstance(message.get("content"), int | float):
+            raise invalid_field(name, "a list of messages whose content is text or a list")
+        if isinstance(role := message.get("role"), str):
+            roles.add(role)
+        reader.add_object(message)
     text = b"\n".join(reader.pieces)
     # Templates add a system prompt of their own unless the first message is one.
-    use = (name, model, settings, str(source[0].get("role")), frozenset(reader.roles))
+    use = (name, model, settings, str(source[0].get("role")), frozenset(roles))
     prompt = Prompt(
         size_bytes=len(text) - reader.media_bytes + _USUAL_MARKUP_BYTES * len(source),
         bound_tokens=_most_tokens(text) - len(settings) - reader.media_bytes + reader.markup_tokens,
@@ -119,23 +123,11 @@ def _most_tokens(text: bytes) -> int:
 
 
 class _ConversationReader:
-    def __init__(self, name: str, settings: bytes) -> None:
-        self._name = name
+    def __init__(self, settings: bytes) -> None:
         self.pieces = [settings]
-        self.roles: set[str] = set()
-        self.markup_tokens = 0
-        self.media_items = 0
-        self.media_bytes = 0
+        self.markup_tokens = self.media_items = self.media_bytes = 0
 
-    def add_message(self, message: Document) -> None:
-        role, content = message.get("role"), message.get("content")
-        if isinstance(content, int | float):
-            raise invalid_field(self._name, "a list of messages whose content is text or a list")
-        if isinstance(role, str):
-            self.roles.add(role)
-        self._add_object(message)
-
-    def _add_object(self, members: Document) -> None:
+    def add_object(self, members: Document) -> None:
         self.markup_tokens += _MARKUP_TOKENS
         for key, value in members.items():
             if isinstance(value, list) and key in ("content", "output"):
@@ -154,7 +146,7 @@ class _ConversationReader:
             self.pieces.append(stand_in)
             self.media_bytes += len(stand_in)
         else:
-            self._add_object(part)
+            self.add_object(part)
 
     def _add_value(self, value: Any) -> None:
         if isinstance(value, str):

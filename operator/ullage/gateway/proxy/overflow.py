@@ -58,7 +58,7 @@ class Overflow:
 
     async def upstream(self, route: Route, request_id: str, body: bytes) -> Upstream:
         """No header of the client's goes out."""
-        headers = self._keys.for_overflow(own_headers())
+        headers = self._keys.authorize(own_headers(), self._settings.key_file)
         headers.update({REQUEST_ID: request_id, hdrs.USER_AGENT: "ullage"})
         url = URL(self._settings.url.rstrip("/") + route.path.removeprefix("/v1"))
         body = await work_on(body, partial(with_model, self._settings.model))

@@ -39,36 +39,25 @@ class Upstream:
     """None for the overflow endpoint."""
 
 
+@dataclass(eq=False)
 class Relay:
     """Call `send`, `copy` and `finish` in this order, inside the watch's block."""
 
-    def __init__(
-        self,
-        request: web.BaseRequest,
-        route: Route,
-        upstream: Upstream,
-        added_headers: dict[istr, str],
-        watch: Watch,
-    ) -> None:
-        self._request = request
-        self._route = route
-        self._upstream = upstream
-        self._added_headers = added_headers
-        self._watch = watch
-        self.has_begun = False
-        """Whether the client has been sent anything."""
+    request: web.BaseRequest
+    route: Route
+    added_headers: dict[istr, str]
+    watch: Watch
+    has_begun: bool = False
+    """Whether the client has been sent anything."""
 
-    async def send(self, session: ClientSession) -> None:
+    async def send(self, session: ClientSession, upstream: Upstream) -> None:
         """Returns with the first part of a response at hand, or raises AttemptFailed."""
-        upstream = self._upstream
         body, upstream.body = upstream.body, b""
+        data = BytesIO(body) if len(body) > _ONE_WRITE_BYTES else body or None
+        method, headers = self.request.method, upstream.headers
         try:
-            self._watch.reply = reply = await session.request(
-                self._request.method,
-                upstream.url,
-                headers=upstream.headers,
-                data=BytesIO(body) if len(body) > _ONE_WRITE_BYTES else body or None,
-                allow_redirects=False,
+            self.watch.reply = reply = await session.request(
+                method, upstream.url, headers=headers, data=data, allow_redirects=False
             )
         except UNREACHABLE:
             raise AttemptFailed(FailureCause.UNREACHABLE) from None
@@ -77,7 +66,7 @@ class Relay:
         self.status = status = reply.status
         kind = reply.headers.get(hdrs.CONTENT_TYPE, "")
         is_stream = bool(body) and status == HTTPStatus.OK and kind.startswith("text/event-stream")
-        self.reader = ResponseReader(reply.content, self._route, self._watch, is_stream)
+        self.reader = ResponseReader(reply.content, self.route, self.watch, is_stream)
         self._unsent = first = await self.reader.read()
 
         if upstream.backend:
@@ -85,9 +74,9 @@ class Relay:
             # With 501 the engine says that the model cannot do this, and every replica would.
             failed = status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED
         else:
-            headers = from_overflow(reply.headers, self._request.headers)
+            headers = from_overflow(reply.headers, self.request.headers)
             failed = status >= 300
-        headers.update(self._added_headers)
+        headers.update(self.added_headers)
         if failed or (is_stream and _ENGINE_ERROR_EVENT.match(first)):
             error = web.Response(status=status, headers=headers, body=first)
             is_whole = is_stream or self.reader.at_end
@@ -98,16 +87,16 @@ class Relay:
 
     async def copy(self, on_output: Callable[[int], None]) -> None:
         """Relays until the upstream is done. `on_output` is given the count of events so far."""
-        reader, response, connection = self.reader, self._response, self._watch.connection
+        reader, response, connection = self.reader, self._response, self.watch.connection
         self.has_begun = True
-        await connection.begin(self._request, response)
+        await connection.begin(self.request, response)
         while not reader.at_end:
             await response.write(self._unsent)
             if reader.has_output:
                 on_output(reader.events)
             # The tap writes chunks itself, and HTTP/1.0 has none.
             if reader.is_stream and hdrs.TRANSFER_ENCODING in response.headers:
-                await tap_while(self._watch.reply, partial(self._pass_events, on_output))
+                await tap_while(self.watch.reply, partial(self._pass_events, on_output))
             self._unsent = await reader.read()
         # What could keep the replica's room waiting on a slow client is left to `finish`.
         if len(self._unsent) <= TAIL_BYTES and not connection.writing_paused:
@@ -123,9 +112,9 @@ class Relay:
 
     async def break_off(self, rejection: Rejection) -> web.StreamResponse:
         """Ends a response that has begun, so that the client cannot take it for whole."""
-        connection = self._watch.connection
+        connection = self.watch.connection
         if self.reader.is_stream and not connection.writing_paused:
-            event = error_event(self._route, rejection)
+            event = error_event(self.route, rejection)
             await self._response.write_eof(b"\n\n" + event if self.reader.inside_event else event)
         else:
             connection.transport.abort()
@@ -133,7 +122,7 @@ class Relay:
 
     def _pass_events(self, on_output: Callable[[int], None]) -> bool:
         """Sends on what has arrived. False leaves an end, a fault or a slow client to `copy`."""
-        reader, content, client = self.reader, self.reader.content, self._watch.connection
+        reader, content, client = self.reader, self.reader.content, self.watch.connection
         while not (content.is_eof() or content.exception()):
             if client.writing_paused or client.is_closing():
                 break

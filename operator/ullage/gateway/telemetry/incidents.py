@@ -1,7 +1,7 @@
 """What was on a replica when requests began to fail there: sizes and ids, and never text."""
 
-from collections import Counter
 from heapq import nlargest, nsmallest
+from statistics import mode
 
 from ullage.admission.queue import RequestQueue
 from ullage.api.failure import Incident, RequestSize
@@ -31,22 +31,18 @@ class Incidents:
         is_over = recovered or now - backend.failed_at > quiet_seconds
         if is_over and now - backend.failing_since >= _SHORTEST_BURST_SECONDS:
             backend.failing_since = now
-            self._keep(self._describe(backend, now), now)
+            self._kept.append((now, self._describe(backend, now)))
         backend.failed_at = now
+        if len(self._kept) > _INCIDENTS_KEPT:
+            # The replica with the most gives up its oldest, so that it crowds out no other's.
+            names = [each.replica for _, each in self._kept]
+            del self._kept[names.index(mode(names))]
 
     def recent(self, now: float) -> list[Incident]:
         return [
             incident.model_copy(update={"seconds_ago": round(now - then, 3)})
             for then, incident in self._kept
         ]
-
-    def _keep(self, incident: Incident, now: float) -> None:
-        """The replica with the most gives up its oldest, so that it cannot crowd out another's."""
-        self._kept.append((now, incident))
-        if len(self._kept) > _INCIDENTS_KEPT:
-            names = [each.replica for _, each in self._kept]
-            ((noisiest, _),) = Counter(names).most_common(1)
-            del self._kept[names.index(noisiest)]
 
     def _describe(self, backend: Backend, now: float) -> Incident:
         active = [size for request in backend.requests if (size := request.size(now))]
