@@ -11,7 +11,7 @@ from conformance.test_parser import interpreter
 from real_vllm.sources import ensure_source
 from testbed.processes import run
 from ullage.models.config import facts_from_config
-from ullage.models.layouts import LAYOUTS
+from ullage.models.families import LAYOUTS
 from ullage.models.weights import ELEMENT_BYTES
 from ullage.vllm.capability import FLOAT16_REFUSERS, least_capability
 from ullage.vllm.versions import EngineVersion

@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 
 from ullage.api.units import KIB
-from ullage.models.catalog import CONFIG_BY_ID, catalog_facts, similar_ids
-from ullage.models.catalog_table import ENTRIES
+from ullage.models.catalog import CONFIG_BY_ID, ENTRIES, catalog_facts, similar_ids
 from ullage.models.config import facts_from_config
 
 

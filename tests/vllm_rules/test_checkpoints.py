@@ -24,7 +24,7 @@ def review(config, fields, **origin):
     version = choose_engine(spec.engine).version
     check_model_settings(spec, version, facts.shape)
     Model.of(spec.model, facts)
-    return model_warnings(spec, facts, version)
+    return list(model_warnings(spec.model, facts, version))
 
 
 @pytest.mark.parametrize(

@@ -70,12 +70,7 @@ def plan(
     if output is Output.JSON:
         print(json.dumps(planned.placement.plan.to_json(), indent=2))
     else:
-        print_plan(
-            planned,
-            model or planned.resource.metadata.name,
-            reword,
-            from_manifest=bool(file),
-            itemized=items,
-        )
+        title = model or planned.resource.metadata.name
+        print_plan(planned, title, reword, from_manifest=bool(file), itemized=items)
     if not planned.placement.runnable:
         raise typer.Exit(DOES_NOT_FIT)

@@ -85,9 +85,8 @@ def budget_lines(plan: Plan, blocks: str) -> Iterator[Text]:
         tokens = f"{plan.kv_cache_tokens:,} tokens at {format_size(plan.kv_bytes_per_token)}"
         notes[1] = f"{tokens}; low bound {format_size(plan.kv_cache_low_bytes)}"
 
-    yield heading(
-        f"Memory of {'each' if plan.gpu.count > 1 else 'the'} GPU", format_size(memory_bytes)
-    )
+    which = "each" if plan.gpu.count > 1 else "the"
+    yield heading(f"Memory of {which} GPU", format_size(memory_bytes))
     runs = zip(blocks, cells, _PARTS, strict=True)
     yield Text.assemble("  ", *((block * count, style) for block, count, (_, style) in runs))
     rows = zip(blocks, _PARTS, [*sizes, budget.reserve_bytes], notes, strict=True)
@@ -109,16 +108,12 @@ def _items(plan: Plan) -> Iterator[Text]:
 def _seats(plan: Plan) -> Iterator[Text]:
     if not plan.kv_bytes_per_token:
         return
-    rows = {
-        plan.typical_tokens: ("typical", plan.seats.typical, plan.expected_seats.typical),
-        plan.max_model_len: (
-            "full context",
-            plan.seats.full_context,
-            plan.expected_seats.full_context,
-        ),
-    }
+    low, hoped = plan.seats, plan.expected_seats
+    rows = [("full context", plan.max_model_len, low.full_context, hoped.full_context)]
+    if plan.typical_tokens != plan.max_model_len:
+        rows.append(("typical", plan.typical_tokens, low.typical, hoped.typical))
     yield heading("Seats", "requests that the cache's low bound holds")
-    for tokens, (name, seats, expected) in reversed(rows.items()):
+    for name, tokens, seats, expected in rows:
         hope = f" (the expected cache holds {expected:,})" if 0 < seats < expected else ""
         yield Text(f"  {name:<14}{counted(seats, 'request')} of {tokens:,} tokens{hope}")
 
@@ -130,9 +125,8 @@ def _speed(plan: Plan) -> Iterator[Text]:
             ("alone", plan.speed.tokens_per_second_alone),
             ("at full load", plan.speed.tokens_per_second_at_full_load),
         ):
-            yield Text(
-                f"  {name:<14}about {speed:,.{0 if speed >= 10 else 1}f} tokens a second a user"
-            )
+            decimals = 0 if speed >= 10 else 1
+            yield Text(f"  {name:<14}about {speed:,.{decimals}f} tokens a second a user")
 
 
 def _flags(plan: Plan, spec: LLMDeploymentSpec) -> Iterator[Text]:
@@ -152,9 +146,8 @@ def _levers(plan: Plan, reword: Callable[[str], str]) -> Iterator[Text]:
         outcome = ("fits ", "green") if lever.fits else ("short", "dim")
         seats = counted(lever.seats, "seat")
         gain = f"+{format_size(lever.gain_bytes)}" if lever.gain_bytes > 0 else ""
-        yield Text.assemble(
-            "  ", outcome, f"  {seats:<10}{gain:>11}  {printable(reword(lever.change))}"
-        )
+        change = printable(reword(lever.change))
+        yield Text.assemble("  ", outcome, f"  {seats:<10}{gain:>11}  {change}")
     if plan.kv_bytes_per_token and not (plan.fits or any(lever.fits for lever in plan.levers)):
         yield Text("No single change is enough. Combine several, or use a smaller model.")
 

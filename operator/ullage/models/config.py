@@ -5,11 +5,16 @@ from collections.abc import Iterator
 from ullage.api.facts import FactsSource, ModelFacts, ModelShape
 from ullage.models.attention import LATENT_FAMILIES, Heads, attention_layers, read_heads
 from ullage.models.encoders import read_encoders
-from ullage.models.families import KNOWN_FAMILIES, family_name, read_decoder, ties_by_default
+from ullage.models.families import (
+    KNOWN_FAMILIES,
+    LAYOUTS,
+    family_name,
+    read_decoder,
+    ties_by_default,
+)
 from ullage.models.features import Unsupported, mentions_encoder, unsupported_features
 from ullage.models.inventory import weight_layout
 from ullage.models.layer_kinds import ignores_window, layer_kinds, window_tokens
-from ullage.models.layouts import LAYOUTS
 from ullage.models.matrices import PARTS, PLAIN_BYTES
 from ullage.models.mlp import read_mlp
 from ullage.models.positions import ContextLimit, context_limit

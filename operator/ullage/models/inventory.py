@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from ullage.api.facts import AttentionLayers, ModelShape, WeightLayout
 from ullage.api.units import divide_up
-from ullage.models.families import family_name
+from ullage.models.families import LAYOUTS, Layout, family_name
 from ullage.models.layer_kinds import LayerKind
-from ullage.models.layouts import LAYOUTS, Layout
 from ullage.models.matrices import Matrix, Part, sum_matrices, vectors
 from ullage.models.mlp import Mlp
 from ullage.models.module_names import UnreadableQuantization

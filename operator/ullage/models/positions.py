@@ -39,7 +39,10 @@ def context_limit(config: Settings, model_type: str) -> ContextLimit | None:
         return None
     if "gemma3" in model_type:
         return ContextLimit(stated_tokens)
-    rope = _deciding_rope(config)
+    rope = _rope_settings(config)
+    # Where each kind of layer has settings of its own, the last with a factor decides.
+    by_kind = [rope.section(key) for key in rope.values if key.endswith("_attention")]
+    rope = next((each for each in reversed(by_kind) if each.get("factor")), rope)
     rope_type = rope.name("rope_type", "type")
     factor = rope.factor("factor") or 1.0
     if rope_type in _YARN:
@@ -52,13 +55,6 @@ def context_limit(config: Settings, model_type: str) -> ContextLimit | None:
 
 def _rope_settings(config: Settings) -> Settings:
     return config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
-
-
-def _deciding_rope(config: Settings) -> Settings:
-    """Where each kind of layer has settings of its own, the last with a factor decides."""
-    rope = _rope_settings(config)
-    by_kind = [rope.section(key) for key in rope.values if key.endswith("_attention")]
-    return next((each for each in reversed(by_kind) if each.get("factor")), rope)
 
 
 def _scaled(tokens: int, factor: float) -> int:

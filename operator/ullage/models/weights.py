@@ -7,13 +7,7 @@ from dataclasses import dataclass
 
 ELEMENT_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 
-_TRAINING_STATE = (
-    "training_args.bin",
-    "optimizer.bin",
-    "optimizer.pt",
-    "scheduler.pt",
-    "scaler.pt",
-)
+_TRAINING_STATE = re.compile(r"((training_args|optimizer)\.bin|(optimizer|scheduler|scaler)\.pt)$")
 # In vLLM's order of preference, each with the index that narrows it.
 _INDEX_BY_FORMAT = {
     r"consolidated[^/]*\.safetensors": "consolidated.safetensors.index.json",
@@ -33,7 +27,7 @@ class WeightSet:
 
 def choose_weight_set(listing: Collection[str]) -> WeightSet | None:
     """The files that vLLM would load. Sub-folders, such as original/, never count."""
-    candidates = sorted(name for name in listing if not name.endswith(_TRAINING_STATE))
+    candidates = sorted(name for name in listing if not _TRAINING_STATE.search(name))
     for pattern, index in _INDEX_BY_FORMAT.items():
         if files := [name for name in candidates if re.fullmatch(pattern, name)]:
             return WeightSet(files, index if index in listing else None)

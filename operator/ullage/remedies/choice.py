@@ -11,37 +11,16 @@ from ullage.api.refusal import Refusal
 from ullage.api.remediation import HARMLESS_LEVERS, RemedyLever
 from ullage.api.units import KIB
 from ullage.remedies.effects import with_change, with_remedies
-from ullage.remedies.steps import VALUES_BY_LEVER, Situation
+from ullage.remedies.steps import RULE_BY_LEVER, Situation
 from ullage.sizing.planner import plan_deployment
+from ullage.vllm.versions import EngineVersion
 
 __all__ = ["Situation", "choose_remedy"]
 
 _TRIES_BEFORE_THE_NEXT_LEVER = 2
-# The planned flag that a lever moves, as a field of both the plan and engine.overrides.
-_FLAG_BY_LEVER: dict[RemedyLever, tuple[str, type[int] | type[float]]] = {
-    "maxNumSeqs": ("max_num_seqs", int),
-    "concurrency": ("max_num_seqs", int),
-    "maxNumBatchedTokens": ("max_num_batched_tokens", int),
-    "gpuMemoryUtilization": ("gpu_memory_utilization", float),
-    "reserve": ("gpu_memory_utilization", float),
-}
+_PLANNED_FLAGS = {rule.flag for rule in RULE_BY_LEVER.values() if rule.flag}
 # These help a cache that is too small only by leaving it more memory.
 _LEANER_LEVERS = ("maxNumSeqs", "maxNumBatchedTokens", "enforceEager")
-_SEQUENCES = "max-num-seqs went from {plan.max_num_seqs} to {value}"
-_BATCH = "max-num-batched-tokens went from {plan.max_num_batched_tokens} to {value}"
-_UTILIZATION = "gpu-memory-utilization went from {plan.gpu_memory_utilization} to {value}"
-_WORDS_BY_LEVER: dict[RemedyLever, str] = {
-    "maxNumSeqs": _SEQUENCES,
-    "concurrency": f"{_SEQUENCES}, below the declaration",
-    "maxNumBatchedTokens": _BATCH,
-    "gpuMemoryUtilization": _UTILIZATION,
-    "reserve": f"{_UTILIZATION}, into the reserve",
-    "enforceEager": "CUDA graphs were turned off",
-    "expandableSegments": "{value} was set",
-    "hostMemory": "the pod's host memory went to {value}",
-    "kvCacheDtype": "the cache's precision went to {value}",
-    "context": "the context went from {plan.max_model_len} to {value} tokens",
-}
 
 
 @dataclass(frozen=True)
@@ -80,19 +59,16 @@ def choose_remedy(case: Situation) -> SettingChange | str:
 
 
 def _change(case: Situation, lever: RemedyLever) -> SettingChange | None:
-    for value in VALUES_BY_LEVER[lever](case):
-        if not _was_tried(case, lever, value) and (plan := _planned_with(case, lever, value)):
-            words = _WORDS_BY_LEVER[lever].format(plan=case.plan, value=value)
-            return SettingChange(lever, value, words, plan)
-    return None
-
-
-def _was_tried(case: Situation, lever: RemedyLever, value: str) -> bool:
-    return any(
-        (_FLAG_BY_LEVER.get(remedy.lever, remedy.lever), remedy.value)
-        == (_FLAG_BY_LEVER.get(lever, lever), value)
+    rule = RULE_BY_LEVER[lever]
+    tried = [
+        remedy.value
         for remedy in case.running.pinned.remedies or []
-    )
+        if (RULE_BY_LEVER[remedy.lever].flag or remedy.lever) == (rule.flag or lever)
+    ]
+    for value in rule.values(case):
+        if value not in tried and (plan := _planned_with(case, lever, value)):
+            return SettingChange(lever, value, rule.words.format(plan=case.plan, value=value), plan)
+    return None
 
 
 def _planned_with(case: Situation, lever: RemedyLever, value: str) -> Plan | None:
@@ -102,22 +78,19 @@ def _planned_with(case: Situation, lever: RemedyLever, value: str) -> Plan | Non
         spec = with_change(case.spec, lever, value)
     except ValidationError:
         return None
-    flags = {field: getattr(before, field) for field, _ in _FLAG_BY_LEVER.values()}
-    if lever in _FLAG_BY_LEVER:
-        field, parse = _FLAG_BY_LEVER[lever]
-        flags[field] = parse(value)
+    flags = {flag: getattr(before, flag) for flag in _PLANNED_FLAGS}
+    if flag := RULE_BY_LEVER[lever].flag:
+        flags[flag] = float(value) if isinstance(flags[flag], float) else int(value)
     if before.gpu.shared and before.kv_cache_memory_bytes and lever != "gpuMemoryUtilization":
         # The fixed cache would otherwise take the memory that is being freed.
         flags["kv_cache_memory"] = f"{Decimal(before.kv_cache_memory_bytes) / KIB}Ki"
-    engine = spec.engine.model_copy(
-        update={"overrides": spec.engine.overrides.model_copy(update=flags)}
-    )
+    overrides = spec.engine.overrides.model_copy(update=flags)
+    engine = spec.engine.model_copy(update={"overrides": overrides})
     gpu = spec.gpu.model_copy(update={"count": before.gpu.count})
-    pinned = spec.model_copy(update={"engine": engine, "gpu": gpu})
+    spec = spec.model_copy(update={"engine": engine, "gpu": gpu})
+    pool, version = case.running.pinned.pool, case.running.pinned.engine_version
     try:
-        placement = plan_deployment(
-            pinned, case.running.model, [case.running.pinned.pool], case.version
-        )
+        placement = plan_deployment(spec, case.running.model, [pool], EngineVersion.parse(version))
     except Refusal:
         return None
     after = placement.plan

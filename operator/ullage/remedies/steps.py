@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ullage.api.diagnosis import Diagnosis
 from ullage.api.plan import Plan
@@ -14,7 +15,6 @@ from ullage.remedies.effects import AS_LIMIT
 from ullage.vllm.allocator import CUDA_VARIABLE, VARIABLES
 from ullage.vllm.command_line import CommandLine, parse_command_line
 from ullage.vllm.known_flags import CLASH_WITH_EXPANDABLE_SEGMENTS
-from ullage.vllm.versions import EngineVersion
 
 _LEAST_BATCH_TOKENS = 256
 # vLLM may refuse a batch smaller than one image (2,496 tokens in Gemma 4) or one Mamba block.
@@ -50,10 +50,6 @@ class Situation:
 
     def has_used(self, lever: RemedyLever) -> bool:
         return any(remedy.lever == lever for remedy in self.running.pinned.remedies or [])
-
-    @property
-    def version(self) -> EngineVersion:
-        return EngineVersion.parse(self.running.pinned.engine_version)
 
 
 def _fewer_sequences(case: Situation, least: int) -> Iterator[str]:
@@ -144,15 +140,30 @@ def _shorter_context(case: Situation) -> Iterator[str]:
         yield str(tokens)
 
 
-VALUES_BY_LEVER: dict[RemedyLever, Callable[[Situation], Iterator[str]]] = {
-    "maxNumSeqs": _declared_sequences,
-    "concurrency": _below_declared_sequences,
-    "maxNumBatchedTokens": _smaller_batch,
-    "gpuMemoryUtilization": _lower_utilization,
-    "reserve": _higher_utilization,
-    "enforceEager": _eager,
-    "expandableSegments": _expandable_segments,
-    "hostMemory": _more_host_memory,
-    "kvCacheDtype": _narrower_cache,
-    "context": _shorter_context,
+class LeverRule(NamedTuple):
+    """The values to try for a lever, and the change in words."""
+
+    values: Callable[[Situation], Iterator[str]]
+    words: str
+    flag: str | None = None
+    """The planned flag that it moves, as a field of both the plan and engine.overrides."""
+
+
+_SEQUENCES = "max-num-seqs went from {plan.max_num_seqs} to {value}"
+_BATCH = "max-num-batched-tokens went from {plan.max_num_batched_tokens} to {value}"
+_UTILIZATION = "gpu-memory-utilization went from {plan.gpu_memory_utilization} to {value}"
+_BELOW = f"{_SEQUENCES}, below the declaration"
+_INTO_RESERVE = f"{_UTILIZATION}, into the reserve"
+_CONTEXT = "the context went from {plan.max_model_len} to {value} tokens"
+RULE_BY_LEVER: dict[RemedyLever, LeverRule] = {
+    "maxNumSeqs": LeverRule(_declared_sequences, _SEQUENCES, "max_num_seqs"),
+    "concurrency": LeverRule(_below_declared_sequences, _BELOW, "max_num_seqs"),
+    "maxNumBatchedTokens": LeverRule(_smaller_batch, _BATCH, "max_num_batched_tokens"),
+    "gpuMemoryUtilization": LeverRule(_lower_utilization, _UTILIZATION, "gpu_memory_utilization"),
+    "reserve": LeverRule(_higher_utilization, _INTO_RESERVE, "gpu_memory_utilization"),
+    "enforceEager": LeverRule(_eager, "CUDA graphs were turned off"),
+    "expandableSegments": LeverRule(_expandable_segments, "{value} was set"),
+    "hostMemory": LeverRule(_more_host_memory, "the pod's host memory went to {value}"),
+    "kvCacheDtype": LeverRule(_narrower_cache, "the cache's precision went to {value}"),
+    "context": LeverRule(_shorter_context, _CONTEXT),
 }

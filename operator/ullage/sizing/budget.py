@@ -146,7 +146,8 @@ def _with_more_sequences(guarded: Sizing, most_sequences: int) -> Sizing:
 
 def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gpus: int) -> Sizing:
     batch = batch_limits(sequences, workload, pool, model.shape)
-    footprint = model_footprint(ProfileRun(model, workload, pool, gpus, batch))
+    run = ProfileRun(model, workload, pool, gpus, batch)
+    footprint = model_footprint(run)
     utilization = choose_utilization(workload, pool, footprint)
     fixes_share = pool.shared and can_fix_cache_size(workload.version)
 
@@ -170,11 +171,7 @@ def size_for(sequences: int, model: Model, workload: Workload, pool: GpuPool, gp
         # Neighbours disturb vLLM's own measurement, so the cache is fixed at its low bound.
         cache_bytes = room_bytes
     return Sizing(
-        model=model,
-        workload=workload,
-        pool=pool,
-        gpus=gpus,
-        batch=batch,
+        **vars(run),
         utilization=utilization,
         geometry=cache_geometry(model.shape, workload, gpus, batch, pool.compute_capability),
         footprint=footprint,

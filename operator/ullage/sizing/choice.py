@@ -10,10 +10,9 @@ from ullage.api.units import counted, format_size, parse_size_bytes
 from ullage.gpus.cards import card_of, names_product
 from ullage.sizing.budget import Sizing, size
 from ullage.sizing.model import Model
-from ullage.sizing.splits import MOST_GPUS, USUAL_GPU_COUNTS, splits_over, valid_gpu_counts
+from ullage.sizing.splits import USUAL_GPU_COUNTS, valid_gpu_counts
 from ullage.sizing.workload import Workload
 from ullage.vllm.capability import Precision, cannot_run
-from ullage.vllm.versions import EngineVersion
 
 _MOST_PRODUCTS_SHOWN = 8
 # Unsized models get GPUs on which the weights leave at least the rest for everything else.
@@ -50,15 +49,15 @@ def rank_pools(pools: Sequence[GpuPool], gpu: GpuSpec) -> list[list[GpuPool]]:
     return [tier for tier in tiers if tier]
 
 
-def check_gpu_count(shape: ModelShape, count: int | None, version: EngineVersion) -> None:
-    if count is not None and not splits_over(shape, count, version):
-        valid = ", ".join(map(str, valid_gpu_counts(shape, MOST_GPUS, version)))
-        raise Refusal(
-            "InvalidGpuCount",
-            f"vLLM cannot split this model's heads and weights evenly over {count} GPUs: it has "
-            f"{shape.attention_heads} attention heads and {counted(shape.kv_heads, 'KV head')}. "
-            f"Set gpu.count to one of {valid}.",
-        )
+def keep_capable(
+    tiers: list[list[GpuPool]], workload: Workload, shape: ModelShape | None
+) -> list[list[GpuPool]]:
+    capable = [
+        [pool for pool in tier if not unsupported_setting(workload, pool, shape)] for tier in tiers
+    ]
+    if not any(capable):
+        raise Refusal("UnsupportedGpu", str(unsupported_setting(workload, tiers[0][0], shape)))
+    return [tier for tier in capable if tier]
 
 
 def unsupported_setting(workload: Workload, pool: GpuPool, shape: ModelShape | None) -> str | None:
@@ -79,8 +78,7 @@ def choose(
     counts = [count] if count else valid_gpu_counts(model.shape, most, workload.version)
     misses = []
     for tier in tiers:
-        options = [(pool, gpus) for pool in tier for gpus in counts if gpus <= pool.max_gpus]
-        for pool, gpus in sorted(options, key=lambda option: _cost(*option)):
+        for pool, gpus in _cheapest_first(tier, counts):
             sizing = size(model, workload, pool, gpus)
             if sizing.fits:
                 return sizing
@@ -93,11 +91,11 @@ def choose_unsized(
 ) -> tuple[GpuPool, int]:
     """The least memory that holds the weights with room to spare, else the most there is."""
     counts = [count] if count else USUAL_GPU_COUNTS if weights_bytes else [1]
-    options = [(pool, gpus) for pool in pools for gpus in counts if gpus <= pool.max_gpus]
-    for pool, gpus in sorted(options, key=lambda option: _cost(*option)):
+    options = _cheapest_first(pools, counts)
+    for pool, gpus in options:
         if weights_bytes and weights_bytes <= pool.memory_bytes * gpus * _UNSIZED_WEIGHTS_SHARE:
-            break
-    return pool, gpus
+            return pool, gpus
+    return options[-1]
 
 
 def explain_choice(chosen: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> str:
@@ -117,10 +115,14 @@ def explain_choice(chosen: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> st
     return f"{pool.product} {reason}.{source}{also}"
 
 
-def _cost(pool: GpuPool, gpus: int) -> tuple[int, str, int, str, str]:
-    """Memory first; the rest only breaks ties, whatever order the pools came in."""
-    labels = str(sorted(pool.node_labels.items()))
-    return pool.memory_bytes * gpus, pool.product, gpus, pool.resource_name, labels
+def _cheapest_first(pools: Sequence[GpuPool], counts: Sequence[int]) -> list[tuple[GpuPool, int]]:
+    def cost(option: tuple[GpuPool, int]) -> tuple[int, str, int, str, str]:
+        """Memory first; the rest only breaks ties, whatever order the pools came in."""
+        pool, gpus = option
+        labels = str(sorted(pool.node_labels.items()))
+        return pool.memory_bytes * gpus, pool.product, gpus, pool.resource_name, labels
+
+    return sorted(((p, gpus) for p in pools for gpus in counts if gpus <= p.max_gpus), key=cost)
 
 
 def _with_stated_memory(pool: GpuPool, gpu: GpuSpec) -> GpuPool:
@@ -140,10 +142,9 @@ def larger_pools(sizing: Sizing, pools: Sequence[GpuPool]) -> list[GpuPool]:
     """Other cards with more memory that could run the same replica, smallest first."""
     return [
         pool
-        for pool in sorted(pools, key=lambda pool: _cost(pool, 1))
+        for pool, _ in _cheapest_first(pools, [sizing.gpus])
         if pool.memory_bytes > sizing.pool.memory_bytes
         and pool.product != sizing.pool.product
         and not pool.unified_memory
-        and pool.max_gpus >= sizing.gpus
         and not unsupported_setting(sizing.workload, pool, sizing.shape)
     ]

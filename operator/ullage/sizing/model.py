@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -10,8 +9,7 @@ from ullage.api.facts import ModelFacts, ModelShape, WeightPart
 from ullage.api.refusal import Refusal
 from ullage.api.spec import ModelSpec
 from ullage.api.units import MIB, divide_up, parse_size_bytes
-from ullage.models.families import family_name
-from ullage.models.layouts import LAYOUTS
+from ullage.models.families import LAYOUTS, family_name
 from ullage.models.matrices import PARTS, PLAIN_BYTES, Matrix, Part, Scheme
 from ullage.models.quantization import FP8, INT4
 from ullage.models.weights import ELEMENT_BYTES
@@ -32,8 +30,7 @@ _REPACKING_UNCERTAINTY = 0.01
 _DERIVING_UNCERTAINTY = 0.003
 _UNKNOWN_LAYOUT_UNCERTAINTY = 0.01
 
-Parts = Mapping[Part, WeightPart]
-
+Parts = dict[Part, WeightPart]
 # Quantisers leave tables, routers, norms and encoders as they are.
 _QUANTISABLE: tuple[Part, ...] = ("routed", "key_value", "split")
 
@@ -174,12 +171,18 @@ class Model:
 def _checkpoint_bytes(spec: ModelSpec, shape: ModelShape, facts: ModelFacts) -> int:
     """At the dtype that is served, before any quantising while loading."""
     if facts.weights_bytes is None:
-        raise _unknown_weights(f"Ullage cannot count {_uncounted(shape)} from a config alone")
-    if shape.quantization:
+        cause = f"Ullage cannot count {_uncounted(shape)} from a config alone"
+    elif shape.quantization:
         return facts.weights_bytes
-    if spec.quantization not in (None, "fp8"):
-        raise _unknown_weights(f"{spec.quantization} is applied to an unquantised checkpoint")
-    return facts.weights_bytes // ELEMENT_BYTES[shape.dtype] * element_bytes(spec.dtype)
+    elif spec.quantization in (None, "fp8"):
+        return facts.weights_bytes // ELEMENT_BYTES[shape.dtype] * element_bytes(spec.dtype)
+    else:
+        cause = f"{spec.quantization} is applied to an unquantised checkpoint"
+    raise Refusal(
+        "UnknownWeights",
+        f"The size of the model's weights is unknown: {cause}. Set model.weightsSize to the size "
+        "of the whole model as loaded, such as 15.3Gi.",
+    )
 
 
 def _check_may_be_quantised(spec: ModelSpec, facts: ModelFacts) -> None:
@@ -207,14 +210,6 @@ def _uncounted(shape: ModelShape) -> str:
     if shape.quantization:
         return f"this {shape.model_type} model's {shape.quantization} quantization"
     return f"the layers of this {shape.model_type} model"
-
-
-def _unknown_weights(cause: str) -> Refusal:
-    return Refusal(
-        "UnknownWeights",
-        f"The size of the model's weights is unknown: {cause}. Set model.weightsSize to the size "
-        "of the whole model as loaded, such as 15.3Gi.",
-    )
 
 
 def _parts_of(shape: ModelShape, total_bytes: int, element_bytes: int) -> Parts:
@@ -247,7 +242,7 @@ def _converted(parts: Parts, scheme: Scheme, hidden_size: int) -> Parts:
     return smaller
 
 
-def _outline(shape: ModelShape, total_bytes: int) -> dict[Part, WeightPart]:
+def _outline(shape: ModelShape, total_bytes: int) -> Parts:
     """For a layout that is not known: the parts that every decoder has, and the rest as split."""
     hidden, experts = shape.hidden_size, shape.experts
     table = shape.vocabulary_size * hidden

@@ -1,26 +1,20 @@
 """From a declaration, a model's facts and the GPUs at hand to a plan."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ullage.api.facts import ModelFacts, ModelShape
+from ullage.api.facts import ModelFacts
 from ullage.api.plan import Plan
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.api.units import format_size, parse_size_bytes
+from ullage.api.units import parse_size_bytes
 from ullage.sizing.budget import Sizing
-from ullage.sizing.choice import (
-    check_gpu_count,
-    choose,
-    choose_unsized,
-    explain_choice,
-    rank_pools,
-    unsupported_setting,
-)
+from ullage.sizing.choice import choose, choose_unsized, explain_choice, keep_capable, rank_pools
 from ullage.sizing.levers import find_levers
 from ullage.sizing.model import Model
 from ullage.sizing.report import plan_of, unsized_plan
+from ullage.sizing.splits import check_gpu_count
 from ullage.sizing.warnings import platform_warnings, sizing_warnings
 from ullage.sizing.wording import describe_refusal, describe_shortfall
 from ullage.sizing.workload import Workload
@@ -75,7 +69,7 @@ def plan_deployment(
     if facts.shape:
         _check_context(spec, context_limit_tokens(facts.shape, version), uncounted)
         check_gpu_count(facts.shape, spec.gpu.count, version)
-    tiers = _capable(rank_pools(pools, spec.gpu), workload, facts.shape)
+    tiers = keep_capable(rank_pools(pools, spec.gpu), workload, facts.shape)
     allowed = spec.engine.allow_unverified_plan
 
     try:
@@ -98,9 +92,8 @@ def plan_deployment(
         caveats.append(f"The budget does not count the effect of {', '.join(uncounted)}.")
     warnings = [
         *facts.assumptions,
-        *model_warnings(spec, facts, version),
-        *platform_warnings(workload, pool, facts.shape),
-        *_stated_memory_warnings(pool, pools),
+        *model_warnings(spec.model, facts, version),
+        *platform_warnings(workload, pool, facts.shape, pools),
         *plan.warnings,
     ]
     plan = plan.model_copy(update={"unverified": " ".join(caveats) or None, "warnings": warnings})
@@ -127,24 +120,4 @@ def _check_context(spec: LLMDeploymentSpec, limit_tokens: int, uncounted: list[s
             f"context.maxTokens is {spec.context.max_tokens:,} and the model allows "
             f"{limit_tokens:,} tokens. Lower it to {limit_tokens}, or extend the model's rope "
             "scaling with --hf-overrides in engine.extraArgs.",
-        )
-
-
-def _capable(
-    tiers: list[list[GpuPool]], workload: Workload, shape: ModelShape | None
-) -> list[list[GpuPool]]:
-    capable = [
-        [pool for pool in tier if not unsupported_setting(workload, pool, shape)] for tier in tiers
-    ]
-    if not any(capable):
-        raise Refusal("UnsupportedGpu", str(unsupported_setting(workload, tiers[0][0], shape)))
-    return [tier for tier in capable if tier]
-
-
-def _stated_memory_warnings(chosen: GpuPool, pools: Sequence[GpuPool]) -> Iterator[str]:
-    known_bytes = max(pool.device_memory_bytes for pool in pools if pool.product == chosen.product)
-    if chosen.memory_bytes > known_bytes:
-        yield (
-            f"gpu.memory is {format_size(chosen.memory_bytes)}, but CUDA is expected to see "
-            f"{format_size(known_bytes)} on {chosen.product}. The cache may turn out smaller."
         )

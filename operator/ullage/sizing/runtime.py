@@ -14,7 +14,7 @@ from ullage.sizing.model import Model
 from ullage.sizing.workload import Workload
 from ullage.vllm.rules import BatchLimits, uses_new_runner
 
-FLOAT32_BYTES = 4
+_FLOAT32_BYTES = 4
 
 # Relative uncertainties. Tensors counted in the source and confirmed by logs leave little.
 _CONFIRMED = 0.05
@@ -84,7 +84,7 @@ class ProfileRun:
     @property
     def logits_bytes(self) -> int:
         """One float32 copy. Every GPU samples from the whole vocabulary."""
-        return self.batch.sequences * self.shape.vocabulary_size * FLOAT32_BYTES
+        return self.batch.sequences * self.shape.vocabulary_size * _FLOAT32_BYTES
 
 
 def is_hopper_class(pool: GpuPool) -> bool:
@@ -181,7 +181,7 @@ def _expert_workspace_bytes(run: ProfileRun) -> float:
 def _sampler_bytes(run: ProfileRun) -> float:
     rules = run.workload.rules
     # The output layer's own logits, unless they already are the float32 copy.
-    own = run.element_bytes % FLOAT32_BYTES / FLOAT32_BYTES
+    own = run.element_bytes % _FLOAT32_BYTES / _FLOAT32_BYTES
     if run.on_new_runner:
         copies = own + rules.new_runner_logit_copies
     elif rules.sorts_logits:
@@ -189,7 +189,7 @@ def _sampler_bytes(run: ProfileRun) -> float:
     else:
         copies = own + _UNSORTED_LOGIT_COPIES + min(1, _TOP_K_BUFFER_ROWS / run.batch.sequences)
     # Several GPUs gather their parts of the logits, and then put them in order.
-    computing = (1 if run.gpus == 1 else 2 + 1 / run.gpus) * run.element_bytes / FLOAT32_BYTES
+    computing = (1 if run.gpus == 1 else 2 + 1 / run.gpus) * run.element_bytes / _FLOAT32_BYTES
     return max(copies, computing) * run.logits_bytes
 
 

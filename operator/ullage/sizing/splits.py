@@ -1,7 +1,8 @@
 """The numbers of GPUs over which vLLM can split a model."""
 
 from ullage.api.facts import ModelShape
-from ullage.api.units import divide_up
+from ullage.api.refusal import Refusal
+from ullage.api.units import counted, divide_up
 from ullage.vllm.versions import EngineVersion
 
 USUAL_GPU_COUNTS = (1, 2, 4, 8)
@@ -30,6 +31,17 @@ def splits_over(shape: ModelShape, gpus: int, version: EngineVersion) -> bool:
 def valid_gpu_counts(shape: ModelShape, most: int, version: EngineVersion) -> list[int]:
     counts = range(1, min(most, shape.attention_heads) + 1)
     return [gpus for gpus in counts if splits_over(shape, gpus, version)]
+
+
+def check_gpu_count(shape: ModelShape, count: int | None, version: EngineVersion) -> None:
+    if count is not None and not splits_over(shape, count, version):
+        valid = ", ".join(map(str, valid_gpu_counts(shape, MOST_GPUS, version)))
+        raise Refusal(
+            "InvalidGpuCount",
+            f"vLLM cannot split this model's heads and weights evenly over {count} GPUs: it has "
+            f"{shape.attention_heads} attention heads and {counted(shape.kv_heads, 'KV head')}. "
+            f"Set gpu.count to one of {valid}.",
+        )
 
 
 def cache_splits_over(shape: ModelShape, gpus: int) -> bool:

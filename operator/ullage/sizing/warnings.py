@@ -19,7 +19,9 @@ _BLACKWELL = 10.0
 _MOST_MEASURED_GPUS = 4
 
 
-def platform_warnings(workload: Workload, pool: GpuPool, shape: ModelShape | None) -> Iterator[str]:
+def platform_warnings(
+    workload: Workload, pool: GpuPool, shape: ModelShape | None, pools: Sequence[GpuPool]
+) -> Iterator[str]:
     version = workload.version
     if EngineVersion(version.major, version.minor) > NEWEST_KNOWN_VERSION:
         yield (
@@ -43,6 +45,12 @@ def platform_warnings(workload: Workload, pool: GpuPool, shape: ModelShape | Non
             "is not applied."
         )
     yield from capability_notes(precision_on(workload, pool, shape))
+    known_bytes = max(each.device_memory_bytes for each in pools if each.product == pool.product)
+    if pool.memory_bytes > known_bytes:
+        yield (
+            f"gpu.memory is {format_size(pool.memory_bytes)}, but CUDA is expected to see "
+            f"{format_size(known_bytes)} on {pool.product}. The cache may turn out smaller."
+        )
 
 
 def sizing_warnings(sizing: Sizing, pools: Sequence[GpuPool], gpu: GpuSpec) -> Iterator[str]:

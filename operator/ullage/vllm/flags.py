@@ -49,17 +49,12 @@ def serve_arguments(
         "enforce-eager": spec.engine.enforce_eager,
         "disable-log-requests": logs_prompts_by_default(version),
     }
+    names, naming = list(dict.fromkeys(served_names)), "--served-model-name"
     return [
         model,
-        *_served_names(list(dict.fromkeys(served_names))),
+        # The = form takes one value, and a repeated flag replaces the earlier one.
+        *([naming, *names] if len(names) > 1 else [f"{naming}={name}" for name in names]),
         *(f"--{flag}={value}" for flag, value in values.items() if value is not None),
         *(f"--{flag}" for flag, is_on in switches.items() if is_on),
         *(spec.engine.extra_args or []),
     ]
-
-
-def _served_names(names: list[str]) -> list[str]:
-    # The = form takes one value, and a repeated flag replaces the earlier one.
-    if len(names) > 1:
-        return ["--served-model-name", *names]
-    return [f"--served-model-name={name}" for name in names]

@@ -109,32 +109,33 @@ def check_model_settings(
         )
 
 
-def model_warnings(spec: LLMDeploymentSpec, facts: ModelFacts, version: EngineVersion) -> list[str]:
+def model_warnings(model: ModelSpec, facts: ModelFacts, version: EngineVersion) -> Iterator[str]:
     """What is likely to be wrong, but too uncertain for a refusal."""
-    warnings = list(_implausible_size(spec.model, facts))
-    if facts.shape:
-        warnings += _too_new(facts.shape, version)
-        warnings += _unstated_quantization(spec.model, facts, facts.shape)
-    if facts.remote_code and not spec.model.trust_remote_code:
-        warnings.append(
-            "This model seems to need Python code from its repository, and vLLM then does not "
-            "start without it. Read that code, and set model.trustRemoteCode."
-        )
-    return warnings
-
-
-def _too_new(shape: ModelShape, version: EngineVersion) -> Iterator[str]:
-    family = shape.model_type.removesuffix("_text")
+    if model.weights_size and facts.weights_bytes:
+        share = parse_size_bytes(model.weights_size) / facts.weights_bytes
+        if not _LEAST_STATED_SHARE <= share <= _MOST_STATED_SHARE:
+            yield (
+                f"model.weightsSize is {model.weights_size}, against "
+                f"{format_size(facts.weights_bytes)} from the model's {facts.weights_source}. The "
+                "plan uses model.weightsSize: check that it is the whole model, on all GPUs "
+                "together."
+            )
+    family = facts.shape.model_type.removesuffix("_text") if facts.shape else ""
     if version < (release := _FAMILY_ADDED_IN.get(family, version)):
         yield (
             f"vLLM {version} predates {family} models and is unlikely to load this one. Run "
             f"vLLM {release} or newer."
         )
+    if facts.shape and not facts.shape.quantization:
+        yield from _unstated_quantization(model, facts)
+    if facts.remote_code and not model.trust_remote_code:
+        yield (
+            "This model seems to need Python code from its repository, and vLLM then does not "
+            "start without it. Read that code, and set model.trustRemoteCode."
+        )
 
 
-def _unstated_quantization(model: ModelSpec, facts: ModelFacts, shape: ModelShape) -> Iterator[str]:
-    if shape.quantization:
-        return
+def _unstated_quantization(model: ModelSpec, facts: ModelFacts) -> Iterator[str]:
     name = (model.id or "").rpartition("/")[2]
     is_derived = facts.weights_source == "config" and not model.weights_size
     if needs_quantised_checkpoint(model.quantization):
@@ -147,18 +148,6 @@ def _unstated_quantization(model: ModelSpec, facts: ModelFacts, shape: ModelShap
             f"The model's name says {hint[0]}, but its config states no quantization, so the "
             "weights are counted unquantised and may be 2 to 4 times too large. Plan from the "
             "model's files, or set model.weightsSize."
-        )
-
-
-def _implausible_size(model: ModelSpec, facts: ModelFacts) -> Iterator[str]:
-    if not (model.weights_size and facts.weights_bytes):
-        return
-    share = parse_size_bytes(model.weights_size) / facts.weights_bytes
-    if not _LEAST_STATED_SHARE <= share <= _MOST_STATED_SHARE:
-        yield (
-            f"model.weightsSize is {model.weights_size}, against "
-            f"{format_size(facts.weights_bytes)} from the model's {facts.weights_source}. The plan "
-            "uses model.weightsSize: check that it is the whole model, on all GPUs together."
         )
 
 

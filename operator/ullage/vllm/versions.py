@@ -48,7 +48,10 @@ class Engine:
 
 def choose_engine(engine: EngineSpec) -> Engine:
     if engine.version:
-        version, origin = _stated_version(engine.version), "engine.version"
+        try:
+            version, origin = EngineVersion.parse(engine.version), "engine.version"
+        except ValueError as error:
+            raise Refusal("UnknownEngineVersion", f"engine.version: {error}.") from None
     elif engine.image:
         version, origin = _tagged_version(engine.image), f"The tag of {engine.image}"
     else:
@@ -84,13 +87,6 @@ def can_fix_cache_size(version: EngineVersion) -> bool:
 def logs_prompts_by_default(version: EngineVersion) -> bool:
     """Whether it takes --disable-log-requests to keep prompts out of the pod's log."""
     return version < EngineVersion(0, 10, 1)
-
-
-def _stated_version(text: str) -> EngineVersion:
-    try:
-        return EngineVersion.parse(text)
-    except ValueError as error:
-        raise Refusal("UnknownEngineVersion", f"engine.version: {error}.") from None
 
 
 def _tagged_version(image: str) -> EngineVersion:
