@@ -12,7 +12,7 @@ from ullage.kube import pod_access
 from ullage.kube.kubeconfig import Cluster, find_cluster
 from ullage.kube.llm_deployments import Selection
 from ullage.kube.pods import Pod
-from ullage.status import live_load, reader
+from ullage.status import reader
 from ullage.status.reader import read_snapshots, watch_snapshots
 
 CHAT = Selection("team", "chat")
@@ -95,7 +95,7 @@ async def test_a_deployment_asleep_still_shows_who_waits_for_it(cluster, shown):
 
 
 async def test_a_watch_follows_the_load_and_the_pods(cluster, monkeypatch):
-    monkeypatch.setattr(live_load, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(reader, "_POLL_SECONDS", 0.01)
     monkeypatch.setattr(reader, "_REFRESH_SECONDS", 0.01)
     frames = asyncio.Queue()
 

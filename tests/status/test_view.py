@@ -20,12 +20,10 @@ from status.deployments import (
     request,
 )
 from ullage.api.refusal import Refusal
-from ullage.cli.page import Page
-from ullage.cli.status.ages import span
-from ullage.cli.status.list import tabulate
+from ullage.cli.page import Page, span
+from ullage.cli.status.printer import tabulate
 from ullage.cli.status.view import describe, outline
-from ullage.status.live_load import LiveLoad, PodLoad
-from ullage.status.snapshot import Snapshot
+from ullage.status.snapshot import LiveLoad, PodLoad, Snapshot
 
 MANUAL = (Path(__file__).parents[2] / "docs/guides/status.md").read_text()
 FROM_THE_FUTURE = deployment("new", lastFailure=BARE_FAILURE | {"phase": "novel"})

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from rich.console import Console
 from rich.text import Text
@@ -19,6 +20,18 @@ Row = tuple[object, ...]
 def under(label: str, texts: Iterable[str]) -> list[Row]:
     """One row each, with the label beside the first."""
     return [("" if index else label, text) for index, text in enumerate(texts)]
+
+
+def span(seconds: float) -> str:
+    """As kubectl writes it. Never negative, which clock skew between machines could make it."""
+    for unit, unit_seconds in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * unit_seconds:
+            return f"{seconds // unit_seconds:.0f}{unit}"
+    return f"{max(0, seconds):.0f}s"
+
+
+def age(time: datetime, now: datetime) -> str:
+    return span((now - time).total_seconds())
 
 
 def heading(title: str, aside: str = "") -> Text:

@@ -44,6 +44,17 @@ class Selection:
     def scope(self) -> str:
         return f"namespace {self.namespace}" if self.namespace else "any namespace"
 
+    def among(self, resources: Sequence[Json]) -> list[Json]:
+        return [r for r in resources if not self.name or r["metadata"]["name"] == self.name]
+
+    def require_among(self, resources: Sequence[Json], context: str) -> None:
+        names = [resource["metadata"]["name"] for resource in resources]
+        if self.name and self.name not in names:
+            similar = difflib.get_close_matches(self.name, names, n=1)
+            fix = f"did you mean {similar[0]}?" if similar else "`ullage status -A` lists them all"
+            place = f"{self.scope} of context {context}"
+            raise Refusal("NotFound", f"no LLMDeployment {self.name} in {place}; {fix}")
+
 
 @dataclass(frozen=True)
 class StoredDeployment:
@@ -85,21 +96,8 @@ async def find_deployments(kube: Kube, context: str, selection: Selection) -> li
         resources = [resource async for page in pages for resource in page["items"]]
     except KubeError as error:
         raise Refusal(error.reason, explain_error(error, context, selection)) from None
-    require_named(resources, context, selection)
-    return selected(resources, selection)
-
-
-def selected(resources: Sequence[Json], selection: Selection) -> list[Json]:
-    return [each for each in resources if (selection.name or _name(each)) == _name(each)]
-
-
-def require_named(resources: Sequence[Json], context: str, selection: Selection) -> None:
-    names = list(map(_name, resources))
-    if selection.name and selection.name not in names:
-        similar = difflib.get_close_matches(selection.name, names, n=1)
-        fix = f"did you mean {similar[0]}?" if similar else "`ullage status -A` lists them all"
-        place = f"{selection.scope} of context {context}"
-        raise Refusal("NotFound", f"no LLMDeployment {selection.name} in {place}; {fix}")
+    selection.require_among(resources, context)
+    return selection.among(resources)
 
 
 def explain_error(error: KubeError | Refusal, context: str, selection: Selection) -> str:
@@ -116,7 +114,3 @@ def explain_error(error: KubeError | Refusal, context: str, selection: Selection
         where = f"in {selection.scope}" if selection.namespace else "across the cluster"
         return f"{error.message}; ask for the `view` role {where}, or choose a namespace with -n"
     return f"context {context}: {error.message}; check that the cluster is up and within reach"
-
-
-def _name(resource: Json) -> str:
-    return str(resource["metadata"]["name"])

@@ -1,7 +1,6 @@
 """How a command reaches pods: by their addresses from inside the cluster, else by port-forward."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from http import HTTPStatus
@@ -15,7 +14,7 @@ from ullage.kube.errors import KubeError
 from ullage.kube.kinds import POD
 from ullage.kube.kubeconfig import Cluster
 from ullage.kube.pods import Pod
-from ullage.kube.port_forward import PodPort, Tunnel, forward, try_forward
+from ullage.kube.port_forward import Tunnel
 from ullage.process.responses import BadResponse, fetch_text
 
 _LIST_SECONDS = 2
@@ -40,14 +39,11 @@ class PodAccess:
     def __init__(
         self, cluster: Cluster, kube: Kube, session: aiohttp.ClientSession, exits: AsyncExitStack
     ) -> None:
-        self._cluster = cluster
-        self._session = session
-        self._exits = exits
-        self._tunnels: dict[PodPort, Tunnel] = {}
+        self._cluster, self._session, self._exits = cluster, session, exits
+        self._tunnels: dict[tuple[str, int], Tunnel] = {}
         self.kube = kube
         self.direct = not cluster.files
         """A kubeconfig may name another cluster, even in a pod."""
-        exits.push_async_callback(self.close_other_tunnels, ())
 
     async def pods(
         self, namespace: str | None, labels: Mapping[str, str], node: str | None = None
@@ -68,8 +64,7 @@ class PodAccess:
             raise PodUnreachable(error.message) from None
 
     async def get(self, pod: Pod, port: int, path: str) -> str:
-        to = _port_of(pod, port)
-        tunnel = None if self.direct else await self._tunnel_to(to)
+        tunnel = None if self.direct else await self._tunnel_to(pod, port)
         root = URL(tunnel.url) if tunnel else URL.build(scheme="http", host=pod.ip or "", port=port)
         try:
             return await fetch_text(self._session, root.with_path(path), _GET_SECONDS)
@@ -80,47 +75,34 @@ class PodAccess:
             raise PodUnreachable(f"no answer in {_GET_SECONDS} s{hint}") from None
         except aiohttp.ClientError:
             if tunnel and tunnel.failure:
-                raise _explained(tunnel.failure, to) from None
+                raise _explained(tunnel.failure, pod) from None
             raise PodUnreachable("the connection failed") from None
 
     async def balance(self, pods: Callable[[], Sequence[Pod]], port: int) -> Tunnel:
         """In place of a Service: each connection goes to whichever of `pods` then has fewest."""
-        first = _port_of(pods()[0], port)
+        first, tunnel = pods()[0], await self._open_tunnel(pods, port)
         try:
-            await try_forward(self.kube, first)
+            async with tunnel.connect(first):
+                return tunnel
         except KubeError as error:
             raise _explained(error, first) from None
-        connections: Counter[PodPort] = Counter()
-
-        async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            if to := min(
-                (_port_of(pod, port) for pod in pods()), key=connections.__getitem__, default=None
-            ):
-                connections[to] += 1
-                try:
-                    await forward(self.kube, to, reader, writer)
-                finally:
-                    connections[to] -= 1
-
-        tunnel = await Tunnel(handle).open()
-        self._exits.push_async_callback(tunnel.close)
-        return tunnel
 
     async def close_other_tunnels(self, pods: Sequence[Pod]) -> None:
         """Closes the port-forwards that `get` opened to any pod but these."""
         names = {pod.name for pod in pods}
-        gone = [self._tunnels.pop(to) for to in list(self._tunnels) if to.pod not in names]
+        gone = [self._tunnels.pop(to) for to in list(self._tunnels) if to[0] not in names]
         await asyncio.gather(*(tunnel.close() for tunnel in gone))
 
-    async def _tunnel_to(self, to: PodPort) -> Tunnel:
-        if to not in self._tunnels:
-            tunnel = await Tunnel(
-                lambda reader, writer: forward(self.kube, to, reader, writer)
-            ).open()
-            if self._tunnels.setdefault(to, tunnel) is not tunnel:
-                await tunnel.close()
-        self._tunnels[to].failure = None
-        return self._tunnels[to]
+    async def _tunnel_to(self, pod: Pod, port: int) -> Tunnel:
+        tunnel = self._tunnels.get((pod.name, port)) or await self._open_tunnel(lambda: [pod], port)
+        self._tunnels[pod.name, port], tunnel.failure = tunnel, None
+        return tunnel
+
+    async def _open_tunnel(self, pods: Callable[[], Sequence[Pod]], port: int) -> Tunnel:
+        tunnel = Tunnel(lambda: self.kube, pods, port)
+        await tunnel.open()
+        self._exits.push_async_callback(tunnel.close)
+        return tunnel
 
     async def _log_in_again(self) -> None:
         """Tokens expire. The old client stays open, since it may still serve port-forwards."""
@@ -136,11 +118,8 @@ async def pod_access(cluster: Cluster) -> AsyncIterator[PodAccess]:
         yield PodAccess(cluster, kube, await exits.enter_async_context(session), exits)
 
 
-def _port_of(pod: Pod, port: int) -> PodPort:
-    return PodPort(pod.raw["metadata"]["namespace"], pod.name, port)
-
-
-def _explained(error: KubeError, to: PodPort) -> PodUnreachable:
+def _explained(error: KubeError, pod: Pod) -> PodUnreachable:
     if error.status == HTTPStatus.FORBIDDEN:
-        return AccessDenied("port-forward", "get and create on pods/portforward", to.namespace)
+        namespace = pod.raw["metadata"]["namespace"]
+        return AccessDenied("port-forward", "get and create on pods/portforward", namespace)
     return PodUnreachable(f"the port-forward failed: {error.message}")

@@ -4,16 +4,16 @@ The API server's proxy would not do: it takes the Authorization header for itsel
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Self
+from collections import Counter
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 
 import aiohttp
 
 from ullage.kube.client import Kube
 from ullage.kube.errors import KubeError
 from ullage.kube.kinds import POD
+from ullage.kube.pods import Pod
 
 # One WebSocket carries one connection. A message's first byte is its channel, and each channel
 # opens with the port's number.
@@ -24,40 +24,51 @@ _CHUNK_BYTES = 64 * 1024
 _BACKLOG = 1024
 
 
-@dataclass(frozen=True)
-class PodPort:
-    namespace: str
-    pod: str
-    port: int
+class Tunnel:
+    """A listener on loopback. Each connection goes to whichever of `pods` then has fewest."""
 
+    def __init__(
+        self, kube: Callable[[], Kube], pods: Callable[[], Sequence[Pod]], port: int
+    ) -> None:
+        self._kube, self._pods, self._port = kube, pods, port
+        self._connections: set[asyncio.Task[None]] = set()
+        self._connections_by_pod: Counter[str] = Counter()
+        self.failure: KubeError | None = None
+        """Why a connection last failed, since its client sees only that it closed."""
 
-async def try_forward(kube: Kube, to: PodPort) -> None:
-    """Raises KubeError unless the cluster lets this user open such a connection."""
-    async with kube.websocket(*_request(to)):
-        pass
+    async def open(self) -> None:
+        self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0, backlog=_BACKLOG)
+        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
+    async def close(self) -> None:
+        self._server.close()
+        await _cancel(self._connections)
 
-async def forward(
-    kube: Kube, to: PodPort, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-) -> None:
-    """Forwards one connection until either side ends it."""
-    async with kube.websocket(*_request(to)) as socket:
-        directions = [
-            asyncio.create_task(_send(reader, socket)),
-            asyncio.create_task(_receive(socket, writer)),
-        ]
+    def connect(self, pod: Pod) -> AbstractAsyncContextManager[aiohttp.ClientWebSocketResponse]:
+        """Raises KubeError unless the cluster lets this user open such a connection."""
+        path = f"{POD.path(pod.raw['metadata']['namespace'], pod.name)}/portforward"
+        return self._kube().websocket(path, {"ports": str(self._port)}, _PROTOCOL)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connection = asyncio.create_task(self._forward(reader, writer))
+        self._connections.add(connection)
+        connection.add_done_callback(self._connections.discard)
+        connection.add_done_callback(lambda _: writer.close())
+
+    async def _forward(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Until either side ends the connection."""
+        pod = min(self._pods(), key=lambda pod: self._connections_by_pod[pod.name], default=None)
+        if pod is None:
+            return
+        self._connections_by_pod[pod.name] += 1
         try:
-            ended, _ = await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
-            with suppress(OSError, aiohttp.ClientError):
-                ended.pop().result()
+            async with self.connect(pod) as socket:
+                with suppress(OSError, aiohttp.ClientError):
+                    await until_first_ends(_send(reader, socket), _receive(socket, writer))
+        except KubeError as error:
+            self.failure = error
         finally:
-            for direction in directions:
-                direction.cancel()
-            await asyncio.gather(*directions, return_exceptions=True)
-
-
-def _request(to: PodPort) -> tuple[str, dict[str, str], str]:
-    return f"{POD.path(to.namespace, to.pod)}/portforward", {"ports": str(to.port)}, _PROTOCOL
+            self._connections_by_pod[pod.name] -= 1
 
 
 async def _send(reader: asyncio.StreamReader, socket: aiohttp.ClientWebSocketResponse) -> None:
@@ -81,40 +92,17 @@ async def _receive(socket: aiohttp.ClientWebSocketResponse, writer: asyncio.Stre
             await writer.drain()
 
 
-ConnectionHandler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+async def until_first_ends(*coroutines: Coroutine[object, object, None]) -> None:
+    """Cancels the others. Unlike a task group, it raises the first one's error as it is."""
+    tasks = set(map(asyncio.create_task, coroutines))
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        ended.pop().result()
+    finally:
+        await _cancel(tasks)
 
 
-class Tunnel:
-    """A listener on loopback that hands each connection to `handler`."""
-
-    def __init__(self, handler: ConnectionHandler) -> None:
-        self._handler = handler
-        self._server: asyncio.Server | None = None
-        self._connections: set[asyncio.Task[None]] = set()
-        self.url = ""
-        self.failure: KubeError | None = None
-        """Why a connection last failed, since its client sees only that it closed."""
-
-    async def open(self) -> Self:
-        self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0, backlog=_BACKLOG)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
-        return self
-
-    async def close(self) -> None:
-        if self._server:
-            self._server.close()
-        for connection in self._connections:
-            connection.cancel()
-        await asyncio.gather(*self._connections, return_exceptions=True)
-
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = asyncio.create_task(self._serve(reader, writer))
-        self._connections.add(connection)
-        connection.add_done_callback(self._connections.discard)
-        connection.add_done_callback(lambda _: writer.close())
-
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            await self._handler(reader, writer)
-        except KubeError as error:
-            self.failure = error
+async def _cancel(tasks: set[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

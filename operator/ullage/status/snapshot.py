@@ -1,13 +1,30 @@
-"""One deployment at one moment, and which of its conditions need attention."""
+"""One deployment at one moment: its load, and which of its conditions need attention."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from ullage.api.base import Json
+from pydantic import Field
+
+from ullage.api.base import Json, Record
 from ullage.api.conditions import WARNING_REASONS, ConditionType
 from ullage.api.status import Condition
 from ullage.kube.llm_deployments import StoredDeployment
-from ullage.status.live_load import LiveLoad
+
+
+class PodLoad(Record):
+    pod: str
+    running_requests: int | None = None
+    waiting_requests: int | None = None
+    kv_occupancy: float | None = None
+    unavailable: str | None = None
+    """Why there are no figures."""
+
+
+class LiveLoad(Record):
+    engines: list[PodLoad] = Field(default_factory=list)
+    gateways: list[PodLoad] = Field(default_factory=list)
+    unavailable: str | None = None
+    """Why no pod could be read."""
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,8 @@ from rich.text import Text
 
 from ullage.api.scaling import ScalingDecision, ScalingStatus
 from ullage.api.units import counted
-from ullage.cli.page import Page, Row, under
-from ullage.cli.status.ages import age
-from ullage.status.live_load import LiveLoad, PodLoad
-from ullage.status.snapshot import Snapshot
+from ullage.cli.page import Page, Row, age, under
+from ullage.status.snapshot import LiveLoad, PodLoad, Snapshot
 
 _MOST_REPLICAS_SHOWN = 6
 _LIMITS = {
@@ -32,46 +30,32 @@ def live_load(live: LiveLoad | None, page: Page) -> list[Text]:
     replicas = [f"{engine.pod}: {_replica(engine)}" for engine in shown]
     if more := len(ranked) - len(shown):
         replicas.append(f"and {more} more in -o json")
-    engines, gateways = _engine_totals(live.engines), _gateway_totals(live.gateways)
-    rows = [("engines", *engines), ("gateways", *gateways), *under("replicas", replicas)]
-    return page.section("Live load", rows)
+    return page.section("Live load", [*_total_rows(live), *under("replicas", replicas)])
 
 
 def live_load_in_brief(live: LiveLoad | None) -> Iterator[Row]:
     if live and live.unavailable:
         yield "load", f"not read: {live.unavailable}"
     elif live and (live.engines or live.gateways):
-        yield "engines", *_engine_totals(live.engines), _occupancy(live.engines)
-        yield "gateways", *_gateway_totals(live.gateways)
+        shares = sorted(e.kv_occupancy for e in live.engines if e.kv_occupancy is not None)
+        ends = " to ".join(dict.fromkeys(f"{share:.0%}" for share in shares[:1] + shares[-1:]))
+        yield from _total_rows(live, ends and f"KV cache {ends} full")
 
 
-def _occupancy(engines: Sequence[PodLoad]) -> str | None:
-    shares = [engine.kv_occupancy for engine in engines if engine.kv_occupancy is not None]
-    if not shares:
-        return None
-    ends = dict.fromkeys(f"{share:.0%}" for share in (min(shares), max(shares)))
-    return f"KV cache {' to '.join(ends)} full"
+def _total_rows(live: LiveLoad, occupancy: str = "") -> Iterator[Row]:
+    yield "engines", not live.engines and "none is running", *_totals(live.engines), occupancy
+    yield "gateways", *_totals(live.gateways)
 
 
-def _engine_totals(engines: Sequence[PodLoad]) -> Iterator[str]:
-    if not engines:
-        yield "none is running"
-    elif answered := [engine for engine in engines if not engine.unavailable]:
-        running = sum(engine.running_requests or 0 for engine in answered)
-        waiting = sum(engine.waiting_requests or 0 for engine in answered)
-        yield f"{counted(running, 'request')} running and {waiting:,} waiting"
-    yield from _unread(engines)
-
-
-def _gateway_totals(gateways: Sequence[PodLoad]) -> Iterator[str]:
-    if answered := [gateway for gateway in gateways if not gateway.unavailable]:
-        waiting = sum(gateway.waiting_requests or 0 for gateway in answered)
+def _totals(pods: Sequence[PodLoad]) -> Iterator[str]:
+    """Only engines tell of running requests."""
+    answered = [pod for pod in pods if not pod.unavailable]
+    waiting = sum(pod.waiting_requests or 0 for pod in answered)
+    if running := [pod.running_requests for pod in answered if pod.running_requests is not None]:
+        yield f"{counted(sum(running), 'request')} running and {waiting:,} waiting"
+    elif answered:
         yield f"{counted(waiting, 'request')} waiting"
-    yield from _unread(gateways)
-
-
-def _unread(pods: Sequence[PodLoad]) -> Iterator[str]:
-    if unread := sum(bool(pod.unavailable) for pod in pods):
+    if unread := len(pods) - len(answered):
         yield f"{unread} of {len(pods)} not read"
 
 
@@ -103,11 +87,9 @@ def recorded_load(snapshot: Snapshot, now: datetime) -> Iterator[Row]:
 def _load_at(decision: ScalingDecision) -> Iterator[str]:
     """With no replica's metrics, the record's zeros are not readings."""
     if decision.reporting_replicas:
-        yield (
-            f"{counted(decision.running_requests, 'request')} running and "
-            f"{decision.waiting_requests:,} waiting on "
-            f"{counted(decision.reporting_replicas, 'replica')}"
-        )
+        running = counted(decision.running_requests, "request")
+        replicas = counted(decision.reporting_replicas, "replica")
+        yield f"{running} running and {decision.waiting_requests:,} waiting on {replicas}"
         yield f"KV cache {decision.kv_occupancy:.0%} full"
     else:
         yield "no replica was reporting"

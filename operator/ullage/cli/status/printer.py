@@ -1,4 +1,4 @@
-"""Prints a status once, redraws it in a terminal, or appends its changes to a pipe."""
+"""Prints a deployment or a list once, redraws it in a terminal, or appends changes to a pipe."""
 
 import json
 import sys
@@ -8,20 +8,23 @@ from datetime import UTC, datetime
 from rich.text import Text
 
 from ullage.api.base import Json
-from ullage.cli.page import Page, joined
-from ullage.cli.status.list import tabulate
+from ullage.api.conditions import ConditionType
+from ullage.api.refusal import Refusal
+from ullage.cli.page import Page, age, joined
 from ullage.cli.status.view import describe, outline
 from ullage.cli.terminal import printable
 from ullage.kube.llm_deployments import Selection
 from ullage.status.snapshot import Snapshot
+
+_COLUMNS = ("NAMESPACE", "NAME", "READY", "REPLICAS", "SEATS", "LAST FAILURE", "ATTENTION")
+_UNKNOWN = "-"
 
 
 class Printer:
     """Remembers what it last printed, so that a watch prints only changes."""
 
     def __init__(self, selection: Selection, as_json: bool, wide: bool = False) -> None:
-        self._selection = selection
-        self._as_json = as_json
+        self._selection, self._as_json = selection, as_json
         self._describe = describe if wide else outline
         self._deployments: Sequence[Snapshot] | None = None
         self._error: str | None = None
@@ -81,3 +84,34 @@ class Printer:
             return {"items": [each.to_json() for each in deployments]}
         gone = {"name": name, "namespace": namespace, "deleted": True}
         return deployments[0].to_json() if deployments else gone
+
+
+def tabulate(deployments: Sequence[Snapshot], now: datetime, namespaces: bool) -> list[Text]:
+    rows = [_COLUMNS, *([each.namespace, each.name, *_cells(each, now)] for each in deployments)]
+    rows = [[printable(cell) for cell in cells[0 if namespaces else 1 :]] for cells in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [Text("  ".join(map(str.ljust, cells, widths)).rstrip()) for cells in rows]
+    lines[0].stylize("bold")
+    return lines
+
+
+def _cells(snapshot: Snapshot, now: datetime) -> list[str]:
+    try:
+        status = snapshot.status
+    except Refusal as refusal:
+        return [_UNKNOWN] * 4 + [refusal.reason]
+    if (ready := status.condition(ConditionType.READY)) is None:
+        return [_UNKNOWN] * 4 + ["NoStatus"]
+    plan, failure, wanted = status.plan, status.last_failure, status.desired_replicas
+    reasons = [
+        *(["NewerSpec"] if snapshot.outdated else []),
+        *([ready.reason] if ready.status != "True" else []),
+        *(concern.reason for concern in snapshot.concerns),
+    ]
+    return [
+        ready.status,
+        f"{status.ready_replicas}/{_UNKNOWN if wanted is None else wanted}",
+        str(plan.seats.full_context) if plan and plan.kv_bytes_per_token else _UNKNOWN,
+        f"{failure.phase}, {age(failure.time, now)}" if failure else _UNKNOWN,
+        ",".join(dict.fromkeys(reasons)) or _UNKNOWN,
+    ]

@@ -6,13 +6,12 @@ from datetime import datetime
 from rich.text import Text
 
 from ullage.api.conditions import ConditionType
+from ullage.api.failure import Crash, Failure, RequestSize, Traffic
 from ullage.api.plan import Plan
 from ullage.api.status import LLMDeploymentStatus, Measured
 from ullage.api.units import GIB, counted, format_size
-from ullage.cli.page import Page, Row
+from ullage.cli.page import Page, Row, age, span, under
 from ullage.cli.plan_view import ASCII_BLOCKS, BLOCKS, budget_lines
-from ullage.cli.status.ages import age, span
-from ullage.cli.status.failure import last_failure
 from ullage.cli.status.load import live_load, live_load_in_brief, recorded_load, scaling_rows
 from ullage.sizing.wording import describe_gpus
 from ullage.status.snapshot import Snapshot
@@ -26,15 +25,12 @@ _VERDICTS = {
 
 def outline(snapshot: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
     status = snapshot.status
-    rows = [
-        *_memory_in_brief(status),
-        *live_load_in_brief(snapshot.live),
-        *_last_actions(status, now),
-    ]
+    load = live_load_in_brief(snapshot.live)
+    rows = [*_summary(snapshot), *_memory_in_brief(status), *load, *_last_actions(status, now)]
     return [
-        [*_readiness(snapshot, now, page), *page.rows([*_summary(snapshot), *rows])],
+        [*_readiness(snapshot, now, page), *page.rows(rows)],
         _concerns(snapshot, now, page),
-        last_failure(status, now, page, wide=False),
+        _last_failure(status, now, page, wide=False),
         [Text("-o wide shows every detail.", style="dim")] if status.plan else [],
     ]
 
@@ -45,6 +41,7 @@ def describe(snapshot: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
     if failure := status.last_failure:
         summary.append(("last failed", f"{age(failure.time, now)} ago, phase {failure.phase}"))
     remedies = (status.pinned and status.pinned.remedies) or []
+    applied = [(f"{age(remedy.time, now)} ago", remedy.message) for remedy in remedies]
     return [
         [*_readiness(snapshot, now, page), *page.rows(summary)],
         _concerns(snapshot, now, page),
@@ -53,10 +50,8 @@ def describe(snapshot: Snapshot, now: datetime, page: Page) -> list[list[Text]]:
         _measurement(status.measured, page) if status.measured else [],
         page.section("Load", recorded_load(snapshot, now), "as last recorded"),
         page.section("Scaling", scaling_rows(status.scaling, now)) if status.scaling else [],
-        page.section(
-            "Remedies applied", ((f"{age(r.time, now)} ago", r.message) for r in remedies)
-        ),
-        last_failure(status, now, page, wide=True),
+        page.section("Remedies applied", applied),
+        _last_failure(status, now, page, wide=True),
     ]
 
 
@@ -169,3 +164,68 @@ def _last_actions(status: LLMDeploymentStatus, now: datetime) -> Iterator[Row]:
         *earlier, last = status.pinned.remedies
         before = f" ({len(earlier)} more before)" if earlier else ""
         yield "remedy", f"{age(last.time, now)} ago: {last.message}{before}"
+
+
+def _last_failure(status: LLMDeploymentStatus, now: datetime, page: Page, wide: bool) -> list[Text]:
+    if (failure := status.last_failure) is None:
+        return []
+    requests = _requests(failure.traffic) if failure.traffic else ("requests",)
+    in_brief = [("cause", failure.cause), requests, ("advice", *failure.remedies[:1])]
+    return page.section(
+        "Last failure",
+        _failure_in_full(failure, status.recent_crashes or [], now) if wide else in_brief,
+        f"{age(failure.time, now)} ago",
+        f"phase {failure.phase}" + (f" ({failure.stage})" if failure.stage else ""),
+        failure.exit_code is not None and f"exit code {failure.exit_code}",
+    )
+
+
+def _failure_in_full(failure: Failure, crashes: list[Crash], now: datetime) -> Iterator[Row]:
+    yield "pod", failure.pod + (f" on {failure.node}" if failure.node else "")
+    yield "cause", failure.cause
+    yield from _memory_at(failure)
+    if traffic := failure.traffic:
+        yield _requests(traffic)
+        occupancy = traffic.kv_occupancy
+        yield "KV cache", "unknown" if occupancy is None else f"{occupancy:.0%} full"
+        yield from under("largest", map(_request, traffic.largest))
+        yield from under("newest", map(_request, traffic.newest))
+    elif failure.phase == "runtime":
+        yield "requests", "unknown: no gateway reported them"
+    yield from under("advice", (f"{n}. {text}" for n, text in enumerate(failure.remedies, 1)))
+    if len(crashes) > 1:
+        period, pods = age(crashes[0].time, now), counted(len({c.pod for c in crashes}), "pod")
+        yield "crashes", f"{len(crashes)} on record in the last {period}, in {pods}"
+
+
+def _memory_at(failure: Failure) -> Iterator[Row]:
+    def size(size_bytes: int | None, words: str) -> str | None:
+        return None if size_bytes is None else f"{format_size(size_bytes)} {words}"
+
+    stages, figures = failure.memory_by_stage, failure.figures
+    yield (
+        "by stage",
+        size(stages.before_launch_bytes, "before launch"),
+        size(stages.after_weights_bytes, "after the weights"),
+        size(stages.at_failure_bytes, "at the failure"),
+    )
+    yield (
+        "GPU memory",
+        size(failure.gpu_used_bytes, "in use"),
+        size(figures.free_bytes, "free"),
+        size(figures.total_bytes, "in all"),
+        size(figures.requested_bytes, "asked for"),
+        failure.fragmentation and "fragmented",
+        failure.other_process and "another process held some",
+    )
+
+
+def _requests(traffic: Traffic) -> Row:
+    active = f"{traffic.active_requests:,} active with {counted(traffic.active_tokens, 'token')}"
+    queued = f"{traffic.queued_requests:,} queued with {counted(traffic.queued_tokens, 'token')}"
+    return "requests", active, queued
+
+
+def _request(request: RequestSize) -> str:
+    size = f"{request.prompt_tokens:,} in, {request.output_tokens:,} out"
+    return f"{request.id}: {size}, {span(request.age_seconds)} old"
