@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from ullage.agent.history import MemoryHistory
+from ullage.agent.server import MemoryHistory
 from ullage.api.gpu_report import Gpu, GpuMemory, GpuReport
 
 START = datetime(2030, 1, 1, tzinfo=UTC)

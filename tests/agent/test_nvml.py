@@ -41,7 +41,7 @@ def sample(machine, *cards, timeout_seconds=20, **options):
     async def once():
         sampler = GpuSampler(machine.proc, timeout_seconds)
         report = await sampler.sample()
-        assert await sampler.close()
+        assert await sampler.aclose()
         return report
 
     machine.driver.show(*cards, **options)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ullage.plots import Axis, Panel, ReferenceLine, Series, render_inline_svg, render_svg
-from ullage.plots.scale import fit_scale, tick_text
+from ullage.plots.scale import Scale, tick_text
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -44,13 +44,13 @@ def texts(root):
     ],
 )
 def test_ticks_are_round(axis, values, ticks):
-    assert " ".join(map(tick_text, fit_scale(axis, values, 5).ticks)) == ticks
+    assert " ".join(map(tick_text, Scale(axis, values, 5).ticks)) == ticks
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.lists(st.floats(1e-9, 1e12), min_size=1, max_size=3), st.booleans(), st.booleans())
 def test_a_fitted_axis_holds_its_data(values, logarithmic, whole):
-    scale = fit_scale(Axis(low=None, logarithmic=logarithmic, whole=whole), values, 5)
+    scale = Scale(Axis(low=None, logarithmic=logarithmic, whole=whole), values, 5)
     assert all(-1e-6 <= scale.share(value) <= 1 + 1e-6 for value in values)
     assert 2 <= len(scale.ticks) <= 11
 

@@ -16,7 +16,6 @@ from ullage.agent.owners import attributed, identify
 from ullage.api.gpu_report import AgentState, Gpu, GpuMemory, GpuProcess, GpuReport, GpuState
 
 _Answer = TypeVar("_Answer")
-_Handle = Any
 
 _DRIVER_ERRORS: dict[int, tuple[AgentState, str]] = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
@@ -98,12 +97,12 @@ def _card_and_slices(index: int, proc: Path) -> Iterator[Gpu]:
         yield Gpu(index=index, state=_state_of(error))
         return
     queries = _Queries()
-    capability = queries.call("computeCapability", _capability, handle)
+    version = queries.call("computeCapability", pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     partitioned = bool(queries.call("partitioned", _is_partitioned, handle))
-    indexes = queries.call("slices", _slice_indexes, handle) if partitioned else None
-    card = Gpu(index=index, state="Ok", compute_capability=capability)
+    slices = partitioned and queries.call("slices", pynvml.nvmlDeviceGetMaxMigDeviceCount, handle)
+    card = Gpu(index=index, state="Ok", compute_capability=version and f"{version[0]}.{version[1]}")
     yield _read(card.model_copy(update={"partitioned": partitioned}), handle, queries, proc)
-    for slice_index in indexes or ():
+    for slice_index in range(slices or 0):
         part = card.model_copy(update={"slice": slice_index})
         try:
             slice_handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slice_index)
@@ -114,43 +113,28 @@ def _card_and_slices(index: int, proc: Path) -> Iterator[Gpu]:
             yield _read(part, slice_handle, _Queries(), proc)
 
 
-def _read(gpu: Gpu, handle: _Handle, queries: _Queries, proc: Path) -> Gpu:
+def _read(gpu: Gpu, handle: Any, queries: _Queries, proc: Path) -> Gpu:
     memory = queries.call("memory", _memory, handle)
     # A partitioned card would list its slices' processes a second time.
     processes = None if gpu.partitioned else queries.call("processes", _processes, handle, proc)
     if memory and processes is not None:
         memory = attributed(memory, processes)
-    readings = {
-        "memory": memory,
-        "processes": processes,
-        "uuid": queries.call("uuid", pynvml.nvmlDeviceGetUUID, handle),
-        "name": queries.call("name", pynvml.nvmlDeviceGetName, handle),
-        "utilization_percent": queries.call("utilizationPercent", _utilization_percent, handle),
-    }
+    uuid = queries.call("uuid", pynvml.nvmlDeviceGetUUID, handle)
+    name = queries.call("name", pynvml.nvmlDeviceGetName, handle)
+    rates = queries.call("utilizationPercent", pynvml.nvmlDeviceGetUtilizationRates, handle)
+    readings = {"memory": memory, "processes": processes, "uuid": uuid, "name": name}
+    readings["utilization_percent"] = rates.gpu if rates else None
     unknown = queries.unknown
     state = "Lost" if "Lost" in unknown.values() else unknown.get("memory", "Ok")
     return gpu.model_copy(update={**readings, "state": state, "unknown": unknown})
 
 
-def _capability(handle: _Handle) -> str:
-    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-    return f"{major}.{minor}"
-
-
-def _is_partitioned(handle: _Handle) -> bool:
+def _is_partitioned(handle: Any) -> bool:
     mode = _if_supported(pynvml.nvmlDeviceGetMigMode, handle)
     return mode is not None and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE
 
 
-def _slice_indexes(handle: _Handle) -> range:
-    return range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle))
-
-
-def _utilization_percent(handle: _Handle) -> int:
-    return int(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
-
-
-def _memory(handle: _Handle) -> GpuMemory:
+def _memory(handle: Any) -> GpuMemory:
     """Only the second version of the struct tells the driver's part from what is allocated."""
     newer = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     info = newer or pynvml.nvmlDeviceGetMemoryInfo(handle)
@@ -167,7 +151,7 @@ def _memory(handle: _Handle) -> GpuMemory:
     )
 
 
-def _processes(handle: _Handle, proc: Path) -> list[GpuProcess]:
+def _processes(handle: Any, proc: Path) -> list[GpuProcess]:
     listed = _if_supported(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
     if listed is None:
         listed = pynvml.nvmlDeviceGetComputeRunningProcesses_v2(handle)

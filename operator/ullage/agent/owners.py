@@ -42,13 +42,8 @@ def attributed(memory: GpuMemory, processes: Sequence[GpuProcess]) -> GpuMemory:
     host_bytes = None if any(p.used_bytes is None for p in on_host) else held_bytes(on_host)
     # The two queries are not of one instant, so the processes may add up to more than is used.
     rest_bytes = max(0, memory.used_bytes - by_pod.total() - (host_bytes or 0))
-    return memory.model_copy(
-        update={
-            "pod_bytes": dict(by_pod),
-            "host_bytes": host_bytes,
-            "unattributed_bytes": rest_bytes,
-        }
-    )
+    held = {"pod_bytes": dict(by_pod), "host_bytes": host_bytes, "unattributed_bytes": rest_bytes}
+    return memory.model_copy(update=held)
 
 
 def _read(path: Path) -> str:

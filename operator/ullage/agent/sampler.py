@@ -7,7 +7,7 @@ in a new process. So the agent itself never loads it.
 import asyncio
 import sys
 from asyncio.subprocess import PIPE, Process
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 from ullage.api.gpu_report import GpuReport
@@ -31,7 +31,7 @@ class GpuSampler:
         )
 
     async def sample(self) -> GpuReport:
-        if not self._samples_left and not await self.close():
+        if not self._samples_left and not await self.aclose():
             return self._hung
         try:
             async with asyncio.timeout(self._timeout_seconds):
@@ -43,16 +43,14 @@ class GpuSampler:
             report = GpuReport(state="Failed", message=message)
         self._samples_left -= 1
         if report.state != "Ok":
-            await self.close()
+            await self.aclose()
         return report
 
     async def sample_once(self) -> GpuReport:
-        try:
+        async with aclosing(self):
             return await self.sample()
-        finally:
-            await self.close()
 
-    async def close(self) -> bool:
+    async def aclose(self) -> bool:
         """False while the process is stuck in the kernel, where others must not pile up."""
         self._samples_left = 0
         if self._child:

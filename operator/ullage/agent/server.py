@@ -3,34 +3,53 @@
 import asyncio
 import logging
 import signal
-from datetime import UTC, datetime
+from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from ullage.agent.history import MemoryHistory
 from ullage.agent.metrics import ReportMetrics
 from ullage.agent.sampler import GpuSampler
-from ullage.api.gpu_report import HISTORY_PATH, REPORT_PATH, GpuReport
+from ullage.api.gpu_report import HISTORY_PATH, REPORT_PATH, GpuHistory, GpuReport, Spell
 from ullage.process.listening import listening
 
 _log = logging.getLogger(__name__)
 # Each attempt starts a process, and a node without a GPU makes them for ever.
 _INTERVALS_AFTER_ERROR = 10
+_HISTORY_KEPT = timedelta(minutes=5)
+
+
+class MemoryHistory:
+    """The last minutes of each device, so that its memory before a crash outlives the process.
+
+    An engine's memory rarely moves, so equal samples are kept as one interval.
+    """
+
+    def __init__(self) -> None:
+        self._ended: list[Spell] = []
+        self._current: dict[str, Spell] = {}
+
+    def add(self, report: GpuReport, now: datetime) -> None:
+        before, self._current = self._current, {}
+        time = report.time or now
+        for device in report.devices:
+            gpu = device.model_copy(update={"utilization_percent": None})
+            is_unchanged = gpu.label in before and before[gpu.label].gpu == gpu
+            since = before.pop(gpu.label).since if is_unchanged else time
+            self._current[gpu.label] = Spell(since=since, until=time, gpu=gpu)
+        ended = (*self._ended, *before.values())
+        self._ended = [spell for spell in ended if now - spell.until <= _HISTORY_KEPT]
+
+    def record(self) -> GpuHistory:
+        spells = (*self._ended, *self._current.values())
+        return GpuHistory(spells=sorted(spells, key=lambda spell: spell.since))
 
 
 class _Agent:
     def __init__(self) -> None:
         self._report = GpuReport(state="Starting", message="The first sample is being taken.")
         self._history = MemoryHistory()
-
-    def application(self) -> web.Application:
-        application = web.Application()
-        application.router.add_get("/healthz", self._health)
-        application.router.add_get("/metrics", self._metrics)
-        application.router.add_get(REPORT_PATH, self._latest)
-        application.router.add_get(HISTORY_PATH, self._intervals)
-        return application
 
     async def poll(self, sampler: GpuSampler, interval_seconds: float) -> None:
         while True:
@@ -42,36 +61,29 @@ class _Agent:
             intervals = 1 if report.state == "Ok" else _INTERVALS_AFTER_ERROR
             await asyncio.sleep(intervals * interval_seconds)
 
-    async def _health(self, _: web.Request) -> web.Response:
-        """A restart fixes no driver, so every state is healthy."""
-        return web.Response(text=f"{self._report.state}\n")
-
-    async def _metrics(self, _: web.Request) -> web.Response:
-        body = generate_latest(ReportMetrics(self._report))
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-    async def _latest(self, _: web.Request) -> web.Response:
-        return web.json_response(self._report.to_json())
-
-    async def _intervals(self, _: web.Request) -> web.Response:
-        return web.json_response(self._history.record().to_json())
+    async def respond(self, request: web.Request) -> web.Response:
+        if request.path == "/healthz":
+            # A restart fixes no driver, so every state is healthy.
+            return web.Response(text=f"{self._report.state}\n")
+        if request.path == "/metrics":
+            body = generate_latest(ReportMetrics(self._report))
+            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+        record = self._history.record() if request.path == HISTORY_PATH else self._report
+        return web.json_response(record.to_json())
 
 
 async def serve(sampler: GpuSampler, host: str, port: int, interval_seconds: float) -> None:
-    agent, stop = _Agent(), asyncio.Event()
+    agent, application, stop = _Agent(), web.Application(), asyncio.Event()
+    for path in ("/healthz", "/metrics", REPORT_PATH, HISTORY_PATH):
+        application.router.add_get(path, agent.respond)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    try:
-        # If the sampling dies the process ends, so no stale report is ever served.
-        async with (
-            listening(agent.application(), host, port, "--host or --port"),
-            asyncio.TaskGroup() as tasks,
-        ):
-            polling = tasks.create_task(agent.poll(sampler, interval_seconds))
-            await stop.wait()
-            polling.cancel()
-    finally:
-        await sampler.close()
+    server = listening(application, host, port, "--host or --port")
+    # If the sampling dies the process ends, so no stale report is ever served.
+    async with aclosing(sampler), server, asyncio.TaskGroup() as tasks:
+        polling = tasks.create_task(agent.poll(sampler, interval_seconds))
+        await stop.wait()
+        polling.cancel()
 
 
 def _in_brief(report: GpuReport) -> str:

@@ -72,10 +72,8 @@ def _lines(report: GpuReport) -> Iterator[str]:
 
 def _device_lines(gpu: Gpu) -> Iterator[str]:
     if memory := gpu.memory:
-        yield (
-            f"{format_size(memory.used_bytes)} used and {format_size(memory.free_bytes)} free "
-            f"of {format_size(memory.total_bytes)}"
-        )
+        used, free = format_size(memory.used_bytes), format_size(memory.free_bytes)
+        yield f"{used} used and {free} free of {format_size(memory.total_bytes)}"
     if gpu.utilization_percent is not None:
         yield f"{gpu.utilization_percent}% utilization"
     for process in gpu.processes or []:

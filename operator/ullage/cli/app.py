@@ -23,16 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(plan)
-app.command()(compare)
-app.command()(render)
-app.command()(diagnose)
-app.command()(status)
-app.command()(loadtest)
-app.command()(simulate)
-app.command()(operator)
-app.command()(gateway)
-app.command()(agent)
+for each in plan, compare, render, diagnose, status, loadtest, simulate, operator, gateway, agent:
+    app.command()(each)
 
 
 def _print_version(asked: bool) -> None:

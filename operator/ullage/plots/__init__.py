@@ -4,12 +4,4 @@ from ullage.plots.figure import render_inline_svg, render_svg
 from ullage.plots.marks import escaped
 from ullage.plots.panel import Axis, Panel, ReferenceLine, Series
 
-__all__ = [
-    "Axis",
-    "Panel",
-    "ReferenceLine",
-    "Series",
-    "escaped",
-    "render_inline_svg",
-    "render_svg",
-]
+__all__ = ["Axis", "Panel", "ReferenceLine", "Series", "escaped", "render_inline_svg", "render_svg"]

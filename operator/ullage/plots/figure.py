@@ -4,18 +4,9 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
+from ullage.plots import marks
 from ullage.plots.drawing import Drawing
-from ullage.plots.marks import (
-    FAINT_OPACITY,
-    FONT_PIXELS,
-    INK,
-    Pen,
-    element,
-    escaped,
-    reference_line,
-    text,
-    text_width,
-)
+from ullage.plots.marks import FAINT_OPACITY, Pen, element, text, text_width
 from ullage.plots.panel import Panel, ReferenceLine, Series
 
 _MARGIN = 12
@@ -84,15 +75,15 @@ def render_inline_svg(panel: Panel, *, description: str, width: int, height: int
 def _svg(title: str, parts: Sequence[str], width: int, height: int, **attributes: str) -> str:
     return element(
         "svg",
-        "\n".join(["", element("title", escaped(title)), *parts, ""]),
+        "\n".join(["", element("title", marks.escaped(title)), *parts, ""]),
         xmlns="http://www.w3.org/2000/svg",
         role="img",
         width=width,
         height=height,
         viewBox=f"0 0 {width} {height}",
         font_family="Helvetica, Arial, sans-serif",
-        font_size=FONT_PIXELS,
-        fill=INK,
+        font_size=marks.FONT_PIXELS,
+        fill=marks.INK,
         **attributes,
     )
 
@@ -115,24 +106,27 @@ class _Heading:
         self._right = width - _MARGIN
         self._next_entry_x: float = self._right
 
-    def write(self, words: str, font_pixels: int = FONT_PIXELS, **attributes: str) -> None:
-        character_pixels = text_width("x") * font_pixels / FONT_PIXELS
+    def write(self, words: str, font_pixels: int = marks.FONT_PIXELS, **attributes: str) -> None:
+        character_pixels = text_width("x") * font_pixels / marks.FONT_PIXELS
         characters = max(1, int((self._right - _MARGIN) / character_pixels))
         for line in chain(*(textwrap.wrap(each, characters) for each in words.splitlines())):
-            self.height += _LINE_PIXELS * font_pixels // FONT_PIXELS
+            self.height += _LINE_PIXELS * font_pixels // marks.FONT_PIXELS
             self.parts.append(text(line, _MARGIN, self.height, font_size=font_pixels, **attributes))
 
     def add_legend(self, series: Sequence[Series], pens: Mapping[str, Pen]) -> None:
         for label in filter(None, dict.fromkeys(each.label for each in series)):
-            x = self._add_entry(label)
+            x, pen = self._add_entry(label), pens[label]
+            y = self.height - 4
             alike = {(each.style, each.dashed): each for each in series if each.label == label}
             for each in alike.values():
-                self._add_sample(each, pens[label], x)
+                self.parts.append(pen.line(each, [[(x, y), (x + _SAMPLE_PIXELS, y)]]))
+                if each.has_markers:
+                    self.parts.append(pen.markers([(x + _SAMPLE_PIXELS / 2, y)]))
 
     def add_reference(self, reference: ReferenceLine | None) -> None:
         if reference:
             x = self._add_entry(reference.label)
-            self.parts.append(reference_line(x, x + _SAMPLE_PIXELS, self.height - 4))
+            self.parts.append(marks.reference_line(x, x + _SAMPLE_PIXELS, self.height - 4))
 
     def _add_entry(self, label: str) -> float:
         """Returns where its sample goes."""
@@ -143,9 +137,3 @@ class _Heading:
         self.parts.append(text(label, x + _SAMPLE_PIXELS + 6, self.height))
         self._next_entry_x = x + entry_width + _MARGIN
         return x
-
-    def _add_sample(self, series: Series, pen: Pen, x: float) -> None:
-        y = self.height - 4
-        self.parts.append(pen.line(series, [[(x, y), (x + _SAMPLE_PIXELS, y)]]))
-        if series.has_markers:
-            self.parts.append(pen.markers([(x + _SAMPLE_PIXELS / 2, y)]))

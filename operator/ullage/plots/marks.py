@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from html import escape
 
 from ullage.plots.panel import Point, Series
@@ -26,7 +25,7 @@ _SHAPES = (
 _UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def element(name: str, content: str = "", **attributes: str | float) -> str:
+def element(name: str, content: str = "", /, **attributes: str | float) -> str:
     """`content` is markup. An underscore in an attribute's name stands for a hyphen."""
     written = "".join(
         f' {key.replace("_", "-")}="{escaped(value) if isinstance(value, str) else _short(value)}"'
@@ -48,46 +47,39 @@ def text_width(words: str) -> float:
     return sum(0.6 if character < "\u1100" else 1 for character in words) * FONT_PIXELS
 
 
-def path_data(runs: Iterable[Iterable[Point]]) -> str:
+def _path_data(runs: Iterable[Iterable[Point]]) -> str:
     return "".join("M" + " ".join(f"{_short(x)},{_short(y)}" for x, y in run) for run in runs)
 
 
+def path(runs: Iterable[Iterable[Point]], stroke: str = INK, **attributes: str | float) -> str:
+    return element("path", d=_path_data(runs), fill="none", stroke=stroke, **attributes)
+
+
 def reference_line(left: float, right: float, y: float) -> str:
-    data = path_data([[(left, y), (right, y)]])
-    return element("path", d=data, stroke=INK, stroke_width=1.2, stroke_dasharray="6 4")
+    return path([[(left, y), (right, y)]], stroke_width=1.2, stroke_dasharray="6 4")
 
 
 def _short(number: float) -> str:
     return f"{number:.1f}".removesuffix(".0")
 
 
-@dataclass(frozen=True)
 class Pen:
     """The colour and marker of the nth series."""
 
-    number: int
-
-    @property
-    def colour(self) -> str:
-        return _COLOURS[self.number % len(_COLOURS)]
+    def __init__(self, number: int) -> None:
+        self.colour, self.shape = _COLOURS[number % len(_COLOURS)], _SHAPES[number % len(_SHAPES)]
 
     def line(self, series: Series, runs: list[list[Point]]) -> str:
         if series.style == "points" or not runs:
             return ""
-        return element(
-            "path",
-            d=path_data(runs),
-            fill="none",
-            stroke=self.colour,
-            stroke_width=1.6,
-            stroke_linejoin="round",
-            stroke_dasharray="5 3" if series.dashed else "none",
+        dashes = "5 3" if series.dashed else "none"
+        return path(
+            runs, self.colour, stroke_width=1.6, stroke_linejoin="round", stroke_dasharray=dashes
         )
 
     def markers(self, centres: Iterable[Point]) -> str:
-        shape = _SHAPES[self.number % len(_SHAPES)]
-        distinct = dict.fromkeys(path_data([[centre]]) for centre in centres)
-        data = "".join(move + shape for move in distinct)
+        distinct = dict.fromkeys(_path_data([[centre]]) for centre in centres)
+        data = "".join(move + self.shape for move in distinct)
         return element("path", d=data, fill=self.colour, fill_opacity=0.8) if data else ""
 
     def dots(self, centres: Iterable[Point]) -> str:

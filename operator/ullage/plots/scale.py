@@ -2,54 +2,43 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ullage.plots.panel import Axis
 
 _ROUNDING = 1e-9
 
 
-@dataclass(frozen=True)
 class Scale:
     """Maps the values of an axis to its length."""
 
-    low: float
-    high: float
-    ticks: Sequence[float]
-    logarithmic: bool
+    def __init__(self, axis: Axis, values: Sequence[float], most_steps: int) -> None:
+        self._logarithmic = axis.logarithmic
+        stated_low, stated_high = (
+            end if end is not None and can_show(axis, end) else None
+            for end in (axis.low, axis.high)
+        )
+        low = min(values, default=1.0) if stated_low is None else stated_low
+        high = max(values, default=low) if stated_high is None else stated_high
+        if high - low <= abs(low) * _ROUNDING:
+            high, stated_high = low * 2 if axis.logarithmic else low + max(1, abs(low) / 10), None
+        if axis.logarithmic:
+            ticks = _logarithmic_ticks(low, high, most_steps)
+        else:
+            ticks = _linear_ticks(low, high, most_steps, axis.whole)
+        self.low = ticks[0] if stated_low is None else low
+        self.high = ticks[-1] if stated_high is None else high
+        slack = min(self.high - self.low, abs(self.low) or math.inf) * _ROUNDING
+        self.ticks = [tick for tick in ticks if self.low - slack <= tick <= self.high + slack]
 
     def share(self, value: float) -> float:
         """0 at the low end and 1 at the high end."""
-        if self.logarithmic:
+        if self._logarithmic:
             return math.log(value / self.low) / math.log(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
 
 
 def can_show(axis: Axis, value: float) -> bool:
     return math.isfinite(value) and (value > 0 or not axis.logarithmic)
-
-
-def fit_scale(axis: Axis, values: Sequence[float], most_steps: int) -> Scale:
-    stated_low, stated_high = (
-        end if end is not None and can_show(axis, end) else None for end in (axis.low, axis.high)
-    )
-    low = min(values, default=1.0) if stated_low is None else stated_low
-    high = max(values, default=low) if stated_high is None else stated_high
-    if high - low <= abs(low) * _ROUNDING:
-        if stated_high is not None and stated_low is None:
-            low = high / 2 if axis.logarithmic else high - max(1, abs(high) / 10)
-        else:
-            high = low * 2 if axis.logarithmic else low + max(1, abs(low) / 10)
-            stated_high = None
-    if axis.logarithmic:
-        ticks = _logarithmic_ticks(low, high, most_steps)
-    else:
-        ticks = _linear_ticks(low, high, most_steps, axis.whole)
-    low = ticks[0] if stated_low is None else low
-    high = ticks[-1] if stated_high is None else high
-    slack = min(high - low, abs(low) or math.inf) * _ROUNDING
-    inside = [tick for tick in ticks if low - slack <= tick <= high + slack]
-    return Scale(low, high, inside, axis.logarithmic)
 
 
 def tick_text(value: float) -> str:
