@@ -73,6 +73,14 @@ def test_a_failing_server_ends_the_test_and_the_key_is_never_shown(fault, words,
     assert "sk-secret" not in result.output
 
 
+def test_a_key_file_gives_its_first_key(tmp_path):
+    keys = tmp_path / "keys"
+    keys.write_text("# For the test\r\nsk-first\r\nsk-second\r\n", encoding="utf-8-sig")
+    with scripted(after(0, lambda h: h.reply(401, h.headers["Authorization"].encode()))) as server:
+        result, _ = run(server.url, f"--api-key-file={keys}")
+    assert "401 Bearer [key]." in result.stderr
+
+
 def test_a_step_that_would_pass_the_time_limit_is_not_begun(tmp_path):
     html = tmp_path / "report.html"
     with scripted() as server:
@@ -117,7 +125,7 @@ def test_a_server_that_fails_its_first_request_is_bad_input(act, flags, message)
         ("--namespace=x", "not for a URL"),
         ("--reserve=5", "needs --agent-url"),
         ("--metrics-url=http://me:secret@127.0.0.1", "no password"),
-        ("--api-key-file=/nonexistent", "Cannot read"),
+        ("--api-key-file=/nonexistent", "/nonexistent cannot be read"),
     ],
 )
 def test_bad_input_is_refused_before_any_load(flag, message):

@@ -1,11 +1,11 @@
 import io
 import sys
+from contextlib import closing
 
 import pytest
 
 from loadtest.report_samples import bare_report, bare_step, full_report, full_step, report_saying
-from ullage.cli.loadtest.progress import ProgressBar
-from ullage.cli.loadtest.view import print_report
+from ullage.cli.loadtest.view import ProgressBar, print_report
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def run_step(progress):
 
 def test_progress_is_a_few_plain_lines_where_stderr_is_no_terminal(capsys, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
-    with ProgressBar() as progress:
+    with closing(ProgressBar()) as progress:
         run_step(progress)
     assert capsys.readouterr() == (
         "",
@@ -92,7 +92,7 @@ def test_progress_redraws_one_line_on_a_terminal_and_gives_the_cursor_back(monke
 
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     monkeypatch.setenv("TERM", "xterm")
-    with ProgressBar() as progress:
+    with closing(ProgressBar()) as progress:
         run_step(progress)
     before, _, after = terminal.getvalue().partition("target missed")
     assert "13/25 s" in before

@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 
 from ullage.api.refusal import Refusal
 from ullage.api.spec import MOST_TOKENS
-from ullage.api.text import decode_text
+from ullage.api.units import MIB
+from ullage.inputs.files import read_text
 from ullage.inputs.overrides import parse_tokens
 from ullage.inputs.traces import read_trace
 from ullage.loadtest.results import LatencyTarget, ServerInfo
@@ -118,13 +119,7 @@ def _read_key(file: str | None) -> str | None:
     """A file may be the gateway's own, with comments and several keys."""
     source, text = _KEY_VARIABLE, os.environ.get(_KEY_VARIABLE, "")
     if file is not None:
-        source = f"--api-key-file {file}"
-        try:
-            text = decode_text(Path(file).read_bytes())
-        except OSError as error:
-            raise _invalid(f"Cannot read {source}: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise _invalid(f"{source} is not text.") from None
+        source, text = f"--api-key-file {file}", read_text(file, MIB)
     lines = (line.strip() for line in text.splitlines())
     key = next((line for line in lines if line and not line.startswith("#")), None)
     if key is None and file is not None:

@@ -4,7 +4,7 @@ import asyncio
 import signal
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, aclosing, suppress
+from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
@@ -39,12 +39,11 @@ class ProgressListener(Protocol):
     def begin(self, users: int, seconds: float) -> None: ...
     def tick(self, seconds: float, answered: int, failed: int, rate: float | None) -> None: ...
     def finish(self, step: StepResult) -> None: ...
+    def close(self) -> None: ...
 
 
 def run_load_test(
-    options: Options,
-    progress: AbstractContextManager[ProgressListener],
-    write_report: Callable[[LoadReport], None],
+    options: Options, progress: ProgressListener, write_report: Callable[[LoadReport], None]
 ) -> LoadReport | None:
     """None if a signal came before the first step.
 
@@ -60,9 +59,9 @@ def run_load_test(
             _require_open_files(settings.users[-1], server)
             # A full garbage collection would stall every stream for tens of milliseconds.
             collect_seldom()
-            with progress as listener:
+            with closing(progress):
                 target = latency_target(options, server.info)
-                report = await Ramp(server, settings, target, listener).run()
+                report = await Ramp(server, settings, target, progress).run()
 
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         loop = runner.get_loop()

@@ -90,8 +90,7 @@ def loadtest(
     step that misses the target. Ctrl-C keeps the finished steps. Exits with 0 only if every step
     ran and met the target.
     """
-    from ullage.cli.loadtest.progress import ProgressBar
-    from ullage.cli.loadtest.view import check_writable, write_report
+    from ullage.cli.loadtest.view import ProgressBar, check_writable, write_report
     from ullage.loadtest.ramp import run_load_test
 
     with refusals_as_bad_input():
