@@ -76,9 +76,15 @@ def test_a_failing_server_ends_the_test_and_the_key_is_never_shown(fault, words,
 def test_a_key_file_gives_its_first_key(tmp_path):
     keys = tmp_path / "keys"
     keys.write_text("# For the test\r\nsk-first\r\nsk-second\r\n", encoding="utf-8-sig")
-    with scripted(after(0, lambda h: h.reply(401, h.headers["Authorization"].encode()))) as server:
-        result, _ = run(server.url, f"--api-key-file={keys}")
-    assert "401 Bearer [key]." in result.stderr
+    sent = []
+
+    def refuse(handler):
+        sent.append(handler.headers["Authorization"])
+        handler.reply(401, b"{}")
+
+    with scripted(after(0, refuse)) as server:
+        run(server.url, f"--api-key-file={keys}")
+    assert sent == ["Bearer sk-first"]
 
 
 def test_a_step_that_would_pass_the_time_limit_is_not_begun(tmp_path):
