@@ -104,7 +104,7 @@ def test_the_cluster_is_found_as_kubectl_finds_it(api, status, files, arguments,
 @pytest.mark.parametrize(
     ("files", "arguments", "words"),
     [
-        ("gone", "", "no kubeconfig at gone; name one with --kubeconfig"),
+        ("gone", "", "no kubeconfig at gone; set KUBECONFIG"),
         ("one", "--kubeconfig gone", "no kubeconfig at gone"),
         ("one", "--kubeconfig sub", "cannot read sub"),
         ("empty", "", "no current context; add your cluster"),
