@@ -215,6 +215,6 @@ def test_every_field_of_a_kubernetes_structure_reaches_the_pod(path):
         ]
     volume = {"podTemplate": {"volumes": [{"name": "new", "emptyDir": {}}]}}
     world = started(merged(volume, setting(path, value)))
-    deployment = world.seen.own_deployment("gateway" if section == "gateway" else "engine")
+    deployment = world.observed.children.deployment("gateway" if section == "gateway" else "engine")
     pod = deployment["spec"]["template"]["spec"]
     assert holds(pod | pod["containers"][0], {name: value})
