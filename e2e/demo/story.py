@@ -61,7 +61,8 @@ def _show_plan(llm: Llm, tell: Narrator) -> None:
     flags = [f"{flag}={plan[key]}" for key, flag in _FLAGS.items()]
     tell.show(" ".join(flags))
     tell.say(f"The model's facts come from: {status['model']['source']}.")
-    tell.check(sum(plan["budget"].values()) == gpu["memoryBytes"], "the parts add up to the GPU.")
+    total_bytes = sum(plan["budget"][key] for key in _BUDGET_PARTS)
+    tell.check(total_bytes == gpu["memoryBytes"], "the parts add up to the GPU.")
     arguments = llm.pods()[0]["spec"]["containers"][0]["args"]
     tell.check(set(flags) <= set(arguments), "the engine runs with these three flags.")
 

@@ -36,9 +36,7 @@ def replicas_under(load):
     def counts(spec):
         world, found = started(spec), []
         pods = [world.engine(name, ready_at=0) for name in "ab"]
-        world.reconcile(
-            pods=pods, status=world.status.model_copy(update={"desired_replicas": 2})
-        )
+        world.reconcile(pods=pods, status=world.status.model_copy(update={"desired_replicas": 2}))
         for seconds in range(5, 50, 5):
             reports = {"gateway": GatewayReport(demand=GatewayDemand(uptime_seconds=seconds))}
             world.reconcile(seconds, loads=dict.fromkeys("ab", load), gateway_reports=reports)

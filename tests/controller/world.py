@@ -53,6 +53,8 @@ class World:
         """`changed` are fields of `Observed` or of its parts. The autoscaler ticks once first."""
         if seconds is not None:
             changed["now"] = START + timedelta(seconds=seconds)
+        if resource := changed.get("resource"):
+            changed["owner"] = resource.metadata
         for name in ("inventory", "children", "readings", "logs"):
             part = getattr(self.observed, name)
             own = {each.name for each in fields(part)} & changed.keys()

@@ -8,7 +8,7 @@ WITH_POLICY = {"networkPolicy": {"enabled": True}}
 
 def manifests_for(resource, **observed):
     """What a first reconcile applies."""
-    world = World().reconcile(resource=resource, owner=resource.metadata, **observed)
+    world = World().reconcile(resource=resource, **observed)
     return [*world.decision.changes.others, *world.decision.changes.workloads]
 
 

@@ -137,6 +137,7 @@ def test_the_agent_sizes_a_node_names_who_took_the_reserve_and_recalls_a_crash(
     assert "nvidia.com" not in json.dumps(spec["containers"][0]["resources"])
     assert not may(plane, "patch", "pods", f"{space.name}:ullage", agents)
     (pod,) = space.new_pods(llm)
+    llm.wait_for("Planned", "Fits")
     gpu = llm.status()["plan"]["gpu"]
     assert (gpu["product"], gpu["memoryBytes"]) == ("NVIDIA-L4", (23034 - 470) * MIB)
     (affinity,) = pod["spec"]["affinity"]["nodeAffinity"].values()

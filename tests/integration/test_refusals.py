@@ -64,6 +64,34 @@ def test_a_refused_edit_leaves_running_pods_alone_and_can_be_undone(space):
     assert (after["spec"]["template"], after["metadata"]["generation"]) == (before, 1)
 
 
+def test_a_refused_edit_leaves_the_gateway_the_name_key_and_limit_of_the_engines(space):
+    def declared(name, tokens):
+        key = {"secretKeyRef": {"name": name, "key": "key"}}
+        return {
+            "model": {"configMapRef": {"name": "config"}, "servedName": name},
+            "context": {"maxInputTokens": tokens},
+            "engine": {"env": [{"name": "VLLM_API_KEY", "valueFrom": key}]},
+            "autoscaling": {"minReplicas": 0, "maxReplicas": 1},
+            "gateway": {"apiKeySecretRef": {"name": "clients"}},
+        }
+
+    def gateway():
+        return space.plane.get("deployment", "chat-gateway", space.name)["spec"]["template"]
+
+    space.add_node()
+    llm = space.deploy(**declared("old", 4000))
+    llm.wait_for("Planned", "Fits")
+    before = gateway()
+    llm.edit(**declared("new", 100), capacity={"concurrentRequests": 500})
+    llm.wait_for("Ready", "DoesNotFit")
+    assert gateway() == before
+    llm.edit(capacity=None)
+    llm.wait_for("Planned", "Fits")
+    assert {"--model-name=new", "--max-input-tokens=100"} <= set(
+        gateway()["spec"]["containers"][0]["args"]
+    )
+
+
 def test_the_pods_of_the_earlier_spec_still_follow_the_replica_count(space):
     llm = space.serving(replicas=2)
     llm.edit(capacity={"concurrentRequests": 500}, replicas=1)

@@ -46,9 +46,8 @@ async def run_kopf(
     @kopf.on.login(registry=registry)
     async def log_in(**_: Any) -> kopf.ConnectionInfo:
         login = await cluster.log_in()
-        scheme, _space, token = (
-            await login.get_api_key_with_prefix("BearerToken") or ""
-        ).partition(" ")
+        authorization = await login.get_api_key_with_prefix("BearerToken") or ""
+        scheme, _space, token = authorization.partition(" ")
         return kopf.ConnectionInfo(
             server=login.host,
             ca_path=login.ssl_ca_cert,

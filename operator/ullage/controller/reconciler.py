@@ -15,7 +15,7 @@ from ullage.controller.apply import apply_changes
 from ullage.controller.autoscaler import Autoscaler
 from ullage.controller.decide.conditions import Condition
 from ullage.controller.decide.decision import Decision, decide, failed
-from ullage.controller.decide.health.failures import unrecorded
+from ullage.controller.decide.failures import unrecorded
 from ullage.controller.decide.observed import Observed
 from ullage.controller.decide.workload.autoscaling import scale_target
 from ullage.controller.metrics import OperatorMetrics

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
+from itertools import accumulate, pairwise
 
 from dateutil import parser
 
@@ -15,11 +16,13 @@ Cells = Sequence[tuple[int, str]]
 """The line and the text of each time."""
 TIME_OF_DAY = re.compile(r"\d\d?:[\d:.,]+\s*([AP]M)?\s*(Z|UTC|[+-][\d:]+)?", re.IGNORECASE)
 
-_SECONDS_BY_UNIT = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86_400}
+_DAY_SECONDS = 86_400
+_SECONDS_BY_UNIT = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": _DAY_SECONDS}
 _UNIT_BY_DIGITS_SINCE_1970 = {10: "s", 13: "ms", 16: "us", 19: "ns"}
 _SPREADSHEET_DAYS = (36_526, 54_789)  # The years 2000 to 2049.
 _CLOCK = re.compile(r"(?<![\d:+])\d\d?:\d\d(?P<seconds>:([0-5]\d|60)([.,]\d+)?)?(?![.,:]?\d)")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)[./ -](\d\d?)[./ -]\d\d(?!:)")
+_MOST_DISORDER_SECONDS = 600
 _WRITE_DATES = "Write every time as 2024-05-31 14:00:00.5"
 
 
@@ -38,9 +41,9 @@ def read_numeric_times(
     may_be_days = usual_unit == "s" and (is_date or 0 < first < last < 1)
     if not unit and (may_be_days or first >= 1e10):
         line, text = cells[0]
-        doubt = "may count seconds or a spreadsheet's days" if may_be_days else "has no clear unit"
+        cause = "may count seconds or a spreadsheet's days" if may_be_days else "has no clear unit"
         fix = "End the column's name in its unit: _s, _ms, _us, _ns or _days"
-        raise LineError(line, f"the time {quoted(text)} {doubt}. {fix}", "--time-unit")
+        raise LineError(line, f"the time {quoted(text)} {cause}. {fix}", "--time-unit")
     unit = unit or usual_unit
     return [round((number - first) * _SECONDS_BY_UNIT[unit], 9) for number in numbers], unit
 
@@ -49,9 +52,8 @@ def read_dates(cells: Cells, day_first: bool | None) -> list[float]:
     """A time without a zone counts as UTC, so the result is the same on every machine."""
     if all(len(text) <= len("2024-05-31") and ":" not in text for _, text in cells):
         raise _bad_time(*cells[0])  # With dates alone, a whole day would arrive at once.
-    if TIME_OF_DAY.fullmatch(text := cells[0][1]):
-        problem = f"{quoted(text)} has no date. {_WRITE_DATES}, or add a column called date"
-        raise LineError(cells[0][0], problem)
+    if all(TIME_OF_DAY.fullmatch(text) for _, text in cells):
+        return _across_midnight(cells, _read_in_order(cells, day_first=False))
     with suppress(ValueError):
         return [_timestamp(datetime.fromisoformat(text)) for _, text in cells]
     found, failures = [], []
@@ -85,10 +87,10 @@ def _read_in_order(cells: Cells, day_first: bool) -> list[float]:
         )
         return _timestamp(moment)
 
-    moments = []
+    moments, has_dates = [], not all(TIME_OF_DAY.fullmatch(text) for _, text in cells)
     for line, text in cells:
         clock = _CLOCK.search(text) if len(text) < 100 else None
-        if not clock:
+        if not clock or (has_dates and TIME_OF_DAY.fullmatch(text)):
             raise _bad_time(line, text)
         seconds = clock["seconds"] or ""
         try:
@@ -97,6 +99,20 @@ def _read_in_order(cells: Cells, day_first: bool) -> list[float]:
             raise _bad_time(line, text) from None
         moments.append(minute + float(seconds[1:].replace(",", ".") or 0))
     return [round(moment - moments[0], 6) for moment in moments]
+
+
+def _across_midnight(cells: Cells, times: list[float]) -> list[float]:
+    """In rows that are in order, a clock that falls back by half a day has passed midnight."""
+    steps = [later - earlier for earlier, later in pairwise(times)]
+    steps = [step + _DAY_SECONDS if step < -_DAY_SECONDS / 2 else step for step in steps]
+    if all(step >= -_MOST_DISORDER_SECONDS for step in steps):
+        times = [round(time, 6) for time in accumulate(steps, initial=0.0)]
+    for earlier, later in pairwise(sorted(times)):
+        if later - earlier > _DAY_SECONDS / 2:
+            line, text = cells[times.index(later)]
+            problem = f"{quoted(text)} has no date, and may lie before midnight. {_WRITE_DATES}"
+            raise LineError(line, problem)
+    return times
 
 
 def _known_offset(zone_name: str | None, offset_seconds: int | None) -> int:

@@ -8,7 +8,7 @@ from ullage.api.refusal import Refusal
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.decide.changes import Changes, render_changes
 from ullage.controller.decide.conditions import Condition
-from ullage.controller.decide.health.failures import record_failures
+from ullage.controller.decide.failures import record_failures
 from ullage.controller.decide.health.stage import Health, check_health
 from ullage.controller.decide.observed import Children, Observed
 from ullage.controller.decide.plan.stage import PlanDecision, plan_groups

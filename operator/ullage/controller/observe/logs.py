@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from ullage.api.diagnosis import Diagnosis, Figures
 from ullage.api.status import LLMDeploymentStatus, Measured
 from ullage.api.units import KIB, MIB
-from ullage.controller.decide.health.failures import unrecorded
+from ullage.controller.decide.failures import unrecorded
 from ullage.controller.decide.observed import Children, LogReadings
 from ullage.diagnosis.reader import Exit, LogReader
 from ullage.kube.client import Kube

@@ -10,7 +10,7 @@ from ullage.api.base import Json
 from ullage.api.gateway import GatewaySpec
 from ullage.api.resource import LLMDeployment
 from ullage.api.status import LLMDeploymentStatus
-from ullage.controller.decide.health.failures import unrecorded
+from ullage.controller.decide.failures import unrecorded
 from ullage.controller.decide.inventory import Inventory
 from ullage.controller.decide.observed import AgentReadings, Children, Observed
 from ullage.controller.decide.plan.storage import claim_names

@@ -11,14 +11,14 @@ from ullage.api.plan import RESERVE_HELD_SHARE, Plan
 from ullage.api.status import Condition as StoredCondition
 from ullage.api.units import MIB, counted, format_size, parse_size_bytes
 from ullage.controller.decide.conditions import Condition
-from ullage.controller.decide.health.tenants import (
+from ullage.controller.decide.observed import AgentReadings
+from ullage.controller.decide.tenants import (
     Tenant,
     bytes_beyond_their_share,
     in_words,
     other_tenants,
     others_share_bytes,
 )
-from ullage.controller.decide.observed import AgentReadings
 from ullage.kube.pods import Pod
 from ullage.manifests.group import ReplicaGroup
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from ullage.api.conditions import ConditionType
 from ullage.api.status import ContextSeen, Measured
 from ullage.controller.decide.conditions import Condition, present
+from ullage.controller.decide.failures import Failures
 from ullage.controller.decide.health.calibration import calibrated, measure
 from ullage.controller.decide.health.context_lengths import context_lengths
-from ullage.controller.decide.health.failures import Failures
 from ullage.controller.decide.health.gateway import gateway_ready
 from ullage.controller.decide.health.readiness import (
     available,

@@ -12,7 +12,7 @@ from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.status import Commitment, Measured
 from ullage.api.units import counted, parse_quantity_millis
 from ullage.controller.decide.conditions import Condition
-from ullage.controller.decide.health.failures import Failures
+from ullage.controller.decide.failures import Failures
 from ullage.controller.decide.observed import Children
 from ullage.controller.decide.plan.planning import REPLAN_HINT
 from ullage.kube.pods import Pod

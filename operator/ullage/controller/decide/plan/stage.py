@@ -7,7 +7,7 @@ from ullage.api.conditions import ConditionType, Reason
 from ullage.api.plan import Plan
 from ullage.api.status import ResolvedModel
 from ullage.controller.decide.conditions import PAUSED, Condition, present
-from ullage.controller.decide.health.failures import Failures
+from ullage.controller.decide.failures import Failures
 from ullage.controller.decide.observed import Children, Observed
 from ullage.controller.decide.plan.drift import plan_drift
 from ullage.controller.decide.plan.groups import make_group

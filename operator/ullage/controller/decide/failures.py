@@ -8,8 +8,8 @@ from ullage.api.diagnosis import Diagnosis
 from ullage.api.failure import Crash, Failure, Incident, Traffic
 from ullage.api.gateway_report import GatewayReport
 from ullage.api.status import LLMDeploymentStatus
-from ullage.controller.decide.health.tenants import with_gpu_history
 from ullage.controller.decide.observed import AgentReadings
+from ullage.controller.decide.tenants import with_gpu_history
 from ullage.kube.pods import Pod
 
 _CRASHES_KEPT = 20
