@@ -274,3 +274,28 @@ async def test_with_an_admin_port_only_health_stays_on_the_main_one(rig):
     paths = ["/health", "/ready", "/metrics", "/report", "/v1/models"]
     assert [(await rig.get(path)).status for path in paths] == [200, 404, 404, 404, 200]
     assert [(await rig.http.get(admin + path)).status for path in paths] == [200] * 4 + [404]
+
+
+async def test_each_event_is_passed_on_at_once_also_on_a_reused_connection(rig):
+    ports, heard = set(), asyncio.Queue()
+
+    async def in_step(request, asked):
+        ports.add(request.transport.get_extra_info("peername")[1])
+        response = await engine.begin(request)
+        for event in (TOKEN, TOKEN, TOKEN, USAGE):
+            await response.write(event[:9])
+            await response.write(event[9:])
+            assert await heard.get() == event
+        await response.write_eof(DONE)
+        return response
+
+    engine = await rig.engine(act=in_step)
+    await rig.start(engine)
+    async with asyncio.timeout(20):
+        for _ in range(3):
+            reply = await rig.post(stream=True)
+            while (event := await reply.content.readuntil(b"\n\n")) != DONE:
+                heard.put_nowait(event)
+            assert await reply.read() == b""
+    assert len(ports) == 1
+    assert await rig.metric("requests_total", outcome="served") == 3

@@ -91,7 +91,5 @@ class CacheCostFilter:
                 row = self._covariance[index]
                 if share_out and bounded != state[index] and row[index] > 0:
                     shift = (bounded - state[index]) / row[index]
-                    state[:] = [
-                        value + shift * cell for value, cell in zip(state, row, strict=True)
-                    ]
+                    state[:] = [old + shift * cell for old, cell in zip(state, row, strict=True)]
                 state[index] = bounded

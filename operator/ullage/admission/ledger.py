@@ -34,6 +34,8 @@ class LedgerEntry:
     """The longest that each of its answers can get."""
     shared_tokens: int
     """The part of its prompt that a running request already held."""
+    reserved_tokens: float
+    """Growth that it is unlikely to exceed."""
     uncached_tokens: int = 0
     """The part of its prompt that the engine has to compute."""
     charged_tokens: float = 0.0
@@ -43,8 +45,6 @@ class LedgerEntry:
     """The engine's step at which its prompt was known to be in the cache."""
     steps: int = 0
     """The length of each answer at the last reading."""
-    reserved_tokens: float = 0.0
-    """Growth that it is unlikely to exceed."""
 
     queued_tokens: int = 0
     """Its uncached tokens, and those that the engine had to compute before them."""
@@ -111,7 +111,7 @@ class Ledger:
         if size > room:
             return False
         foreign_growth = self.foreign_sequences * self.outputs.long_tokens
-        growth = self._reserved_tokens + self._reserve(entry) + foreign_growth
+        growth = self._reserved_tokens + entry.reserved_tokens + foreign_growth
         if size + growth * self._cost.per_output_token(0) <= room:
             return True
         return self._forecasted().stays_within(room, self._cohort(entry))
@@ -122,7 +122,6 @@ class Ledger:
 
     def add(self, entry: LedgerEntry) -> None:
         self.entries[entry] = None
-        entry.reserved_tokens = self._reserve(entry)
         self._prefixes.hold(entry.request)
         self._count(entry, 1)
 
@@ -235,9 +234,6 @@ class Ledger:
     def _price(self) -> None:
         shared = min(self._tokens, self._prefixes.shared_tokens)
         self.held_tokens = self._cost.of(self._tokens, self._window_tokens, self.sequences, shared)
-
-    def _reserve(self, entry: LedgerEntry) -> float:
-        return entry.request.sequences * min(entry.most_steps, self.outputs.long_tokens)
 
     def _cohort(self, entry: LedgerEntry) -> Cohort:
         sequences = entry.request.sequences

@@ -65,13 +65,10 @@ class OutputLengths:
             alive = self._alive[-1]
             self._onsets.append(_EDGES[band] + onset)
             self._alive.append(alive * (1 - ending))
-            self._mean_up_to.append(
-                self._mean_up_to[-1] + alive * (width - ending * (width - onset) / 2)
-            )
+            mean_tokens = alive * (width - ending * (width - onset) / 2)
+            self._mean_up_to.append(self._mean_up_to[-1] + mean_tokens)
         self._survival: dict[int, list[tuple[float, float]]] = {}
-        rare = (
-            edge for edge, alive in zip(_EDGES, self._alive, strict=True) if alive < _RARE_SHARE
-        )
+        rare = (_EDGES[band] for band, alive in enumerate(self._alive) if alive < _RARE_SHARE)
         self.long_tokens = next(rare, _EDGES[-1])
 
     def expected_tokens(self, most_tokens: float) -> float:

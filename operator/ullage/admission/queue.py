@@ -29,11 +29,8 @@ class QueueBounds:
 
     @classmethod
     def declared(cls, queue: QueueSpec) -> "QueueBounds":
-        return cls(
-            queue.max_requests,
-            parse_size_bytes(queue.max_size),
-            parse_duration_seconds(queue.max_wait),
-        )
+        wait_seconds = parse_duration_seconds(queue.max_wait)
+        return cls(queue.max_requests, parse_size_bytes(queue.max_size), wait_seconds)
 
 
 @dataclass(slots=True, eq=False)

@@ -4,9 +4,8 @@ import math
 
 from ullage.admission.ledger import Ledger, LedgerEntry
 from ullage.admission.outputs import OutputLengths
-from ullage.admission.prefill import PrefillBacklog
+from ullage.admission.prefill import PrefillBacklog, PrefillThrottle
 from ullage.admission.prefixes import PrefixIndex
-from ullage.admission.throttle import PrefillThrottle
 from ullage.admission.ticket import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad, counter_rise
 
@@ -109,7 +108,8 @@ class TrackedReplica:
         if request.max_output_tokens is not None:
             most_steps = min(most_steps, request.max_output_tokens)
         shared_tokens = min(prompt_tokens, self.prefixes.held_tokens(request))
-        return LedgerEntry(request, now, prompt_tokens, most_steps, shared_tokens)
+        reserved = request.sequences * min(most_steps, self.ledger.outputs.long_tokens)
+        return LedgerEntry(request, now, prompt_tokens, most_steps, shared_tokens, reserved)
 
     def has_room(self, entry: LedgerEntry, now: float, spare_tokens: float = 0.0) -> bool:
         ledger = self.ledger
@@ -182,6 +182,5 @@ class TrackedReplica:
         decoding = self._streams > len(self.prefill.pending) or self.ledger.foreign_sequences > 0
         # Without the counter the streams' speed is unknown, and prompts are not held back.
         decoding &= load.generated_tokens_total is not None
-        self._throttle.advance(
-            steps, seconds, decoding, stalled=self._had_own_prefill or prompt_tokens > 0
-        )
+        stalled = self._had_own_prefill or prompt_tokens > 0
+        self._throttle.advance(steps, seconds, decoding, stalled)

@@ -129,9 +129,8 @@ class Scheduler:
         for queued in islice(worth_trying, _MOST_TRIED):
             request = queued.request
             replicas = self.open
-            if request.failed_on or self._least_tokens <= max(
-                request.prompt_tokens, request.needed_context_tokens
-            ):
+            context_tokens = max(request.prompt_tokens, request.needed_context_tokens)
+            if request.failed_on or context_tokens >= self._least_tokens:
                 replicas = _eligible(replicas, request)
             fit = ready if replicas is self.open else [each for each in replicas if each in ready]
             spare_tokens = queued.tokens if queued.late and not clearing else 0.0
@@ -157,18 +156,15 @@ class Scheduler:
     def _reserve(
         self, queued: QueuedRequest, replicas: list[TrackedReplica], now: float
     ) -> Reservation:
-        kept = self.reservation
-        if kept and kept.replica in replicas and _alike(kept.queued, queued):
-            kept.queued = queued
-            return kept
+        if (kept := self.reservation) and kept.replica in replicas:
+            # The request that stands for a class changes as requests come and turn late.
+            same_client = kept.queued.request.client == queued.request.client
+            if same_client and kept.queued.size_class == queued.size_class:
+                kept.queued = queued
+                return kept
         roomiest = max(replicas, key=lambda replica: replica.ledger.free_tokens)
         self.reservation = Reservation(queued, roomiest, now)
         return self.reservation
-
-
-def _alike(one: QueuedRequest, other: QueuedRequest) -> bool:
-    """The request that stands for a class changes as requests come and turn late."""
-    return one.request.client == other.request.client and one.size_class == other.size_class
 
 
 def _eligible(replicas: list[TrackedReplica], request: AdmissionRequest) -> list[TrackedReplica]:

@@ -24,11 +24,10 @@ from ullage.gateway.http.keys import Keys
 from ullage.gateway.http.listener import Connection
 from ullage.gateway.http.routes import MODELS, ROUTES, Route
 from ullage.gateway.intake.inspection import InspectedRequest, Intake
-from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, may_retry
+from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, Watch, Watchdog, may_retry
 from ullage.gateway.proxy.overflow import Overflow
 from ullage.gateway.proxy.readers import read_usage, reports_error
 from ullage.gateway.proxy.relay import Relay, Upstream
-from ullage.gateway.proxy.watchdog import Watch, Watchdog
 from ullage.gateway.settings import GatewaySettings
 from ullage.gateway.telemetry.metrics import Metrics
 

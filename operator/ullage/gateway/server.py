@@ -72,7 +72,7 @@ class Gateway:
             REPORT_PATH: lambda: web.json_response(self.report().to_json()),
         }
         self._own_on_main = set(self._own_routes) if settings.admin_port is None else {"/health"}
-        self._main = Listener(self._handle_main, settings.timeouts, metrics.refused)
+        self._main = Listener(self._route, settings.timeouts, metrics.refused)
         self._admin = Listener(self._handle_own, settings.timeouts, metrics.refused)
         self.port, self.admin_port = settings.port, settings.admin_port
 
@@ -152,11 +152,9 @@ class Gateway:
             await asyncio.sleep(_KEY_RELOAD_SECONDS)
             await asyncio.to_thread(self.handler.keys.reload)
 
-    def _handle_main(
-        self, request: web.BaseRequest, connection: Connection
-    ) -> Awaitable[web.StreamResponse]:
+    def _route(self, request: web.BaseRequest, client: Connection) -> Awaitable[web.StreamResponse]:
         is_own = request.rel_url.raw_path in self._own_on_main
-        return (self._handle_own if is_own else self.handler.handle)(request, connection)
+        return (self._handle_own if is_own else self.handler.handle)(request, client)
 
     async def _handle_own(self, request: web.BaseRequest, _: Connection) -> web.StreamResponse:
         respond = self._own_routes.get(request.rel_url.raw_path)

@@ -45,7 +45,7 @@ class Batch:
         job.joined_step = self.step
         entry = self._entry_by_job[job] = next(self._entries)
         self.read_bytes += self._cost.held_bytes(job.computed_tokens)
-        self.growth_bytes += self._next_token_bytes(job.computed_tokens)
+        self.growth_bytes += self._cost.added_bytes(job.computed_tokens, 1)
         steps = job.request.output_tokens - job.generated_tokens
         heapq.heappush(self._changes, (self.step + steps, entry, job))
         if 0 < (window_steps := self._cost.window_tokens - job.computed_tokens) < steps:
@@ -83,14 +83,10 @@ class Batch:
         job.joined_step = None
         del self._entry_by_job[job]
         self.read_bytes -= self._cost.held_bytes(job.computed_tokens)
-        self.growth_bytes -= self._next_token_bytes(job.computed_tokens)
+        self.growth_bytes -= self._cost.added_bytes(job.computed_tokens, 1)
 
     def _bring_up_to_date(self, job: Job) -> None:
         assert job.joined_step is not None
         steps, job.joined_step = self.step - job.joined_step, self.step
         job.computed_tokens += steps
         job.generated_tokens += steps
-
-    def _next_token_bytes(self, tokens: int) -> int:
-        cost = self._cost
-        return cost.token_bytes + (cost.window_token_bytes if tokens < cost.window_tokens else 0)

@@ -81,9 +81,8 @@ def replica_bounds(spec: LLMDeploymentSpec) -> AutoscalingSpec:
     if spec.autoscaling:
         return spec.autoscaling
     if not spec.replicas:
-        raise Refusal(
-            "InvalidOption", "With 0 replicas nothing is served. Give --replicas or --max-replicas."
-        )
+        message = "With 0 replicas nothing is served. Give --replicas or --max-replicas."
+        raise Refusal("InvalidOption", message)
     return AutoscalingSpec(min_replicas=spec.replicas, max_replicas=spec.replicas)
 
 

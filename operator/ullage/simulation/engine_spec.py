@@ -59,9 +59,8 @@ class EngineSpec:
     def chunk_seconds(self, computed_tokens: int, chunk_tokens: int) -> float:
         """What a chunk of one prompt adds to its step."""
         attended_bytes = self.cost.held_bytes(computed_tokens + chunk_tokens // 2)
-        token_seconds = (
-            self.speed.token_seconds + attended_bytes * self.speed.attention_byte_seconds
-        )
+        attention_seconds = attended_bytes * self.speed.attention_byte_seconds
+        token_seconds = self.speed.token_seconds + attention_seconds
         read_bytes = self.cost.held_bytes(computed_tokens + chunk_tokens)
         return chunk_tokens * token_seconds + read_bytes * self.speed.read_byte_seconds
 

@@ -23,14 +23,7 @@ class RoundRobin:
         self._queue: deque[AdmissionRequest] = deque()
         self._turn = 0
 
-    def report(
-        self,
-        replica: str,
-        load: EngineLoad,
-        asked_at: float,
-        now: float,
-        max_model_len: int | None = None,
-    ) -> None:
+    def report(self, replica: str, load: EngineLoad, *_: float) -> None:
         self._loads[replica] = load
 
     def close(self, replica: str) -> None:
@@ -81,15 +74,13 @@ class _Stream(AdmissionRequest):
 
     __slots__ = ("_first_token_at", "_gateway", "_job", "_serving")
 
-    def __init__(
-        self, gateway: "SimulatedGateway", request: Request, estimated_tokens: int
-    ) -> None:
+    def __init__(self, gateway: "SimulatedGateway", request: Request, prompt_tokens: int) -> None:
         cap = gateway.knowledge.max_output_tokens
         super().__init__(
             client=request.client,
-            prompt_tokens=estimated_tokens,
+            prompt_tokens=prompt_tokens,
             max_output_tokens=cap and max(cap, request.output_tokens),
-            body_bytes=estimated_tokens * _BODY_BYTES_A_TOKEN,
+            body_bytes=prompt_tokens * _BODY_BYTES_A_TOKEN,
             prefix=request.shareable_prefix,
         )
         self._gateway = gateway

@@ -14,15 +14,19 @@ from ullage.gateway.http.headers import API_KEY, Headers, Received
 
 _log = logging.getLogger(__name__)
 _LARGEST_FILE_BYTES = MIB
+_FLAGS = ("--api-keys", "--upstream-key-file", "--overflow-key-file")
 
 
 class Keys:
     """The keys that clients may send, and those that the gateway sends. Each path is optional."""
 
     def __init__(self, clients: Path | None, engine: Path | None, overflow: Path | None) -> None:
-        _require(clients, "--api-keys")
-        _require(engine, "--upstream-key-file")
-        _require(overflow, "--overflow-key-file")
+        for flag, path in zip(_FLAGS, (clients, engine, overflow), strict=True):
+            try:
+                if path:
+                    path.stat()
+            except OSError as error:
+                raise Refusal("NoKeys", f"{flag}: cannot read {path}: {error.strerror}") from None
         self._clients_path, self._engine_path, self._overflow_path = clients, engine, overflow
         self._client_by_digest: dict[bytes, str] = {}
         self._authorization_by_path: dict[Path | None, str] = {}
@@ -76,14 +80,6 @@ class Keys:
 
 def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode(errors="surrogateescape")).digest()
-
-
-def _require(path: Path | None, flag: str) -> None:
-    try:
-        if path:
-            path.stat()
-    except OSError as error:
-        raise Refusal("NoKeys", f"{flag}: cannot read {path}: {error.strerror}") from None
 
 
 def _read_clients(path: Path, problems: list[str]) -> dict[bytes, str]:

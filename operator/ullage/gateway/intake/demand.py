@@ -98,9 +98,8 @@ def _read_prompts(
         raise _too_many("too_many_media_items", asked, limits.max_media_items, demand.param)
 
     demand.unseen_prompts = embedded_prompts
-    if route is RESPONSES and (
-        document.get("previous_response_id") or document.get("previous_input_messages")
-    ):
+    continues = document.get("previous_response_id") or document.get("previous_input_messages")
+    if route is RESPONSES and continues:
         demand.unseen_prompts, demand.prefix = 1, ()
     transfer = document.get("kv_transfer_params")
     if isinstance(transfer, dict) and isinstance(ids := transfer.get("prompt_token_ids"), list):

@@ -102,18 +102,14 @@ def _as_chat(document: Document, items: list[Document]) -> tuple[Document, bool]
     """The chat that vLLM makes of a Responses request, and whether all of it has a sure form."""
     messages: list[Document] = []
     placed = [_place(item, messages) for item in items]
-    tools = document.get("tools")
-    tools = tools if isinstance(tools, list) else []
+    tools = document["tools"] if isinstance(document.get("tools"), list) else []
     functions = [tool for tool in tools if _member(tool, "type") == "function"]
-    chat = {
-        **document,
-        "messages": messages,
-        "tools": [
-            {"type": "function", "function": {k: tool[k] for k in _FUNCTION_FIELDS if k in tool}}
-            for tool in functions
-        ],
-        "reasoning_effort": _member(document.get("reasoning"), "effort"),
-    }
+    chat = document | {"messages": messages}
+    chat["reasoning_effort"] = _member(document.get("reasoning"), "effort")
+    chat["tools"] = [
+        {"type": "function", "function": {k: tool[k] for k in _FUNCTION_FIELDS if k in tool}}
+        for tool in functions
+    ]
     for name in ("documents", "chat_template", "add_special_tokens", "response_format"):
         chat.pop(name, None)  # chat's own fields, which mean nothing on this route
     last = items[-1]

@@ -1,11 +1,21 @@
-"""The ways in which an attempt fails, and when another is worth making."""
+"""The ways in which an attempt fails, when another is worth making, and ending one that stalls."""
 
+import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
+from time import monotonic
+from typing import Any
 
-from aiohttp import web
+from aiohttp import ClientResponse, web
 
+from ullage.gateway.backends.backend import Backend
 from ullage.gateway.http.errors import Rejection, shutting_down
+from ullage.gateway.http.listener import Connection
+
+# The multiple of the stall timeout for a silence that may well be work: a preempted stream, or
+# a response in one piece from an engine that shows no counters.
+_UNCERTAIN_FACTOR = 10
 
 
 class FailureCause(StrEnum):
@@ -48,3 +58,72 @@ def may_retry(causes: Sequence[FailureCause], elsewhere: bool) -> bool:
     # A lost connection may only have been a stale one, or the replica may be restarting.
     transient = causes[-1] in (FailureCause.UNREACHABLE, FailureCause.DISCONNECTED)
     return (transient or elsewhere) and sum(_COSTS[cause] for cause in causes) < _RETRY_BUDGET
+
+
+@dataclass(eq=False, slots=True)
+class Watch:
+    """A `with` block around one attempt, which raises AttemptFailed when the watchdog ends it."""
+
+    watches: set["Watch"]
+    connection: Connection
+    backend: Backend | None
+    streamed: bool
+    task: Any = field(default_factory=asyncio.current_task)
+    reply: ClientResponse | None = None
+    was_closed: bool = False
+    chunks: int = 0
+    chunks_at_last_sweep: int = 0
+    moved_at: float = field(default_factory=monotonic)
+    cause: FailureCause | None = None
+
+    def __enter__(self) -> None:
+        self.watches.add(self)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.watches.discard(self)
+        # A finished connection is back in the pool. Closing any other aborts the engine's work.
+        if self.reply:
+            self.reply.close()
+        # A cancellation that remains is the client's leaving.
+        if self.cause and self.task.uncancel() == 0 and kind is asyncio.CancelledError:
+            raise AttemptFailed(self.cause) from None
+
+    def end(self, cause: FailureCause) -> None:
+        if self.cause is None:
+            self.cause = cause
+            self.task.cancel()
+
+
+@dataclass
+class Watchdog:
+    """Ends attempts that have stopped moving. One sweep serves all, so a chunk costs no timer."""
+
+    stall_seconds: float
+    watches: set[Watch] = field(default_factory=set)
+
+    def sweep(self, now: float) -> None:
+        for watch in self.watches:
+            # At a malformed chunk, aiohttp closes the connection but does not wake the reader.
+            if watch.reply and watch.reply.connection and watch.reply.connection.closed:
+                if watch.was_closed:
+                    watch.end(FailureCause.DISCONNECTED)
+                watch.was_closed = True
+            if watch.chunks != watch.chunks_at_last_sweep:
+                watch.chunks_at_last_sweep, watch.moved_at = watch.chunks, now
+                if watch.backend:
+                    watch.backend.progress_at = now
+        for watch in [each for each in self.watches if now - each.moved_at > self.stall_seconds]:
+            if watch.connection.writing_paused:
+                # The client has stopped reading, so no error could reach it.
+                watch.connection.transport.abort()
+            elif self._stalled(watch, now):
+                watch.end(FailureCause.STALLED)
+
+    def _stalled(self, watch: Watch, now: float) -> bool:
+        backend = watch.backend
+        certain = now - watch.moved_at > _UNCERTAIN_FACTOR * self.stall_seconds
+        if backend and now - backend.progress_at <= self.stall_seconds:
+            return watch.chunks > 0 and certain
+        if not watch.streamed and (backend is None or backend.hides_progress):
+            return certain
+        return True

@@ -11,8 +11,7 @@ from aiohttp import StreamReader
 from ullage.api.units import MIB
 from ullage.gateway.http.client import BROKEN
 from ullage.gateway.http.routes import Route
-from ullage.gateway.proxy.failures import AttemptFailed, FailureCause
-from ullage.gateway.proxy.watchdog import Watch
+from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, Watch
 
 # Up to this size, a response or an event is passed on only when whole. A cut in it can then still
 # be retried, or reported in an error event.

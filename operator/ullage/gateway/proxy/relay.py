@@ -17,10 +17,9 @@ from ullage.gateway.http.client import BROKEN, UNREACHABLE
 from ullage.gateway.http.errors import Rejection, error_event
 from ullage.gateway.http.headers import Headers, from_overflow, passed_on
 from ullage.gateway.http.routes import Route
-from ullage.gateway.proxy.failures import AttemptFailed, FailureCause
+from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, Watch
 from ullage.gateway.proxy.readers import TAIL_BYTES, ResponseReader
 from ullage.gateway.proxy.tap import tap_while
-from ullage.gateway.proxy.watchdog import Watch
 
 # vLLM sends a stream's headers before its engine has accepted the request.
 _ENGINE_ERROR_EVENT = re.compile(rb'data: ?\{"error": ?\{.*"code": ?5\d\d\b')

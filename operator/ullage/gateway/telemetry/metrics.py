@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from ullage.admission.controller import AdmissionController
 from ullage.gateway.http.bodies import BodyReader
 
-_PREFIX = "ullage_gateway_"
+_PREFIX = "ullage_gateway"
 _SECONDS = (0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 _TOKENS = tuple(2**power for power in range(4, 21))
 _REPLICA_GAUGES = {
@@ -41,29 +41,25 @@ class Metrics(Collector):
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
-        requests = self._counter("requests", "Requests that have ended.", "route", "outcome")
+        counter = partial(Counter, namespace=_PREFIX, registry=self.registry)
+        requests = counter("requests", "Requests that have ended.", ["route", "outcome"])
         self.requests = cache(requests.labels)
-        self.refusals = self._counter("refusals", "Errors that the gateway answered.", "reason")
-        self.retries = self._counter("retries", "Attempts made again after a failure.", "cause")
-        self.overflow = self._counter("overflow_requests", "Requests past the queue.", "outcome")
-        self.queue_seconds = self._histogram("queue_seconds", "Wait for admission.", _SECONDS)
-        self.first_token_seconds = self._histogram(
-            "time_to_first_token_seconds", "From arrival to a stream's first token.", _SECONDS
+        self.refusals = counter("refusals", "Errors that the gateway answered.", ["reason"])
+        self.retries = counter("retries", "Attempts made again after a failure.", ["cause"])
+        self.overflow = counter("overflow_requests", "Requests past the queue.", ["outcome"])
+        histogram = partial(Histogram, namespace=_PREFIX, registry=self.registry, buckets=_SECONDS)
+        self.queue_seconds = histogram("queue_seconds", "Wait for admission.")
+        self.first_token_seconds = histogram(
+            "time_to_first_token_seconds", "From arrival to a stream's first token."
         )
-        self.duration_seconds = self._histogram(
-            "request_duration_seconds", "From arrival to the end of the answer.", _SECONDS
+        self.duration_seconds = histogram(
+            "request_duration_seconds", "From arrival to the end of the answer."
         )
-        self.input_tokens = self._histogram("input_tokens", "Prompt of a request.", _TOKENS)
-        self.output_tokens = self._histogram("output_tokens", "Output of a request.", _TOKENS)
+        self.input_tokens = histogram("input_tokens", "Prompt of a request.", buckets=_TOKENS)
+        self.output_tokens = histogram("output_tokens", "Output of a request.", buckets=_TOKENS)
 
     def refused(self, reason: str) -> None:
         self.refusals.labels(str(reason)).inc()
-
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(_PREFIX + name, meaning, labels, registry=self.registry)
-
-    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
-        return Histogram(_PREFIX + name, meaning, buckets=buckets, registry=self.registry)
 
     def collect(self) -> Iterator[Metric]:
         queue, lengths = self._controller.queue, self.context_lengths
@@ -75,10 +71,10 @@ class Metrics(Collector):
             ("held_bytes", "Bodies being read, queued or kept to retry.", self._bodies.held_bytes),
             ("largest_context_tokens", "Longest sequence served.", lengths.largest_tokens),
         ):
-            yield GaugeMetricFamily(_PREFIX + name, meaning, value)
+            yield GaugeMetricFamily(f"{_PREFIX}_{name}", meaning, value)
         by_replica = {name: each.figures() for name, each in self._controller.replicas.items()}
         for field, meaning in _REPLICA_GAUGES.items():
-            family = GaugeMetricFamily(f"{_PREFIX}replica_{field}", meaning, labels=["replica"])
+            family = GaugeMetricFamily(f"{_PREFIX}_replica_{field}", meaning, labels=["replica"])
             for name, figures in by_replica.items():
                 if (figure := figures[field]) is not None:
                     family.add_metric([name], figure)
