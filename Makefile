@@ -53,7 +53,7 @@ e2e-gpu: $(VENV) ## A real model on the GPUs of the cluster that KUBECONFIG name
 conformance: $(VENV) ## Ullage and the simulated engine against real vLLM on CPU and the real hub
 	$(BIN)/pytest tests/contract tests/conformance --engine=real
 
-bench-accuracy: $(VENV) ## Predicted against real KV cache, on the start-ups in ULLAGE_DATA
+bench-accuracy: $(VENV) ## Predicted against real KV cache, on public start-ups
 	@PYTHONPATH=benchmarks $(BIN)/python -m accuracy
 
 bench-gateway: $(VENV) ## The gateway's cost, its admission in virtual time, and real vLLM; PARTS picks

@@ -41,7 +41,7 @@ def modules():
 def test_some_module_that_knows_a_record_sets_each_of_its_optional_fields(record):
     """A required one is set whenever the record is made."""
     kin = {each.__name__ for each in record.__mro__ if getattr(each, "model_fields", None)}
-    kin |= {"Commitment"} if record is Pins else set()  # a remedy reaches the pins through it
+    kin |= {"AppliedPlan"} if record is Pins else set()  # a remedy reaches the pins through it
     written = {name for imported, given in modules() if imported & kin for name in given}
     optional = {name for name, field in record.model_fields.items() if not field.is_required()}
     assert optional - written == set()

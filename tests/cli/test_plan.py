@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from sizing.declarations import LLAMA_8B, LLAMA_13B, node, plan
 from ullage.cli.app import app
-from ullage.cli.inputs import Sources
-from ullage.cli.planned import plan_model
+from ullage.inputs.declaration import Sources
+from ullage.inputs.planned import plan_declared
 
 CONFIG = json.dumps(
     {
@@ -288,7 +288,7 @@ def test_a_model_is_declared_under_its_own_name(reference, model_id, tmp_path, m
     for folder in (tmp_path / "Tiny-FP8", tmp_path / "my model"):
         folder.mkdir()
         (folder / "config.json").write_text(CONFIG)
-    resource = plan_model(reference, Sources(settings={"--gpu": ["L4"]})).resource
+    resource = plan_declared(reference, None, Sources(settings={"--gpu": ["L4"]})).resource
     assert resource.spec.model.id == model_id
 
 

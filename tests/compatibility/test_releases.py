@@ -9,7 +9,7 @@ from compatibility.public_names import public_names
 from compatibility.stored import RELEASES, STORED, label, leaves, read
 from samples import QWEN_8B_CONFIG, gpu_node
 from ullage.api.resource import REPLAN_ANNOTATION, parse_resource
-from ullage.api.status import Commitment, LLMDeploymentStatus
+from ullage.api.status import AppliedPlan, LLMDeploymentStatus
 from ullage.controller.decide.decision import decide
 from ullage.controller.decide.inventory import Inventory
 from ullage.controller.decide.observed import Children, Observed
@@ -82,7 +82,7 @@ def test_no_stored_field_is_dropped_or_changed_by_reading(path):
     for stored, parsed in (
         (llm["spec"], parse_resource(llm).spec),
         (llm["status"], LLMDeploymentStatus.model_validate(llm["status"])),
-        (pinned, Commitment.model_validate(pinned)),
+        (pinned, AppliedPlan.model_validate(pinned)),
     ):
         # Kubernetes reads 2 and "2" as the same quantity.
         kept = leaves(parsed.to_json())

@@ -8,7 +8,7 @@ from agent.rig import OTHER_UID, UID, seen_gpu, seen_report, unlabelled_node
 from controller.world import START, World, exited
 from samples import gpu_node
 from ullage.api.diagnosis import Diagnosis, Figures, MemoryByStage
-from ullage.api.gpu_report import Gpu, GpuHistory, GpuReport, Spell
+from ullage.api.gpu_report import Gpu, GpuHistory, GpuInterval, GpuReport
 from ullage.api.units import GIB
 from ullage.controller.decide.observed import AgentReadings
 
@@ -134,7 +134,7 @@ def crash(spells, phase="runtime", logged_bytes=7, **told):
     times = [[START + timedelta(seconds=second) for second in spell[:2]] for spell in spells]
     history = GpuHistory(
         spells=[
-            Spell(since=since, until=until, gpu=spell[2])
+            GpuInterval(since=since, until=until, gpu=spell[2])
             for (since, until), spell in zip(times, spells, strict=True)
         ]
     )

@@ -19,7 +19,7 @@ from diagnosis.logs import (
     oom,
     traceback,
 )
-from ullage.diagnosis.reader import Exit
+from ullage.diagnosis.verdict import Exit
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ def test_the_longest_context_follows_vllm(changes, tokens, older_tokens):
         ({"model_type": "novel"}, "does not know the model type novel"),
         ({"model_type": "qwen2", "num_key_value_heads": None}, "num_key_value_heads"),
         ({"model_type": "qwen2", "sliding_window": 4096, "use_sliding_window": True}, "as full"),
-        ({"vision_config": {"depth": 27}}, "tower"),
+        ({"vision_config": {"depth": 27}}, "encoder"),
         (
             {"quantization_config": {"quant_method": "modelopt", "kv_cache_scheme": "NVFP4"}},
             "cache",

@@ -16,7 +16,8 @@ from simulated_engine.gpu import Gpu, OutOfMemory
 from simulated_engine.settings import GIB, Settings, read_settings
 from simulated_engine.worker import Worker
 from ullage.cli.app import app
-from ullage.diagnosis.reader import Exit, LogReader
+from ullage.diagnosis.reader import LogReader
+from ullage.diagnosis.verdict import Exit
 
 README = Path(__file__).parents[2] / "images" / "simulated-engine" / "README.md"
 ROWS = re.findall(r"^\| `(\w+)` \| `(\w+=\S+)` \| `(\S+)` \|$", README.read_text("utf-8"), re.M)

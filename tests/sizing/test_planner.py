@@ -6,7 +6,7 @@ from ullage.api.refusal import Refusal
 from ullage.api.units import GIB
 from ullage.gpus.pools import pool_for_product
 from ullage.models.catalog import catalog_facts
-from ullage.sizing.planner import describe_refusal
+from ullage.sizing.wording import describe_refusal
 
 TEN_USERS = {"model.id": LLAMA_13B, "capacity.concurrentRequests": 10, "gpu.count": 1}
 UNSUPPORTED = ModelFacts(source="file", unsupported="it uses latent attention")

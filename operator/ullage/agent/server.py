@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ullage.agent.metrics import ReportMetrics
 from ullage.agent.sampler import GpuSampler
-from ullage.api.gpu_report import HISTORY_PATH, REPORT_PATH, GpuHistory, GpuReport, Spell
+from ullage.api.gpu_report import HISTORY_PATH, REPORT_PATH, GpuHistory, GpuInterval, GpuReport
 from ullage.process.listening import listening
 
 _log = logging.getLogger(__name__)
@@ -27,8 +27,8 @@ class MemoryHistory:
     """
 
     def __init__(self) -> None:
-        self._ended: list[Spell] = []
-        self._current: dict[str, Spell] = {}
+        self._ended: list[GpuInterval] = []
+        self._current: dict[str, GpuInterval] = {}
 
     def add(self, report: GpuReport, now: datetime) -> None:
         before, self._current = self._current, {}
@@ -37,7 +37,7 @@ class MemoryHistory:
             gpu = device.model_copy(update={"utilization_percent": None})
             is_unchanged = gpu.label in before and before[gpu.label].gpu == gpu
             since = before.pop(gpu.label).since if is_unchanged else time
-            self._current[gpu.label] = Spell(since=since, until=time, gpu=gpu)
+            self._current[gpu.label] = GpuInterval(since=since, until=time, gpu=gpu)
         ended = (*self._ended, *before.values())
         self._ended = [spell for spell in ended if now - spell.until <= _HISTORY_KEPT]
 

@@ -74,7 +74,7 @@ class GpuReport(Record):
         return [gpu for gpu in self.gpus if not gpu.partitioned]
 
 
-class Spell(Record):
+class GpuInterval(Record):
     """A time in which a device's memory and processes stayed the same."""
 
     since: AwareDatetime = Field(description="Its first sample, by the node's clock.")
@@ -83,7 +83,7 @@ class Spell(Record):
 
 
 class GpuHistory(Record):
-    spells: list[Spell] = Field([], description="Those of the last minutes, oldest first.")
+    spells: list[GpuInterval] = Field([], description="Those of the last minutes, oldest first.")
 
 
 def held_bytes(processes: Iterable[GpuProcess]) -> int:

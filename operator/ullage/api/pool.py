@@ -52,5 +52,5 @@ class GpuPool(Record):
         return not (self.shared or self.sliced)
 
     def capability_is_below(self, least: float) -> bool:
-        """An unknown capability gets the benefit of the doubt."""
+        """An unknown capability counts as enough."""
         return self.compute_capability is not None and float(self.compute_capability) < least

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from ullage.api.base import Json, Record
+from ullage.api.conditions import Reason
 from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec
 
@@ -65,15 +66,15 @@ def parse_resource(document: Json) -> LLMDeployment:
     found = (document.get("apiVersion"), document.get("kind"))
     if found != (API_VERSION, KIND):
         raise Refusal(
-            "InvalidSpec",
+            Reason.INVALID_SPEC,
             f"expected apiVersion {API_VERSION} and kind {KIND}, found {found[0]} and {found[1]}",
         )
     try:
         resource = LLMDeployment.model_validate(_without_nulls(document))
     except ValidationError as error:
-        raise Refusal("InvalidSpec", explain(error)) from None
+        raise Refusal(Reason.INVALID_SPEC, explain(error)) from None
     if not re.fullmatch(NAME_PATTERN, resource.metadata.name):
-        raise Refusal("InvalidSpec", f"metadata.name: {NAME_RULE}")
+        raise Refusal(Reason.INVALID_SPEC, f"metadata.name: {NAME_RULE}")
     return resource
 
 

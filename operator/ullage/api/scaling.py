@@ -76,7 +76,7 @@ class ScalingDecision(Record):
     start_up_seconds: int | None = Field(None, description="The start-up time allowed for.")
 
 
-class Lull(Record):
+class StabilizationWindow(Record):
     since: datetime = Field(description="When demand fell below the replica count.")
     needed_replicas: int = Field(description="Most replicas that were needed since.")
 
@@ -96,7 +96,9 @@ class Bursts(Record):
 
 class ScalingStatus(Record):
     last_decision: ScalingDecision | None = Field(None, description="The last change of count.")
-    lull: Lull | None = Field(None, description="A scale-down that waits out its delay.")
+    lull: StabilizationWindow | None = Field(
+        None, description="A scale-down that waits out its delay."
+    )
     idle_since: datetime | None = Field(None, description="When idleTimeout began to run.")
     throughput: Throughput | None = Field(
         None, description="What one replica sustains. Written only when it has changed by much."

@@ -16,7 +16,7 @@ from ullage.api.scaling import ScalingStatus
 ConditionStatus = Literal["True", "False", "Unknown"]
 
 
-class Condition(Record):
+class StoredCondition(Record):
     type: str = Field(description="What the condition is about.")
     status: ConditionStatus = Field(description="True, False or Unknown.")
     reason: str = Field(description="The cause in one word.")
@@ -46,8 +46,8 @@ class Pins(Record):
     remedies: list[Remedy] | None = Field(None, description="Changes made after memory failures.")
 
 
-class Commitment(Record):
-    """A plan that pods run. It is kept in status and on the engine Deployment."""
+class AppliedPlan(Record):
+    """A plan that pods run, with its model and pins. Status and the workload both store it."""
 
     model: ResolvedModel
     plan: Plan
@@ -80,7 +80,7 @@ class ContextSeen(Record):
 
 class LLMDeploymentStatus(Record):
     observed_generation: int | None = Field(None, description="The generation last acted on.")
-    conditions: list[Condition] = Field(
+    conditions: list[StoredCondition] = Field(
         [],
         description="Ready sums up the others.",
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
@@ -100,5 +100,5 @@ class LLMDeploymentStatus(Record):
     recent_crashes: list[Crash] | None = Field(None, description="The last 20, oldest first.")
     url: str | None = Field(None, description="Base URL for OpenAI clients in the cluster.")
 
-    def condition(self, type_: str) -> Condition | None:
+    def condition(self, type_: str) -> StoredCondition | None:
         return next((found for found in self.conditions if found.type == type_), None)

@@ -9,9 +9,10 @@ import typer
 from typer import Option
 
 from ullage.api.gpu_report import Gpu, GpuReport
+from ullage.api.refusal import bad_usage
 from ullage.api.units import format_size
 from ullage.cli.options import Logging, Output
-from ullage.cli.terminal import bad_usage, printable, refusals_as_bad_input
+from ullage.cli.terminal import printable, refusals_as_bad_input
 from ullage.process.logs import LogFormat, start_logging
 
 _NOT_READ = 1

@@ -9,10 +9,11 @@ from typer import Option
 
 from ullage.admission.queue import QueueBounds
 from ullage.api.gateway import GatewaySpec, OverflowSpec, RequestLimits
+from ullage.api.refusal import bad_usage
 from ullage.api.spec import RolloutSpec
 from ullage.api.units import Duration, Size, parse_duration_seconds, parse_size_bytes
 from ullage.cli.options import Logging
-from ullage.cli.terminal import bad_usage, refusals_as_bad_input
+from ullage.cli.terminal import refusals_as_bad_input
 from ullage.gateway.settings import GatewaySettings, OverflowSettings, Timeouts
 from ullage.process.logs import LogFormat, start_logging
 from ullage.process.urls import is_http_url

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+from ullage.api.refusal import bad_usage
 from ullage.api.units import MIB
-from ullage.cli.terminal import bad_usage
 from ullage.inputs.files import read_text
 from ullage.manifests.hub_access import HubSettings
 

@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from ullage.cli import options
-from ullage.cli.inputs import Sources
 from ullage.cli.options import Output
 from ullage.cli.plan_view import print_plan
-from ullage.cli.planned import plan_either
 from ullage.cli.settings import given_settings, in_option_terms
 from ullage.cli.terminal import DOES_NOT_FIT, refusals_as_bad_input
+from ullage.inputs.declaration import Sources
+from ullage.inputs.planned import plan_declared
 
 
 def plan(
@@ -66,7 +66,7 @@ def plan(
     reword = str if file else in_option_terms
     sources = Sources(nodes, model_files, name, given_settings(command.params))
     with refusals_as_bad_input(reword):
-        planned = plan_either(model, file, sources)
+        planned = plan_declared(model, file, sources)
     if output is Output.JSON:
         print(json.dumps(planned.placement.plan.to_json(), indent=2))
     else:

@@ -10,9 +10,9 @@ from ullage.api.plan import Plan
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import counted, format_size
 from ullage.cli.page import Page, heading
-from ullage.cli.planned import Planned
 from ullage.cli.serve_line import serve_line
 from ullage.cli.terminal import printable
+from ullage.inputs.planned import Planned
 from ullage.sizing.report import planned_seats
 from ullage.sizing.wording import describe_gpus
 from ullage.vllm.flags import planned_flags

@@ -1,3 +1,3 @@
-from ullage.inputs.planned import Planned, plan_either, plan_file, plan_model
+from ullage.inputs.planned import Planned, plan_declared, plan_file, plan_model
 
-__all__ = ["Planned", "plan_either", "plan_file", "plan_model"]
+__all__ = ["Planned", "plan_declared", "plan_file", "plan_model"]

@@ -9,23 +9,24 @@ from typing import Annotated
 import typer
 
 from ullage.api.base import Json
+from ullage.api.refusal import bad_usage
 from ullage.api.status import ResolvedModel
 from ullage.api.yaml_text import as_yaml
 from ullage.cli import hub_options, options
-from ullage.cli.inputs import Sources
-from ullage.cli.planned import Planned, plan_file
 from ullage.cli.settings import given_settings
-from ullage.cli.terminal import DOES_NOT_FIT, bad_usage, printable, refusals_as_bad_input
+from ullage.cli.terminal import DOES_NOT_FIT, printable, refusals_as_bad_input
 from ullage.controller.decide.observed import Children
 from ullage.controller.decide.plan.groups import make_group
 from ullage.controller.decide.plan.planning import pin
 from ullage.controller.decide.workload.gateway import gateway_resources
+from ullage.inputs.declaration import Sources
+from ullage.inputs.planned import Planned, plan_declared
 from ullage.manifests.children import engine_deployment, engine_service_and_budget
 from ullage.manifests.installation import Installation
-from ullage.sizing.planner import describe_refusal
+from ullage.sizing.wording import describe_refusal
 
 
-class Output(StrEnum):
+class ManifestFormat(StrEnum):
     YAML = "yaml"
     JSON = "json"
 
@@ -48,7 +49,9 @@ def render(
     own_namespace: Annotated[
         str | None, typer.Option(help="The operator's namespace, for a NetworkPolicy to admit.")
     ] = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="Format.")] = Output.YAML,
+    output: Annotated[
+        ManifestFormat, typer.Option("--output", "-o", help="Format.")
+    ] = ManifestFormat.YAML,
 ) -> None:
     """Print the objects that the operator would apply for an LLMDeployment.
 
@@ -58,7 +61,8 @@ def render(
         if file is None:
             raise bad_usage("Name the LLMDeployment to render with -f FILE.")
         hub = hub_options.hub_settings(hub_endpoint, hub_proxy, hub_no_proxy, hub_ca_file)
-        planned = plan_file(file, Sources(nodes, model_files, name, given_settings(command.params)))
+        sources = Sources(nodes, model_files, name, given_settings(command.params))
+        planned = plan_declared(None, file, sources)
     plan = planned.placement.plan
     if not planned.placement.runnable:
         print(f"ullage: {printable(describe_refusal(plan))}", file=sys.stderr)
@@ -66,7 +70,7 @@ def render(
     for warning in filter(None, (plan.unverified, *plan.warnings)):
         print(f"Warning: {printable(warning)}", file=sys.stderr)
     items = _manifests(planned, Installation(image, hub=hub, namespace=own_namespace))
-    if output is Output.JSON:
+    if output is ManifestFormat.JSON:
         print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))
     else:
         sys.stdout.write(as_yaml(*items))

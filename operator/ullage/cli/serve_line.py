@@ -5,7 +5,7 @@ import shlex
 
 from ullage.api.pod_template import EnvVar
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.cli.planned import Planned
+from ullage.inputs.planned import Planned
 from ullage.manifests.engine_pod import PORT
 from ullage.manifests.hub_access import HubSettings, hub_access
 from ullage.manifests.names import served_names

@@ -17,10 +17,6 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def bad_usage(message: str) -> Refusal:
-    return Refusal("InvalidOption", message)
-
-
 @contextmanager
 def refusals_as_bad_input(reword: Callable[[str], str] = str) -> Iterator[None]:
     try:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ullage.api.pool import GpuPool
-from ullage.api.refusal import Refusal
+from ullage.api.refusal import Refusal, bad_usage
 from ullage.api.spec import GpuSpec
 from ullage.api.units import counted
 from ullage.gpus.cards import spelled_out
@@ -14,7 +14,6 @@ from ullage.gpus.instances import instance_of
 from ullage.gpus.lookup import UnknownCard
 from ullage.gpus.pools import pool_for_product
 from ullage.inputs.files import quoted
-from ullage.inputs.overrides import bad_usage
 from ullage.inputs.prices import Price
 from ullage.inputs.tables import normalized
 from ullage.sizing.comparison import Candidate, Comparison

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from ullage.api.base import Json, Record
 from ullage.api.pool import GpuPool
+from ullage.api.refusal import bad_usage
 from ullage.api.spec import MOST_TOKENS, GpuSpec, LLMDeploymentSpec
 from ullage.compare.candidates import GpuShortlist
 from ullage.gpus.pools import pool_for_product
 from ullage.inputs.declaration import Declaration, Sources, declare, declared_pools
-from ullage.inputs.overrides import bad_usage, parse_tokens
+from ullage.inputs.overrides import parse_tokens
 from ullage.inputs.prices import PriceList
 from ullage.sizing.comparison import SHORTEST_TOKENS, Candidate, Comparison, Row
 from ullage.sizing.splits import MOST_GPUS

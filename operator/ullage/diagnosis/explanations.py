@@ -9,7 +9,7 @@ from ullage.api.remediation import RemedyLever
 from ullage.api.units import format_size
 from ullage.diagnosis.faults import Fault
 from ullage.diagnosis.frames import Activity, Stage
-from ullage.diagnosis.history import LoggedError, Run
+from ullage.diagnosis.parser import LoggedError, Run
 from ullage.vllm.allocator import CUDA_VARIABLE
 
 _FIRST_MINOR_READING_EITHER_NAME = 17

@@ -2,7 +2,7 @@
 
 from ullage.api.diagnosis import Phase
 from ullage.diagnosis.frames import Activity, Stack
-from ullage.diagnosis.history import LoggedError, Run
+from ullage.diagnosis.parser import LoggedError, Run
 from ullage.diagnosis.progress import LogEvent, Startup
 
 # A caller comes before what it calls: profiling captures graphs, samples and runs the model.

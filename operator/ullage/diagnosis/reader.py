@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ullage.api.diagnosis import Diagnosis
-from ullage.diagnosis.history import FREQUENT_NEEDLES, NEEDLES, History
+from ullage.diagnosis.parser import FREQUENT_NEEDLES, NEEDLES, LogParser
 from ullage.diagnosis.verdict import Exit, conclude
-
-__all__ = ["Exit", "LogReader"]
 
 _BLOCK_BYTES = 256 * 1024
 _LINE_END_BYTES = 32 * 1024
@@ -27,7 +25,7 @@ class LogReader:
     """Reads an engine's log as it arrives, in bounded memory."""
 
     def __init__(self) -> None:
-        self._history = History()
+        self._parser = LogParser()
         self._open_line = b""
         self._after_piece = False
 
@@ -39,7 +37,7 @@ class LogReader:
     def diagnose(self, ending: Exit | None = None) -> Diagnosis:
         """Ends the line that is still open, if any."""
         self.feed(b"\n")
-        return conclude(self._history.run, self._history.last_failed, ending)
+        return conclude(self._parser.run, self._parser.last_failed, ending)
 
     def _split(self, block: bytes) -> None:
         # Log rotation leaves runs of NULs, and so does a shell that appends UTF-16.
@@ -57,7 +55,7 @@ class LogReader:
         for start in _line_starts(block.lower()):
             if not self._follows_piece(block, start):
                 line = _both_ends(block[start : block.index(b"\n", start)])
-                self._history.read(_unwrap(line.decode(errors="replace")))
+                self._parser.read(_unwrap(line.decode(errors="replace")))
         self._after_piece = self._follows_piece(block, len(block))
 
     def _follows_piece(self, block: bytes, start: int) -> bool:

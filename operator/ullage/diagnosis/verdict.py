@@ -8,7 +8,7 @@ from ullage.diagnosis.allocation import MOST_BYTES, Allocation
 from ullage.diagnosis.explanations import HOST_OOM, Explanation, Fix, explain, explain_oom
 from ullage.diagnosis.faults import Fault
 from ullage.diagnosis.frames import DUMP, Activity, Stage
-from ullage.diagnosis.history import LoggedError, Run
+from ullage.diagnosis.parser import LoggedError, Run
 from ullage.diagnosis.phases import locate
 from ullage.diagnosis.progress import Startup
 

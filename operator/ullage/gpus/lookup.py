@@ -3,6 +3,7 @@
 from difflib import get_close_matches
 from functools import lru_cache
 
+from ullage.api.conditions import Reason
 from ullage.api.refusal import Refusal
 from ullage.gpus.cards import names_product, spelled_out, split_product, words_of
 from ullage.gpus.devices import Device, describe_device, has_part
@@ -24,7 +25,7 @@ def find_devices(name: str) -> list[Device]:
     cards = [card for card in named if has_part(card, part)]
     if named and not cards:
         raise Refusal(
-            "UnknownGpu",
+            Reason.UNKNOWN_GPU,
             f"{named[0].name} cannot be divided as {part}. Check the profile's name: an H100 has "
             "MIG-1g.10gb and MIG-3g.40gb, for example.",
         )
@@ -38,7 +39,7 @@ def find_devices(name: str) -> list[Device]:
         choices = ", ".join(card.name + suffix for card in cards[:_MOST_CHOICES])
         others = " and more" if cards[_MOST_CHOICES:] else ""
         message = f"{name!r} could be any of {choices}{others}. Name one of them."
-        raise Refusal("UnknownGpu", message)
+        raise Refusal(Reason.UNKNOWN_GPU, message)
     variants.sort(key=lambda card: card != first)
     return [describe_device(card.product + suffix) for card in variants]
 
@@ -47,7 +48,7 @@ def unknown_gpu(name: str) -> Refusal:
     guesses = _similar_names(name)
     hint = f"Did you mean {' or '.join(guesses)}? If not, state" if guesses else "State"
     return UnknownCard(
-        "UnknownGpu",
+        Reason.UNKNOWN_GPU,
         f"Ullage does not know the GPU {name!r}. {hint} its memory with gpu.memory, or name a "
         "card such as L4, A100-80GB or H100, or an instance type such as g5.xlarge.",
     )

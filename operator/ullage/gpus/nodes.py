@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from ullage.api.base import Json
+from ullage.api.conditions import Reason
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import GpuSpec, LLMDeploymentSpec
@@ -77,10 +78,12 @@ def find_pools(nodes: Iterable[Json], spec: LLMDeploymentSpec) -> list[GpuPool]:
     if is_served or awaited:
         return pools + awaited
     if reasons := [*problems[:2], *scan.sentences()]:
-        raise Refusal("NoGpuNodes", " ".join(["No GPU node can take this deployment.", *reasons]))
+        raise Refusal(
+            Reason.NO_GPU_NODES, " ".join(["No GPU node can take this deployment.", *reasons])
+        )
     seen = counted(sum(map(len, scan.nodes_by_kind.values())), "node")
     raise Refusal(
-        "NoGpuNodes",
+        Reason.NO_GPU_NODES,
         f"No node offers {gpu.resource_name or 'a GPU'} ({seen} seen). Add a GPU node with its "
         "device plugin, or name the card in gpu.products to plan for one that a node autoscaler "
         "will add.",
@@ -162,7 +165,7 @@ def _awaited_pool(name: str, spec: LLMDeploymentSpec) -> GpuPool:
         if names_product(name, pool.product):
             return pool
         message = f"podTemplate.nodeSelector asks for {pool.product}, which is not {name}."
-        raise Refusal("NoGpuNodes", message)
+        raise Refusal(Reason.NO_GPU_NODES, message)
     # The pod may land on any node with the card, so an instance type does not bound the count.
     pool = pool_for_product(spelled_out(name), gpu)
     if own := as_labelled(selector, INSTANCE_TYPE):

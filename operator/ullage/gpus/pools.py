@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from ullage.api.conditions import Reason
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import GpuSpec
@@ -53,7 +54,7 @@ def pool_for_product(name: str, gpu: GpuSpec | None = None) -> GpuPool:
     is_shared = resource_name.endswith(keys.SHARED_SUFFIX)
     if is_shared and not gpu.memory:
         message = f"No node says how many pods share a GPU as {resource_name}. Set gpu.memory."
-        raise Refusal("NoGpuNodes", message)
+        raise Refusal(Reason.NO_GPU_NODES, message)
     as_label = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:63].strip("-_.")
     device = devices[0] if devices else Device(as_label, None)
     is_amd = device.card and device.card.is_amd

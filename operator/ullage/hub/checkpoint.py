@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple, Protocol
 
+from ullage.api.conditions import Reason
 from ullage.api.facts import FactsSource, ModelFacts
 from ullage.api.refusal import Refusal
 from ullage.api.text import decode_text
@@ -69,7 +70,7 @@ def read_whole(files: ModelFiles, name: str, most_bytes: int) -> bytes:
     data = files.read_start(name, most_bytes + 1).data
     if len(data) > most_bytes:
         raise Refusal(
-            "InvalidModelConfig",
+            Reason.INVALID_MODEL_CONFIG,
             f"{name} in {files.label} is larger than the {format_size(most_bytes)} that Ullage "
             "reads. Check that it is the right file.",
         )
@@ -105,7 +106,7 @@ def _no_config(files: ModelFiles) -> Refusal:
         return _no_weights(files)
     else:
         hint = "Name a model in the Transformers format, which has one beside its weights."
-    return Refusal("InvalidModelConfig", f"{files.label} has no {CONFIG}. {hint}")
+    return Refusal(Reason.INVALID_MODEL_CONFIG, f"{files.label} has no {CONFIG}. {hint}")
 
 
 def _has_gguf(files: ModelFiles) -> bool:
@@ -120,7 +121,7 @@ def _no_weights(files: ModelFiles) -> Refusal:
             f"has no .safetensors, .bin or .pt weights beside its {CONFIG}. Add them, or name a "
             "model that has them."
         )
-    return Refusal("NoWeights", f"{files.label} {problem}")
+    return Refusal(Reason.NO_WEIGHTS, f"{files.label} {problem}")
 
 
 def _complete_files(files: ModelFiles, weight_set: WeightSet) -> list[str]:
@@ -132,7 +133,7 @@ def _complete_files(files: ModelFiles, weight_set: WeightSet) -> list[str]:
         missing = missing_shards(names)
     if missing:
         raise Refusal(
-            "NoWeights",
+            Reason.NO_WEIGHTS,
             f"{files.label} lacks {counted(len(missing), 'weight file')}, starting with "
             f"{shown(missing[0])}. Finish the download or upload.",
         )
@@ -172,4 +173,4 @@ def _read_shard(files: ModelFiles, layers: int | None, name: str) -> Shard:
 def _damaged(
     files: ModelFiles, name: str, problem: str, fix: str = "Download or upload it again"
 ) -> Refusal:
-    return Refusal("NoWeights", f"{shown(name)} in {files.label} {problem}. {fix}.")
+    return Refusal(Reason.NO_WEIGHTS, f"{shown(name)} in {files.label} {problem}. {fix}.")

@@ -9,10 +9,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ullage.api.base import Json
+from ullage.api.conditions import Reason
 from ullage.api.facts import ModelFacts
 from ullage.api.pod_template import PodTemplate, Toleration
 from ullage.api.pool import GpuPool
-from ullage.api.refusal import Refusal
+from ullage.api.refusal import Refusal, bad_usage
 from ullage.api.resource import API_VERSION, KIND, LLMDeployment, parse_resource
 from ullage.api.spec import ConfigRef, LLMDeploymentSpec, ModelSpec
 from ullage.gpus.nodes import explain_exclusions, find_pools
@@ -20,7 +21,7 @@ from ullage.gpus.pools import pool_for_product
 from ullage.hub.lookup import lookup_model
 from ullage.inputs.files import STANDARD_INPUT, file_label
 from ullage.inputs.manifests import checked_nodes, object_name, of_kind, read_objects
-from ullage.inputs.overrides import bad_usage, with_settings
+from ullage.inputs.overrides import with_settings
 from ullage.models.config import facts_from_config
 from ullage.vllm.rules import context_limit_tokens
 from ullage.vllm.versions import Engine, choose_engine
@@ -103,7 +104,7 @@ def _declare_model(reference: str, sources: Sources, pools_for: PoolFinder) -> D
     try:
         pools, warnings = pools_for(spec, nodes), []
     except Refusal as refusal:
-        if refusal.reason != "NoGpuNodes" or not nodes:
+        if refusal.reason != Reason.NO_GPU_NODES or not nodes:
             raise
         # A command line cannot state tolerations, so tainted nodes are taken if no other is left.
         tolerant = PodTemplate(tolerations=[Toleration(operator="Exists")])

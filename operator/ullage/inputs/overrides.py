@@ -8,17 +8,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from ullage.api.base import Json
-from ullage.api.refusal import Refusal
+from ullage.api.refusal import bad_usage
 from ullage.api.spec import EngineSpec
 from ullage.api.units import parse_size_bytes
 
 _DTYPE_BY_ALIAS = {"half": "float16", "fp16": "float16", "bf16": "bfloat16"}
 _DTYPE_BY_ALIAS |= {"float": "float32", "fp32": "float32"}
 _TOKENS_BY_SUFFIX = {"k": 1024, "m": 1024**2}
-
-
-def bad_usage(message: str) -> Refusal:
-    return Refusal("InvalidOption", message)
 
 
 def parse_tokens(text: str) -> int:

@@ -19,14 +19,14 @@ class Planned(Declaration):
 
 
 def plan_file(path: str, sources: Sources) -> Planned:
-    return plan_either(None, path, sources)
+    return plan_declared(None, path, sources)
 
 
 def plan_model(reference: str, sources: Sources) -> Planned:
-    return plan_either(reference, None, sources)
+    return plan_declared(reference, None, sources)
 
 
-def plan_either(model: str | None, file: str | None, sources: Sources) -> Planned:
+def plan_declared(model: str | None, file: str | None, sources: Sources) -> Planned:
     declared = declare(model, file, sources, declared_pools, "plan")
     spec, version = declared.resource.spec, declared.engine.version
     # Where taints were ignored, the warnings already name those nodes.

@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from ullage.api.base import Json
+from ullage.api.conditions import Reason
 
 _LONGEST_RETRY_AFTER_SECONDS = 60
 _GARBLED = (HttpProcessingError, json.JSONDecodeError, UnicodeDecodeError)
@@ -39,9 +40,9 @@ class KubeError(Exception):
         status, message = body.get("code", 0), body.get("message", "")
         reason = body.get("reason") or "ApiError"
         if status == HTTPStatus.TOO_MANY_REQUESTS:
-            reason = "TooManyRequests"
+            reason = Reason.TOO_MANY_REQUESTS
         elif status == HTTPStatus.FORBIDDEN and "exceeded quota" in message:
-            reason = "OverQuota"
+            reason = Reason.OVER_QUOTA
         return cls(status, reason, message, retry_after_seconds)
 
     @classmethod

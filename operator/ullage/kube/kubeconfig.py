@@ -87,7 +87,7 @@ def find_cluster(kubeconfig: Path | None = None, context: str | None = None) -> 
         raise Refusal(
             "NoCluster",
             f"no cluster to connect to: there is no kubeconfig at {' or '.join(map(str, paths))}; "
-            "name one with --kubeconfig or KUBECONFIG",
+            + ("name another with --kubeconfig" if kubeconfig else "set KUBECONFIG"),
         )
     merged = _merged(files)
     context = context or merged["current-context"]

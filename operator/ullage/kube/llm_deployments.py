@@ -11,7 +11,7 @@ from typing import Self
 from pydantic import ValidationError
 
 from ullage.api.base import Json
-from ullage.api.refusal import Refusal
+from ullage.api.refusal import Refusal, bad_usage
 from ullage.api.resource import KIND, PLURAL, explain
 from ullage.api.status import LLMDeploymentStatus
 from ullage.kube.client import Kube
@@ -34,10 +34,10 @@ class Selection:
         kind, _, name = (argument or "").rpartition("/")
         if kind and kind.lower().partition(".")[0] not in _KIND_NAMES:
             fix = f"for a namespace, use {name} -n {kind}"
-            raise Refusal("InvalidOption", f"{argument} is no LLMDeployment's name; {fix}")
+            raise bad_usage(f"{argument} is no LLMDeployment's name; {fix}")
         if namespace and not re.fullmatch("[-a-z0-9]+", namespace):
             message = f"{namespace} is no namespace; use lower-case letters, digits and dashes"
-            raise Refusal("InvalidOption", message)
+            raise bad_usage(message)
         return cls(namespace, name or argument)
 
     @property

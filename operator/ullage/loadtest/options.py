@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from ullage.api.refusal import Refusal
+from ullage.api.refusal import bad_usage
 from ullage.api.spec import MOST_TOKENS
 from ullage.api.units import MIB
 from ullage.inputs.files import read_text
@@ -64,10 +64,10 @@ class RampSettings:
     def of(cls, options: Options) -> Self:
         for name, (least, most) in _RANGES.items():
             if options[name] is not None and not least <= options[name] <= most:
-                raise _invalid(f"{_flag(name)} must be from {least:,} to {most:,}.")
+                raise bad_usage(f"{_flag(name)} must be from {least:,} to {most:,}.")
         if options["step_seconds"] >= options["max_seconds"]:
             fix = "Raise it, or lower --step-seconds."
-            raise _invalid(f"--max-seconds leaves no time for a step. {fix}")
+            raise bad_usage(f"--max-seconds leaves no time for a step. {fix}")
         return cls(
             users=_users(options["users"]),
             step_seconds=options["step_seconds"],
@@ -123,14 +123,10 @@ def _read_key(file: str | None) -> str | None:
     lines = (line.strip() for line in text.splitlines())
     key = next((line for line in lines if line and not line.startswith("#")), None)
     if key is None and file is not None:
-        raise _invalid(f"{source} holds no key.")
+        raise bad_usage(f"{source} holds no key.")
     if key and not (key.isascii() and key.isprintable()):
-        raise _invalid(f"The key in {source} has characters that a header cannot hold.")
+        raise bad_usage(f"The key in {source} has characters that a header cannot hold.")
     return key
-
-
-def _invalid(message: str) -> Refusal:
-    return Refusal("InvalidOption", message)
 
 
 def _flag(name: str) -> str:
@@ -143,16 +139,16 @@ def _given(options: Options, names: tuple[str, ...]) -> list[str]:
 
 def _refuse(options: Options, names: tuple[str, ...], why: str) -> None:
     if given := _given(options, names):
-        raise _invalid(f"{given[0]} {why}.")
+        raise bad_usage(f"{given[0]} {why}.")
 
 
 def _url(text: str, what: str) -> str:
     """The text is never quoted back, since it may hold a secret."""
     if not is_http_url(text) or not text.isprintable() or " " in text:
-        raise _invalid(f"{what} must be a URL such as http://localhost:8000.")
+        raise bad_usage(f"{what} must be a URL such as http://localhost:8000.")
     parts = urlsplit(text)
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise _invalid(
+        raise bad_usage(
             f"A URL takes no password and no query. Put a key in {_KEY_VARIABLE} or --api-key-file."
         )
     return text
@@ -161,10 +157,10 @@ def _url(text: str, what: str) -> str:
 def _users(text: str) -> list[int]:
     parts = text.replace(",", " ").split()
     if not parts or not all(re.fullmatch("[0-9]{1,9}", part) for part in parts):
-        raise _invalid(f"--users {text!r} is not a list of numbers, such as 1,2,4.")
+        raise bad_usage(f"--users {text!r} is not a list of numbers, such as 1,2,4.")
     users = sorted(set(map(int, parts)))
     if users[0] < 1 or users[-1] > _MOST_USERS:
-        raise _invalid(f"--users must each be from 1 to {_MOST_USERS:,}.")
+        raise bad_usage(f"--users must each be from 1 to {_MOST_USERS:,}.")
     return users
 
 
@@ -172,7 +168,7 @@ def _request_mix(options: Options) -> RequestMix:
     ways = _given(options, ("input_tokens", "output_tokens"))[:1]
     ways += _given(options, ("mix", "trace"))
     if len(ways) > 1:
-        raise _invalid(f"{ways[0]} and {ways[1]} both set the lengths. Give one of them.")
+        raise bad_usage(f"{ways[0]} and {ways[1]} both set the lengths. Give one of them.")
     prefix_tokens = _tokens(options["shared_prefix"] or "0", "--shared-prefix", least=0)
     trace_name = None
     if options["trace"] is not None:
@@ -187,7 +183,7 @@ def _request_mix(options: Options) -> RequestMix:
         lengths = [Lengths(input_tokens, output_tokens)]
     mix = RequestMix(lengths, prefix_tokens, trace_name)
     if prefix_tokens >= mix.longest_input_tokens:
-        raise _invalid("--shared-prefix is part of the prompt, so it must be shorter than that.")
+        raise bad_usage("--shared-prefix is part of the prompt, so it must be shorter than that.")
     return mix
 
 
@@ -198,7 +194,7 @@ def _mix_part(text: str) -> Lengths:
     except ValueError:
         weight = math.nan
     if len(parts) not in (2, 3) or not 1e-9 < weight < 1e9:
-        raise _invalid(
+        raise bad_usage(
             f"--mix: {text!r} is not INPUT:OUTPUT or INPUT:OUTPUT:WEIGHT, as in 512:128:9,8k:256:1."
         )
     return Lengths(_tokens(parts[0], "--mix"), _tokens(parts[1], "--mix"), weight)
@@ -208,7 +204,7 @@ def _tokens(text: str, flag: str, least: int = 1) -> int:
     try:
         tokens = parse_tokens(text)
     except ValueError as error:
-        raise _invalid(f"{flag}: {error}.") from None
+        raise bad_usage(f"{flag}: {error}.") from None
     if not least <= tokens <= MOST_TOKENS:
-        raise _invalid(f"{flag} must be from {least} to {MOST_TOKENS:,} tokens.")
+        raise bad_usage(f"{flag} must be from {least} to {MOST_TOKENS:,} tokens.")
     return tokens

@@ -6,7 +6,7 @@ from ullage.api.base import Json
 from ullage.api.digest import digest
 from ullage.api.resource import LLMDeployment
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.api.status import Commitment
+from ullage.api.status import AppliedPlan
 from ullage.api.units import GIB, MIB, parse_duration_seconds
 from ullage.manifests import placement
 from ullage.manifests.hub_access import HubSettings, hub_access
@@ -63,7 +63,7 @@ while time.monotonic() < deadline:
 
 
 def engine_pod(
-    resource: LLMDeployment, applied: Commitment, hub: HubSettings, ipv6: bool = False
+    resource: LLMDeployment, applied: AppliedPlan, hub: HubSettings, ipv6: bool = False
 ) -> Json:
     spec, pools = resource.spec, [applied.pinned.pool]
     version = EngineVersion.parse(applied.pinned.engine_version)
@@ -111,19 +111,19 @@ def engine_pod(
     return template
 
 
-def start_up_seconds(applied: Commitment) -> int:
+def start_up_seconds(applied: AppliedPlan) -> int:
     """How long a pod may take to download, load and compile before it counts as stuck."""
     download_seconds = _checkpoint_bytes(applied) / _SLOW_DOWNLOAD_BYTES_PER_SECOND
     return _START_UP_BASE_SECONDS + 60 * math.ceil(download_seconds / 60)
 
 
-def _checkpoint_bytes(applied: Commitment) -> int:
+def _checkpoint_bytes(applied: AppliedPlan) -> int:
     plan = applied.plan
     return applied.model.weights_bytes or plan.budget.weights_bytes * plan.gpu.count
 
 
 def _arguments(
-    resource: LLMDeployment, applied: Commitment, version: EngineVersion, ipv6: bool
+    resource: LLMDeployment, applied: AppliedPlan, version: EngineVersion, ipv6: bool
 ) -> list[str]:
     model = resource.spec.model
     location, *flags = serve_arguments(
@@ -166,7 +166,7 @@ def _storage(spec: LLMDeploymentSpec, gpu_count: int) -> PodPart:
     return part
 
 
-def _resources(spec: LLMDeploymentSpec, applied: Commitment) -> Json:
+def _resources(spec: LLMDeploymentSpec, applied: AppliedPlan) -> Json:
     """Host memory has a request and no limit: a limit would turn a wrong guess into an OOM kill."""
     plan, gpu = applied.plan, applied.plan.gpu
     per_gpu_gib = _WORKER_HOST_MEMORY_GIB + _SHARED_MEMORY_GIB_PER_GPU

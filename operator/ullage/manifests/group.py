@@ -8,7 +8,7 @@ from ullage.api.plan import Plan
 from ullage.api.pod_template import KeyRef
 from ullage.api.pool import GpuPool
 from ullage.api.spec import ContextSpec, LLMDeploymentSpec, ModelSpec
-from ullage.api.status import Commitment
+from ullage.api.status import AppliedPlan
 from ullage.manifests.names import ENGINE, TEMPLATE_ANNOTATION
 from ullage.vllm.command_line import CommandLine, parse_command_line
 
@@ -38,7 +38,7 @@ class ReplicaGroup:
     Groups come in lists. New replicas join the first, which is the one that status shows.
     """
 
-    applied: Commitment
+    applied: AppliedPlan
     settings: GroupSettings
     template: Json
     """The pod template. It is not in status, since engine.env may hold a token."""

@@ -173,6 +173,6 @@ def _unknown_parts(config: Settings, shape: ModelShape) -> Iterator[str]:
         )
     if mentions_encoder(config) and shape.encoder is None:
         yield (
-            "Ullage cannot read the model's vision or audio tower, so the memory that it takes "
+            "Ullage cannot read the model's vision or audio encoder, so the memory that it takes "
             "while it runs is not counted."
         )

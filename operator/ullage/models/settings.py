@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ullage.api.base import Json
+from ullage.api.conditions import Reason
 from ullage.api.refusal import Refusal
 from ullage.api.text import decode_text
 
@@ -24,7 +25,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")
 class InvalidConfig(Refusal):
     def __init__(self, problem: str) -> None:
         fix = "Use the file as the model's makers wrote it."
-        super().__init__("InvalidModelConfig", f"config.json {problem}. {fix}")
+        super().__init__(Reason.INVALID_MODEL_CONFIG, f"config.json {problem}. {fix}")
 
 
 class MissingSetting(InvalidConfig):

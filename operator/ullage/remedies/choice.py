@@ -11,11 +11,9 @@ from ullage.api.refusal import Refusal
 from ullage.api.remediation import HARMLESS_LEVERS, RemedyLever
 from ullage.api.units import KIB
 from ullage.remedies.effects import with_change, with_remedies
-from ullage.remedies.steps import RULE_BY_LEVER, Situation
+from ullage.remedies.steps import RULE_BY_LEVER, MemoryFailure
 from ullage.sizing.planner import plan_deployment
 from ullage.vllm.versions import EngineVersion
-
-__all__ = ["Situation", "choose_remedy"]
 
 _TRIES_BEFORE_THE_NEXT_LEVER = 2
 _PLANNED_FLAGS = {rule.flag for rule in RULE_BY_LEVER.values() if rule.flag}
@@ -33,7 +31,7 @@ class SettingChange:
     plan: Plan
 
 
-def choose_remedy(case: Situation) -> SettingChange | str:
+def choose_remedy(case: MemoryFailure) -> SettingChange | str:
     """Where there is none, a sentence says why."""
     earlier = case.running.pinned.remedies or []
     case = replace(case, spec=with_remedies(case.spec, earlier))
@@ -58,7 +56,7 @@ def choose_remedy(case: Situation) -> SettingChange | str:
     return "No setting is left that keeps the declaration and your overrides."
 
 
-def _change(case: Situation, lever: RemedyLever) -> SettingChange | None:
+def _change(case: MemoryFailure, lever: RemedyLever) -> SettingChange | None:
     rule = RULE_BY_LEVER[lever]
     tried = [
         remedy.value
@@ -71,7 +69,7 @@ def _change(case: Situation, lever: RemedyLever) -> SettingChange | None:
     return None
 
 
-def _planned_with(case: Situation, lever: RemedyLever, value: str) -> Plan | None:
+def _planned_with(case: MemoryFailure, lever: RemedyLever, value: str) -> Plan | None:
     """Every other flag is pinned where it is, so that one setting changes."""
     before = case.plan
     try:
@@ -110,7 +108,7 @@ def _frees_no_cache(lever: RemedyLever, before: Plan, after: Plan) -> bool:
     return bool(after.kv_cache_memory_bytes) or ignores_graphs
 
 
-def _is_too_small(case: Situation, after: Plan) -> bool:
+def _is_too_small(case: MemoryFailure, after: Plan) -> bool:
     """A cache that was measured below its prediction has less to give up than the plan thinks."""
     before, measured = case.plan, case.measured
     if not (measured and measured.kv_cache_tokens):

@@ -9,7 +9,7 @@ from ullage.api.diagnosis import Diagnosis
 from ullage.api.plan import Plan
 from ullage.api.remediation import RemedyLever
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.api.status import Commitment, Measured
+from ullage.api.status import AppliedPlan, Measured
 from ullage.api.units import MIB
 from ullage.remedies.effects import AS_LIMIT
 from ullage.vllm.allocator import CUDA_VARIABLE, VARIABLES
@@ -27,11 +27,11 @@ _LEAST_CONTEXT_TOKENS = 16
 
 
 @dataclass(frozen=True)
-class Situation:
+class MemoryFailure:
     """A memory failure, with all that the choice of its remedy reads."""
 
     spec: LLMDeploymentSpec
-    running: Commitment
+    running: AppliedPlan
     diagnosis: Diagnosis
     host_memory_bytes: int | None = None
     """The failed container's limit, or else its request."""
@@ -52,24 +52,24 @@ class Situation:
         return any(remedy.lever == lever for remedy in self.running.pinned.remedies or [])
 
 
-def _fewer_sequences(case: Situation, least: int) -> Iterator[str]:
+def _fewer_sequences(case: MemoryFailure, least: int) -> Iterator[str]:
     sequences = case.plan.max_num_seqs
     if not case.spec.engine.overrides.max_num_seqs and sequences > least:
         yield str(max(least, sequences // 2))
 
 
-def _declared_sequences(case: Situation) -> Iterator[str]:
+def _declared_sequences(case: MemoryFailure) -> Iterator[str]:
     return _fewer_sequences(case, case.spec.capacity.concurrent_requests or 1)
 
 
-def _below_declared_sequences(case: Situation) -> Iterator[str]:
+def _below_declared_sequences(case: MemoryFailure) -> Iterator[str]:
     """Only once the declaration is what stands in the way, or has been given up."""
     declared = case.spec.capacity.concurrent_requests
     if case.has_used("concurrency") or (declared and case.plan.max_num_seqs <= declared):
         yield from _fewer_sequences(case, least=1)
 
 
-def _smaller_batch(case: Situation) -> Iterator[str]:
+def _smaller_batch(case: MemoryFailure) -> Iterator[str]:
     plan, engine = case.plan, case.spec.engine
     whole_prompt_tokens = 0 if case.extras.enable_chunked_prefill else plan.max_model_len
     least = max(_LEAST_BATCH_TOKENS, plan.max_num_seqs, whole_prompt_tokens)
@@ -79,12 +79,12 @@ def _smaller_batch(case: Situation) -> Iterator[str]:
         yield str(max(least, plan.max_num_batched_tokens // 2))
 
 
-def _step_hundredths(case: Situation, opposite: RemedyLever) -> int:
+def _step_hundredths(case: MemoryFailure, opposite: RemedyLever) -> int:
     """A whole step back would return to the value that has already failed."""
     return _STEP_BACK_HUNDREDTHS if case.has_used(opposite) else _UTILIZATION_STEP_HUNDREDTHS
 
 
-def _lower_utilization(case: Situation) -> Iterator[str]:
+def _lower_utilization(case: MemoryFailure) -> Iterator[str]:
     overrides, figures = case.spec.engine.overrides, case.diagnosis.figures
     at_start = case.diagnosis.phase == "preflight"
     # Beside a pinned cache, utilization only sets the check at the start.
@@ -99,7 +99,7 @@ def _lower_utilization(case: Situation) -> Iterator[str]:
     yield from (str(hundredths / 100) for hundredths in range(lowest, highest + 1))
 
 
-def _higher_utilization(case: Situation) -> Iterator[str]:
+def _higher_utilization(case: MemoryFailure) -> Iterator[str]:
     overrides, now = case.spec.engine.overrides, round(100 * case.plan.gpu_memory_utilization)
     is_free = not (overrides.gpu_memory_utilization or overrides.kv_cache_memory)
     if is_free and not case.plan.gpu.shared:
@@ -108,12 +108,12 @@ def _higher_utilization(case: Situation) -> Iterator[str]:
         yield from (str(hundredths / 100) for hundredths in range(highest, now, -1))
 
 
-def _eager(case: Situation) -> Iterator[str]:
+def _eager(case: MemoryFailure) -> Iterator[str]:
     if not case.spec.engine.enforce_eager:
         yield "true"
 
 
-def _expandable_segments(case: Situation) -> Iterator[str]:
+def _expandable_segments(case: MemoryFailure) -> Iterator[str]:
     clashes = case.extras.uses(*CLASH_WITH_EXPANDABLE_SEGMENTS)
     # vLLM's own all-reduce shares buffers by a CUDA call that refuses expandable segments.
     shares_buffers = case.plan.gpu.count > 1 and not case.extras.uses("--disable-custom-all-reduce")
@@ -122,19 +122,19 @@ def _expandable_segments(case: Situation) -> Iterator[str]:
         yield f"{CUDA_VARIABLE}=expandable_segments:True"
 
 
-def _more_host_memory(case: Situation) -> Iterator[str]:
+def _more_host_memory(case: MemoryFailure) -> Iterator[str]:
     had_bytes = case.host_memory_bytes or 0
     most_bytes = _MOST_OF_A_NODE * case.node_memory_bytes if case.node_memory_bytes else math.inf
     if (wanted_mib := int(min(2 * had_bytes, most_bytes)) // MIB) * MIB > had_bytes:
         yield f"{wanted_mib}Mi" + (AS_LIMIT if case.has_default_limit else "")
 
 
-def _narrower_cache(case: Situation) -> Iterator[str]:
+def _narrower_cache(case: MemoryFailure) -> Iterator[str]:
     if case.spec.engine.kv_cache_dtype == "auto":
         yield "fp8"
 
 
-def _shorter_context(case: Situation) -> Iterator[str]:
+def _shorter_context(case: MemoryFailure) -> Iterator[str]:
     tokens = case.diagnosis.figures.longest_context_tokens or case.plan.max_model_len // 2
     if _LEAST_CONTEXT_TOKENS <= tokens < case.plan.max_model_len:
         yield str(tokens)
@@ -143,7 +143,7 @@ def _shorter_context(case: Situation) -> Iterator[str]:
 class LeverRule(NamedTuple):
     """The values to try for a lever, and the change in words."""
 
-    values: Callable[[Situation], Iterator[str]]
+    values: Callable[[MemoryFailure], Iterator[str]]
     words: str
     flag: str | None = None
     """The planned flag that it moves, as a field of both the plan and engine.overrides."""

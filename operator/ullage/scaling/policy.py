@@ -142,7 +142,7 @@ def _status(
 ) -> ScalingStatus:
     """Each part is coarse, since each change of status is a write."""
     spec, history, now = tick.spec, tick.history, tick.signals.at
-    lull = stabilization.for_status(peaks, replicas, now) if _has_watched(tick) else before.lull
+    window = stabilization.for_status(peaks, replicas, now) if _has_watched(tick) else before.lull
     idle_since, bursts = None, history.restored_bursts
     if spec.min_replicas == 0 and replicas:
         idle_since = scale_to_zero.for_status(spec, history.active_at, before.idle_since, now)
@@ -151,7 +151,7 @@ def _status(
     sustained = throughput.for_status(history.fitted, tick.throughput, before.throughput)
     return ScalingStatus(
         last_decision=before.last_decision,
-        lull=lull if tick.burst_replicas < replicas else None,
+        lull=window if tick.burst_replicas < replicas else None,
         idle_since=idle_since,
         throughput=sustained,
         bursts=bursts,

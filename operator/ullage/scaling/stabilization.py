@@ -4,7 +4,7 @@ import math
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from ullage.api.scaling import AutoscalingSpec, Lull
+from ullage.api.scaling import AutoscalingSpec, StabilizationWindow
 from ullage.api.units import parse_duration_seconds
 from ullage.scaling.samples import LoadSample
 from ullage.scaling.signals import Phase, Signals
@@ -66,7 +66,7 @@ def floor(
     return max(lately, current - len(ages)), loading_delay
 
 
-def from_status(stored: Lull | None, current: int, now: float) -> Peaks:
+def from_status(stored: StabilizationWindow | None, current: int, now: float) -> Peaks:
     if stored is None or stored.needed_replicas >= current:
         return ((now, current),)
     return (stored.since.timestamp(), current), (now, stored.needed_replicas)
@@ -86,11 +86,11 @@ def highest(peaks: Peaks) -> int:
     return peaks[0][1]
 
 
-def for_status(peaks: Peaks, replicas: int, now: float) -> Lull | None:
+def for_status(peaks: Peaks, replicas: int, now: float) -> StabilizationWindow | None:
     since = max((at for at, count in peaks if count >= replicas), default=now)
     if now - since < _RECORDED_AFTER_SECONDS:
         return None
-    return Lull(
+    return StabilizationWindow(
         since=datetime.fromtimestamp(int(since), UTC),
         needed_replicas=max(count for _, count in peaks if count < replicas),
     )

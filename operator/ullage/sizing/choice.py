@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ullage.api.conditions import Reason
 from ullage.api.facts import ModelShape
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
@@ -34,7 +35,7 @@ def rank_pools(pools: Sequence[GpuPool], gpu: GpuSpec) -> list[list[GpuPool]]:
     if not allowed:
         present = sorted({pool.product for pool in pools})[:_MOST_PRODUCTS_SHOWN]
         raise Refusal(
-            "NoGpuNodes",
+            Reason.NO_GPU_NODES,
             f"None of the GPUs on offer ({', '.join(present) or 'there are none'}) may be used. "
             "Add a GPU node or change gpu.products.",
         )
@@ -45,7 +46,7 @@ def rank_pools(pools: Sequence[GpuPool], gpu: GpuSpec) -> list[list[GpuPool]]:
         if not any(pool.whole_cards for pool in allowed):
             cause = "the eligible GPUs are MIG slices or shared, and take no tensor parallelism"
         message = f"gpu.count is {gpu.count}, but {cause}. Lower gpu.count or add a larger node."
-        raise Refusal("InvalidGpuCount", message)
+        raise Refusal(Reason.INVALID_GPU_COUNT, message)
     return [tier for tier in tiers if tier]
 
 
@@ -56,7 +57,9 @@ def keep_capable(
         [pool for pool in tier if not unsupported_setting(workload, pool, shape)] for tier in tiers
     ]
     if not any(capable):
-        raise Refusal("UnsupportedGpu", str(unsupported_setting(workload, tiers[0][0], shape)))
+        raise Refusal(
+            Reason.UNSUPPORTED_GPU, str(unsupported_setting(workload, tiers[0][0], shape))
+        )
     return [tier for tier in capable if tier]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ullage.api.base import Record
+from ullage.api.conditions import Reason
 from ullage.api.facts import ModelFacts
 from ullage.api.plan import Plan
 from ullage.api.pool import GpuPool
@@ -17,7 +18,7 @@ from ullage.vllm.versions import EngineVersion
 
 SHORTEST_TOKENS = 16
 # These rule out one cell. Any other refusal holds for the whole declaration.
-_REASONS_OF_A_CELL = ("ContextTooLong", "InvalidGpuCount", "UnsupportedGpu")
+_REASONS_OF_A_CELL = (Reason.CONTEXT_TOO_LONG, Reason.INVALID_GPU_COUNT, Reason.UNSUPPORTED_GPU)
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ class Comparison:
         except Refusal as refusal:
             if refusal.reason not in _REASONS_OF_A_CELL:
                 raise
-            lacks_gpus = refusal.reason == "InvalidGpuCount" and gpus > pool.max_gpus
+            lacks_gpus = refusal.reason == Reason.INVALID_GPU_COUNT and gpus > pool.max_gpus
             reason = "NodeTooSmall" if lacks_gpus else refusal.reason
             return Cell(context_tokens=tokens, reason=reason, cause=refusal.message)
         if not plan.fits:

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
+from ullage.api.conditions import Reason
 from ullage.api.facts import ModelFacts, ModelShape, WeightPart
 from ullage.api.refusal import Refusal
 from ullage.api.spec import ModelSpec
@@ -54,7 +55,7 @@ class Model:
         """Raises UnsupportedModel or UnknownWeights when the model cannot be sized."""
         if facts.shape is None:
             cause = (facts.unsupported or "its config is unknown").rstrip(".")
-            raise Refusal("UnsupportedModel", f"Ullage cannot size this model: {cause}.")
+            raise Refusal(Reason.UNSUPPORTED_MODEL, f"Ullage cannot size this model: {cause}.")
         shape, width = facts.shape, element_bytes(spec.dtype)
         if not shape.quantization and needs_quantised_checkpoint(spec.quantization):
             _check_may_be_quantised(spec, facts)
@@ -179,7 +180,7 @@ def _checkpoint_bytes(spec: ModelSpec, shape: ModelShape, facts: ModelFacts) -> 
     else:
         cause = f"{spec.quantization} is applied to an unquantised checkpoint"
     raise Refusal(
-        "UnknownWeights",
+        Reason.UNKNOWN_WEIGHTS,
         f"The size of the model's weights is unknown: {cause}. Set model.weightsSize to the size "
         "of the whole model as loaded, such as 15.3Gi.",
     )
@@ -193,10 +194,10 @@ def _check_may_be_quantised(spec: ModelSpec, facts: ModelFacts) -> None:
         "remove model.quantization."
     )
     if facts.weights_source == "files" or (facts.source == "catalog" and not spec.revision):
-        raise Refusal("UnknownWeights", f"The checkpoint is not quantised, and {advice}")
+        raise Refusal(Reason.UNKNOWN_WEIGHTS, f"The checkpoint is not quantised, and {advice}")
     if not spec.weights_size:
         raise Refusal(
-            "UnknownWeights",
+            Reason.UNKNOWN_WEIGHTS,
             f"The config states no quantization, and {advice} If the checkpoint is quantised and "
             "only its config omits that, set model.weightsSize.",
         )

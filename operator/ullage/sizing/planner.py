@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ullage.api.conditions import Reason
 from ullage.api.facts import ModelFacts
 from ullage.api.plan import Plan
 from ullage.api.pool import GpuPool
@@ -16,15 +17,13 @@ from ullage.sizing.model import Model
 from ullage.sizing.report import plan_of, unsized_plan
 from ullage.sizing.splits import check_gpu_count
 from ullage.sizing.warnings import platform_warnings, sizing_warnings
-from ullage.sizing.wording import describe_refusal, describe_shortfall
+from ullage.sizing.wording import describe_shortfall
 from ullage.sizing.workload import Workload
 from ullage.vllm.extra_args import check_extra_args, uncounted_settings
 from ullage.vllm.known_flags import RAISES_CONTEXT_LIMIT
 from ullage.vllm.model_settings import check_model_settings, model_warnings
 from ullage.vllm.rules import context_limit_tokens
 from ullage.vllm.versions import EngineVersion, can_fix_cache_size
-
-__all__ = ["Placement", "describe_refusal", "plan_deployment"]
 
 _HOW_TO_RUN = "To run it without a budget, set engine.allowUnverifiedPlan."
 _RUNS_ANYWAY = (
@@ -62,7 +61,7 @@ def plan_deployment(
     uncounted = uncounted_settings(extras, spec.engine)
     if workload.pinned_cache_bytes and not can_fix_cache_size(version):
         raise Refusal(
-            "InvalidOverride",
+            Reason.INVALID_OVERRIDE,
             f"vLLM {version} cannot fix the size of its cache. Remove "
             "engine.overrides.kvCacheMemory, or use a newer vLLM.",
         )
@@ -116,7 +115,7 @@ def _plan_sized(spec: LLMDeploymentSpec, sizing: Sizing, pools: Sequence[GpuPool
 def _check_context(spec: LLMDeploymentSpec, limit_tokens: int, uncounted: list[str]) -> None:
     if spec.context.max_tokens > limit_tokens and not {*uncounted} & {*RAISES_CONTEXT_LIMIT}:
         raise Refusal(
-            "ContextTooLong",
+            Reason.CONTEXT_TOO_LONG,
             f"context.maxTokens is {spec.context.max_tokens:,} and the model allows "
             f"{limit_tokens:,} tokens. Lower it to {limit_tokens}, or extend the model's rope "
             "scaling with --hf-overrides in engine.extraArgs.",

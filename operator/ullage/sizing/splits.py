@@ -1,5 +1,6 @@
 """The numbers of GPUs over which vLLM can split a model."""
 
+from ullage.api.conditions import Reason
 from ullage.api.facts import ModelShape
 from ullage.api.refusal import Refusal
 from ullage.api.units import counted, divide_up
@@ -37,7 +38,7 @@ def check_gpu_count(shape: ModelShape, count: int | None, version: EngineVersion
     if count is not None and not splits_over(shape, count, version):
         valid = ", ".join(map(str, valid_gpu_counts(shape, MOST_GPUS, version)))
         raise Refusal(
-            "InvalidGpuCount",
+            Reason.INVALID_GPU_COUNT,
             f"vLLM cannot split this model's heads and weights evenly over {count} GPUs: it has "
             f"{shape.attention_heads} attention heads and {counted(shape.kv_heads, 'KV head')}. "
             f"Set gpu.count to one of {valid}.",

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ullage.api.base import Json, Record
 from ullage.api.conditions import WARNING_REASONS, ConditionType
-from ullage.api.status import Condition
+from ullage.api.status import StoredCondition
 from ullage.kube.llm_deployments import StoredDeployment
 
 
@@ -46,7 +46,7 @@ class Snapshot(StoredDeployment):
         return f"claim {claim['claimName']}" if claim else str(self.declared("model", "id"))
 
     @property
-    def concerns(self) -> list[Condition]:
+    def concerns(self) -> list[StoredCondition]:
         """The conditions other than Ready that need attention."""
         model_is_unread = bool(self.status.model and self.status.model.note)
         return [

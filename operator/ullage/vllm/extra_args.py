@@ -1,5 +1,6 @@
 """What `engine.extraArgs` may hold, and which of the user's settings the budget leaves out."""
 
+from ullage.api.conditions import Reason
 from ullage.api.refusal import Refusal
 from ullage.api.spec import EngineSpec
 from ullage.vllm import known_flags as known
@@ -13,11 +14,11 @@ def check_extra_args(engine: EngineSpec) -> CommandLine:
         if advice := known.ADVICE_BY_OWNED_FLAG.get(flag.name):
             meaning = "" if flag.written == flag.name else f" ({flag.name})"
             raise Refusal(
-                "PlannedFlagInExtraArgs",
+                Reason.PLANNED_FLAG_IN_EXTRA_ARGS,
                 f"engine.extraArgs holds {flag.written}{meaning}, which Ullage decides. {advice}.",
             )
     if extras.errors:
-        raise Refusal("InvalidExtraArgs", f"In engine.extraArgs, {extras.errors[0]}")
+        raise Refusal(Reason.INVALID_EXTRA_ARGS, f"In engine.extraArgs, {extras.errors[0]}")
     return extras
 
 

@@ -1,4 +1,4 @@
-"""An engine's load, from its /metrics page."""
+"""An engine's load, from its /metrics."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -51,13 +51,13 @@ def counter_rise(before: int | None, after: int | None) -> int | None:
 
 
 class MetricsUnreadable(Exception):
-    """The message says what is wrong with the page, and quotes none of it."""
+    """The message says what is wrong with the response, and quotes none of it."""
 
 
-def parse_load(page: str) -> EngineLoad:
+def parse_load(text: str) -> EngineLoad:
     """An absent metric is an error and never a zero, since zero would mean idle."""
     values = values_by_name(
-        page, (_RUNNING, _WAITING, *_KV_OCCUPANCY_NAMES, *_COUNTERS, _CACHE_INFO)
+        text, (_RUNNING, _WAITING, *_KV_OCCUPANCY_NAMES, *_COUNTERS, _CACHE_INFO)
     )
     kv_name = next((name for name in _KV_OCCUPANCY_NAMES if name in values), _KV_OCCUPANCY_NAMES[0])
     if missing := [name for name in (_RUNNING, _WAITING, kv_name) if name not in values]:
@@ -74,10 +74,10 @@ def parse_load(page: str) -> EngineLoad:
     )
 
 
-def values_by_name(page: str, names: tuple[str, ...]) -> dict[str, list[float]]:
+def values_by_name(text: str, names: tuple[str, ...]) -> dict[str, list[float]]:
     values = defaultdict(list)
-    # Histograms make up most of the page, and parsing them would cost the most.
-    lines = [line for line in page.split("\n") if line.startswith(names)]
+    # Histograms make up most of the response, and parsing them would cost the most.
+    lines = [line for line in text.split("\n") if line.startswith(names)]
     if sum(map(len, lines)) > _MOST_PARSED_CHARACTERS:
         raise MetricsUnreadable("its metrics have too many series")
     for line in lines:
@@ -99,7 +99,7 @@ def _samples(line: str) -> list[tuple[str, float]]:
     return [(name, value) for name, value in samples if 0 <= value < _LARGEST_VALUE]
 
 
-# The cache's line never changes, and its thirty labels take as long as the rest of the page.
+# The cache's line never changes, and its thirty labels take as long as the rest of the response.
 _kept_samples = lru_cache(maxsize=1024)(_samples)
 
 

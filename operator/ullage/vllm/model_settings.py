@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 
+from ullage.api.conditions import Reason
 from ullage.api.facts import ModelFacts, ModelShape
 from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec, ModelSpec
@@ -224,4 +225,4 @@ def _other_release(method: str, version: EngineVersion) -> str | None:
 
 
 def _invalid(message: str) -> Refusal:
-    return Refusal("InvalidModelSetting", message)
+    return Refusal(Reason.INVALID_MODEL_SETTING, message)

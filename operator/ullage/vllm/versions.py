@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+from ullage.api.conditions import Reason
 from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.spec import EngineSpec
@@ -51,14 +52,14 @@ def choose_engine(engine: EngineSpec) -> Engine:
         try:
             version, origin = EngineVersion.parse(engine.version), "engine.version"
         except ValueError as error:
-            raise Refusal("UnknownEngineVersion", f"engine.version: {error}.") from None
+            raise Refusal(Reason.UNKNOWN_ENGINE_VERSION, f"engine.version: {error}.") from None
     elif engine.image:
         version, origin = _tagged_version(engine.image), f"The tag of {engine.image}"
     else:
         version, origin = DEFAULT_VERSION, "The default"
     if version < OLDEST_VERSION:
         raise Refusal(
-            "UnknownEngineVersion",
+            Reason.UNKNOWN_ENGINE_VERSION,
             f"{origin} names vLLM {version}, and Ullage knows the memory rules from "
             f"{OLDEST_VERSION} on. Run a newer vLLM, and set engine.version if the tag is not "
             "its version.",
@@ -96,7 +97,7 @@ def _tagged_version(image: str) -> EngineVersion:
     if trusted and _VERSION.fullmatch(tag):
         return EngineVersion.parse(tag)
     raise Refusal(
-        "UnknownEngineVersion",
+        Reason.UNKNOWN_ENGINE_VERSION,
         f"The tag of {image} does not tell which vLLM it holds, and the memory rules differ by "
         f"version. Set engine.version, such as {DEFAULT_VERSION}.",
     )

@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
+from ullage.api.refusal import bad_usage
 from ullage.api.spec import MOST_TOKENS
 from ullage.cli import options
 from ullage.cli.options import option
 from ullage.cli.settings import given_settings, in_option_terms
-from ullage.cli.terminal import DOES_NOT_FIT, bad_usage, printable, refusals_as_bad_input
+from ullage.cli.terminal import DOES_NOT_FIT, printable, refusals_as_bad_input
 from ullage.inputs.declaration import Sources
 from ullage.inputs.files import STANDARD_INPUT
 from ullage.inputs.overrides import parse_gpu_names

@@ -9,6 +9,7 @@ from itertools import groupby
 
 from rich.text import Text
 
+from ullage.api.conditions import Reason
 from ullage.api.units import counted, format_size
 from ullage.cli.page import Page, heading
 from ullage.cli.terminal import printable
@@ -22,10 +23,10 @@ _MARK_BY_REASON = {
     "CacheTooSmall": "cache too small",
     "TooFewSeats": "too few seats",
     "TooSlow": "too slow",
-    "ContextTooLong": "too long",
-    "InvalidGpuCount": "invalid split",
+    Reason.CONTEXT_TOO_LONG: "too long",
+    Reason.INVALID_GPU_COUNT: "invalid split",
     "NodeTooSmall": "node too small",
-    "UnsupportedGpu": "unsupported",
+    Reason.UNSUPPORTED_GPU: "unsupported",
 }
 # The planner's own account of these differs from cell to cell, so the table gives the gist.
 _GIST_BY_REASON = {

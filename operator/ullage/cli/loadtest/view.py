@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from ullage.api.refusal import Refusal
+from ullage.api.refusal import Refusal, bad_usage
 from ullage.api.units import counted
 from ullage.cli.options import Output
 from ullage.cli.page import Page, heading
-from ullage.cli.terminal import bad_usage, printable
+from ullage.cli.terminal import printable
 from ullage.loadtest.report import wording
 from ullage.loadtest.report.figures import NOT_MEASURED, Columns, cell, number, step_tables
 from ullage.loadtest.report.html import render_html

@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from ullage.api.refusal import bad_usage
 from ullage.cli import options
 from ullage.cli.options import Output, option
 from ullage.cli.settings import given_settings, in_option_terms
-from ullage.cli.terminal import bad_usage, refusals_as_bad_input
+from ullage.cli.terminal import refusals_as_bad_input
 from ullage.inputs.declaration import Sources
 
 

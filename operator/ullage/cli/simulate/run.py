@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel, to_snake
 
 from ullage.api.base import Json, Record
+from ullage.api.refusal import bad_usage
 from ullage.api.resource import explain
 from ullage.api.scaling import AutoscalingSpec
 from ullage.api.spec import LLMDeploymentSpec
@@ -18,9 +19,9 @@ from ullage.cli.plan_view import print_plan
 from ullage.cli.settings import option_name
 from ullage.cli.simulate.plot import draw
 from ullage.cli.simulate.view import print_report
-from ullage.cli.terminal import DOES_NOT_FIT, TARGET_MISSED, bad_usage
+from ullage.cli.terminal import DOES_NOT_FIT, TARGET_MISSED
 from ullage.inputs.declaration import Sources
-from ullage.inputs.planned import plan_either
+from ullage.inputs.planned import plan_declared
 from ullage.inputs.traces import TraceOptions, load_trace
 from ullage.simulation.report import Simulation, SimulationSettings
 
@@ -45,7 +46,7 @@ def run(
     if plot and not plot.parent.is_dir():
         raise bad_usage(f"--plot: there is no folder {plot.parent}.")
     trace = load_trace(path, _validated(TraceOptions, given))
-    planned = plan_either(model, given["file"], sources)
+    planned = plan_declared(model, given["file"], sources)
     title, as_json = model or planned.resource.metadata.name, given["output"] == Output.JSON
     if not planned.placement.runnable:
         if as_json:

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ullage.cli.terminal import bad_usage, refusals_as_bad_input
+from ullage.api.refusal import bad_usage
+from ullage.cli.terminal import refusals_as_bad_input
 
 
 class StatusFormat(StrEnum):

@@ -7,8 +7,7 @@ from typing import Self
 
 from ullage.api.conditions import WARNING_REASONS, ConditionType, Reason
 from ullage.api.refusal import Refusal
-from ullage.api.status import Condition as StoredCondition
-from ullage.api.status import ConditionStatus, LLMDeploymentStatus
+from ullage.api.status import ConditionStatus, LLMDeploymentStatus, StoredCondition
 
 _LONGEST_MESSAGE_CHARACTERS = 3000
 

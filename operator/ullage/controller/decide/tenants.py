@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from ullage.api.failure import Failure
-from ullage.api.gpu_report import Gpu, GpuHistory, GpuProcess, Spell, held_bytes
+from ullage.api.gpu_report import Gpu, GpuHistory, GpuInterval, GpuProcess, held_bytes
 from ullage.api.plan import Plan
 from ullage.api.units import MIB, counted, format_size
 from ullage.kube.pods import Pod
@@ -105,15 +105,15 @@ def _fullest_before(failure: Failure, pod: Pod, history: GpuHistory) -> Gpu | No
     """The agent and the kubelet read the same clock."""
     started, ended = pod.last_exit_started_at or pod.created, failure.time + _ROUNDING
     life = [each for each in history.spells if each.since < ended and each.until >= started]
-    last: list[Spell] = []
-    if own := [spell for spell in life if spell.gpu.runs(pod.uid)]:
-        last_seen = min(ended, max(spell.until for spell in own))
+    last: list[GpuInterval] = []
+    if own := [interval for interval in life if interval.gpu.runs(pod.uid)]:
+        last_seen = min(ended, max(interval.until for interval in own))
         if ended - last_seen <= _EXITING:
-            last = [spell for spell in own if spell.until >= last_seen - _TEARDOWN]
-    elif len({spell.gpu.label for spell in history.spells}) == 1:
+            last = [interval for interval in own if interval.until >= last_seen - _TEARDOWN]
+    elif len({interval.gpu.label for interval in history.spells}) == 1:
         # It came and went between two samples, on a node that has no other GPU.
-        last = [spell for spell in life if spell.until >= ended - _UNSEEN_LIFE]
-    gpu = max((spell.gpu for spell in last), key=_used_bytes, default=None)
+        last = [interval for interval in life if interval.until >= ended - _UNSEEN_LIFE]
+    gpu = max((interval.gpu for interval in last), key=_used_bytes, default=None)
     if gpu is None or own:
         return gpu
     # Where cgroups name no pod the engine passes for a stranger, but not outside its own life.

@@ -10,7 +10,8 @@ from ullage.api.status import LLMDeploymentStatus, Measured
 from ullage.api.units import KIB, MIB
 from ullage.controller.decide.failures import unrecorded
 from ullage.controller.decide.observed import Children, LogReadings
-from ullage.diagnosis.reader import Exit, LogReader
+from ullage.diagnosis.reader import LogReader
+from ullage.diagnosis.verdict import Exit
 from ullage.kube.client import Kube
 from ullage.kube.errors import KubeError
 from ullage.kube.pods import Pod

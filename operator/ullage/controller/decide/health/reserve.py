@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from ullage.api.conditions import ConditionType, Reason
 from ullage.api.gpu_report import Gpu, GpuMemory, GpuReport
 from ullage.api.plan import RESERVE_HELD_SHARE, Plan
-from ullage.api.status import Condition as StoredCondition
+from ullage.api.status import StoredCondition
 from ullage.api.units import MIB, counted, format_size, parse_size_bytes
 from ullage.controller.decide.conditions import Condition
 from ullage.controller.decide.observed import AgentReadings

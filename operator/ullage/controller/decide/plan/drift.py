@@ -4,7 +4,7 @@ from ullage.api.conditions import ConditionType, Reason
 from ullage.api.plan import Plan
 from ullage.api.refusal import Refusal
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.api.status import Commitment
+from ullage.api.status import AppliedPlan
 from ullage.controller.decide.conditions import Condition
 from ullage.controller.decide.inventory import Inventory
 from ullage.controller.decide.plan.planning import REPLAN_HINT, CandidatePools, in_brief
@@ -19,7 +19,7 @@ _TAKE_IT = f"To take it, which restarts the model, {REPLAN_HINT}."
 
 def plan_drift(
     spec: LLMDeploymentSpec,
-    applied: Commitment,
+    applied: AppliedPlan,
     has_outdated_template: bool,
     candidates: CandidatePools,
     inventory: Inventory,
@@ -33,7 +33,7 @@ def plan_drift(
 
 
 def _replanned(
-    spec: LLMDeploymentSpec, applied: Commitment, candidates: CandidatePools
+    spec: LLMDeploymentSpec, applied: AppliedPlan, candidates: CandidatePools
 ) -> Condition:
     try:
         engine = choose_engine(spec.engine)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from ullage.api.base import Json
 from ullage.api.digest import digest
 from ullage.api.resource import LLMDeployment
-from ullage.api.status import Commitment
+from ullage.api.status import AppliedPlan
 from ullage.manifests.engine_pod import engine_pod
 from ullage.manifests.group import GroupSettings, ReplicaGroup
 from ullage.manifests.installation import Installation
@@ -15,7 +15,7 @@ from ullage.remedies.effects import with_remedies
 
 
 def make_group(
-    resource: LLMDeployment, applied: Commitment, workload: Json | None, installation: Installation
+    resource: LLMDeployment, applied: AppliedPlan, workload: Json | None, installation: Installation
 ) -> tuple[ReplicaGroup, bool]:
     """Also says whether this release would render another template than the one that is kept."""
     spec, hub, remedies = resource.spec, installation.hub, applied.pinned.remedies or []

@@ -7,14 +7,14 @@ from pydantic import ValidationError
 
 from ullage.api.base import Json
 from ullage.api.resource import REPLAN_ANNOTATION, LLMDeployment
-from ullage.api.status import Commitment, LLMDeploymentStatus, ResolvedModel
+from ullage.api.status import AppliedPlan, LLMDeploymentStatus, ResolvedModel
 from ullage.manifests.group import GroupSettings, ReplicaGroup
 from ullage.manifests.names import PINNED_ANNOTATION, SETTINGS_ANNOTATION
 
 
 @dataclass(frozen=True)
 class LastApplied:
-    applied: Commitment | None
+    applied: AppliedPlan | None
     """It outlives a deleted Deployment in status, and a lost status in the Deployment."""
     groups: list[ReplicaGroup]
     models: tuple[ResolvedModel, ...]
@@ -29,10 +29,10 @@ def last_applied(
     annotations = workload["metadata"].get("annotations", {}) if workload else {}
     applied, groups = None, []
     if status.model and status.plan and status.pinned:
-        applied = Commitment(model=status.model, plan=status.plan, pinned=status.pinned)
+        applied = AppliedPlan(model=status.model, plan=status.plan, pinned=status.pinned)
     else:
         with suppress(ValidationError):
-            applied = Commitment.model_validate_json(annotations.get(PINNED_ANNOTATION, ""))
+            applied = AppliedPlan.model_validate_json(annotations.get(PINNED_ANNOTATION, ""))
     if applied and workload:
         try:
             settings = GroupSettings.model_validate_json(annotations.get(SETTINGS_ANNOTATION, ""))

@@ -12,7 +12,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.resource import REPLAN_ANNOTATION
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.api.status import Commitment, Pins, ResolvedModel
+from ullage.api.status import AppliedPlan, Pins, ResolvedModel
 from ullage.api.units import counted, format_size
 from ullage.controller.decide.conditions import Condition
 from ullage.controller.decide.inventory import Inventory, scheduling_rules
@@ -20,7 +20,8 @@ from ullage.controller.decide.plan.last_applied import LastApplied
 from ullage.gpus.measured import unsized_offers
 from ullage.gpus.nodes import node_in_pool
 from ullage.sizing.choice import rank_pools
-from ullage.sizing.planner import Placement, describe_refusal, plan_deployment
+from ullage.sizing.planner import Placement, plan_deployment
+from ullage.sizing.wording import describe_refusal
 from ullage.vllm.versions import Engine, EngineVersion, choose_engine, image_on
 
 REPLAN_HINT = f"set the annotation {REPLAN_ANNOTATION} to a new value"
@@ -45,7 +46,7 @@ class Planning:
 
     condition: Condition
     plan: Plan | None = None
-    applied: Commitment | None = None
+    applied: AppliedPlan | None = None
     """Absent when the plan must not run."""
 
 
@@ -107,7 +108,7 @@ def choose_plan(
 
 def pin(
     spec: LLMDeploymentSpec, model: ResolvedModel, engine: Engine, placement: Placement, replan: str
-) -> Commitment:
+) -> AppliedPlan:
     pins = Pins(
         image=spec.engine.image or image_on(placement.pool, engine),
         engine_version=str(engine.version),
@@ -117,7 +118,7 @@ def pin(
         pool_inputs=_pool_inputs(spec),
         replan=replan,
     )
-    return Commitment(model=model, plan=placement.plan, pinned=pins)
+    return AppliedPlan(model=model, plan=placement.plan, pinned=pins)
 
 
 def _place(

@@ -9,7 +9,7 @@ from ullage.api.diagnosis import NOT_ABOUT_MEMORY
 from ullage.api.failure import Crash, Failure
 from ullage.api.remediation import Remedy
 from ullage.api.spec import LLMDeploymentSpec
-from ullage.api.status import Commitment, Measured
+from ullage.api.status import AppliedPlan, Measured
 from ullage.api.units import counted, parse_quantity_millis
 from ullage.controller.decide.conditions import Condition
 from ullage.controller.decide.failures import Failures
@@ -18,7 +18,8 @@ from ullage.controller.decide.plan.planning import REPLAN_HINT
 from ullage.kube.pods import Pod
 from ullage.manifests.group import ReplicaGroup
 from ullage.remedies.alternatives import spec_choices
-from ullage.remedies.choice import Situation, choose_remedy
+from ullage.remedies.choice import choose_remedy
+from ullage.remedies.steps import MemoryFailure
 
 _TYPE = ConditionType.REMEDIATION
 _RECENT = timedelta(hours=1)
@@ -35,7 +36,7 @@ def remediate(
     nodes: Sequence[Json],
     measured: Measured | None,
     now: datetime,
-) -> tuple[Commitment | None, Condition | None]:
+) -> tuple[AppliedPlan | None, Condition | None]:
     """The changed plan, if any. A remedy replaces all the pods, so it needs good grounds."""
     failure, settings, applied = failures.last, spec.remediation, group.applied
     # Failures of other pods say nothing of this plan.
@@ -120,7 +121,7 @@ def _is_starting(pod: Pod, now: datetime) -> bool:
     return bool(pod.node_name) and is_young and not (pod.ready or pod.last_exit or pod.cannot_start)
 
 
-def _remedied(applied: Commitment) -> Condition | None:
+def _remedied(applied: AppliedPlan) -> Condition | None:
     if not (remedies := applied.pinned.remedies):
         return None
     message = " ".join(remedy.message for remedy in remedies) + f" To undo that, {REPLAN_HINT}."
@@ -129,16 +130,16 @@ def _remedied(applied: Commitment) -> Condition | None:
 
 def _situation(
     spec: LLMDeploymentSpec,
-    applied: Commitment,
+    applied: AppliedPlan,
     failure: Failure,
     pod: Pod,
     nodes: Sequence[Json],
     measured: Measured | None,
-) -> Situation:
+) -> MemoryFailure:
     node = next((each for each in nodes if each["metadata"]["name"] == pod.node_name), {})
     allocatable = node.get("status", {}).get("allocatable", {}).get("memory")
     limits = spec.pod_template.to_json().get("resources", {}).get("limits", {})
-    return Situation(
+    return MemoryFailure(
         spec=spec,
         running=applied,
         diagnosis=failure,

@@ -13,8 +13,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.refusal import Refusal
 from ullage.api.resource import LLMDeployment
 from ullage.api.spec import ConfigRef, LLMDeploymentSpec, ModelSpec
-from ullage.api.status import Condition as StoredCondition
-from ullage.api.status import LLMDeploymentStatus, ResolvedModel
+from ullage.api.status import LLMDeploymentStatus, ResolvedModel, StoredCondition
 from ullage.controller.decide.conditions import Condition
 from ullage.controller.decide.observed import Children
 from ullage.controller.decide.plan.job_outcome import JobOutcome, job_outcome

@@ -193,7 +193,7 @@ class Run:
         return LoggedError(fault, process, self.step, self.step_line, [match[0]], figures, stack)
 
 
-class History:
+class LogParser:
     """The log parser. It keeps the current launch, and the last one that failed."""
 
     def __init__(self) -> None:
