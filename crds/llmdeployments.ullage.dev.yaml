@@ -396,6 +396,7 @@ spec:
                     type: array
                     description: Environment of the engine. Wins over Ullage's own.
                   overrides:
+                    description: Flags to pin. The rest is planned around them.
                     properties:
                       maxNumSeqs:
                         maximum: 100000
@@ -422,7 +423,6 @@ spec:
                     - message: vLLM needs maxNumBatchedTokens to be at least maxNumSeqs
                       rule: '!has(self.maxNumSeqs) || !has(self.maxNumBatchedTokens) || self.maxNumSeqs
                         <= self.maxNumBatchedTokens'
-                    description: Flags to pin. The rest is planned around them.
                     default: {}
                   allowUnverifiedPlan:
                     description: Run a model that Ullage cannot size or thinks too large.
@@ -1543,6 +1543,7 @@ spec:
               conditions:
                 description: Ready sums up the others.
                 items:
+                  description: A condition as status holds it.
                   properties:
                     type:
                       description: What the condition is about.
@@ -1580,6 +1581,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               model:
+                description: The model's facts and their source.
                 properties:
                   source:
                     description: Where the facts came from. catalog is the list that ships with Ullage.
@@ -1715,6 +1717,7 @@ spec:
                         type: string
                         description: The quantization method by which the checkpoint asks for an FP8 cache.
                       experts:
+                        description: Present for a mixture of experts.
                         properties:
                           count:
                             description: Routed experts in one layer.
@@ -1740,7 +1743,6 @@ spec:
                         - width
                         - layers
                         type: object
-                        description: Present for a mixture of experts.
                       encoder:
                         description: Present for a multimodal model.
                         properties:
@@ -1782,76 +1784,67 @@ spec:
                         description: Present when the layout is known.
                         properties:
                           embedding:
-                            properties:
-                              parameters:
-                                description: Parameters in this part of the whole model.
-                                type: integer
-                              sizeBytes:
-                                description: Their size with scales; 16 bits unless quantised.
-                                type: integer
-                            type: object
                             description: Input tables, of which a step reads a few rows.
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
                           head:
-                            properties:
-                              parameters:
-                                description: Parameters in this part of the whole model.
-                                type: integer
-                              sizeBytes:
-                                description: Their size with scales; 16 bits unless quantised.
-                                type: integer
-                            type: object
                             description: The output layer. Empty when it is the embedding.
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
                           routed:
-                            properties:
-                              parameters:
-                                description: Parameters in this part of the whole model.
-                                type: integer
-                              sizeBytes:
-                                description: Their size with scales; 16 bits unless quantised.
-                                type: integer
-                            type: object
                             description: Routed experts.
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
                           keyValue:
-                            properties:
-                              parameters:
-                                description: Parameters in this part of the whole model.
-                                type: integer
-                              sizeBytes:
-                                description: Their size with scales; 16 bits unless quantised.
-                                type: integer
-                            type: object
                             description: Key and value projections, split by KV head.
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
                           split:
-                            properties:
-                              parameters:
-                                description: Parameters in this part of the whole model.
-                                type: integer
-                              sizeBytes:
-                                description: Their size with scales; 16 bits unless quantised.
-                                type: integer
-                            type: object
                             description: The other matrices that tensor parallelism splits.
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
                           repeated:
-                            properties:
-                              parameters:
-                                description: Parameters in this part of the whole model.
-                                type: integer
-                              sizeBytes:
-                                description: Their size with scales; 16 bits unless quantised.
-                                type: integer
-                            type: object
                             description: Routers, norms and matrices that every GPU holds.
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
                           towers:
-                            properties:
-                              parameters:
-                                description: Parameters in this part of the whole model.
-                                type: integer
-                              sizeBytes:
-                                description: Their size with scales; 16 bits unless quantised.
-                                type: integer
-                            type: object
                             description: The split matrices of vision and audio encoders.
-                          towersRepeated:
                             properties:
                               parameters:
                                 description: Parameters in this part of the whole model.
@@ -1860,7 +1853,16 @@ spec:
                                 description: Their size with scales; 16 bits unless quantised.
                                 type: integer
                             type: object
+                          towersRepeated:
                             description: The rest of the encoders, on every GPU.
+                            properties:
+                              parameters:
+                                description: Parameters in this part of the whole model.
+                                type: integer
+                              sizeBytes:
+                                description: Their size with scales; 16 bits unless quantised.
+                                type: integer
+                            type: object
                           rotaryElements:
                             description: Position tables that every GPU computes.
                             type: integer
@@ -1941,7 +1943,6 @@ spec:
                 required:
                 - source
                 type: object
-                description: The model's facts and their source.
               plan:
                 properties:
                   fits:
@@ -2004,6 +2005,7 @@ spec:
                     type: integer
                     description: Weights of one GPU that stay in host memory, outside the budget.
                   budget:
+                    description: Memory of one GPU. Its four parts fill gpu.memoryBytes.
                     properties:
                       weightsBytes:
                         description: The model's weights.
@@ -2019,6 +2021,7 @@ spec:
                         type: integer
                       items:
                         items:
+                          description: One named use of a GPU's memory.
                           properties:
                             name:
                               description: What takes the memory, such as CUDA graphs.
@@ -2047,7 +2050,6 @@ spec:
                     - runtimeBytes
                     - reserveBytes
                     type: object
-                    description: Memory of one GPU. Its four parts fill gpu.memoryBytes.
                   kvCacheLowBytes:
                     description: Low bound of the KV cache on one GPU.
                     type: integer
@@ -2061,20 +2063,8 @@ spec:
                     description: The request length behind seats.typical.
                     type: integer
                   seats:
-                    properties:
-                      fullContext:
-                        description: Requests of maxTokens that the cache holds at once.
-                        type: integer
-                      typical:
-                        description: Requests of typicalTokens that the cache holds at once.
-                        type: integer
-                    required:
-                    - fullContext
-                    - typical
-                    type: object
                     description: Requests that one replica holds at once by the low bound of the cache.
                       They decide fits and maxNumSeqs.
-                  expectedSeats:
                     properties:
                       fullContext:
                         description: Requests of maxTokens that the cache holds at once.
@@ -2086,7 +2076,19 @@ spec:
                     - fullContext
                     - typical
                     type: object
+                  expectedSeats:
                     description: The same by the expected cache.
+                    properties:
+                      fullContext:
+                        description: Requests of maxTokens that the cache holds at once.
+                        type: integer
+                      typical:
+                        description: Requests of typicalTokens that the cache holds at once.
+                        type: integer
+                    required:
+                    - fullContext
+                    - typical
+                    type: object
                   speed:
                     properties:
                       tokensPerSecondAlone:
@@ -2103,6 +2105,7 @@ spec:
                   levers:
                     description: Changes that would seat more, cheapest first.
                     items:
+                      description: A change to the spec that would seat more requests.
                       properties:
                         name:
                           description: Kind of change, such as context or kvCacheDtype.
@@ -2160,6 +2163,7 @@ spec:
                 type: object
                 description: The plan for the current spec, fitting or not.
               pinned:
+                description: What is kept until the plan's inputs change.
                 properties:
                   image:
                     description: The engine's image.
@@ -2171,6 +2175,7 @@ spec:
                     description: Whether Ullage chose the image.
                     type: boolean
                   pool:
+                    description: The GPU pool that the pods are pinned to.
                     properties:
                       product:
                         description: The GPU, as its nodes name it.
@@ -2216,6 +2221,7 @@ spec:
                       nodeTerms:
                         items:
                           items:
+                            description: One expression of a node affinity.
                             properties:
                               key:
                                 description: A node label.
@@ -2242,7 +2248,6 @@ spec:
                     - deviceMemoryBytes
                     - maxGpus
                     type: object
-                    description: The GPU pool that the pods are pinned to.
                   planInputs:
                     description: Digest of the fields that the plan was made from.
                     type: string
@@ -2254,6 +2259,7 @@ spec:
                     type: string
                   remedies:
                     items:
+                      description: One change that the operator made after a memory failure.
                       properties:
                         time:
                           description: When it was applied.
@@ -2299,8 +2305,8 @@ spec:
                 - planInputs
                 - poolInputs
                 type: object
-                description: What is kept until the plan's inputs change.
               measured:
+                description: What a replica really holds.
                 properties:
                   template:
                     description: Digest of the pod template that this was measured on.
@@ -2332,7 +2338,6 @@ spec:
                 required:
                 - template
                 type: object
-                description: What a replica really holds.
               desiredReplicas:
                 type: integer
                 description: Replicas that should run.
@@ -2429,6 +2434,7 @@ spec:
                     type: object
                     description: The last change of count.
                   lull:
+                    description: A scale-down that waits out its delay.
                     properties:
                       since:
                         description: When demand fell below the replica count.
@@ -2441,12 +2447,12 @@ spec:
                     - since
                     - neededReplicas
                     type: object
-                    description: A scale-down that waits out its delay.
                   idleSince:
                     format: date-time
                     type: string
                     description: When idleTimeout began to run.
                   throughput:
+                    description: What one replica sustains. Written only when it has changed by much.
                     properties:
                       tokensPerSecond:
                         description: Of prompts and output, as lately mixed.
@@ -2470,8 +2476,8 @@ spec:
                     - tokensPerSecond
                     - limit
                     type: object
-                    description: What one replica sustains. Written only when it has changed by much.
                   bursts:
+                    description: Recurring bursts that replicas are kept for.
                     properties:
                       tokensPerSecond:
                         description: The height that they have reached repeatedly.
@@ -2484,13 +2490,13 @@ spec:
                     - tokensPerSecond
                     - until
                     type: object
-                    description: Recurring bursts that replicas are kept for.
                   template:
                     type: string
                     description: The pod template that throughput and bursts were learnt on.
                 type: object
                 description: The autoscaler's state.
               context:
+                description: Request lengths that were really seen.
                 properties:
                   time:
                     description: When these figures last changed.
@@ -2516,8 +2522,8 @@ spec:
                 - p95Tokens
                 - suggestedTypicalTokens
                 type: object
-                description: Request lengths that were really seen.
               lastFailure:
+                description: Why an engine last died.
                 properties:
                   phase:
                     description: Where it failed.
@@ -2572,6 +2578,7 @@ spec:
                         description: What that cache would hold.
                     type: object
                   memoryByStage:
+                    description: Memory of one GPU.
                     properties:
                       beforeLaunchBytes:
                         type: integer
@@ -2583,7 +2590,6 @@ spec:
                         type: integer
                         description: In use at the failure.
                     type: object
-                    description: Memory of one GPU.
                   fragmentation:
                     type: boolean
                     description: Whether the log shows it. Absent when its figures are borderline.
@@ -2625,6 +2631,7 @@ spec:
                     type: integer
                     description: The container's.
                   traffic:
+                    description: 'For a crash while serving: just before.'
                     properties:
                       activeRequests:
                         description: Requests on the replica.
@@ -2695,7 +2702,6 @@ spec:
                     - queuedRequests
                     - queuedTokens
                     type: object
-                    description: 'For a crash while serving: just before.'
                   gpuUsedBytes:
                     type: integer
                     description: Memory in use on its fullest GPU just before, by the agent or the log.
@@ -2705,9 +2711,9 @@ spec:
                 - time
                 - pod
                 type: object
-                description: Why an engine last died.
               recentCrashes:
                 items:
+                  description: An engine's exit, in brief.
                   properties:
                     time:
                       description: When the container ended.

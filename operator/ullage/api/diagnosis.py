@@ -25,6 +25,8 @@ NOT_ABOUT_MEMORY: tuple[Phase, ...] = ("not_memory", "unknown", "none")
 
 
 class MemoryByStage(Record):
+    """A GPU's memory at three moments of a start that failed."""
+
     before_launch_bytes: int | None = Field(None, description="In use before the engine started.")
     after_weights_bytes: int | None = Field(None, description="In use once the weights were in.")
     at_failure_bytes: int | None = Field(None, description="In use at the failure.")
@@ -42,6 +44,8 @@ class Figures(Record):
 
 
 class Diagnosis(Record):
+    """Why an engine died, as its log shows."""
+
     phase: Phase = Field(description="Where it failed.")
     stage: Literal["prefill", "decode"] | None = Field(
         None, description="For a failure while serving, where the log shows it."

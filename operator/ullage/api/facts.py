@@ -35,6 +35,8 @@ class StateLayers(Record):
 
 
 class Experts(Record):
+    """The shape of a mixture of experts."""
+
     count: int = Field(description="Routed experts in one layer.")
     active: int = Field(description="Routed experts that one token passes in one layer.")
     width: int = Field(description="Intermediate size of one routed expert.")
@@ -57,6 +59,8 @@ class Encoder(Record):
 
 
 class WeightPart(Record):
+    """One kind of a model's weights, such as its embeddings."""
+
     parameters: int = Field(0, description="Parameters in this part of the whole model.")
     size_bytes: int = Field(0, description="Their size with scales; 16 bits unless quantised.")
 
@@ -121,6 +125,8 @@ class ModelShape(Record):
 
 
 class ModelFacts(Record):
+    """What planning needs to know of a model, whatever its family."""
+
     source: FactsSource = Field(
         description="Where the facts came from. catalog is the list that ships with Ullage."
     )

@@ -16,6 +16,8 @@ class RequestSize(Record):
 
 
 class Traffic(Record):
+    """The requests on a replica just before it failed."""
+
     active_requests: int = Field(description="Requests on the replica.")
     active_tokens: int = Field(description="Their prompts, and their output so far.")
     queued_requests: int = Field(description="Requests that waited in the gateways.")
@@ -33,6 +35,8 @@ class Incident(Traffic):
 
 
 class Crash(Record):
+    """An engine's exit, in brief."""
+
     time: datetime = Field(description="When the container ended.")
     pod: str = Field(description="Its pod.")
     node: str | None = Field(None, description="The pod's node.")
@@ -40,6 +44,8 @@ class Crash(Record):
 
 
 class Failure(Crash, Diagnosis):
+    """An engine's exit, with its diagnosis."""
+
     exit_code: int | None = Field(None, description="The container's.")
     traffic: Traffic | None = Field(None, description="For a crash while serving: just before.")
     gpu_used_bytes: int | None = Field(

@@ -23,12 +23,16 @@ BudgetPart = Literal["weights", "kvCache", "runtime", "reserve"]
 
 
 class BudgetItem(Record):
+    """One named use of a GPU's memory."""
+
     name: str = Field(description="What takes the memory, such as CUDA graphs.")
     part: BudgetPart = Field(description="The part of the budget that it counts under.")
     bytes: int = Field(description="Its expected size on one GPU.")
 
 
 class Budget(Record):
+    """One GPU's memory, in four parts that are each a sum of items."""
+
     weights_bytes: int = Field(description="The model's weights.")
     kv_cache_bytes: int = Field(description="The expected KV cache.")
     runtime_bytes: int = Field(description="Activations, CUDA graphs, context and buffers.")
@@ -41,11 +45,15 @@ class Budget(Record):
 
 
 class Seats(Record):
+    """How many requests one replica's KV cache holds at once."""
+
     full_context: int = Field(description="Requests of maxTokens that the cache holds at once.")
     typical: int = Field(description="Requests of typicalTokens that the cache holds at once.")
 
 
 class Lever(Record):
+    """A change to the spec that would seat more requests."""
+
     name: str = Field(description="Kind of change, such as context or kvCacheDtype.")
     field: str = Field(description="The field of the spec to change, such as context.maxTokens.")
     value: str | None = Field(

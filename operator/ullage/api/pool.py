@@ -6,12 +6,16 @@ from ullage.api.base import Record
 
 
 class LabelRule(Record):
+    """One expression of a node affinity."""
+
     key: str = Field(description="A node label.")
     operator: str = Field(description="As in a node affinity.")
     values: tuple[str, ...] | None = Field(None, description="As in a node affinity.")
 
 
 class GpuPool(Record):
+    """Nodes whose GPUs are interchangeable, and how a pod asks for one."""
+
     product: str = Field(description="The GPU, as its nodes name it.")
     resource_name: str = Field(description="The extended resource that pods ask for.")
     memory_bytes: int = Field(description="What a pod may use on one GPU, as CUDA sees it.")

@@ -44,6 +44,8 @@ class RemediationSpec(Declared):
 
 
 class Remedy(Record):
+    """One change that the operator made after a memory failure."""
+
     time: datetime = Field(description="When it was applied.")
     phase: str = Field(description="The phase of the failure that it answers.")
     lever: RemedyLever = Field(description="What was changed.")

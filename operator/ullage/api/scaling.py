@@ -77,11 +77,15 @@ class ScalingDecision(Record):
 
 
 class StabilizationWindow(Record):
+    """A time of low demand that must last before replicas are removed."""
+
     since: datetime = Field(description="When demand fell below the replica count.")
     needed_replicas: int = Field(description="Most replicas that were needed since.")
 
 
 class Throughput(Record):
+    """What one replica has been found to sustain."""
+
     tokens_per_second: float = Field(gt=0, description="Of prompts and output, as lately mixed.")
     limit: Limit = Field(description="What a replica runs out of first.")
     step_seconds: float | None = Field(
@@ -90,6 +94,8 @@ class Throughput(Record):
 
 
 class Bursts(Record):
+    """Recurring bursts of demand, for which replicas are kept."""
+
     tokens_per_second: float = Field(description="The height that they have reached repeatedly.")
     until: datetime = Field(description="When they are forgotten unless they come again.")
 

@@ -181,6 +181,8 @@ class GpuSpec(Declared):
 
 
 class Overrides(Declared):
+    """Flags that the user pins."""
+
     max_num_seqs: int | None = Field(None, ge=1, le=100_000, description="Pins --max-num-seqs.")
     max_num_batched_tokens: int | None = Field(
         None, ge=1, le=MOST_TOKENS, description="Pins --max-num-batched-tokens."

@@ -17,6 +17,8 @@ ConditionStatus = Literal["True", "False", "Unknown"]
 
 
 class StoredCondition(Record):
+    """A condition as status holds it."""
+
     type: str = Field(description="What the condition is about.")
     status: ConditionStatus = Field(description="True, False or Unknown.")
     reason: str = Field(description="The cause in one word.")
@@ -26,6 +28,8 @@ class StoredCondition(Record):
 
 
 class ResolvedModel(ModelFacts):
+    """A model's facts, with the digests that say when to read them again."""
+
     inputs: str | None = Field(
         None, description="Digest of the fields that name the model. Absent while provisional."
     )
@@ -36,6 +40,8 @@ class ResolvedModel(ModelFacts):
 
 
 class Pins(Record):
+    """What is kept with a plan, and the digests that say when to plan again."""
+
     image: str = Field(description="The engine's image.")
     engine_version: str = Field(description="The vLLM version that was planned for.")
     default_image: bool = Field(description="Whether Ullage chose the image.")
@@ -55,6 +61,8 @@ class AppliedPlan(Record):
 
 
 class Measured(Record):
+    """What the engines really got, beside what was predicted."""
+
     template: str = Field(description="Digest of the pod template that this was measured on.")
     kv_cache_tokens: int | None = Field(
         None, description="The cache of one replica as the engine reports it; the least of them."
@@ -69,6 +77,8 @@ class Measured(Record):
 
 
 class ContextSeen(Record):
+    """The lengths of the requests that were really served."""
+
     time: datetime = Field(description="When these figures last changed.")
     requests: int = Field(description="Recent requests that they were taken from.")
     median_tokens: int = Field(description="Median of prompt plus output.")

@@ -26,6 +26,8 @@ _UNSKIPPABLE_SHARE_OF_RETRY = 0.1
 
 
 class Priority(IntEnum):
+    """Why a reconcile is due, the most urgent first."""
+
     SCALING = auto()
     """The autoscaler has a new recommendation."""
     CHANGED = auto()

@@ -32,11 +32,15 @@ _QUANTIZATION_BY_FILE = {
 
 
 class FileStart(NamedTuple):
+    """The first bytes of a file, and its whole size if that is known."""
+
     data: bytes
     file_bytes: int | None
 
 
 class ModelFiles(Protocol):
+    """A model's files, on the hub or in a folder."""
+
     @property
     def label(self) -> str:
         """The repository or folder, for messages."""

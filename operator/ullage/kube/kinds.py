@@ -8,6 +8,8 @@ from ullage.api import resource
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of Kubernetes object, and its paths on the API server."""
+
     name: str
     api_version: str
     plural: str

@@ -32,6 +32,8 @@ class LatencyTarget(Record):
 
 
 class StepResult(Record):
+    """The figures of one step of the ramp, at one count of users."""
+
     users: int
     seconds: float
     requests: int
@@ -112,6 +114,8 @@ class SpecChange(Record):
 
 
 class Verdict(Record):
+    """What a load test found: the most users within target, and the bottleneck."""
+
     most_users: int | None = None
     """The most that met the target, with every smaller step. None if no step finished."""
     bottleneck: BottleneckKind | None = Field(default=None, alias="ceiling")

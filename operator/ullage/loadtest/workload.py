@@ -28,6 +28,8 @@ _RANDOM = Random()
 
 
 class Lengths(NamedTuple):
+    """One size of request that the load test sends, and how often relative to the others."""
+
     input_tokens: int
     output_tokens: int
     weight: float = 1

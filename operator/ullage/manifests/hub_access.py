@@ -16,6 +16,8 @@ _NEVER_PROXIED = "localhost,127.0.0.1"
 
 @dataclass(frozen=True)
 class HubSettings:
+    """The chart's `hub` values."""
+
     endpoint: str = ""
     proxy: str = ""
     no_proxy: str = ""

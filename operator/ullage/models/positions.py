@@ -24,6 +24,8 @@ _MULTIMODAL_STRETCH = 4
 
 
 class ContextLimit(NamedTuple):
+    """The longest context that a model's config allows."""
+
     tokens: int
     yarn_tokens: int | None = None
     """What vLLM through 0.29 allows instead: YaRN's original length times its factor."""

@@ -20,6 +20,8 @@ _SHARD = re.compile(r"(?P<stem>.+)-(?P<number>[0-9]+)-of-(?P<total>0*[0-9]{1,4})
 
 @dataclass(frozen=True)
 class WeightSet:
+    """The weight files that vLLM would load, of several that a repository may hold."""
+
     files: list[str]
     index: str | None
     """When present, only the files that this index names are loaded."""

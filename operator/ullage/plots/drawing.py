@@ -17,6 +17,8 @@ _SHADE = "#e5484d"
 
 
 class Drawing:
+    """One panel, laid out in pixels."""
+
     def __init__(self, panel: Panel, width: float, height: float) -> None:
         self._panel = panel
         self._right, self._bottom = width - _RIGHT, height - _BOTTOM

@@ -33,6 +33,8 @@ class Candidate:
 
 
 class Cell(Record):
+    """One row of a comparison, at one context length."""
+
     context_tokens: int
     fits: bool = False
     seats: int = 0
@@ -47,6 +49,8 @@ class Cell(Record):
 
 
 class Row(Record):
+    """One kind and count of GPUs in a comparison."""
+
     gpu: str
     gpu_memory_bytes: int
     shared: bool

@@ -12,6 +12,8 @@ from ullage.kube.llm_deployments import StoredDeployment
 
 
 class PodLoad(Record):
+    """One pod's load at this moment, or why it could not be read."""
+
     pod: str
     running_requests: int | None = None
     waiting_requests: int | None = None
@@ -21,6 +23,8 @@ class PodLoad(Record):
 
 
 class LiveLoad(Record):
+    """A deployment's load at this moment, read from its pods."""
+
     engines: list[PodLoad] = Field(default_factory=list)
     gateways: list[PodLoad] = Field(default_factory=list)
     unavailable: str | None = None

@@ -20,6 +20,8 @@ _ONE_AN_ENTRY = "Write --flag=value, or the flag and its value as two entries."
 
 @dataclass(frozen=True)
 class Flag:
+    """One flag of a command line, with its value."""
+
     written: str
     name: str
     """In full, such as --tensor-parallel-size for -tp, or --no-enforce-eager."""

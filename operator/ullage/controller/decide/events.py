@@ -17,6 +17,8 @@ _NOTABLE = (
 
 
 class Event(NamedTuple):
+    """A Kubernetes event, before it is addressed."""
+
     reason: str
     message: str
     warning: bool = False

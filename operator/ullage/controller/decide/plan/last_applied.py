@@ -14,6 +14,8 @@ from ullage.manifests.names import PINNED_ANNOTATION, SETTINGS_ANNOTATION
 
 @dataclass(frozen=True)
 class LastApplied:
+    """What the next plan starts from."""
+
     applied: AppliedPlan | None
     """It outlives a deleted Deployment in status, and a lost status in the Deployment."""
     groups: list[ReplicaGroup]
