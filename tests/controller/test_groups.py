@@ -65,3 +65,35 @@ def test_with_no_readable_group_a_refused_edit_leaves_the_gateway_alone_and_stil
     world.edit(**NEW | TOO_MANY | fixed).reconcile(status=LLMDeploymentStatus())
     assert world.objects == before
     assert world.decision.changes.resize["spec"] == {"replicas": 2}
+
+
+KEYS = {"apiKeySecretRef": {"name": "clients"}}
+FROM_A_SECRET = declared("new", 100)["engine"]
+LITERAL = {"env": [{"name": "VLLM_API_KEY", "value": "secret"}]}
+
+
+@pytest.mark.parametrize(
+    ("before", "edit"),
+    [
+        pytest.param({"gateway": KEYS}, {"engine": FROM_A_SECRET}, id="keys move to the engine"),
+        pytest.param({"gateway": KEYS}, {"gateway": {"enabled": False}}, id="no gateway"),
+        pytest.param(
+            {"engine": LITERAL}, {"gateway": KEYS, "engine": FROM_A_SECRET}, id="a Secret"
+        ),
+    ],
+)
+def test_a_refused_edit_neither_opens_the_model_nor_locks_its_clients_out(before, edit):
+    world = World(**before).reconcile()
+    objects = dict(world.reconcile(pods=[world.engine("a", ready_at=0)]).objects)
+    assert world.declare(**edit | TOO_MANY).objects == objects
+    assert (world.reason("GatewayReady"), world.reason("Available")) == ("Serving", "Serving")
+    world.declare(**edit)
+    assert world.gateway_deployment != objects["Deployment", "chat-gateway"]
+
+
+def test_what_others_add_to_the_engines_template_does_not_reach_the_gateway():
+    world = World().reconcile()
+    before = world.gateway_deployment
+    world.template["metadata"]["labels"]["queue"] = "gpus"
+    world.template["spec"]["priorityClassName"] = "gpus"
+    assert world.declare(**TOO_MANY).gateway_deployment == before

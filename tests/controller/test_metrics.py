@@ -44,6 +44,13 @@ def test_a_refused_edit_leaves_the_figures_of_the_plan_that_runs():
     assert value("seats", length="typical") == seats
 
 
+def test_a_reconcile_that_read_nothing_leaves_the_figures_of_the_plan_that_runs():
+    value = Exported(world := Fleet())
+    value.metrics.record(KEY, {"model": {"id": "other/model"}}, None, world.status, world.status)
+    assert value("gpus") == 1
+    assert b"other/model" not in generate_latest(value.metrics.registry)
+
+
 def test_a_failure_counts_once_from_zero_and_its_remedy_shows():
     world = Fleet()
     value = Exported(world)

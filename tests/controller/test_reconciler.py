@@ -26,10 +26,10 @@ class Cluster:
 
     def __init__(self, world, refuses=lambda key: False):
         self.world, self.uid, self._refuses = world, "1", refuses
-        self.load, self.written, self.status = EngineLoad(0, 0, 0.0), {}, None
+        self.load, self.written, self.status = EngineLoad(0, 0, 0.0, None, 0, 0), {}, None
         self.scrapes, self.queued = asyncio.Queue(), asyncio.Queue()
         pods = [world.engine("a", ready_at=0)]
-        scaler = Autoscaler(lambda _: pods, self.scrape, self.queued.put_nowait)
+        scaler = Autoscaler(lambda _: pods, self.scrape, lambda key: self.queued.put_nowait(key))
         self.reconciler = Reconciler(self, self, scaler, OperatorMetrics(), world.installation)
 
     async def reconcile(self):
@@ -89,6 +89,39 @@ async def test_load_queues_a_reconcile_which_resizes_even_while_every_child_is_r
         with pytest.raises(KubeError):
             await cluster.reconcile()
     assert cluster.written[ENGINES]["spec"]["replicas"] > 1
+    cluster.reconciler.stand_down()
+
+
+async def test_a_recommendation_that_no_reconcile_took_is_not_scaled_from():
+    cluster = Cluster(World(**SCALES).reconcile())
+    await cluster.reconcile()
+    cluster.load = EngineLoad(6, 60, 0.99)
+    for _ in range(5):
+        await asyncio.wait_for(cluster.queued.get(), 30)
+    await cluster.reconcile()
+    decision = cluster.status["scaling"]["lastDecision"]
+    assert (decision["fromReplicas"], decision["toReplicas"]) == (
+        1,
+        cluster.status["desiredReplicas"],
+    )
+    cluster.reconciler.stand_down()
+
+
+async def test_a_failing_autoscaler_shows_in_status_is_logged_once_and_recovers(caplog):
+    async def reason_after_next_change():
+        cluster.queued = asyncio.Queue()
+        await asyncio.wait_for(cluster.queued.get(), 30)
+        await cluster.reconcile()
+        return {c["type"]: c["reason"] for c in cluster.status["conditions"]}["Autoscaling"]
+
+    cluster = Cluster(World(**SCALES).reconcile())
+    await cluster.reconcile()
+    healthy, cluster.load = cluster.load, "not a load"
+    assert await reason_after_next_change() == "InternalError"
+    await asyncio.sleep(0.01)
+    assert caplog.text.count("The autoscaler failed") == 1
+    cluster.load = healthy
+    assert await reason_after_next_change() == "Active"
     cluster.reconciler.stand_down()
 
 

@@ -6,10 +6,11 @@ It never calls the API server. A new recommendation queues a reconcile, which ap
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from ullage.api.conditions import Reason
+from ullage.api.conditions import ConditionType, Reason
+from ullage.controller.decide.conditions import Condition
 from ullage.controller.decide.observed import PodReadings
 from ullage.controller.decide.workload.autoscaling import ScaleTarget, recommend
 from ullage.controller.decide.workload.replicas import Replicas
@@ -19,6 +20,11 @@ from ullage.manifests.names import ENGINE
 from ullage.scaling.policy import TICK_SECONDS, History
 
 _log = logging.getLogger(__name__)
+_FAILING = Condition.problem(
+    ConditionType.AUTOSCALING,
+    Reason.INTERNAL_ERROR,
+    "The autoscaler fails, so the count stays as it is. The operator's log has the details.",
+)
 
 
 @dataclass
@@ -26,6 +32,8 @@ class _Followed:
     """One deployment's loop. Only `history` is lost in a restart; status holds the rest."""
 
     target: ScaleTarget
+    taken: Replicas
+    """What a reconcile last took. Each tick starts from it, since nothing later was applied."""
     recommended: Replicas
     history: History = field(default_factory=History)
     ticking: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -51,13 +59,14 @@ class Autoscaler:
         if target is None:
             self.forget(key)
             return None
-        followed = self._followed.setdefault(key, _Followed(target, target.stored))
+        followed = self._followed.setdefault(key, _Followed(target, target.stored, target.stored))
         has_new_bounds, followed.target = followed.target.spec != target.spec, target
         # Status must not say that an edit was acted on while the count is still the old one's.
         if has_new_bounds or followed.task is None:
             await self._tick(key, followed)
         followed.task = followed.task or asyncio.create_task(self._run(key, followed))
-        return followed.recommended
+        followed.taken = followed.recommended
+        return followed.taken
 
     def forget(self, key: Key) -> None:
         if (followed := self._followed.pop(key, None)) and followed.task:
@@ -66,12 +75,13 @@ class Autoscaler:
     async def _run(self, key: Key, followed: _Followed) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            before = followed.recommended
             try:
                 await self._tick(key, followed)
             except Exception:
-                _log.exception("The autoscaler failed", extra={"reason": Reason.INTERNAL_ERROR})
-            if followed.recommended != before:
+                if followed.recommended.condition != _FAILING:
+                    _log.exception("The autoscaler failed", extra={"reason": _FAILING.reason})
+                followed.recommended = replace(followed.taken, condition=_FAILING)
+            if followed.recommended != followed.taken:
                 self._on_change(key)
 
     async def _tick(self, key: Key, followed: _Followed) -> None:
@@ -83,6 +93,6 @@ class Autoscaler:
                 active_pods(pods, ENGINE),
                 readings,
                 datetime.now(UTC),
-                followed.recommended,
+                followed.taken,
                 followed.history,
             )

@@ -40,7 +40,8 @@ _Sample = tuple[str, dict[str, str], float | None]
 
 @dataclass
 class _Deployment:
-    gauges: list[_Sample] = field(default_factory=list)
+    of_status: list[_Sample] = field(default_factory=list)
+    of_groups: list[_Sample] = field(default_factory=list)
     failures: Counter[str] = field(default_factory=Counter)
     reconcile_errors: int = 0
 
@@ -65,14 +66,15 @@ class OperatorMetrics(Collector):
         self,
         key: Key,
         spec: Json,
-        groups: Sequence[ReplicaGroup],
+        groups: Sequence[ReplicaGroup] | None,
         before: LLMDeploymentStatus,
         written: LLMDeploymentStatus,
     ) -> None:
         """`spec` is as the API server holds it, since the reconcile may have refused it."""
         deployment = self._deployments.setdefault(key, _Deployment())
-        samples = [*_reported(written), *_running(spec, groups)]
-        deployment.gauges = [sample for sample in samples if sample[2] is not None]
+        deployment.of_status = list(_reported(written))
+        if groups is not None:
+            deployment.of_groups = list(_running(spec, groups))
         known = before.recent_crashes or []
         deployment.failures.update(c.phase for c in written.recent_crashes or [] if c not in known)
 
@@ -92,8 +94,10 @@ class OperatorMetrics(Collector):
         # A copy, since the response is written in a thread.
         for (namespace, llm), deployment in list(self._deployments.items()):
             owner = {"namespace": namespace, "llmdeployment": llm}
-            for name, labels, value in (*deployment.gauges, *_counters(deployment)):
-                families[name].add_sample(_PREFIX + name, owner | labels, value or 0)
+            samples = (*deployment.of_status, *deployment.of_groups, *_counters(deployment))
+            for name, labels, value in samples:
+                if value is not None:
+                    families[name].add_sample(_PREFIX + name, owner | labels, value)
         yield from (family for family in families.values() if family.samples)
 
 

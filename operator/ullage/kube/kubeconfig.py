@@ -80,7 +80,8 @@ def find_cluster(kubeconfig: Path | None = None, context: str | None = None) -> 
     listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     paths = [kubeconfig] if kubeconfig else listed or [Path.home() / ".kube" / "config"]
     files = [path.expanduser() for path in paths if path.expanduser().exists()]
-    if not files and not (kubeconfig or context) and "KUBERNETES_SERVICE_HOST" in os.environ:
+    merged, is_in_pod = _merged(files), "KUBERNETES_SERVICE_HOST" in os.environ
+    if is_in_pod and not (kubeconfig or context or merged["context"]):
         own = _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
         return Cluster((), "in-cluster", own)
     if not files:
@@ -89,7 +90,6 @@ def find_cluster(kubeconfig: Path | None = None, context: str | None = None) -> 
             f"no cluster to connect to: there is no kubeconfig at {' or '.join(map(str, paths))}; "
             + ("name another with --kubeconfig" if kubeconfig else "set KUBECONFIG"),
         )
-    merged = _merged(files)
     context = context or merged["current-context"]
     return Cluster(
         files, context, str(_parts_of(context, merged)["context"].get("namespace") or "default")

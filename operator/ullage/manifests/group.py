@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ullage.api.base import Json, Record
+from ullage.api.gateway import ApiKeysRef
 from ullage.api.plan import Plan
 from ullage.api.pod_template import KeyRef
 from ullage.api.pool import GpuPool
@@ -20,6 +21,8 @@ class GroupSettings(Record):
     context: ContextSpec
     reserve_percent: int
     drain_timeout: str
+    has_gateway: bool
+    client_keys: ApiKeysRef | None = None
 
     @classmethod
     def of(cls, spec: LLMDeploymentSpec) -> Self:
@@ -28,6 +31,8 @@ class GroupSettings(Record):
             context=spec.context,
             reserve_percent=spec.gpu.reserve_percent,
             drain_timeout=spec.rollout.drain_timeout,
+            has_gateway=spec.gateway.enabled,
+            client_keys=spec.gateway.api_key_secret_ref,
         )
 
 
@@ -71,13 +76,20 @@ class ReplicaGroup:
         return self.command_line.served_model_name or []
 
     @property
+    def needs_api_key(self) -> bool:
+        return self._api_key_variable is not None
+
+    @property
     def api_key(self) -> KeyRef | None:
-        """The Secret entry with the key that its engines ask for."""
-        for variable in self._container.get("env", []):
-            secret = variable.get("valueFrom", {}).get("secretKeyRef")
-            if variable["name"] == "VLLM_API_KEY" and secret:
-                return KeyRef.model_validate(secret)
-        return None
+        """The Secret entry with the key that its engines ask for, if it comes from one."""
+        secret = (self._api_key_variable or {}).get("valueFrom", {}).get("secretKeyRef")
+        return KeyRef.model_validate(secret) if secret else None
+
+    @property
+    def _api_key_variable(self) -> Json | None:
+        return next(
+            (v for v in self._container.get("env", []) if v["name"] == "VLLM_API_KEY"), None
+        )
 
     @property
     def _container(self) -> Json:

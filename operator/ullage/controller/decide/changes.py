@@ -48,14 +48,12 @@ def render_changes(
         last_gateway = gateway_resources(
             spec.gateway, spec.wake_timeout, planned.last_groups, children, installation
         )
-    keep_available = workload.rollout.keep_available
+    engines = engine_deployment(
+        children.owner, planned.groups[0], count, workload.rollout.keep_available
+    )
     return Changes(
         pod_patches=workload.pod_patches,
-        workloads=[
-            engine_deployment(children.owner, group, count, keep_available)
-            for group in planned.groups
-            if not planned.blocker
-        ],
+        workloads=[] if planned.blocker else [engines],
         resize=resize,
         others=[*gateway, *common],
         others_if_refused=[*last_gateway, *common],

@@ -28,8 +28,9 @@ class Decision:
     """Without its conditions, which are stamped when it is written."""
     conditions: list[Condition]
     changes: Changes = field(default_factory=Changes)
-    groups: Sequence[ReplicaGroup] = ()
-    last_groups: Sequence[ReplicaGroup] = ()
+    groups: Sequence[ReplicaGroup] | None = None
+    """None when the reconcile failed before it knew them."""
+    last_groups: Sequence[ReplicaGroup] | None = None
     """Those that still run if the changes fail."""
 
 

@@ -19,7 +19,7 @@ from ullage.controller.decide.health.readiness import (
 from ullage.controller.decide.health.reserve import reserve_held
 from ullage.controller.decide.observed import Observed
 from ullage.controller.decide.plan.stage import PlanDecision
-from ullage.controller.decide.workload.gateway import service_leads_to_engines
+from ullage.controller.decide.workload.gateway import gateway_settings, service_leads_to_engines
 from ullage.controller.decide.workload.stage import WorkloadDecision
 
 
@@ -40,7 +40,8 @@ def check_health(
     children, readings, updated = observed.children, observed.readings, workload.rollout.updated
 
     gateway = gateway_ready(workload.gateway, children, readings.gateway_reports, now)
-    is_direct = not spec.gateway.enabled or service_leads_to_engines(children)
+    has_gateway = gateway_settings(spec.gateway, planned.groups).enabled
+    is_direct = not has_gateway or service_leads_to_engines(children)
     conditions = present(
         available(children, is_direct, spec.may_sleep, now),
         gateway,
@@ -50,7 +51,7 @@ def check_health(
     if planned.groups:
         group = planned.groups[0]
         measured = measure(group, updated, readings.loads, observed.logs.start_ups, status.measured)
-        if spec.gateway.enabled:
+        if has_gateway:
             context = context_lengths(group, readings.gateway_reports, status.context, now)
         reserve_before = status.condition(ConditionType.RESERVE_HELD)
         conditions += present(

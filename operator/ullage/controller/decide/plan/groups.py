@@ -1,16 +1,15 @@
 """Makes a plan into a replica group. Its pod template is kept until the inputs change."""
 
-import json
 from dataclasses import asdict
 
 from ullage.api.base import Json
 from ullage.api.digest import digest
 from ullage.api.resource import LLMDeployment
 from ullage.api.status import AppliedPlan
+from ullage.controller.decide.plan.last_applied import stored_template
 from ullage.manifests.engine_pod import engine_pod
 from ullage.manifests.group import GroupSettings, ReplicaGroup
 from ullage.manifests.installation import Installation
-from ullage.manifests.names import RENDERED_ANNOTATION
 from ullage.remedies.effects import with_remedies
 
 
@@ -30,17 +29,8 @@ def make_group(
     )
     remedied = resource.model_copy(update={"spec": with_remedies(spec, remedies)})
     fresh = engine_pod(remedied, applied, hub, installation.ipv6)
-    template = _kept(workload, inputs) or fresh
+    seal, kept = stored_template(workload) or (None, fresh)
+    # The seal breaks when the inputs change, and when the annotation is edited.
+    template = kept if seal == digest(inputs, kept) else fresh
     group = ReplicaGroup(applied, GroupSettings.of(spec), template, digest(inputs, template))
     return group, template != fresh
-
-
-def _kept(workload: Json | None, inputs: str) -> Json | None:
-    """The seal breaks when the inputs change, and when the annotation is edited."""
-    annotations = workload["metadata"].get("annotations", {}) if workload else {}
-    try:
-        record = json.loads(annotations[RENDERED_ANNOTATION])
-        is_sealed = record["seal"] == digest(inputs, record["template"])
-        return dict(record["template"]) if is_sealed else None
-    except (KeyError, TypeError, ValueError):
-        return None

@@ -1,5 +1,6 @@
 """What earlier reconciles applied, read back from status and from the engines' Deployment."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,8 +9,8 @@ from pydantic import ValidationError
 from ullage.api.base import Json
 from ullage.api.resource import REPLAN_ANNOTATION, LLMDeployment
 from ullage.api.status import AppliedPlan, LLMDeploymentStatus, ResolvedModel
-from ullage.manifests.group import GroupSettings, ReplicaGroup
-from ullage.manifests.names import PINNED_ANNOTATION, SETTINGS_ANNOTATION
+from ullage.manifests.group import GroupSettings, ReplicaGroup, template_digest
+from ullage.manifests.names import PINNED_ANNOTATION, RENDERED_ANNOTATION, SETTINGS_ANNOTATION
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,20 @@ def last_applied(
         except ValidationError:
             # Release 0.1.0 stored none, and went by the spec.
             settings = GroupSettings.of(resource.spec)
-        groups = [ReplicaGroup(applied, settings, workload["spec"]["template"])]
+        # The live template is the second choice, since others may have added to it.
+        seal, template = stored_template(workload) or ("", workload["spec"]["template"])
+        groups = [ReplicaGroup(applied, settings, template, seal)]
     models = tuple(filter(None, (applied.model if applied else None, status.model)))
     last_replan = applied.pinned.replan if applied else ""
     replan = resource.metadata.annotations.get(REPLAN_ANNOTATION, last_replan)
     return LastApplied(applied, groups, models, replan)
+
+
+def stored_template(workload: Json | None) -> tuple[str, Json] | None:
+    """The seal and the pod template that were last applied, unless their annotation is damaged."""
+    try:
+        record = json.loads((workload or {})["metadata"]["annotations"][RENDERED_ANNOTATION])
+        seal, template = str(record["seal"]), dict(record["template"])
+        return (seal, template) if template_digest(template) and template["spec"] else None
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None

@@ -11,6 +11,7 @@ from ullage.api.units import counted
 from ullage.controller.decide.conditions import Condition
 from ullage.controller.decide.observed import Observed, PodReadings
 from ullage.controller.decide.plan.last_applied import last_applied
+from ullage.controller.decide.workload.gateway import gateway_settings
 from ullage.controller.decide.workload.replicas import (
     FIXED_COUNT_IGNORED,
     Replicas,
@@ -42,12 +43,13 @@ def scale_target(observed: Observed) -> ScaleTarget | None:
     spec, status, workload = observed.resource.spec, observed.status, observed.children.workload
     if spec.autoscaling is None or spec.paused or workload is None:
         return None
+    groups = last_applied(observed.resource, status, workload).groups
     count = status.desired_replicas
     return ScaleTarget(
         spec.autoscaling,
-        last_applied(observed.resource, status, workload).groups,
+        groups,
         status.measured,
-        spec.gateway.enabled,
+        gateway_settings(spec.gateway, groups).enabled,
         Replicas(workload["spec"]["replicas"] if count is None else count, status.scaling),
     )
 

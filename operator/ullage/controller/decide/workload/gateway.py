@@ -13,14 +13,29 @@ from ullage.manifests.installation import Installation
 from ullage.manifests.names import COMPONENT_LABEL, ENGINE, GATEWAY
 
 
+def gateway_settings(declared: GatewaySpec, groups: Sequence[ReplicaGroup]) -> GatewaySpec:
+    """A refused edit may add the gateway or change its keys, but it takes neither away.
+
+    It may have meant the engines to check keys instead, and they have not been changed.
+    """
+    if not groups:
+        return declared
+    group, keys = groups[0], declared.api_key_secret_ref
+    # With keys of its own, the gateway must bring the engines' key, which it gets from a Secret.
+    if keys is None or (group.needs_api_key and not group.api_key):
+        keys = group.settings.client_keys
+    enabled = declared.enabled or group.settings.has_gateway
+    return declared.model_copy(update={"enabled": enabled, "api_key_secret_ref": keys})
+
+
 def gateway_resources(
-    settings: GatewaySpec,
+    declared: GatewaySpec,
     wake_timeout: str | None,
     groups: Sequence[ReplicaGroup],
     children: Children,
     installation: Installation,
 ) -> list[Json]:
-    owner = children.owner
+    owner, settings = children.owner, gateway_settings(declared, groups)
     if not settings.enabled:
         return [client_service(owner, ENGINE)]
     template = gateway_pod(owner.name, settings, wake_timeout, groups, installation)
