@@ -26,7 +26,7 @@ class Cluster:
 
     def __init__(self, world, refuses=lambda key: False):
         self.world, self.uid, self._refuses = world, "1", refuses
-        self.load, self.written, self.status = EngineLoad(0, 0, 0.0, None, 0, 0), {}, None
+        self.load, self.written, self.status = EngineLoad(0, 0, 0.0), {}, None
         self.scrapes, self.queued = asyncio.Queue(), asyncio.Queue()
         pods = [world.engine("a", ready_at=0)]
         scaler = Autoscaler(lambda _: pods, self.scrape, lambda key: self.queued.put_nowait(key))
@@ -92,18 +92,18 @@ async def test_load_queues_a_reconcile_which_resizes_even_while_every_child_is_r
     cluster.reconciler.stand_down()
 
 
-async def test_a_recommendation_that_no_reconcile_took_is_not_scaled_from():
+async def test_a_recommendation_that_no_reconcile_took_is_not_scaled_from(monkeypatch):
+    def one_more(target, engines, readings, now, last, history):
+        return replace(last, count=last.count + 1), history
+
+    monkeypatch.setattr(autoscaler, "recommend", one_more)
     cluster = Cluster(World(**SCALES).reconcile())
     await cluster.reconcile()
-    cluster.load = EngineLoad(6, 60, 0.99)
+    applied = cluster.status["desiredReplicas"]
     for _ in range(5):
         await asyncio.wait_for(cluster.queued.get(), 30)
     await cluster.reconcile()
-    decision = cluster.status["scaling"]["lastDecision"]
-    assert (decision["fromReplicas"], decision["toReplicas"]) == (
-        1,
-        cluster.status["desiredReplicas"],
-    )
+    assert cluster.status["desiredReplicas"] == applied + 1
     cluster.reconciler.stand_down()
 
 
@@ -116,11 +116,11 @@ async def test_a_failing_autoscaler_shows_in_status_is_logged_once_and_recovers(
 
     cluster = Cluster(World(**SCALES).reconcile())
     await cluster.reconcile()
-    healthy, cluster.load = cluster.load, "not a load"
+    cluster.load = "not a load"
     assert await reason_after_next_change() == "InternalError"
     await asyncio.sleep(0.01)
     assert caplog.text.count("The autoscaler failed") == 1
-    cluster.load = healthy
+    cluster.load = EngineLoad(0, 0, 0.0, None, 0, 0)
     assert await reason_after_next_change() == "Active"
     cluster.reconciler.stand_down()
 

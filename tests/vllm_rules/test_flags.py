@@ -156,3 +156,8 @@ def test_an_unknown_newer_version_gets_the_newest_flags_and_budget_and_a_warning
     assert low_bytes[0] == low_bytes[1] != low_bytes[2]
     assert f"vLLM {version} is newer than Ullage knows" in plan("H100", newer).warnings[0]
     assert "newer than" not in " ".join(plan("H100", newest).warnings)
+
+
+def test_a_prefix_of_several_flags_is_refused_if_ullage_sets_one_of_them():
+    with pytest.raises(Refusal, match="--device "):
+        check_extra_args(EngineSpec(extra_args=["--device", "cuda"]))

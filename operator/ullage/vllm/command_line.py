@@ -78,9 +78,12 @@ def parse_command_line(arguments: Iterable[str], *, has_model: bool = True) -> C
 def full_name(written: str) -> str:
     """argparse takes any prefix of a flag for the flag, and vLLM takes _ for -."""
     spelt = written.replace("_", "-")
-    matches = (name for name in _NAMES if name.startswith(spelt))
-    name = min(matches, key=len, default=known.NAME_BY_LETTER.get(spelt[:2], spelt))
-    return known.NAME_BY_ALIAS.get(name, name)
+    matches = sorted((name for name in _NAMES if name.startswith(spelt)), key=len)
+    names = [known.NAME_BY_ALIAS.get(name, name) for name in matches]
+    if spelt not in matches:
+        # vLLM stops on a prefix of several flags, so one that Ullage refuses is the safer reading.
+        names.sort(key=lambda name: name not in known.ADVICE_BY_OWNED_FLAG)
+    return names[0] if names else known.NAME_BY_LETTER.get(spelt[:2], spelt)
 
 
 def _split(pending: deque[str], has_model: bool) -> tuple[dict[str, Flag], str | None, list[str]]:
