@@ -43,7 +43,7 @@ class ResponseReader:
     """Keeps the response's tail. A stream of events must end with its route's closing event."""
 
     def __init__(self, content: StreamReader, route: Route, watch: Watch, is_stream: bool) -> None:
-        self.content = content
+        self._content = content
         self._route = route
         self._watch = watch
         self._last_parts: deque[bytes] = deque(maxlen=_LAST_PARTS)
@@ -85,11 +85,11 @@ class ResponseReader:
     async def _read_events(self) -> bytes:
         while True:
             try:
-                more = await self.content.readany()
+                more = await self._content.readany()
             except _CUT:
                 more = b""
             events = self.whole_events(more)
-            if not more or self.content.at_eof():
+            if not more or self._content.at_eof():
                 if ends_stream(self._route, self.tail + self._unfinished):
                     self._last_parts.append(self._unfinished)
                     self.at_end = self.has_output = True
@@ -101,13 +101,13 @@ class ResponseReader:
 
     async def _read_body(self) -> bytes:
         part, wanted_bytes = bytearray(), 1 if self._last_parts else _BUFFERED_BYTES
-        while len(part) < wanted_bytes and not self.content.at_eof():
+        while len(part) < wanted_bytes and not self._content.at_eof():
             try:
-                part += await self.content.readany()
+                part += await self._content.readany()
             except _CUT:
                 raise AttemptFailed(FailureCause.DISCONNECTED) from None
             self._watch.chunks += 1
-        self.at_end = self.content.at_eof()
+        self.at_end = self._content.at_eof()
         self._last_parts.append(bytes(part[-TAIL_BYTES:]))
         return bytes(part)
 

@@ -19,7 +19,7 @@ from ullage.gateway.http.headers import Headers, from_overflow, passed_on
 from ullage.gateway.http.routes import Route
 from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, Watch
 from ullage.gateway.proxy.readers import TAIL_BYTES, ResponseReader
-from ullage.gateway.proxy.tap import tap_while
+from ullage.gateway.proxy.tap import tap_into
 
 # vLLM sends a stream's headers before its engine has accepted the request.
 _ENGINE_ERROR_EVENT = re.compile(rb'data: ?\{"error": ?\{.*"code": ?5\d\d\b')
@@ -89,13 +89,14 @@ class Relay:
         reader, response, connection = self.reader, self._response, self.watch.connection
         self.has_begun = True
         await connection.begin(self.request, response)
+        # `_pass_events` writes chunks, and HTTP/1.0 has none.
+        can_tap = reader.is_stream and hdrs.TRANSFER_ENCODING in response.headers
         while not reader.at_end:
             await response.write(self._unsent)
             if reader.has_output:
                 on_output(reader.events)
-            # The tap writes chunks itself, and HTTP/1.0 has none.
-            if reader.is_stream and hdrs.TRANSFER_ENCODING in response.headers:
-                await tap_while(self.watch.reply, partial(self._pass_events, on_output))
+            if can_tap and not connection.writing_paused:
+                await tap_into(partial(self._pass_events, on_output), self.watch.reply)
             self._unsent = await reader.read()
         # What could keep the replica's room waiting on a slow client is left to `finish`.
         if len(self._unsent) <= TAIL_BYTES and not connection.writing_paused:
@@ -119,16 +120,14 @@ class Relay:
             connection.transport.abort()
         return self._response
 
-    def _pass_events(self, on_output: Callable[[int], None]) -> bool:
-        """Sends on what has arrived. False leaves an end, a fault or a slow client to `copy`."""
-        reader, content, client = self.reader, self.reader.content, self.watch.connection
-        while not (content.is_eof() or content.exception()):
-            if client.writing_paused or client.is_closing():
-                break
-            if not (more := content.read_nowait()):
-                return True
-            if events := reader.whole_events(more):
-                client.transport.write(b"%x\r\n%b\r\n" % (len(events), events))
-                if reader.has_output:
-                    on_output(reader.events)
-        return False
+    def _pass_events(self, on_output: Callable[[int], None], part: bytes) -> bool:
+        """False leaves a slow client, or one that has left, to `copy`."""
+        reader, client = self.reader, self.watch.connection
+        events = reader.whole_events(part)
+        if client.is_closing():
+            return False
+        if events:
+            client.transport.write(b"%x\r\n%b\r\n" % (len(events), events))
+            if reader.has_output:
+                on_output(reader.events)
+        return not client.writing_paused
