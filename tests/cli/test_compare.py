@@ -160,6 +160,11 @@ def test_lengths_are_listed_or_repeated(values, lengths):
     assert compared(MODEL, "--gpu", "H100", *options)["contextTokens"] == lengths
 
 
+def test_ignored_columns_are_named():
+    report = compared(MODEL, prices="GPU,Anzahl,Price,Owner\nL40S,8,1,us\n")
+    assert report["notes"] == ["These columns of the price list are ignored: 'Anzahl', 'Owner'."]
+
+
 def test_every_row_of_a_list_is_compared_or_reported():
     prices = "GPU,Price\nL40S,1\nAbacus 9,2\nH100,ask\nA100,3\n"
     report = compared(MODEL, "--gpus", "1", prices=prices)

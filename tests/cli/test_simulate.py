@@ -149,7 +149,7 @@ def test_the_report_says_which_columns_were_taken(tmp_path):
     arguments = ("simulate", path, *MODEL, *columns, "--time-unit", "ms")
     assert ullage(*arguments).stdout.splitlines()[1:3] == [
         "2 requests in 0:00:03, with a mean of 200 input and 20 output tokens",
-        "Columns: time from sent in ms, input from asked, output from said",
+        "Columns: time in ms from sent, input from asked, output from said",
     ]
     assert json.loads(ullage(*arguments, "-o", "json").stdout)["trace"] == {
         "columns": {"time": "sent", "input": "asked", "output": "said"},

@@ -138,6 +138,13 @@ def test_stray_bytes_in_a_saved_log_do_no_harm(form):
         assert run("-", log=log).stdout == run("-", log=PLAIN).stdout
 
 
+def test_the_frames_of_dockers_api_are_not_taken_for_utf_16():
+    lines = [b"still starting\n"] * 30 + PLAIN.splitlines(keepends=True)
+    framed = b"".join(b"\1\0\0\0" + len(line).to_bytes(4) + line for line in lines)
+    found, plain = (json.loads(run("-", "-o", "json", log=log).stdout) for log in (framed, PLAIN))
+    assert found["phase"] == plain["phase"] != "unknown"
+
+
 def test_json_has_every_key_even_when_nothing_is_known():
     result = run("-", "-o", "json", log=b"")
     report = json.loads(result.stdout)

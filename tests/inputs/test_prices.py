@@ -51,6 +51,9 @@ def pairs(price_list):
         "- {gpu: L4, pricePerHour: 0.80}\n- {gpu: H100, pricePerHour: 4}\n",
         "currency: USD\nprices:\n- gpu: L4\n  price: $0.80\n- gpu: H100\n  price: '4'\n",
         "L4: 0.80\nH100: 4\n",
+        "gpus: {L4: 0.80, H100: 4}",
+        '{"Items": [{"gpu": "L4", "price": 0.8}, {"gpu": "H100", "price": 4}]}',
+        "#,GPU,vCPU count,Per hour\n1,L4,8,0.80\n2,H100,16,4\n",
         "metadata: {name: prices-2026, tags: [a1]}\nprices:\n  L4: 0.80\n  H100: 4\n",
         "gpu: L4\nprice: 0.8\n---\ngpu: H100\nprice: 4\n",
         "- &a {gpu: L4, price: 0.8}\n- {<<: *a, gpu: H100, price: 4}\n",
@@ -106,6 +109,7 @@ def test_points_and_commas_are_read_as_the_list_uses_them(read, written, neighbo
         ("GPU,GPU #,Instance price\nH100,8,32", {}, 4),
         ("GPU,No. of GPUs,Instance price\nH100,8,32", {}, 4),
         ("GPU;Count;Total price\nH100;8;1.600", {"decimal_mark": ","}, 200),
+        ("GPU,GPUs / node,Node price\nH100,8,32", {}, 4),
         ("GPU,Total price\n8x H100,32", {}, 4),
         ("GPU,Count,Price\nH100,8,32", {"basis": "instance"}, 4),
         ("GPU,Count,Price\nH100,8,32", {"basis": "gpu"}, 32),
@@ -148,6 +152,11 @@ def test_an_instance_type_brings_its_count_and_its_label(read, content):
     assert (price.provider, price.instance_gpus, price.per_gpu) == ("g5.12xlarge", 4, 1.5)
 
 
+@pytest.mark.parametrize("heading", ["VRAM per GPU (GB)", "GPU Mem"])
+def test_a_memory_column_is_known_by_its_usual_headings(read, heading):
+    assert read(f"GPU,{heading},Price\nA100,80,2").prices[0].memory == "80"
+
+
 def test_a_label_is_kept_as_it_was_typed(read):
     [price] = read("GPU,Provider,Price\nL4,Café № 5,1").prices
     assert price.provider == "Café № 5"
@@ -171,6 +180,13 @@ def test_rows_without_a_price_or_a_known_gpu_are_kept_to_be_reported(read):
         ("GPU,Price\nL4,0,80", ["line 2", "'L4,0,80'", "quotes"]),
         ("GPU,Provider,Price\nL4,Acme, Inc,1", ["line 2", "more cells", "quotes"]),
         ("GPU,On-demand,Spot\nL4,1,no", ["line 2", "'no' under 'Spot'", "--price-column"]),
+        ("GPU,Tokens/s,Charge\nL4,300,1", ["'Tokens/s' may not be a price", "--price-column"]),
+        *(
+            (f"GPU,{heading},Price\nH100,8,32", [f"'{heading}' may count", "--price-per gpu"])
+            for heading in ("Total GPUs", "GPU Count (max)", "Number", "Units")
+        ),
+        ("GPU,Price,Currency code\nL4,1,USD\nH100,400,JPY", ["line 3", "one currency"]),
+        ("GPU,Price,Billing cycle\nL4,1,hourly\nH100,900,monthly", ["line 3", "one period"]),
         ("GPU;Preis\nL4;0,80", ["holds no prices", "--price-column"]),
         ("A:\n  L4: 1\nB:\n  L4: 2\n", ["line 2", "grouped under 'A'", "`prices`", "provider"]),
         ("L4: {price: 1}\n", ["line 1", "grouped under 'L4'", "gpu: L4"]),

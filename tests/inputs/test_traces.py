@@ -4,6 +4,7 @@ import json
 import pytest
 
 from ullage.api.refusal import Refusal
+from ullage.inputs.files import read_text
 from ullage.inputs.traces import TraceOptions, load_trace, read_trace
 from ullage.simulation.request import Request
 
@@ -39,6 +40,17 @@ TABLES = {
     "joined files and a total": f"{HEADER}0,1200,7\n{HEADER}1.5,30,400\nTotal,1230,407\n",
     "a prompt over several lines": 'prompt,time,input_tokens,output,x\n"# a\n# b, c",0,1200,7\n'
     "# d,1.5,30,400,\n",
+    "tokens first": "ts,tokens_in,tokens_out,response_length\n0,1200,7,28\n1.5,30,400,9\n",
+    **{
+        names: f"time,{names}\n0,1200,7\n1.5,30,400\n"
+        for names in ("prompt,response", "context,generated", "prefill,decode", "n_input,n_output")
+    },
+    "days in a column": "Day,Time,input,output\n2024-01-30,23:59:59,1200,7\n"
+    "2024-01-31,00:00:00.5,30,400\n",
+    "other separators in a heading": "ts,input,output,ok|ms; p50\n0,1200,7,1\n1.5,30,400,1\n",
+    "text after a quote": 'ts\tinput\toutput\tx\n0\t1200\t7\t"A" b\n1.5\t30\t400\t"C" d\n',
+    "padded quotes": '"ts" , "input" , "output"\n"0" , 1200 , 7\n"1.5" , 30 , 400\n',
+    "a column without a heading": "ts,input,output,\n0,1200,7,slow\n1.5,30,400,\n",
     "a JSON array": '[\n  {\n    "time": 3, "input": 1200,\n    "output": "7"\n  },\n'
     '  {"output": 400, "input": 30, "time": 4.5}\n]\n',
     "JSON Lines in seconds": '{"time": 3, "input_tokens": 1200, "output_tokens": 7}\n'
@@ -79,6 +91,8 @@ def test_encodings_read_alike(tmp_path, encoding):
         ("1/31/2024 11:59:59 PM", "2/1/2024 12:00:00.5 AM"),
         ("01/02/24 9:00", "01/02/24 9:00:01.5"),
         ("May 1, 2024, 1:00:00 PM", "1 May 2024 13:00:01.5"),
+        ("May 31, 2024 @ 23:59:59.000", "Jun 1, 2024 @ 00:00:00.500"),
+        ("31/May/2024:14:00:00 +0000", "31/May/2024:16:00:01.5 +0200"),
         ("12:00:00", "12:00:01.5"),
         ("23:59:59", "00:00:00.5"),
         ("11:59:59 PM", "12:00:00.5 AM"),
@@ -102,6 +116,10 @@ def test_mooncake_counts_milliseconds_and_names_blocks(load):
 
 def test_a_request_without_tokens_counts_as_one_token(load):
     assert load(f"{HEADER}0,0,0").requests == [Request(0, 1, 1)]
+
+
+def test_many_requests_may_all_come_at_zero(load):
+    assert load(HEADER + "0,1,1\n" * 50).requests == [Request(0, 1, 1)] * 50
 
 
 def times(*cells):
@@ -128,6 +146,33 @@ def times(*cells):
             "line 3: '01/03/2024 10:00'.*--day-first or --month-first",
             {"day_first": False},
             86_400,
+        ),
+        ("ts\tinput\toutput\n0\t500\t1\n9\t2.000\t1", "'2.000'", {"decimal_mark": ","}, 9),
+        (times("01. 02. 2024 9:00", "02. 02. 2024 9:00"), "the month", {"day_first": True}, 86_400),
+        (
+            '{"timestamp": 0, "input_length": 1, "output_length": 1}\n'
+            '{"timestamp": 2.5, "input_length": 1, "output_length": 1}',
+            "no clear unit.*--time-unit",
+            {"time_unit": "s"},
+            2.5,
+        ),
+        (
+            "sent,time_ms,input,output\n1 May 2024 10:00,9,1,1\n1 May 2024 10:01,2,1,1",
+            "'sent' and 'time_ms'.*--time-column",
+            {"time_column": "sent"},
+            60,
+        ),
+        (
+            "ts,input,output,response_length\n0,1,1,4\n3,1,1,4",
+            "'output' and 'response_length'.*--output-column",
+            {"output_column": "output"},
+            3,
+        ),
+        (
+            "ts,request_length,usage.prompt_tokens,output\n0,4,1,1\n3,4,1,1",
+            "'request_length' and 'usage.prompt_tokens'.*--input-column",
+            {"input_column": "request_length"},
+            3,
         ),
         (times("1.2.24 10:00", "2.2.24 10:00"), "day or the month", {"day_first": True}, 86_400),
         (
@@ -181,7 +226,13 @@ def test_a_command_without_the_options_is_told_only_how_to_change_the_file(tmp_p
         (times("2024-13-01 10:00"), "line 2: '2024-13-01 10:00' is not a time"),
         (times("13/01/2024 10:00", "01/14/2024 10:00"), "line 3: .* is not a time"),
         (times("2024-05-01", "2024-05-02"), "line 2: '2024-05-01' is not a time"),
-        (times("2024-05-01 10:00 CST"), "is not a time"),
+        (times("2024-05-01 10:00 CST"), "the time zone 'CST'"),
+        (times(*["1.71561E+12"] * 50, "1.71562E+12"), "the same time, such as '1.71561E"),
+        (times(*[45425] * 50), "the same time"),
+        ("on,time,input,output\n2024-05-01,10:00,1,1", "'on' and 'time'"),
+        ("day,time,input,output\nMonday,10:00,1,1", "'day' and 'time'"),
+        ("ts,input,output,\n0,1,200,7", "line 2: more cells"),
+        ('ts,input,output,x\n0,1,1,"a\n1,1,1,b\n2,1,1,"c" d', "line 2: not valid CSV"),
         (times("00:09.4", "00:11.2"), "'00:09.4' is not a time"),
         (times("00:00:01", "00:00:05", "23:59:58"), "line 4: '23:59:58' has no date"),
         (times("2024-05-01 12:00:00", "12:00:01"), "line 3: '12:00:01' is not a time"),
@@ -198,6 +249,14 @@ def test_a_command_without_the_options_is_told_only_how_to_change_the_file(tmp_p
 def test_bad_input_is_refused_with_its_line(load, text, message):
     with pytest.raises(Refusal, match=message):
         load(text)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r", "\r\n"])
+def test_the_limit_counts_lines_with_any_ending(tmp_path, ending):
+    (path := tmp_path / "trace.csv").write_bytes(f"a{ending}".encode() * 4)
+    assert read_text(str(path), 100, most_lines=4)
+    with pytest.raises(Refusal, match="more than 3 lines"):
+        read_text(str(path), 100, most_lines=3)
 
 
 def test_a_missing_or_packed_file_is_refused_by_name(tmp_path):

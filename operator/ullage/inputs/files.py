@@ -22,6 +22,7 @@ STANDARD_INPUT = "-"
 
 _GZIP_MARK = b"\x1f\x8b"
 _ARCHIVE_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
+_DOCKER_FRAME = bytes(5)  # Docker's API puts these NULs before each line. They are not UTF-16.
 _HEAD_BYTES = 512
 _CHUNK_BYTES = 256 * 1024
 _LONGEST_QUOTE = 60
@@ -69,7 +70,8 @@ def read_text(path: str, most_bytes: int, most_lines: float = math.inf) -> str:
         kept = source if source.seekable() else spool
         start, size_bytes, lines = kept.tell(), 0, 0
         while chunk := source.read(MIB):
-            size_bytes, lines = size_bytes + len(chunk), lines + chunk.count(b"\n")
+            size_bytes += len(chunk)
+            lines += max(chunk.count(b"\n"), chunk.count(b"\r"))
             if size_bytes > most_bytes:
                 raise invalid_file(path, f"is larger than {most_bytes // MIB:,} MiB. Use a part")
             if lines > most_lines:
@@ -98,7 +100,7 @@ def read_log(path: str) -> Iterator[bytes]:
         try:
             head = log.read(_HEAD_BYTES)
             chunks = chain([head], iter(partial(log.read1, _CHUNK_BYTES), b""))
-            texts = codecs.iterdecode(chunks, encoding_of(head, UNICODE), "replace")
-            yield from map(str.encode, texts)
+            encoding = "utf-8" if _DOCKER_FRAME in head else encoding_of(head, UNICODE)
+            yield from map(str.encode, codecs.iterdecode(chunks, encoding, "replace"))
         except (gzip.BadGzipFile, zlib.error):
             raise invalid_file(path, "is a damaged gzip file. Fetch it again") from None

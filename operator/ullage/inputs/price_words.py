@@ -9,9 +9,9 @@ from ullage.inputs.tables import normalized, readings
 _HEADINGS_BY_ROLE = {
     "gpu": "(gpu|card|accelerator)(type|model|name|product)?|graphicscard|device",
     "count": "count|qty|quantity",
-    "memory": "(vram|memory|gpumemory)(gb|gib|pergpu)?",
-    "currency": "currency",
-    "period": "period|per|unit|billing|billingperiod",
+    "memory": "((gpu)?(vram|mem|memory)|gpuram)(size)?((per)?gpu)?(gb|gib)?",
+    "currency": "(billing|price)?currency(code)?",
+    "period": "(billing|price|pricing)?(period|unit|cycle|interval)|per|billing|unitofmeasure",
     "instance": "(instance|machine|node|server|vm)(type|name|size)?|sku|shape|flavou?r",
     "provider": "provider(name)?|cloud(provider)?|vendor|supplier|region|offer|label|plan|tier",
     "name": "name|product|model|type|hardware",
@@ -19,8 +19,9 @@ _HEADINGS_BY_ROLE = {
 # A count that went unseen would pass a whole instance's price off as one GPU's.
 _COUNT = re.compile(
     r"(#|n|no|num|number)(of)?(gpu|card|accelerator)s?"
-    r"|(gpu|card|accelerator)(s(per[a-z]+)?|s?(#|count|qty|quantity))"
+    r"|(gpu|card|accelerator)(s(per[a-z]+|(in)?(instance|node))?|s?(#|count|qty|quantity))"
 )
+_COUNT_WORDS = {"gpus", "cards", "count", "number", "num", "units", "amount", "qty", "quantity"}
 _PRICE_WORDS = {"price", "prices", "pricing", "cost", "costs", "rate", "demand", "spot"}
 _NOTE_WORDS = {"date", "updated", "source", "note", "notes", "url", "hours"}
 _SIGN_BY_CODE = {
@@ -89,6 +90,18 @@ def role_of(heading: str) -> str | None:
     is_rate = period_in(heading) and ("per" in words or "/" in heading or name.endswith("ly"))
     is_price = currency_in(heading) or is_rate or _PRICE_WORDS.intersection(words)
     return "price" if is_price and _NOTE_WORDS.isdisjoint(words) else None
+
+
+def is_surely_price(heading: str, cell: str) -> bool:
+    """`Per hour` is a price, but `Tokens per hour` is a rate of something else."""
+    words, currency = set(words_of(heading)), currency_in(f"{heading} {cell}")
+    return bool(currency or words & _PRICE_WORDS or words <= _WORDS_IN_A_PRICE)
+
+
+def may_count_gpus(heading: str, cell: str) -> bool:
+    is_count = "#" in heading or not _COUNT_WORDS.isdisjoint(words_of(heading))
+    is_of_others = re.search("cpu|core|disk", heading.lower())
+    return is_count and not is_of_others and bool(re.fullmatch(r"([2-9]|[1-9]\d)(\.0)?", cell))
 
 
 def basis_in(text: str) -> str | None:

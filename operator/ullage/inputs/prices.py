@@ -19,6 +19,7 @@ _Row = tuple[int, list[tuple[str, str]]]
 """A line of a table or an entry in YAML: its line, and each heading with its value."""
 
 _GPU_ROLES = {"gpu", "instance", "name"}
+_WRAPPER_KEYS = {"data", "items", "offers", "gpus", "cards", "results", "rows", "records"}
 _COUNT_BEFORE = re.compile(r"(?P<count>[0-9]{1,2}) ?[x\u00d7*] ?(?P<gpu>.+)", re.I)
 _COUNT_AFTER = re.compile(r"(?P<gpu>.+?)( \(?[x\u00d7*] ?|:)(?P<count>[0-9]{1,2})\)?", re.I)
 _ENTRY = "`- {gpu: L4, provider: Example, pricePerHour: 0.80}`"
@@ -40,6 +41,7 @@ class PriceList:
     prices: list[Price]
     currency: str | None
     period: str | None
+    ignored_headings: tuple[str, ...] = ()
 
 
 def read_prices(
@@ -62,7 +64,8 @@ def read_prices(
             "holds no prices. Write a header such as `GPU,Price per hour` with a row for each GPU, "
             f"or YAML such as {_ENTRY}. For a price under another heading, use --price-column",
         )
-    return PriceList(prices, currency, period)
+    ignored = dict.fromkeys(name for offer in priced for name, _ in offer.unused if name)
+    return PriceList(prices, currency, period, tuple(ignored))
 
 
 class _Offer:
@@ -74,6 +77,7 @@ class _Offer:
         if not self._under("gpu"):
             self.gpu = instance if instance_of(instance) else self.text("name") or instance
         self.heading, self.price = self._price_cell(column)
+        self.unused = [cell for cell in self._under(None) if cell[0] != self.heading]
         self.number = number_in(self.price) or ""
         is_total = TOTAL.fullmatch(self.gpu) or TOTAL.fullmatch(self.cells[0][1])
         self.is_real = not is_total and bool(self.number or _could_name_a_gpu(self.gpu))
@@ -97,7 +101,7 @@ class _Offer:
         provider = " ".join([*labels, gpu] if instance_of(gpu) else labels)
         return Price(self.line, gpu, per_gpu, provider or None, count, self.text("memory"))
 
-    def _under(self, role: str) -> list[tuple[str, str]]:
+    def _under(self, role: str | None) -> list[tuple[str, str]]:
         return [cell for cell in self.cells if role_of(cell[0]) == role]
 
     def _price_cell(self, column: str | None) -> tuple[str, str]:
@@ -115,6 +119,9 @@ class _Offer:
         if len(cells) > 1:
             found = " and ".join(f"{quoted(cell)} under {quoted(name)}" for name, cell in cells[:4])
             raise LineError(self.line, f"more than one price: {found}. Keep one", "--price-column")
+        if cells and not column and not price_words.is_surely_price(*cells[0]):
+            problem = f"{quoted(cells[0][0])} may not be a price. Name the price's column Price"
+            raise LineError(self.line, problem, "--price-column")
         return (cells[0][0], clean(cells[0][1])) if cells else ("", "")
 
     def _gpu_and_count(self) -> tuple[str, int | None]:
@@ -145,6 +152,11 @@ class _Offer:
         if basis == "instance" and not count and _could_name_a_gpu(self.gpu):
             problem = f"{price} is for an instance of an unknown number of GPUs. Add a column Count"
             raise LineError(self.line, problem, "--price-per gpu")
+        for heading, cell in [] if basis or count else self.unused:
+            is_row_number = heading == self.cells[0][0] == "#"
+            if price_words.may_count_gpus(heading, cell) and not is_row_number:
+                problem = f"{quoted(heading)} may count the GPUs that {price} pays for"
+                raise LineError(self.line, f"{problem}. Name it Count", "--price-per gpu")
         if not basis and count and count > 1:
             problem = f"{price} could be for one GPU or for all {count}. Say which in the heading"
             raise LineError(self.line, problem, "--price-per gpu or --price-per instance")
@@ -231,6 +243,8 @@ def _yaml_rows(node: yaml.Node, shared: dict[str, str], price_key: str) -> Itera
             yield line_of(value), [*shared.items(), ("gpu", key), (price_key, values[key])]
         elif role_of(key) == "price":
             yield from _yaml_rows(value, shared, key)
+        elif key.lower() in _WRAPPER_KEYS:
+            yield from _yaml_rows(value, shared, price_key)
         else:
             grouped = (_Offer(row, None) for row in _yaml_rows(value, {}, price_key))
             if any(offer.number or offer.text("gpu") for offer in grouped):

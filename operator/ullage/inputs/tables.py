@@ -1,13 +1,12 @@
 """Tables and their numbers, as spreadsheets save them and people type them."""
 
 import csv
-import io
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from ullage.inputs.files import LineError, quoted
@@ -15,6 +14,7 @@ from ullage.inputs.files import LineError, quoted
 MOST_LINES_ABOVE_HEADER = 100
 TOTAL = re.compile(r"((grand |sub-?)?total|sum|average|mean):?", re.IGNORECASE)
 
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|.+")
 _LONGEST_HEADER = 4096
 # A heading may hold a comma, as in "Price, net", and seldom any of the others.
 _SEPARATORS_BY_PREFERENCE = "\t;|,"
@@ -40,15 +40,15 @@ class Table(NamedTuple):
 
 def read_table(text: str, known_columns: Callable[[list[str]], int]) -> Table | None:
     """The header is the line that names the most known columns, so titles may stand above it."""
-    lines = io.StringIO(text, newline=None)
-    if not (headers := list(_possible_headers(list(islice(lines, MOST_LINES_ABOVE_HEADER))))):
+    lines = (line[0] for line in _LINE.finditer(text))  # StringIO would take 4 bytes a character.
+    first_lines = list(islice(lines, MOST_LINES_ABOVE_HEADER))
+    if not (headers := list(_possible_headers(first_lines))):
         return None
     line, headings, separator = max(
         headers, key=lambda header: (known_columns(header[1]), not header[1][0].startswith("#"))
     )
-    lines.seek(0)
-    rows = _rows(islice(lines, line, None), line, headings, separator)
-    return Table(line, headings, separator, rows)
+    rows = _rows(chain(first_lines[line:], lines), line + 1, headings, separator)
+    return Table(line, _trimmed(headings), separator, rows)
 
 
 def normalized(heading: str) -> str:
@@ -68,28 +68,35 @@ def _possible_headers(lines: list[str]) -> Iterator[tuple[int, list[str], str]]:
     sniffer.preferred = list(_SEPARATORS_BY_PREFERENCE)
     for above, text in enumerate(lines):
         with suppress(csv.Error):
-            separator = sniffer.sniff(text[:_LONGEST_HEADER], _SEPARATORS_BY_PREFERENCE).delimiter
-            reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True)
-            if headings := _trimmed(next(reader)):
-                yield above + reader.line_num, headings, separator
+            dialect = sniffer.sniff(text[:_LONGEST_HEADER], _SEPARATORS_BY_PREFERENCE)
+            for separator in dict.fromkeys((dialect.delimiter, ",")):
+                reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True)
+                if any(headings := list(map(str.strip, next(reader)))):
+                    yield above + reader.line_num, headings, separator
 
 
 def _rows(
-    lines: Iterable[str], header_line: int, headings: list[str], separator: str
+    lines: Iterator[str], line: int, header: list[str], separator: str
 ) -> Iterator[tuple[int, list[str]]]:
-    # Strict, or a quote that is never closed would swallow the rows below it.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line, width = header_line + 1, len(headings)
-    try:
-        for row in reader:
-            cells = _trimmed(row)
-            # A longer row is no comment: its first cell may be a prompt that opens with #.
-            is_comment = 0 < len(cells) < 3 and cells[0].startswith(_COMMENT_MARKS)
-            if cells and not is_comment and cells != headings:
-                yield line, cells + [""] * (width - len(cells))
-            line = header_line + reader.line_num + 1
-    except csv.Error as error:
-        raise LineError(line, f"not valid CSV: {error}. Check its quotes") from None
+    dialect = csv.reader([], delimiter=separator, skipinitialspace=True).dialect
+    width = len(headings := _trimmed(header))
+    for text in lines:
+        try:
+            row = next(reader := csv.reader((text, ""), dialect))
+            if reader.line_num > 1:
+                # A quote is open. Strict, or one that is never closed would swallow the rows below.
+                row = next(reader := csv.reader(chain([text], lines), dialect, strict=True))
+        except csv.Error as error:
+            raise LineError(line, f"not valid CSV: {error}. Check its quotes") from None
+        cells = _trimmed(row)
+        # A column without a heading is ignored, unless it may be the end of a number such as 1,200.
+        if width < len(row) <= len(header) and not (separator == "," and row[width][:1].isdigit()):
+            cells = _trimmed(row[:width])
+        # A longer row is no comment: its first cell may be a prompt that opens with #.
+        is_comment = 0 < len(cells) < 3 and cells[0].startswith(_COMMENT_MARKS)
+        if cells and not is_comment and cells != headings:
+            yield line, cells + [""] * (width - len(cells))
+        line += reader.line_num
 
 
 def _trimmed(row: list[str]) -> list[str]:

@@ -15,13 +15,18 @@ from ullage.inputs.tables import read_number
 Cells = Sequence[tuple[int, str]]
 """The line and the text of each time."""
 TIME_OF_DAY = re.compile(r"\d\d?:[\d:.,]+\s*([AP]M)?\s*(Z|UTC|[+-][\d:]+)?", re.IGNORECASE)
+OPENS_AS_DATE = re.compile(
+    r"(\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d\d(\d\d)?)(?!\.?\d)"
+    r"|.{4,30}\d[\s,.:@_T]+\d\d?:\d\d"
+)
 
 _DAY_SECONDS = 86_400
 _SECONDS_BY_UNIT = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": _DAY_SECONDS}
 _UNIT_BY_DIGITS_SINCE_1970 = {10: "s", 13: "ms", 16: "us", 19: "ns"}
 _SPREADSHEET_DAYS = (36_526, 54_789)  # The years 2000 to 2049.
 _CLOCK = re.compile(r"(?<![\d:+])\d\d?:\d\d(?P<seconds>:([0-5]\d|60)([.,]\d+)?)?(?![.,:]?\d)")
-_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)[./ -](\d\d?)[./ -]\d\d(?!:)")
+_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)[./ -]+(\d\d?)[./ -]+\d\d(?!:)")
+_BEFORE_CLOCK = re.compile(r" @ |(?<=/\d{4}):")  # As Kibana and nginx write it.
 _MOST_DISORDER_SECONDS = 600
 _WRITE_DATES = "Write every time as 2024-05-31 14:00:00.5"
 
@@ -39,7 +44,8 @@ def read_numeric_times(
     unit = unit or _UNIT_BY_DIGITS_SINCE_1970.get(len(f"{first:.0f}"))
     is_date = _SPREADSHEET_DAYS[0] <= first < last < min(_SPREADSHEET_DAYS[1], first + 366)
     may_be_days = usual_unit == "s" and (is_date or 0 < first < last < 1)
-    if not unit and (may_be_days or first >= 1e10):
+    may_be_seconds = usual_unit == "ms" and not all(map(float.is_integer, numbers))
+    if not unit and (may_be_days or may_be_seconds or first >= 1e10):
         line, text = cells[0]
         cause = "may count seconds or a spreadsheet's days" if may_be_days else "has no clear unit"
         fix = "End the column's name in its unit: _s, _ms, _us, _ns or _days"
@@ -88,15 +94,19 @@ def _read_in_order(cells: Cells, day_first: bool) -> list[float]:
         return _timestamp(moment)
 
     moments, has_dates = [], not all(TIME_OF_DAY.fullmatch(text) for _, text in cells)
-    for line, text in cells:
+    for line, written in cells:
+        text = _BEFORE_CLOCK.sub(" ", written)
         clock = _CLOCK.search(text) if len(text) < 100 else None
         if not clock or (has_dates and TIME_OF_DAY.fullmatch(text)):
-            raise _bad_time(line, text)
+            raise _bad_time(line, written)
         seconds = clock["seconds"] or ""
         try:
             minute = minute_of(text[: clock.end() - len(seconds)] + text[clock.end() :])
         except (ValueError, OverflowError):
-            raise _bad_time(line, text) from None
+            raise _bad_time(line, written) from None
+        except KeyError as zone:
+            problem = f"the time zone {zone} is ambiguous. Write an offset such as -06:00"
+            raise LineError(line, problem) from None
         moments.append(minute + float(seconds[1:].replace(",", ".") or 0))
     return [round(moment - moments[0], 6) for moment in moments]
 
@@ -117,7 +127,7 @@ def _across_midnight(cells: Cells, times: list[float]) -> list[float]:
 
 def _known_offset(zone_name: str | None, offset_seconds: int | None) -> int:
     if zone_name and offset_seconds is None:
-        raise ValueError(zone_name)  # IST and CST are each several zones.
+        raise KeyError(zone_name)  # IST and CST are each several zones.
     return offset_seconds or 0
 
 

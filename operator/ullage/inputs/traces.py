@@ -1,7 +1,7 @@
 """Reads a trace: a table or JSON Lines, with each request's time and input and output tokens."""
 
 import re
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +11,14 @@ from ullage.inputs import tables
 from ullage.inputs.documents import json_values
 from ullage.inputs.files import LineError, quoted, read_text
 from ullage.inputs.tables import Table, normalized, proven_decimal_mark, read_number, readings
-from ullage.inputs.times import TIME_OF_DAY, Cells, read_dates, read_numeric_times
+from ullage.inputs.times import OPENS_AS_DATE, TIME_OF_DAY, Cells, read_dates, read_numeric_times
 from ullage.simulation.request import Request
 
 _MOST_FILE_BYTES = 512 * MIB
 _MOST_LINES = 5_000_000 + tables.MOST_LINES_ABOVE_HEADER
 _MOST_TOKENS = 10**9
 _MOST_HEADINGS_SHOWN = 12
+_MOST_AT_ONE_TIME = 20
 _OPENS_AS_JSON = re.compile(r"(\s*(#|//)[^\r\n]*+)*+[\s\[]*+\{")
 _UNIT_BY_ENDING = {
     **dict.fromkeys(("s", "sec", "secs", "seconds"), "s"),
@@ -32,9 +33,20 @@ _TOKENS = "(tokens?|toks|tokencount)"
 # For each column, its headings from the surest to the vaguest. The surest that is present counts.
 _HEADINGS_BY_ROLE = {
     "time": [f"({names}){_ENDING}" for names in (_ARRIVAL, "time|start", "date")],
-    "input": [_INPUT + _TOKENS, f"{_INPUT}(length|len)|isl", "input|prompt"],
-    "output": [_OUTPUT + _TOKENS, f"{_OUTPUT}(length|len)|osl", "output|completion"],
+    "input": [
+        f"{_INPUT}{_TOKENS}|(n|num)?{_TOKENS}{_INPUT}",
+        f"{_INPUT}(length|len)|isl(tokens)?",
+        "input|prompt",
+        "(n|num)?(input|prompt|context|prefill)",
+    ],
+    "output": [
+        f"{_OUTPUT}{_TOKENS}|(n|num)?{_TOKENS}{_OUTPUT}",
+        f"{_OUTPUT}(length|len)|osl(tokens)?",
+        "output|completion",
+        "(n|num)?(output|completion|generated|decode|response)",
+    ],
 }
+_WHAT_BY_ROLE = {"time": "the time", "input": "input tokens", "output": "output tokens"}
 
 
 class TraceOptions(Record):
@@ -80,7 +92,7 @@ def _parse(text: str, options: TraceOptions) -> Trace:
         raise LineError(None, "no header, such as timestamp,input_tokens,output_tokens")
     places = {role: _place(table, role, options) for role in _HEADINGS_BY_ROLE}
     columns = {role: table.headings[place] for role, place in places.items()}
-    times, inputs, outputs, prefixes = _read_columns(table, list(places.values()), options)
+    times, inputs, outputs, prefixes = _read_columns(table, places, options)
     mark = options.decimal_mark or ("." if is_json else None)
     mark = mark or _decimal_mark(times, inputs + outputs, table.separator)
     unit = None
@@ -92,6 +104,12 @@ def _parse(text: str, options: TraceOptions) -> Trace:
         seconds, unit = read_numeric_times(times, mark, unit, usual_unit)
     else:
         seconds = read_dates(times, options.day_first)
+    # A spreadsheet rounds a long number to 1.71561E+12. All zeros are a burst on purpose.
+    moments, (line, time) = len(set(seconds)), times[0]
+    is_rounded = "E+" in time or (moments == 1 and time.strip("0.,"))
+    if is_rounded and len(seconds) > moments * _MOST_AT_ONE_TIME:
+        fix = "Save the times with all their digits, or write 0 for one burst"
+        raise LineError(line, f"many requests have the same time, such as {quoted(time)}. {fix}")
     first = min(seconds)
     rows = zip(seconds, times, inputs, outputs, prefixes, strict=True)
     requests = [
@@ -137,37 +155,69 @@ def _place(table: Table, role: str, options: TraceOptions) -> int:
     places = _matches(table.headings, role, options)
     if len(places) == 1:
         return places[0]
-    what = "the time" if role == "time" else f"{role} tokens"
     if places:
-        both = " and ".join(quoted(table.headings[place]) for place in places[:2])
-        problem = f"{both} could each hold {what}. Rename one"
-    else:
-        among = ", ".join(quoted(heading) for heading in table.headings[:_MOST_HEADINGS_SHOWN])
-        usual = "timestamp" if role == "time" else f"{role}_tokens"
-        name = getattr(options, f"{role}_column") or usual
-        problem = f"no column holds {what} among {among}. Name it {name}"
+        raise _rivals(table, role, places)
+    among = ", ".join(quoted(heading) for heading in table.headings[:_MOST_HEADINGS_SHOWN])
+    usual = "timestamp" if role == "time" else f"{role}_tokens"
+    name = getattr(options, f"{role}_column") or usual
+    problem = f"no column holds {_WHAT_BY_ROLE[role]} among {among}. Name it {name}"
     raise LineError(table.header_line, problem, f"--{role}-column")
 
 
+def _rivals(table: Table, role: str, places: list[int]) -> LineError:
+    both = " and ".join(quoted(table.headings[place]) for place in places[:2])
+    problem = f"{both} could each hold {_WHAT_BY_ROLE[role]}. Rename one"
+    return LineError(table.header_line, problem, f"--{role}-column")
+
+
+def _could_hold(role: str, taken: tuple[str, str], other: tuple[str, str]) -> bool:
+    """Whether an unused column rivals the one taken. Each is a heading and its first cell."""
+    (taken_name, taken_cell), (name, cell) = taken, other
+    surest, *_, vaguest = _HEADINGS_BY_ROLE[role]
+    is_vague = not re.fullmatch(surest, taken_name)
+    if role != "time":  # A `response_length` may count characters.
+        is_count = re.search(surest, name) or re.fullmatch(f"{vaguest}|tokens", name)
+        return bool(is_vague and is_count and readings(cell) and not re.search("max|per", name))
+    is_date = name == "date" or bool(OPENS_AS_DATE.match(cell))
+    if TIME_OF_DAY.fullmatch(taken_cell):
+        return is_date or name in ("day", "weekday")
+    return is_vague and is_date and bool(readings(taken_cell))  # A `time` may be a duration.
+
+
+def _check_rivals(
+    table: Table, cells: list[str], places: dict[str, int], options: TraceOptions
+) -> int | None:
+    """Refuses a column that an unused one rivals. Returns the place of the day of a time of day."""
+    columns, date_at = list(zip(map(normalized, table.headings), cells, strict=False)), None
+    for at, (name, cell) in enumerate(columns):
+        is_date = name == "date" or (name == "day" and OPENS_AS_DATE.match(cell))
+        if is_date and at != places["time"] and TIME_OF_DAY.fullmatch(cells[places["time"]]):
+            date_at = at
+    for (role, taken), (at, column) in product(places.items(), enumerate(columns)):
+        is_settled = getattr(options, f"{role}_column") or (role == "time" and date_at is not None)
+        if not (is_settled or at in places.values()) and _could_hold(role, columns[taken], column):
+            raise _rivals(table, role, sorted((at, taken)))
+    return date_at
+
+
 def _read_columns(
-    table: Table, places: list[int], options: TraceOptions
+    table: Table, places: dict[str, int], options: TraceOptions
 ) -> tuple[Cells, list[str], list[str], list[tuple[int, ...]]]:
-    time_at, input_at, output_at = places
+    time_at, input_at, output_at = places.values()
     names = list(map(normalized, table.headings))
-    date_at = names.index("date") if "date" in names and names[time_at] != "date" else None
     prefix_at = names.index("hashids") if "hashids" in names else None
-    times, inputs, outputs, prefixes = [], [], [], []
+    times: list[tuple[int, str]] = []
+    inputs, outputs, prefixes, date_at = [], [], [], None
     for line, cells in table.rows:
         if len(cells) > len(names):
-            raise LineError(line, f"more cells than the header has. Quote any {table.separator!r}")
+            raise LineError(line, f"more cells than headings. Quote any {table.separator!r}")
         time = cells[time_at]
         if tables.TOTAL.fullmatch(time):
             continue
+        if not times:
+            date_at = _check_rivals(table, cells, places, options)
         if date_at is not None and TIME_OF_DAY.fullmatch(time):
             time = f"{cells[date_at]} {time}".strip()
-        elif date_at is not None and names[time_at] == "time" and not options.time_column:
-            problem = "'date' and 'time' could each hold the time. Rename one"
-            raise LineError(line, problem, "--time-column")
         times.append((line, time))
         inputs.append(cells[input_at])
         outputs.append(cells[output_at])
@@ -189,7 +239,7 @@ def _decimal_mark(times: Cells, counts: list[str], separator: str) -> str | None
             if len(whole) == 1:
                 return whole[0]
     has_commas = any("," in text for text in numbers)
-    return None if has_commas or separator == ";" else "."
+    return None if has_commas or separator == ";" or (marked and separator != ",") else "."
 
 
 def _tokens(line: int, text: str, decimal_mark: str | None) -> int:

@@ -14,7 +14,7 @@ from ullage.cli.options import option
 from ullage.cli.settings import given_settings, in_option_terms
 from ullage.cli.terminal import DOES_NOT_FIT, printable, refusals_as_bad_input
 from ullage.inputs.declaration import Sources
-from ullage.inputs.files import STANDARD_INPUT
+from ullage.inputs.files import STANDARD_INPUT, quoted
 from ullage.inputs.overrides import parse_gpu_names
 
 _COUNTS_HELP = "GPU counts. Default: the fewest that fit, and the next."
@@ -93,6 +93,8 @@ def compare(
         sources = Sources(nodes, model_files, name, given_settings(command.params | largest))
         report = Question(sources, lengths_tokens, counts, names, price_list).answer(model, file)
     report = reworded(report, reword)
+    if price_list and (ignored := ", ".join(map(quoted, price_list.ignored_headings))):
+        report.notes.append(f"These columns of the price list are ignored: {ignored}.")
     if output == "text":
         print_comparison(report)
     elif output == "json":

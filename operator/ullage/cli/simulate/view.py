@@ -75,7 +75,7 @@ def _describe_trace(report: Simulation, trace: Trace) -> Iterator[str]:
     )
     time, prompt, output = trace.columns.values()
     unit = f" in {trace.time_unit}" if trace.time_unit else ""
-    yield f"Columns: time from {time}{unit}, input from {prompt}, output from {output}"
+    yield f"Columns: time{unit} from {time}, input from {prompt}, output from {output}"
 
 
 def _describe_target(report: Simulation) -> str:
