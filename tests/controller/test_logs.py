@@ -14,8 +14,8 @@ class Kubelet:
         self._text, self._began = text, began
 
     async def log(self, namespace, pod, query):
-        stamped = self._began and "timestamps" in query
-        stamp = f"{self._began:%Y-%m-%dT%H:%M:%S}.123456789Z " if stamped else ""
+        to_stored = self._began and "timestamps" in query
+        stamp = f"{self._began:%Y-%m-%dT%H:%M:%S}.123456789Z " if to_stored else ""
         return (stamp + self._text).encode()[: int(query["limitBytes"])]
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from samples import QWEN_8B_CONFIG, gpu_node, resource_with
 from ullage.api.status import LLMDeploymentStatus
-from ullage.controller.decide.conditions import stamped
+from ullage.controller.decide.conditions import to_stored
 from ullage.controller.decide.decision import decide
 from ullage.controller.decide.inventory import Inventory
 from ullage.controller.decide.observed import Children, Observed
@@ -65,7 +65,7 @@ class World:
             self._set_children(pods=[*others, self.gateway(ready_at=0)])
         self.decision = decide(self.observed, self._autoscaled(), self.installation)
         self._carry_out(self.decision.changes)
-        conditions = stamped(self.decision.conditions, self.status, 1, self.observed.now)
+        conditions = to_stored(self.decision.conditions, self.status, 1, self.observed.now)
         status = self.decision.status.model_copy(update={"conditions": conditions})
         self.observed = replace(self.observed, status=status)
         return self
@@ -109,7 +109,7 @@ class World:
 
     @property
     def deployment(self):
-        return self.observed.children.workload
+        return self.observed.children.engine_deployment
 
     @property
     def gateway_deployment(self):
@@ -117,6 +117,7 @@ class World:
 
     @property
     def template(self):
+        assert self.deployment, self.status.condition("Ready").message
         return self.deployment["spec"]["template"]
 
     @property

@@ -11,7 +11,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("images/*/README.md")]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
+    *ROOT.glob("images/*/README.md"),
+]
 MARKDOWN = MarkdownIt().enable("table")
 
 
@@ -71,3 +75,10 @@ def test_the_pages_that_the_source_names_exist():
     named = {name for path in sources for name in re.findall(r"docs/[\w/-]+\.md", path.read_text())}
     assert named
     assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_modules_that_the_architecture_names_exist():
+    named = set(re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text()))
+    modules = [*ROOT.glob("operator/**/*.py"), *ROOT.glob("tests/**/*.py")]
+    assert named
+    assert [name for name in named if not any(path.match(name) for path in modules)] == []

@@ -122,7 +122,7 @@ class Reason(StrEnum):
     BELOW_LOW_BOUND = "BelowLowBound"
 
     # ReserveHeld
-    HELD = "Held"
+    HELD = "Held"  # Also on Reconciled, where it says that a refused spec is held back.
     NO_READING = "NoReading"
     OTHER_TENANTS = "OtherTenants"
     TAKEN_BY_OTHERS = "TakenByOthers"

@@ -125,10 +125,12 @@ def _stored_status(live: Json) -> LLMDeploymentStatus:
 def _explained(decision: Decision, before: LLMDeploymentStatus, error: Exception) -> Decision:
     if isinstance(error, Refusal | KubeError):
         # A busy API server says nothing about whether the model serves.
-        lasting = not (isinstance(error, KubeError) and error.overloaded)
-        return failed(decision, before, Refusal(error.reason, error.message), lasting=lasting)
+        affects_ready = not (isinstance(error, KubeError) and error.overloaded)
+        return failed(
+            decision, before, Refusal(error.reason, error.message), affects_ready=affects_ready
+        )
     message = f"Ullage failed with {type(error).__name__}. The operator's log has the details."
-    return failed(decision, before, Refusal(Reason.INTERNAL_ERROR, message), lasting=True)
+    return failed(decision, before, Refusal(Reason.INTERNAL_ERROR, message), affects_ready=True)
 
 
 def _seconds_until_next(observed: Observed, decision: Decision, quiet_seconds: float) -> float:

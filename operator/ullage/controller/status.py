@@ -7,7 +7,7 @@ from ullage.api.base import Json
 from ullage.api.conditions import ConditionType, Reason
 from ullage.api.resource import API_VERSION, GROUP, KIND
 from ullage.api.status import LLMDeploymentStatus
-from ullage.controller.decide.conditions import Condition, stamped
+from ullage.controller.decide.conditions import Condition, to_stored
 from ullage.controller.decide.decision import Decision
 from ullage.controller.decide.events import Event, events
 from ullage.kube.client import Kube
@@ -33,7 +33,7 @@ async def write_status(
 ) -> LLMDeploymentStatus:
     """Returns the status that is now stored."""
     generation, now = live["metadata"]["generation"], datetime.now(UTC).replace(microsecond=0)
-    conditions = stamped(decision.conditions, before, generation, now)
+    conditions = to_stored(decision.conditions, before, generation, now)
     status = decision.status.model_copy(update={"conditions": conditions})
     if _comparable(status) == _comparable(before):
         return before
@@ -43,7 +43,9 @@ async def write_status(
         await kube.apply(target | {"status": status.to_json()}, "status")
     except KubeError as error:
         if "not declared in schema" in error.message:
-            outdated = [each.to_json() for each in stamped(_OUTDATED_CRD, before, generation, now)]
+            outdated = [
+                each.to_json() for each in to_stored(_OUTDATED_CRD, before, generation, now)
+            ]
             stale = live.get("status", {}) | {"conditions": outdated}
             await kube.apply(target | {"status": stale}, "status")
         raise

@@ -33,7 +33,7 @@ def engine_deployment(
     annotations = metadata["annotations"]
     for key, stored in (
         (PINNED_ANNOTATION, group.applied.to_json()),
-        (RENDERED_ANNOTATION, {"seal": group.seal, "template": group.template}),
+        (RENDERED_ANNOTATION, {"seal": group.checksum, "template": group.template}),
         (SETTINGS_ANNOTATION, group.settings.to_json()),
     ):
         annotations[key] = json.dumps(stored, separators=(",", ":"), sort_keys=True)
@@ -61,7 +61,7 @@ def engine_deployment(
     }
 
 
-def engine_service_and_budget(owner: Metadata, max_unavailable: int | str) -> list[Json]:
+def engine_service_and_pdb(owner: Metadata, max_unavailable: int | str) -> list[Json]:
     """The engines' children that do not depend on the plan."""
     return [
         _service(owner, engine_name(owner.name), ENGINE, PORT, clusterIP="None"),

@@ -47,7 +47,7 @@ class ReplicaGroup:
     settings: GroupSettings
     template: Json
     """The pod template. It is not in status, since engine.env may hold a token."""
-    seal: str = ""
+    checksum: str = ""
     """Digest of the template and its inputs, by which the next reconcile may keep it."""
 
     @property
@@ -59,7 +59,7 @@ class ReplicaGroup:
         return self.applied.pinned.pool
 
     @property
-    def digest(self) -> str:
+    def template_digest(self) -> str:
         """Each of its pods carries this in an annotation."""
         return template_digest(self.template)
 

@@ -9,7 +9,7 @@ from ullage.controller.decide.observed import Children, Observed
 from ullage.controller.decide.plan.stage import PlanDecision
 from ullage.controller.decide.workload.gateway import gateway_resources
 from ullage.controller.decide.workload.stage import WorkloadDecision
-from ullage.manifests.children import engine_deployment, engine_service_and_budget
+from ullage.manifests.children import engine_deployment, engine_service_and_pdb
 from ullage.manifests.installation import Installation
 
 
@@ -38,11 +38,11 @@ def render_changes(
     if spec.paused or (planned.blocker and planned.blocker.reason == Reason.NAME_CONFLICT):
         return Changes()
     job, deletions = _job_changes(children.jobs, planned.job)
-    resize = _resize(children.workload, count)
+    resize = _resize(children.engine_deployment, count)
     if not planned.groups:
         return Changes(workload.pod_patches, (), resize, job, job, deletions)
 
-    common = [*job, *engine_service_and_budget(children.owner, spec.rollout.max_unavailable)]
+    common = [*job, *engine_service_and_pdb(children.owner, spec.rollout.max_unavailable)]
     gateway = last_gateway = workload.gateway
     if planned.last_groups and not children.has_deployed(planned.groups[0]):
         last_gateway = gateway_resources(
@@ -71,7 +71,7 @@ def _job_changes(live_jobs: Sequence[Json], job: Json | None) -> tuple[list[Json
 def _turned_off(children: Children, wanted: list[Json]) -> list[Json]:
     kept = {(manifest["kind"], manifest["metadata"]["name"]) for manifest in wanted}
     others = (live for key, live in children.objects.items() if key not in kept)
-    return [live for live in others if live is not children.workload]
+    return [live for live in others if live is not children.engine_deployment]
 
 
 def _resize(live: Json | None, replicas: int) -> Json | None:

@@ -14,7 +14,7 @@ _LONGEST_MESSAGE_CHARACTERS = 3000
 
 @dataclass(frozen=True)
 class Condition:
-    """One condition, before `stamped` gives it the generation and time that status stores."""
+    """One condition, before `to_stored` gives it the generation and time that status stores."""
 
     type: str
     status: ConditionStatus
@@ -55,12 +55,12 @@ PAUSED = Condition.false(
 )
 
 
-def present(*conditions: Condition | None) -> list[Condition]:
+def applicable(*conditions: Condition | None) -> list[Condition]:
     """A check gives None where its condition does not apply."""
     return [condition for condition in conditions if condition]
 
 
-def stamped(
+def to_stored(
     conditions: Iterable[Condition], before: LLMDeploymentStatus, generation: int, now: datetime
 ) -> list[StoredCondition]:
     def stamp(condition: Condition) -> StoredCondition:

@@ -25,7 +25,7 @@ class Decision:
     """What to change in the cluster, and what to report once that is done."""
 
     status: LLMDeploymentStatus
-    """Without its conditions, which are stamped when it is written."""
+    """Without its conditions, which get their times when it is written."""
     conditions: list[Condition]
     changes: Changes = field(default_factory=Changes)
     groups: Sequence[ReplicaGroup] | None = None
@@ -57,12 +57,14 @@ def decide(observed: Observed, autoscaled: Replicas | None, installation: Instal
 
 
 def failed(
-    decision: Decision, before: LLMDeploymentStatus, refusal: Refusal, *, lasting: bool
+    decision: Decision, before: LLMDeploymentStatus, refusal: Refusal, *, affects_ready: bool
 ) -> Decision:
     """The decision as it must be reported when it could not be carried out."""
     conditions = {condition.type: condition for condition in decision.conditions}
     types = (
-        [ConditionType.RECONCILED, ConditionType.READY] if lasting else [ConditionType.RECONCILED]
+        [ConditionType.RECONCILED, ConditionType.READY]
+        if affects_ready
+        else [ConditionType.RECONCILED]
     )
     if (rollout := conditions.get(ConditionType.ROLLED_OUT)) and rollout.status == "False":
         types.append(ConditionType.ROLLED_OUT)
@@ -92,5 +94,5 @@ def _status(
         context=health.context,
         last_failure=health.failures.last,
         recent_crashes=health.failures.crashes or None,
-        url=base_url(owner) if planned.groups or children.workload else None,
+        url=base_url(owner) if planned.groups or children.engine_deployment else None,
     )

@@ -36,8 +36,7 @@ class Children:
         return active_pods(self.pods, GATEWAY)
 
     @property
-    def workload(self) -> Json | None:
-        """The engines' Deployment."""
+    def engine_deployment(self) -> Json | None:
         return self.deployment(ENGINE)
 
     def deployment(self, component: str) -> Json | None:
@@ -45,8 +44,10 @@ class Children:
         return live if live and belongs_to(live, self.owner.name) else None
 
     def has_deployed(self, group: ReplicaGroup) -> bool:
-        live = self.workload
-        return live is not None and template_digest(live["spec"]["template"]) == group.digest
+        live = self.engine_deployment
+        return (
+            live is not None and template_digest(live["spec"]["template"]) == group.template_digest
+        )
 
 
 @dataclass(frozen=True)

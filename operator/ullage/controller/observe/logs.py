@@ -42,7 +42,7 @@ async def read_logs(kube: Kube, children: Children, status: LLMDeploymentStatus)
 
 
 def _unmeasured(children: Children, measured: Measured | None) -> Sequence[Pod]:
-    live = children.workload
+    live = children.engine_deployment
     return [
         pod
         for pod in children.engines

@@ -1,1 +1,1 @@
-"""What the pods show: failures, readiness, the real cache and the reserve. See `stage`."""
+"""What the pods show: readiness, the gateway, the real cache and the reserve. See `stage`."""

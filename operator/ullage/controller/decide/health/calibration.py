@@ -30,7 +30,7 @@ def measure(
     before: Measured | None,
 ) -> Measured | None:
     """It outlives the pods, so that a model that wakes is planned for by its last run."""
-    kept = before if before and before.template == group.digest else None
+    kept = before if before and before.template == group.template_digest else None
     caches = [load.cache_tokens for pod in updated if (load := loads.get(pod.name))]
     # Pods of one template differ a little, as with a cold compile cache.
     cache_tokens = min(filter(None, caches), default=kept.kv_cache_tokens if kept else None)
@@ -48,7 +48,7 @@ def measure(
         "predicted_kv_cache_bytes": group.plan.budget.kv_cache_bytes or None,
         "predicted_weights_bytes": group.plan.budget.weights_bytes or None,
     }
-    return (kept or Measured(template=group.digest)).model_copy(update=fields)
+    return (kept or Measured(template=group.template_digest)).model_copy(update=fields)
 
 
 def _start_up_seconds(pod: Pod) -> int | None:

@@ -35,7 +35,7 @@ def available(children: Children, is_direct: bool, may_sleep: bool, now: datetim
     stuck = (
         p.unschedulable is not None or p.cannot_start or p.crashing(now) for p in children.engines
     )
-    if not serving and reachable and may_sleep and children.workload and not any(stuck):
+    if not serving and reachable and may_sleep and children.engine_deployment and not any(stuck):
         return Condition.true(
             _AVAILABLE, Reason.ON_DEMAND, "Requests are held while the model wakes."
         )
@@ -58,7 +58,7 @@ def pods_refused(deployment: Json | None) -> str | None:
 
 
 def scheduled(pool: GpuPool, children: Children, nodes: Sequence[Json]) -> Condition:
-    if refusal := pods_refused(children.workload):
+    if refusal := pods_refused(children.engine_deployment):
         message = f"The cluster refuses the engine's pods: {refusal}"
         return Condition.problem(_SCHEDULED, Reason.PODS_REFUSED, message)
     pending = [pod for pod in children.engines if pod.unschedulable is not None]
@@ -136,7 +136,9 @@ def _stall(children: Children, pods: Sequence[Pod], now: datetime) -> Condition 
                 "shows whether it waits for a volume or its image."
             )
             return Condition.problem(_READY, Reason.POD_CANNOT_START, message)
-    template = children.workload["spec"]["template"] if children.workload else None
+    template = (
+        children.engine_deployment["spec"]["template"] if children.engine_deployment else None
+    )
     lost = [pod for pod in children.pods if template and pod.failure and pod.matches(template)]
     if lost:
         last = max(lost, key=lambda pod: pod.created)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ullage.api.conditions import ConditionType
 from ullage.api.status import ContextSeen, Measured
-from ullage.controller.decide.conditions import Condition, present
+from ullage.controller.decide.conditions import Condition, applicable
 from ullage.controller.decide.failures import Failures
 from ullage.controller.decide.health.calibration import calibrated, measure
 from ullage.controller.decide.health.context_lengths import context_lengths
@@ -42,7 +42,7 @@ def check_health(
     gateway = gateway_ready(workload.gateway, children, readings.gateway_reports, now)
     has_gateway = gateway_settings(spec.gateway, planned.groups).enabled
     is_direct = not has_gateway or service_leads_to_engines(children)
-    conditions = present(
+    conditions = applicable(
         available(children, is_direct, spec.may_sleep, now),
         gateway,
         reconciled(planned.blocker, spec.paused),
@@ -54,7 +54,7 @@ def check_health(
         if has_gateway:
             context = context_lengths(group, readings.gateway_reports, status.context, now)
         reserve_before = status.condition(ConditionType.RESERVE_HELD)
-        conditions += present(
+        conditions += applicable(
             scheduled(group.pool, children, observed.inventory.nodes),
             calibrated(measured, group.plan),
             reserve_held(group, updated, children.pods, observed.agents, reserve_before, now),

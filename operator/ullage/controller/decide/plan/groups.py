@@ -14,7 +14,10 @@ from ullage.remedies.effects import with_remedies
 
 
 def make_group(
-    resource: LLMDeployment, applied: AppliedPlan, workload: Json | None, installation: Installation
+    resource: LLMDeployment,
+    applied: AppliedPlan,
+    deployment: Json | None,
+    installation: Installation,
 ) -> tuple[ReplicaGroup, bool]:
     """Also says whether this release would render another template than the one that is kept."""
     spec, hub, remedies = resource.spec, installation.hub, applied.pinned.remedies or []
@@ -29,8 +32,8 @@ def make_group(
     )
     remedied = resource.model_copy(update={"spec": with_remedies(spec, remedies)})
     fresh = engine_pod(remedied, applied, hub, installation.ipv6)
-    seal, kept = stored_template(workload) or (None, fresh)
-    # The seal breaks when the inputs change, and when the annotation is edited.
-    template = kept if seal == digest(inputs, kept) else fresh
+    checksum, kept = stored_template(deployment) or (None, fresh)
+    # The checksum differs when the inputs change, and when the annotation is edited.
+    template = kept if checksum == digest(inputs, kept) else fresh
     group = ReplicaGroup(applied, GroupSettings.of(spec), template, digest(inputs, template))
     return group, template != fresh

@@ -27,35 +27,35 @@ class LastApplied:
 
 
 def last_applied(
-    resource: LLMDeployment, status: LLMDeploymentStatus, workload: Json | None
+    resource: LLMDeployment, status: LLMDeploymentStatus, deployment: Json | None
 ) -> LastApplied:
-    annotations = workload["metadata"].get("annotations", {}) if workload else {}
+    annotations = deployment["metadata"].get("annotations", {}) if deployment else {}
     applied, groups = None, []
     if status.model and status.plan and status.pinned:
         applied = AppliedPlan(model=status.model, plan=status.plan, pinned=status.pinned)
     else:
         with suppress(ValidationError):
             applied = AppliedPlan.model_validate_json(annotations.get(PINNED_ANNOTATION, ""))
-    if applied and workload:
+    if applied and deployment:
         try:
             settings = GroupSettings.model_validate_json(annotations.get(SETTINGS_ANNOTATION, ""))
         except ValidationError:
             # Release 0.1.0 stored none, and went by the spec.
             settings = GroupSettings.of(resource.spec)
         # The live template is the second choice, since others may have added to it.
-        seal, template = stored_template(workload) or ("", workload["spec"]["template"])
-        groups = [ReplicaGroup(applied, settings, template, seal)]
+        checksum, template = stored_template(deployment) or ("", deployment["spec"]["template"])
+        groups = [ReplicaGroup(applied, settings, template, checksum)]
     models = tuple(filter(None, (applied.model if applied else None, status.model)))
     last_replan = applied.pinned.replan if applied else ""
     replan = resource.metadata.annotations.get(REPLAN_ANNOTATION, last_replan)
     return LastApplied(applied, groups, models, replan)
 
 
-def stored_template(workload: Json | None) -> tuple[str, Json] | None:
-    """The seal and the pod template that were last applied, unless their annotation is damaged."""
+def stored_template(deployment: Json | None) -> tuple[str, Json] | None:
+    """The checksum and pod template that were last applied, unless they are damaged."""
     try:
-        record = json.loads((workload or {})["metadata"]["annotations"][RENDERED_ANNOTATION])
-        seal, template = str(record["seal"]), dict(record["template"])
-        return (seal, template) if template_digest(template) and template["spec"] else None
+        record = json.loads((deployment or {})["metadata"]["annotations"][RENDERED_ANNOTATION])
+        checksum, template = str(record["seal"]), dict(record["template"])
+        return (checksum, template) if template_digest(template) and template["spec"] else None
     except (AttributeError, KeyError, TypeError, ValueError):
         return None

@@ -6,7 +6,7 @@ from ullage.api.base import Json
 from ullage.api.conditions import ConditionType, Reason
 from ullage.api.plan import Plan
 from ullage.api.status import ResolvedModel
-from ullage.controller.decide.conditions import PAUSED, Condition, present
+from ullage.controller.decide.conditions import PAUSED, Condition, applicable
 from ullage.controller.decide.failures import Failures
 from ullage.controller.decide.observed import Children, Observed
 from ullage.controller.decide.plan.drift import plan_drift
@@ -42,22 +42,22 @@ class PlanDecision:
 def plan_groups(observed: Observed, failures: Failures, installation: Installation) -> PlanDecision:
     resource, children, inventory = observed.resource, observed.children, observed.inventory
     spec, status, now = resource.spec, observed.status, observed.now
+    live = children.engine_deployment
 
-    last = last_applied(resource, status, children.workload)
+    last = last_applied(resource, status, live)
     pools = candidate_pools(spec, inventory, last)
     resolution = resolve_from_config_map(spec.model, observed.config_map, last) or resolve_by_job(
         resource, status, children, observed.claims, last, pools.wanted, installation, now
     )
     planning = choose_plan(spec, resolution.model, pools, last)
     storage = storage_ready(spec, observed.claims)
-    blocker = _name_conflict(children) or _blocker(
-        storage, planning.condition, resolution.condition
-    )
+    conflict = _name_conflict(children)
+    blocker = conflict or _blocker(storage, planning.condition, resolution.condition)
     held = PlanDecision(
         groups=last.groups,
         last_groups=last.groups,
         blocker=blocker,
-        conditions=present(resolution.condition, planning.condition, storage),
+        conditions=applicable(resolution.condition, planning.condition, storage),
         model=resolution.model,
         plan=planning.plan,
         job=resolution.job,
@@ -65,22 +65,22 @@ def plan_groups(observed: Observed, failures: Failures, installation: Installati
     if blocker or planning.applied is None:
         return held
 
-    group, is_outdated = make_group(resource, planning.applied, children.workload, installation)
+    group, is_outdated = make_group(resource, planning.applied, live, installation)
     if spec.paused and not children.has_deployed(group):
         return replace(held, blocker=PAUSED)
     remedied, remediation = remediate(
         spec, group, failures, children, inventory.nodes, status.measured, now
     )
     if remedied:
-        group, is_outdated = make_group(resource, remedied, children.workload, installation)
+        group, is_outdated = make_group(resource, remedied, live, installation)
     drift = plan_drift(spec, group.applied, is_outdated, pools, inventory)
-    conditions = present(resolution.condition, accepted(group.plan), drift, storage, remediation)
+    conditions = applicable(resolution.condition, accepted(group.plan), drift, storage, remediation)
     return replace(held, groups=[group], conditions=conditions, plan=group.plan)
 
 
 def _blocker(storage: Condition | None, plan: Condition, model: Condition) -> Condition | None:
     missing_claim = storage if storage and storage.reason == Reason.CLAIM_NOT_FOUND else None
-    unmet = [each for each in present(missing_claim, plan, model) if each.status != "True"]
+    unmet = [each for each in applicable(missing_claim, plan, model) if each.status != "True"]
     # Without a definite problem the model is still being read, and the plan waits for that.
     return next((each for each in unmet if each.status == "False"), unmet[-1] if unmet else None)
 

@@ -40,17 +40,21 @@ class ScaleTarget:
 
 def scale_target(observed: Observed) -> ScaleTarget | None:
     """None unless there is a workload to scale."""
-    spec, status, workload = observed.resource.spec, observed.status, observed.children.workload
-    if spec.autoscaling is None or spec.paused or workload is None:
+    spec, status, deployment = (
+        observed.resource.spec,
+        observed.status,
+        observed.children.engine_deployment,
+    )
+    if spec.autoscaling is None or spec.paused or deployment is None:
         return None
-    groups = last_applied(observed.resource, status, workload).groups
+    groups = last_applied(observed.resource, status, deployment).groups
     count = status.desired_replicas
     return ScaleTarget(
         spec.autoscaling,
         groups,
         status.measured,
         gateway_settings(spec.gateway, groups).enabled,
-        Replicas(workload["spec"]["replicas"] if count is None else count, status.scaling),
+        Replicas(deployment["spec"]["replicas"] if count is None else count, status.scaling),
     )
 
 

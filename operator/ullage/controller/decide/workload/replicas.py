@@ -33,12 +33,12 @@ def choose_replicas(
     spec: LLMDeploymentSpec,
     groups: Sequence[ReplicaGroup],
     status: LLMDeploymentStatus,
-    workload: Json | None,
+    deployment: Json | None,
     autoscaled: Replicas | None,
 ) -> Replicas:
     bounds = spec.autoscaling
     if spec.paused:
-        count = workload["spec"]["replicas"] if workload else 0
+        count = deployment["spec"]["replicas"] if deployment else 0
         return _paused(count, status.scaling) if bounds else Replicas(count)
     if bounds is None:
         return Replicas(spec.replicas)
@@ -65,7 +65,7 @@ def deletion_costs(
     now: datetime,
 ) -> list[Json]:
     """Patches that make the ReplicaSet stop the least busy pods. They must precede the resize."""
-    engines, live = children.engines, children.workload
+    engines, live = children.engines, children.engine_deployment
     surplus = len(engines) - replicas
     if not live or replicas >= live["spec"]["replicas"] or surplus <= 0:
         return []

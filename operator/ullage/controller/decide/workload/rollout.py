@@ -28,7 +28,7 @@ class Rollout:
     """Set while pods are replaced in place."""
 
 
-def steer_rollout(
+def plan_rollout(
     group: ReplicaGroup,
     replicas: int,
     settings: RolloutSpec,
@@ -38,7 +38,10 @@ def steer_rollout(
     now: datetime,
 ) -> Rollout:
     """Without `room` the Deployment is not being written, so the rollout is only described."""
-    engines, live = children.engines, children.workload if children.has_deployed(group) else None
+    engines, live = (
+        children.engines,
+        children.engine_deployment if children.has_deployed(group) else None,
+    )
     template = live["spec"]["template"] if live else group.template
     new = [pod for pod in engines if pod.matches(template)]
     old = [pod for pod in engines if pod not in new]

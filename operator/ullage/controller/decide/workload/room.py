@@ -50,7 +50,7 @@ def wait_for_room(
     for pod in new:
         if not pod.started and (needs := _held_by(placed, pod, room)):
             return Wait(pod.created, needs)
-    return _quota_wait(children.workload, old)
+    return _quota_wait(children.engine_deployment, old)
 
 
 def requested_millis(pod_specs: Iterable[Json], kind: str = "requests") -> Counter[str]:
@@ -107,8 +107,8 @@ def _fits_in_place_of(old: Pod, new: Pod, node: Json, short: list[str], room: Ro
     return True
 
 
-def _quota_wait(workload: Json | None, old: list[Pod]) -> Wait | None:
-    failure = replica_failure(workload) or {}
+def _quota_wait(deployment: Json | None, old: list[Pod]) -> Wait | None:
+    failure = replica_failure(deployment) or {}
     exceeded = _EXCEEDED_QUOTA.search(failure.get("message", ""))
     if not (exceeded and old):
         return None

@@ -36,7 +36,9 @@ def scaling_signals(
         start_up_seconds=measured.start_up_seconds if measured else None,
         gateways={name: report.demand for name, report in readings.gateway_reports.items()},
         silent_gateways=max(len(readings.gateway_errors), is_cut_off),
-        template=groups[0].digest if groups and groups[0].digest in serving else None,
+        template=groups[0].template_digest
+        if groups and groups[0].template_digest in serving
+        else None,
     )
 
 

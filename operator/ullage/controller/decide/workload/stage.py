@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from ullage.api.base import Json
 from ullage.api.conditions import ConditionType
-from ullage.controller.decide.conditions import Condition, present
+from ullage.controller.decide.conditions import Condition, applicable
 from ullage.controller.decide.observed import Observed
 from ullage.controller.decide.plan.stage import PlanDecision
 from ullage.controller.decide.plan.storage import exclusive_claims
 from ullage.controller.decide.workload.gateway import gateway_resources
 from ullage.controller.decide.workload.replicas import Replicas, choose_replicas, deletion_costs
-from ullage.controller.decide.workload.rollout import Rollout, steer_rollout
+from ullage.controller.decide.workload.rollout import Rollout, plan_rollout
 from ullage.controller.decide.workload.room import Room
 from ullage.manifests.installation import Installation
 
@@ -27,7 +27,7 @@ class WorkloadDecision:
 
     @property
     def conditions(self) -> list[Condition]:
-        return present(self.rollout.condition, self.replicas.condition)
+        return applicable(self.rollout.condition, self.replicas.condition)
 
 
 def arrange_workload(
@@ -39,10 +39,11 @@ def arrange_workload(
     spec, status, now = observed.resource.spec, observed.status, observed.now
     groups, children = planned.groups, observed.children
 
-    replicas = choose_replicas(spec, groups, status, children.workload, autoscaled)
+    replicas = choose_replicas(spec, groups, status, children.engine_deployment, autoscaled)
     patches = deletion_costs(replicas.count, groups, children, observed.readings, now)
     if not groups:
         return WorkloadDecision(replicas, patches, Rollout([]), [])
+    # The spec's placement is the group's, as long as the spec is not refused.
     room = None
     if not (planned.blocker or spec.paused):
         claims, nodes = exclusive_claims(observed.claims), observed.inventory.nodes
@@ -52,6 +53,6 @@ def arrange_workload(
     return WorkloadDecision(
         replicas,
         patches,
-        steer_rollout(groups[0], replicas.count, spec.rollout, children, room, was_complete, now),
+        plan_rollout(groups[0], replicas.count, spec.rollout, children, room, was_complete, now),
         gateway_resources(spec.gateway, spec.wake_timeout, groups, children, installation),
     )
