@@ -4,7 +4,7 @@ from collections import Counter
 from statistics import fmean
 
 from ullage.admission.queue import QueueBounds
-from ullage.admission.ticket import AdmissionRequest, Shed
+from ullage.admission.request import AdmissionRequest, Shed
 from ullage.simulation.gateway import RoundRobin
 from ullage.vllm.metrics import EngineLoad
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ullage.simulation.engine_spec import CacheCost, EngineSpec, StepCost
+from ullage.simulation.engine_spec import CacheCost, SimulatedEngineSpec, StepCost
 from ullage.simulation.speeds import COMPUTE_EFFICIENCY
 from ullage.sizing.speed import BANDWIDTH_EFFICIENCY, LAYER_SECONDS
 
@@ -44,7 +44,7 @@ class Deployment:
         return f"{self.model.id.split('/')[1]} on {self.gpu.name}"
 
     @property
-    def engine(self) -> EngineSpec:
+    def engine(self) -> SimulatedEngineSpec:
         model = self.model
         byte_seconds = 1 / (self.gpu.bytes_per_second * BANDWIDTH_EFFICIENCY)
         flop_seconds = 1 / (self.gpu.flops * COMPUTE_EFFICIENCY)
@@ -56,7 +56,7 @@ class Deployment:
             token_seconds=2 * model.step_parameters * flop_seconds,
             attention_byte_seconds=model.heads_a_kv_head * flop_seconds,
         )
-        return EngineSpec(
+        return SimulatedEngineSpec(
             max_model_len=self.context_tokens,
             max_num_seqs=self.max_num_seqs,
             max_num_batched_tokens=self.max_num_batched_tokens,
@@ -67,7 +67,7 @@ class Deployment:
         )
 
     @property
-    def unguarded_engine(self) -> EngineSpec:
+    def unguarded_engine(self) -> SimulatedEngineSpec:
         return replace(self.engine, max_num_seqs=self.unguarded_max_num_seqs)
 
 

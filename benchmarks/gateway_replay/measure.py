@@ -10,7 +10,7 @@ from gateway_replay.workloads import START_SECONDS
 from ullage.admission.controller import AdmissionController
 from ullage.admission.queue import QueueBounds
 from ullage.api.gateway import QueueSpec
-from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.engine_spec import SimulatedEngineSpec
 from ullage.simulation.gateway import AdmissionPolicy, Knowledge, RoundRobin
 from ullage.simulation.replay import Outcome, Replay
 from ullage.simulation.request import Request
@@ -42,7 +42,7 @@ class Score:
     first_token_p95_seconds: float
 
 
-def capacity_per_second(engine: EngineSpec, requests: Sequence[Request]) -> float:
+def capacity_per_second(engine: SimulatedEngineSpec, requests: Sequence[Request]) -> float:
     """The rate at which the replicas work off all the requests, sent at once with no gateway."""
     backlog = [replace(request, arrival_seconds=START_SECONDS) for request in requests]
     served = Replay(engine, REPLICAS, [RoundRobin()]).run(backlog).served
@@ -54,7 +54,7 @@ def measure(case: Case, requests: Sequence[Request], seed: int) -> dict[str, Sco
     knowledge = Knowledge(max_output_tokens=case.max_output_tokens)
     engine, pods = case.deployment.engine, range(case.gateways)
 
-    def score(policies: Sequence[AdmissionPolicy], spec: EngineSpec = engine) -> Score:
+    def score(policies: Sequence[AdmissionPolicy], spec: SimulatedEngineSpec = engine) -> Score:
         outcome = Replay(spec, REPLICAS, policies, knowledge, seed).run(requests)
         return _score(outcome, spec)
 
@@ -81,7 +81,7 @@ class _WatchedController(AdmissionController):
         return seconds
 
 
-def _score(outcome: Outcome, spec: EngineSpec) -> Score:
+def _score(outcome: Outcome, spec: SimulatedEngineSpec) -> Score:
     served = outcome.served
     if not served:
         return Score(0, 0, len(outcome.refused), outcome.preemptions, 0, 0, 0)

@@ -5,7 +5,7 @@ from collections import deque
 from statistics import fmean
 
 from ullage.scaling.signals import Signals
-from ullage.simulation.scaled import Traffic
+from ullage.simulation.scaled import ProxyTraffic
 from ullage.vllm.metrics import EngineLoad
 
 _TOLERANCE = 0.1
@@ -60,7 +60,7 @@ class _Hpa:
         self._stabilizer = _Stabilizer(down_seconds)
         self._scraped: tuple[float, ...] = ()
 
-    def __call__(self, current: int, signals: Signals, traffic: Traffic) -> int:
+    def __call__(self, current: int, signals: Signals, traffic: ProxyTraffic) -> int:
         if self._scrapes.is_due(traffic.seconds):
             self._scraped = self._needs(_loads(signals), traffic)
         if not self._syncs.is_due(traffic.seconds):
@@ -69,7 +69,7 @@ class _Hpa:
         wanted = self._stabilizer.apply(traffic.seconds, current, advice)
         return min(wanted, max(current + 4, 2 * current))
 
-    def _needs(self, loads: list[EngineLoad], traffic: Traffic) -> tuple[float, ...]:
+    def _needs(self, loads: list[EngineLoad], traffic: ProxyTraffic) -> tuple[float, ...]:
         """Each metric over its target."""
         raise NotImplementedError
 
@@ -79,7 +79,7 @@ class QueueHpa(_Hpa):
         super().__init__(down_seconds)
         self._target = target
 
-    def _needs(self, loads: list[EngineLoad], traffic: Traffic) -> tuple[float, ...]:
+    def _needs(self, loads: list[EngineLoad], traffic: ProxyTraffic) -> tuple[float, ...]:
         return (_waiting_requests(loads, traffic) / self._target,)
 
 
@@ -91,7 +91,7 @@ class TokenAwareKeda(_Hpa):
         self._kv_target = kv_target
         self._backlog_tokens = backlog_tokens
 
-    def _needs(self, loads: list[EngineLoad], traffic: Traffic) -> tuple[float, ...]:
+    def _needs(self, loads: list[EngineLoad], traffic: ProxyTraffic) -> tuple[float, ...]:
         caches = sum(load.kv_occupancy for load in loads)
         return traffic.unprefilled_tokens / self._backlog_tokens, caches / self._kv_target
 
@@ -105,7 +105,7 @@ class KubeAi:
         self._active = _Window(mean_seconds)
         self._low_since = math.inf
 
-    def __call__(self, current: int, signals: Signals, traffic: Traffic) -> int:
+    def __call__(self, current: int, signals: Signals, traffic: ProxyTraffic) -> int:
         now = traffic.seconds
         if not self._period.is_due(now):
             return current
@@ -127,7 +127,7 @@ class Apa:
         self._usage = _Window(mean_seconds)
         self._stabilizer = _Stabilizer(down_seconds)
 
-    def __call__(self, current: int, signals: Signals, traffic: Traffic) -> int:
+    def __call__(self, current: int, signals: Signals, traffic: ProxyTraffic) -> int:
         now, loads = traffic.seconds, _loads(signals)
         if not (ready := len(loads)):
             return current
@@ -144,7 +144,7 @@ def _loads(signals: Signals) -> list[EngineLoad]:
     return list(signals.loads.values())
 
 
-def _waiting_requests(loads: list[EngineLoad], traffic: Traffic) -> int:
+def _waiting_requests(loads: list[EngineLoad], traffic: ProxyTraffic) -> int:
     return traffic.queued_requests + sum(load.waiting_requests for load in loads)
 
 

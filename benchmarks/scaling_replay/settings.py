@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from scaling_replay.baselines import Apa, KubeAi, QueueHpa, TokenAwareKeda
 from scaling_replay.loads import MAX_REPLICAS, MIN_REPLICAS
-from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.engine_spec import SimulatedEngineSpec
 from ullage.simulation.scaled import Scaler
 
 Setting = Mapping[str, float]
@@ -23,7 +23,7 @@ class Baseline:
     name: str
     knobs: Sequence[Knob]
     """The first trades GPUs for attainment, and its values go from generous to frugal."""
-    build: Callable[[Setting, EngineSpec], Scaler]
+    build: Callable[[Setting, SimulatedEngineSpec], Scaler]
     first_tried: Sequence[float]
     """Where the search begins. The defaults are so far from the best that they waste replays."""
 
@@ -38,7 +38,7 @@ def _ladder(name: str, default: float, *, below: int, above: int, a_doubling: in
     return Knob(name, default, [float(f"{default * 2 ** (n / a_doubling):.3g}") for n in rungs])
 
 
-def _llm_d(setting: Setting, engine: EngineSpec) -> Scaler:
+def _llm_d(setting: Setting, engine: SimulatedEngineSpec) -> Scaler:
     """`scale` multiplies both thresholds, and `backlogSeconds` shifts their balance."""
     batch_tokens = engine.max_num_batched_tokens
     prefill_per_second = batch_tokens / engine.unloaded_prefill_seconds(batch_tokens)

@@ -1,3 +1,5 @@
+"""`python -m ullage`."""
+
 from ullage.cli import main
 
 main()

@@ -2,7 +2,7 @@
 
 from ullage.admission.controller import AdmissionController
 from ullage.admission.queue import QueueBounds
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.request import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from admission.rig import Rig, request
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.request import AdmissionRequest
 
 NAMES = ("r", "s")
 SEEDED = settings(derandomize=True, max_examples=40, deadline=None)

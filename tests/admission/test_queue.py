@@ -4,7 +4,7 @@ import pytest
 
 from admission.rig import Rig, request
 from ullage.admission.queue import QueueBounds
-from ullage.admission.ticket import Shed
+from ullage.admission.request import Shed
 from ullage.api.gateway import QueueSpec
 
 

@@ -1,5 +1,5 @@
 from admission.rig import Rig, request
-from ullage.admission.ticket import Shed
+from ullage.admission.request import Shed
 
 
 def test_with_no_replica_open_a_request_is_kept_for_the_wake_time():

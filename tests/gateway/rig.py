@@ -115,7 +115,7 @@ class Rig:
 
     @property
     def open_names(self):
-        return {replica.name for replica in self.gateway.backends.open()}
+        return {replica.name for replica in self.gateway.backends.routable()}
 
     async def post(self, path=CHAT, headers=None, **changes):
         return await self.http.post(self.url + path, json=chat(**changes), headers=headers)

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from gateway.engines import DONE, STREAM, TOKEN, USAGE, WHOLE
 from gateway.rig import CHAT, chat, raw_post
+from ullage.gateway.http.routes import ROUTES
 
 STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -21,7 +22,7 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize("path", BODIES)
+@pytest.mark.parametrize("path", [path for path, route in ROUTES.items() if route.takes_cache])
 async def test_a_request_and_its_answer_pass_byte_for_byte(rig, path):
     engine = await rig.serving()
     body = json.dumps(BODIES[path] | {"model": "m", "unknown": ["é", 1.50]}, indent=3).encode()

@@ -1,6 +1,6 @@
 import pytest
 
-from ullage.gateway.discovery import ready_replicas
+from ullage.gateway.backends.discovery import ready_replicas
 
 
 def slice_of(address, family="IPv4", **conditions):

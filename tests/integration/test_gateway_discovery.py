@@ -9,7 +9,7 @@ from yarl import URL
 
 from gateway.engines import STREAM
 from gateway.rig import Rig, until
-from ullage.gateway import discovery
+from ullage.gateway.backends import discovery
 
 
 class Link:

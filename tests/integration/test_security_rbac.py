@@ -12,7 +12,7 @@ from integration.audit import Right
 from integration.children import WITH_POLICY, one_of_each_kind
 from integration.harness import CHART, OperatorProcess, Space, chart_objects
 from testbed.waiting import wait_until
-from ullage.gateway.discovery import Discovery
+from ullage.gateway.backends.discovery import Discovery
 from ullage.kube.kinds import APPLIED_KINDS, WRITTEN_KINDS
 from ullage.kube.kubeconfig import find_cluster
 from ullage.models.catalog import catalog_facts

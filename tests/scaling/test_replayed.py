@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from ullage.api.scaling import AutoscalingSpec
 from ullage.simulation import scaled
-from ullage.simulation.engine_spec import CacheCost, EngineSpec, StepCost
+from ullage.simulation.engine_spec import CacheCost, SimulatedEngineSpec, StepCost
 from ullage.simulation.request import Request
 
 # It seats about 12 requests of 800 and 150 tokens, and serves 1.5 of them a second.
-ENGINE = EngineSpec(4096, 24, 2048, 10_640, 10_640, CacheCost(1), StepCost(0.04, 0, 1 / 5000, 0))
+ENGINE = SimulatedEngineSpec(
+    4096, 24, 2048, 10_640, 10_640, CacheCost(1), StepCost(0.04, 0, 1 / 5000, 0)
+)
 
 
 def arrivals(rate, start, end, output=150, seed=0):

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ullage.simulation.engine_spec import CacheCost, EngineSpec, StepCost
+from ullage.simulation.engine_spec import CacheCost, SimulatedEngineSpec, StepCost
 
-_SPEC = EngineSpec(
+_SPEC = SimulatedEngineSpec(
     max_model_len=4000,
     max_num_seqs=16,
     max_num_batched_tokens=700,

@@ -14,7 +14,7 @@ from gateway_replay.workloads import busiest_per_second, paced
 from simulation.small import small_engine
 from sizing.declarations import public_data
 from ullage.admission.queue import QueueBounds
-from ullage.admission.ticket import AdmissionRequest, Shed
+from ullage.admission.request import AdmissionRequest, Shed
 from ullage.cli.app import app
 from ullage.simulation.gateway import RoundRobin
 from ullage.simulation.request import Request

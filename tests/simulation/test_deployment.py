@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 
 from ullage.api.refusal import Refusal
-from ullage.cli.inputs import Sources
-from ullage.cli.planned import plan_model
 from ullage.gpus.compute import FLOPS_BY_NAME
 from ullage.gpus.table import CARD_BY_NAME
+from ullage.inputs.declaration import Sources
+from ullage.inputs.planned import plan_declared
 from ullage.simulation.deployment import planned_engine
 from ullage.simulation.gateway import RoundRobin
 from ullage.simulation.rate import at_rate
@@ -20,7 +20,7 @@ DENSE, EXPERTS, WINDOWS = "Qwen/Qwen3-8B", "Qwen/Qwen3-30B-A3B", "google/gemma-3
 
 def planned(model, gpu="H100", measured=None, **options):
     settings = {f"--{name.replace('_', '-')}": value for name, value in options.items()}
-    found = plan_model(model, Sources(settings={"--gpu": [gpu], **settings}))
+    found = plan_declared(model, None, Sources(settings={"--gpu": [gpu], **settings}))
     spec, placement = found.resource.spec, found.placement
     return placement.plan, planned_engine(
         spec, found.facts, placement, measured or MeasuredSpeeds()

@@ -3,7 +3,7 @@ import pytest
 from scaling_replay.settings import AUTOSCALERS
 from simulation.small import small_engine
 from ullage.scaling.signals import Capacity, Phase, ReplicaState, Signals
-from ullage.simulation.scaled import EPOCH, Traffic
+from ullage.simulation.scaled import EPOCH, ProxyTraffic
 from ullage.vllm.metrics import EngineLoad
 
 HPA, LLM_D, KUBEAI, APA = AUTOSCALERS
@@ -24,7 +24,7 @@ def changes(baseline, current, worlds, seconds, **setting):
     scaler, made = baseline.build({**baseline.defaults, **setting}, ENGINE), {}
     for now in range(seconds + 1):
         signals, traffic = worlds[max(since for since in worlds if since <= now)]
-        if (wanted := max(1, scaler(current, signals, Traffic(now, *traffic)))) != current:
+        if (wanted := max(1, scaler(current, signals, ProxyTraffic(now, *traffic)))) != current:
             made[now] = current = wanted
     return made
 

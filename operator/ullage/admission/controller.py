@@ -10,9 +10,9 @@ from ullage.admission.ledger import LedgerEntry
 from ullage.admission.outputs import HORIZONS, OutputLengths
 from ullage.admission.queue import QueueBounds, QueuedRequest, RequestQueue
 from ullage.admission.replica import TrackedReplica
+from ullage.admission.request import AdmissionRequest, Shed
 from ullage.admission.scheduler import Scheduler
 from ullage.admission.service_rate import ServiceRate
-from ullage.admission.ticket import AdmissionRequest, Shed
 from ullage.api.demand import GatewayDemand
 from ullage.vllm.metrics import EngineLoad
 

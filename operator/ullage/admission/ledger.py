@@ -8,7 +8,7 @@ from ullage.admission.cache_cost import WINDOW_TOKENS, CacheCostFilter, CacheUse
 from ullage.admission.forecast import CacheForecast, Cohort
 from ullage.admission.outputs import OutputLengths
 from ullage.admission.prefixes import PrefixIndex
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.request import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad
 
 # Kept free for half-filled blocks, wrong estimates and what happens between two readings.

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.request import AdmissionRequest
 
 _MOST_REMEMBERED = 32_768
 # A beginning that this many running requests share is worth a copy on another replica.

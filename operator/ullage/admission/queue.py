@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from ullage.admission.fair_queue import FairQueue
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.request import AdmissionRequest
 from ullage.api.gateway import QueueSpec
 from ullage.api.units import parse_duration_seconds, parse_size_bytes
 

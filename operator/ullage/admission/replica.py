@@ -6,7 +6,7 @@ from ullage.admission.ledger import Ledger, LedgerEntry
 from ullage.admission.outputs import OutputLengths
 from ullage.admission.prefill import PrefillBacklog, PrefillThrottle
 from ullage.admission.prefixes import PrefixIndex
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.request import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad, counter_rise
 
 _LONGEST_CONTEXT_TOKENS = 2**20

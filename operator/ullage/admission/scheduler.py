@@ -9,7 +9,7 @@ from ullage.admission.ledger import LedgerEntry
 from ullage.admission.outputs import OutputLengths
 from ullage.admission.queue import QueuedRequest
 from ullage.admission.replica import TrackedReplica
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.request import AdmissionRequest
 from ullage.vllm.metrics import EngineLoad
 
 # One that is less likely than this to outlast the wait is no hindrance.

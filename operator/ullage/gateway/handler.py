@@ -12,7 +12,7 @@ from time import monotonic
 from aiohttp import ClientSession, hdrs, web
 
 from ullage.admission.controller import AdmissionController
-from ullage.admission.ticket import AdmissionRequest, Shed
+from ullage.admission.request import AdmissionRequest, Shed
 from ullage.api.failure import RequestSize
 from ullage.gateway.backends.admission import AsyncAdmission
 from ullage.gateway.backends.backend import Backend, Probes
@@ -24,7 +24,13 @@ from ullage.gateway.http.keys import Keys
 from ullage.gateway.http.listener import Connection
 from ullage.gateway.http.routes import MODELS, ROUTES, Route
 from ullage.gateway.intake.inspection import InspectedRequest, Intake
-from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, Watch, Watchdog, may_retry
+from ullage.gateway.proxy.failures import (
+    AttemptFailed,
+    FailureCause,
+    StallGuard,
+    Watchdog,
+    may_retry,
+)
 from ullage.gateway.proxy.overflow import Overflow
 from ullage.gateway.proxy.readers import read_usage, reports_error
 from ullage.gateway.proxy.relay import Relay, Upstream
@@ -124,7 +130,7 @@ class RequestHandler:
         client = self.keys.identify(request.headers)
         if route.method == hdrs.METH_POST:
             await self._read(context, route, client)
-        if not route.takes_cache and not self.backends.open():
+        if not route.takes_cache and not self.backends.routable():
             if route is MODELS and self.settings.model_names:
                 return self._list_models(context)
             if route is not MODELS and self.settings.queue.wake_seconds is not None:
@@ -168,7 +174,7 @@ class RequestHandler:
             except AttemptFailed as failure:
                 failed_on.append(backend)
                 causes.append(failure.cause)
-                if not may_retry(causes, elsewhere=bool(self.backends.open(but=failed_on))):
+                if not may_retry(causes, elsewhere=bool(self.backends.routable(but=failed_on))):
                     context.outcome = RequestOutcome.FAILED
                     if failure.response is None:
                         raise failure.rejection() from None
@@ -191,7 +197,7 @@ class RequestHandler:
                 return None
             # It may have been closed between the decision and now.
             backend = self.backends.by_name.get(admission.replica)
-            if backend and backend.open:
+            if backend and backend.routable:
                 return backend
 
     async def _wait_for_room(self, context: RequestContext, admission: AdmissionRequest) -> None:
@@ -207,10 +213,10 @@ class RequestHandler:
         """Raises AttemptFailed only while the client has seen nothing, so that a retry is safe."""
         backend, sent_at = upstream.backend, monotonic()
         streamed = context.inspected is not None and context.inspected.admission.streamed
-        watch = Watch(self.watchdog.watches, context.connection, backend, streamed)
-        relay = Relay(context.request, route, context.added_headers, watch)
+        guard = StallGuard(self.watchdog.guards, context.connection, backend, streamed)
+        relay = Relay(context.request, route, context.added_headers, guard)
         try:
-            with watch:
+            with guard:
                 await relay.send(self.session, upstream)
                 self._drop_body(context)
                 if backend and context.admission and relay.status == HTTPStatus.OK:
@@ -219,7 +225,7 @@ class RequestHandler:
                     await relay.copy(on_output=partial(self._count_output, context))
                 finally:
                     if relay.reader.is_finished:
-                        self._settle(context, relay, backend)
+                        self._record_completion(context, relay, backend)
                 return await relay.finish()
         except AttemptFailed as failure:
             if backend:
@@ -239,7 +245,9 @@ class RequestHandler:
                 self.controller.first_token(admission, monotonic())
                 self.admission.decide()
 
-    def _settle(self, context: RequestContext, relay: Relay, backend: Backend | None) -> None:
+    def _record_completion(
+        self, context: RequestContext, relay: Relay, backend: Backend | None
+    ) -> None:
         """The engine has finished, so its room is free even if the client is still reading."""
         admission, inspected, completed = context.admission, context.inspected, False
         tail, now = relay.reader.tail, monotonic()
@@ -282,7 +290,7 @@ class RequestHandler:
             else:
                 self.overflow.problem = None
                 return response
-        if not (shed and self.backends.open()):
+        if not (shed and self.backends.routable()):
             raise Rejection(503, "no_replica", "No replica of the model is up. Try again later.")
         why = "no room came free in time" if shed is Shed.QUEUE_TIMEOUT else "its queue is full"
         raise Rejection(429, shed.value, f"The model is busy, and {why}. Try again later.")

@@ -26,7 +26,7 @@ from ullage.process.collector import collect_seldom
 from ullage.process.open_files import raise_open_file_limit
 
 if TYPE_CHECKING:
-    from ullage.gateway.discovery import Discovery
+    from ullage.gateway.backends.discovery import Discovery
 
 _log = logging.getLogger(__name__)
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -105,15 +105,15 @@ class Gateway:
             if give_up.is_set() or monotonic() >= deadline:
                 _log.warning("Ending the requests that are still open")
                 self.handler.admission.fail_all(shutting_down())
-                for watch in self.handler.watchdog.watches:
-                    watch.end(FailureCause.SHUTDOWN)
+                for guard in self.handler.watchdog.guards:
+                    guard.end(FailureCause.SHUTDOWN)
                 return
             await asyncio.sleep(_DRAIN_TICK_SECONDS)
 
     def report(self) -> GatewayReport:
         sources = (self.handler.keys, self._discovery, self.handler.overflow, self.backends)
         return GatewayReport(
-            known_replicas=len(self.backends.open()),
+            known_replicas=len(self.backends.routable()),
             problem=" ".join(each.problem for each in sources if each and each.problem) or None,
             demand=self.handler.controller.demand(monotonic()),
             incidents=self.backends.incidents.recent(monotonic()),
@@ -126,7 +126,7 @@ class Gateway:
             self.backends.update({str(URL(url)).partition("://")[2]: url for url in urls})
             return
         # The Kubernetes client takes seconds and much memory to import.
-        from ullage.gateway.discovery import Discovery
+        from ullage.gateway.backends.discovery import Discovery
         from ullage.kube.kubeconfig import find_cluster
 
         kube = await stack.enter_async_context(find_cluster(None, None).connected())

@@ -18,14 +18,6 @@ class Planned(Declaration):
     placement: Placement
 
 
-def plan_file(path: str, sources: Sources) -> Planned:
-    return plan_declared(None, path, sources)
-
-
-def plan_model(reference: str, sources: Sources) -> Planned:
-    return plan_declared(reference, None, sources)
-
-
 def plan_declared(model: str | None, file: str | None, sources: Sources) -> Planned:
     declared = declare(model, file, sources, declared_pools, "plan")
     spec, version = declared.resource.spec, declared.engine.version

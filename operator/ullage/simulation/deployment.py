@@ -8,7 +8,7 @@ from ullage.api.refusal import Refusal
 from ullage.api.scaling import AutoscalingSpec
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import parse_duration_seconds
-from ullage.simulation.engine_spec import CacheCost, EngineSpec
+from ullage.simulation.engine_spec import CacheCost, SimulatedEngineSpec
 from ullage.simulation.gateway import Knowledge
 from ullage.simulation.replay import TOO_LONG
 from ullage.simulation.request import Refused, Request
@@ -29,7 +29,7 @@ def planned_engine(
     placement: Placement,
     measured: MeasuredSpeeds,
     measured_cache_tokens: int | None = None,
-) -> EngineSpec:
+) -> SimulatedEngineSpec:
     """Its bytes are those of one GPU, since a replica's GPUs work in step."""
     plan, pool = placement.plan, placement.pool
     try:
@@ -51,7 +51,7 @@ def planned_engine(
     cost = _cache_cost(geometry)
     requests = min(plan.max_num_seqs, cache_bytes // cost.held_bytes(plan.typical_tokens))
     replica = SizedReplica(plan, pool, model, workload, geometry, cost, requests)
-    return EngineSpec(
+    return SimulatedEngineSpec(
         max_model_len=plan.max_model_len,
         max_num_seqs=plan.max_num_seqs,
         max_num_batched_tokens=plan.max_num_batched_tokens,
@@ -89,7 +89,7 @@ def replica_bounds(spec: LLMDeploymentSpec) -> AutoscalingSpec:
 def replay_deployment(
     requests: Sequence[Request],
     spec: LLMDeploymentSpec,
-    engine: EngineSpec,
+    engine: SimulatedEngineSpec,
     *,
     start_up_seconds: float,
     initial_replicas: int,

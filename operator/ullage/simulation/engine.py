@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ullage.simulation.batch import Batch, Job
 from ullage.simulation.cache import Cache
-from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.engine_spec import SimulatedEngineSpec
 from ullage.vllm.metrics import EngineLoad
 
 
@@ -36,7 +36,7 @@ class _Run:
 class SimulatedEngine:
     """Call `advance` whenever the time reaches `next_event_at`, which any call may move."""
 
-    def __init__(self, spec: EngineSpec) -> None:
+    def __init__(self, spec: SimulatedEngineSpec) -> None:
         self.next_event_at = math.inf
         self.preemptions = 0
         self._spec = spec

@@ -38,7 +38,7 @@ class StepCost:
 
 
 @dataclass(frozen=True)
-class EngineSpec:
+class SimulatedEngineSpec:
     max_model_len: int
     max_num_seqs: int
     max_num_batched_tokens: int

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from ullage.admission.controller import AdmissionController
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.request import AdmissionRequest
 from ullage.simulation.batch import Job
 from ullage.simulation.clock import Alarm
 from ullage.simulation.replica_set import ReplicaSet, SimulatedReplica

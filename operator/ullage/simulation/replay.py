@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ullage.simulation.clock import Clock
-from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.engine_spec import SimulatedEngineSpec
 from ullage.simulation.gateway import AdmissionPolicy, Knowledge, SimulatedGateway
 from ullage.simulation.replica_set import ReplicaSet
 from ullage.simulation.request import Refused, Request, Served
@@ -31,7 +31,7 @@ class Replay:
 
     def __init__(
         self,
-        spec: EngineSpec,
+        spec: SimulatedEngineSpec,
         replicas: int,
         policies: Sequence[AdmissionPolicy],
         knowledge: Knowledge | None = None,

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from ullage.simulation.batch import Job
 from ullage.simulation.clock import Action, Alarm, Clock
 from ullage.simulation.engine import SimulatedEngine
-from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.engine_spec import SimulatedEngineSpec
 
 
 class SimulatedReplica:
     """An engine on the clock, which calls back at each job's first token and at its end."""
 
-    def __init__(self, name: str, spec: EngineSpec, clock: Clock) -> None:
+    def __init__(self, name: str, spec: SimulatedEngineSpec, clock: Clock) -> None:
         self.name = name
         self.spec = spec
         self.engine = SimulatedEngine(spec)
@@ -59,7 +59,7 @@ class ReplicaSet:
     def gpu_seconds(self) -> float:
         return sum(replica.gpu_seconds for replica in self.replicas.values())
 
-    def start(self, spec: EngineSpec, cold_start_seconds: float = 0) -> SimulatedReplica:
+    def start(self, spec: SimulatedEngineSpec, cold_start_seconds: float = 0) -> SimulatedReplica:
         replica = SimulatedReplica(f"replica-{len(self.replicas)}", spec, self.clock)
         self.replicas[replica.name] = replica
         self.clock.after(cold_start_seconds, lambda: self._open(replica))

@@ -13,7 +13,7 @@ from ullage.api.gateway import QueueSpec
 from ullage.api.scaling import AutoscalingSpec, ScalingDecision, ScalingStatus
 from ullage.scaling.policy import TICK_SECONDS, History, decide_replicas, removal_order
 from ullage.scaling.signals import Capacity, Phase, ReplicaState, Signals
-from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.engine_spec import SimulatedEngineSpec
 from ullage.simulation.gateway import Knowledge, RoundRobin
 from ullage.simulation.replay import Outcome, Replay
 from ullage.simulation.replica_set import SimulatedReplica
@@ -28,7 +28,7 @@ _IDLE_PAUSE_SHARE = 1 / 8
 _RESUME_SECONDS = 3
 
 
-class Traffic(NamedTuple):
+class ProxyTraffic(NamedTuple):
     """What a proxy can tell another autoscaler than Ullage's."""
 
     seconds: float
@@ -38,7 +38,7 @@ class Traffic(NamedTuple):
     unprefilled_tokens: int
 
 
-Scaler = Callable[[int, Signals, Traffic], int]
+Scaler = Callable[[int, Signals, ProxyTraffic], int]
 """From the replicas asked for so far to those wanted now. The replay applies the bounds."""
 
 
@@ -63,7 +63,7 @@ class ScaledOutcome:
 
 def replay_scaled(
     requests: Sequence[Request],
-    engine: EngineSpec,
+    engine: SimulatedEngineSpec,
     autoscaling: AutoscalingSpec,
     *,
     start_up_seconds: float,
@@ -151,7 +151,7 @@ class _Operator:
         self.timeline.append(sample)
         replay.clock.after(self._pause_seconds(sample), self._tick)
 
-    def _observe(self) -> tuple[Signals, Traffic]:
+    def _observe(self) -> tuple[Signals, ProxyTraffic]:
         now, gateways, engine = self._replay.clock.now, self._replay.gateways, self._replay.spec
         capacity, states = Capacity(engine.cache_tokens, engine.max_num_seqs), []
         for name, created_at in self._created_at.items():
@@ -171,7 +171,7 @@ class _Operator:
                 if self._reads_demand and isinstance(gateway.policy, AdmissionController)
             },
         )
-        traffic = Traffic(
+        traffic = ProxyTraffic(
             seconds=now,
             open_requests=self._replay.open_requests,
             queued_requests=sum(gateway.queued_requests for gateway in gateways),
@@ -179,7 +179,7 @@ class _Operator:
         )
         return signals, traffic
 
-    def _decide_as_in_production(self, current: int, signals: Signals, _: Traffic) -> int:
+    def _decide_as_in_production(self, current: int, signals: Signals, _: ProxyTraffic) -> int:
         scaling = decide_replicas(self._spec, current, signals, self._status, self._history)
         decision = scaling.status.last_decision
         if decision and decision != self._status.last_decision:

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Self
 
 from ullage.api.base import Record
-from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.engine_spec import SimulatedEngineSpec
 from ullage.simulation.replay import Outcome
 from ullage.simulation.scaled import EPOCH, ScaledOutcome
 from ullage.simulation.target import Target, first_token_seconds
@@ -70,7 +70,7 @@ class ReplicaCount(Record):
     draining: int
 
 
-class Decision(Record):
+class ScalingStep(Record):
     seconds: float
     from_replicas: int
     to_replicas: int
@@ -84,14 +84,14 @@ class Summary:
     seconds: float
     """Until the last answer."""
     timeline: list[ReplicaCount]
-    decisions: list[Decision]
+    decisions: list[ScalingStep]
 
     @property
     def peak_replicas(self) -> int:
         return max((count.desired for count in self.timeline), default=0)
 
 
-def summarize(result: ScaledOutcome, engine: EngineSpec, target: Target) -> Summary:
+def summarize(result: ScaledOutcome, engine: SimulatedEngineSpec, target: Target) -> Summary:
     served = result.outcome.served
     counts = groupby(result.timeline, lambda each: (each.desired, each.ready, each.draining))
     timeline = [
@@ -99,7 +99,7 @@ def summarize(result: ScaledOutcome, engine: EngineSpec, target: Target) -> Summ
         for (desired, ready, draining), alike in counts
     ]
     decisions = [
-        Decision(seconds=(each.time - EPOCH).total_seconds(), **dict(each))
+        ScalingStep(seconds=(each.time - EPOCH).total_seconds(), **dict(each))
         for each in result.decisions
     ]
     ends = [each.finished_at for each in served[-1:]] + [s.seconds for s in result.timeline[-1:]]
@@ -107,7 +107,7 @@ def summarize(result: ScaledOutcome, engine: EngineSpec, target: Target) -> Summ
     return Summary(service, max(ends, default=0), timeline, decisions)
 
 
-def score(outcome: Outcome, engine: EngineSpec, target: Target) -> Service:
+def score(outcome: Outcome, engine: SimulatedEngineSpec, target: Target) -> Service:
     served, total = outcome.served, len(outcome.served) + len(outcome.refused)
     in_time = [each for each in served if not target.is_late(each, engine)]
     slow = sum(map(target.is_slow, in_time))

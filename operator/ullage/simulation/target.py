@@ -1,7 +1,7 @@
 """The latency target. A refused request misses it."""
 
 from ullage.api.base import Record
-from ullage.simulation.engine_spec import EngineSpec
+from ullage.simulation.engine_spec import SimulatedEngineSpec
 from ullage.simulation.request import Served
 
 
@@ -15,7 +15,7 @@ class Target(Record):
     """The first token may take this many times its prompt's unloaded prefill on top."""
     tokens_per_second: float = 10
 
-    def is_late(self, served: Served, engine: EngineSpec) -> bool:
+    def is_late(self, served: Served, engine: SimulatedEngineSpec) -> bool:
         prefill_seconds = engine.unloaded_prefill_seconds(served.request.prompt_tokens)
         allowed_seconds = self.first_token_seconds + self.prefill_times * prefill_seconds
         return first_token_seconds(served) > allowed_seconds
@@ -28,5 +28,5 @@ class Target(Record):
 _USUAL = Target()
 
 
-def meets_target(served: Served, engine: EngineSpec) -> bool:
+def meets_target(served: Served, engine: SimulatedEngineSpec) -> bool:
     return not (_USUAL.is_late(served, engine) or _USUAL.is_slow(served))

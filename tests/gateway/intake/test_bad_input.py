@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ullage.gateway.http.errors import Rejection
 from ullage.gateway.http.routes import ROUTES
-from ullage.gateway.intake import documents
+from ullage.gateway.intake import json_body
 from ullage.gateway.proxy.overflow import with_model
 
 HI = [{"role": "user", "content": "hi"}]
@@ -122,13 +122,13 @@ def test_structure_is_told_from_text_wherever_the_slices_fall(value, slice_bytes
     document = {"a": value}
     body = json.dumps(document).encode()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(documents, "SMALL_BODY_BYTES", 0)
-        patch.setattr(documents, "_SLICE_BYTES", slice_bytes)
-        patch.setattr(documents, "MAX_DEPTH", depth_of(document))
-        assert documents.parse(body) == document
-        patch.setattr(documents, "MAX_DEPTH", depth_of(document) - 1)
+        patch.setattr(json_body, "SMALL_BODY_BYTES", 0)
+        patch.setattr(json_body, "_SLICE_BYTES", slice_bytes)
+        patch.setattr(json_body, "MAX_DEPTH", depth_of(document))
+        assert json_body.parse(body) == document
+        patch.setattr(json_body, "MAX_DEPTH", depth_of(document) - 1)
         with pytest.raises(Rejection, match="levels deep"):
-            documents.parse(body)
+            json_body.parse(body)
 
 
 FIELDS = """model messages prompt input instructions system n best_of stream echo logprobs suffix

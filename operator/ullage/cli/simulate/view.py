@@ -7,13 +7,13 @@ from statistics import fmean
 
 from rich.text import Text
 
-from ullage.admission.ticket import Shed
+from ullage.admission.request import Shed
 from ullage.api.units import counted, divide_up
 from ullage.cli.page import Page, heading
 from ullage.inputs.traces import Trace
 from ullage.simulation.replay import TOO_LONG
 from ullage.simulation.report import Simulation
-from ullage.simulation.summary import Decision, Percentiles, ReplicaCount
+from ullage.simulation.summary import Percentiles, ReplicaCount, ScalingStep
 from ullage.sizing.wording import describe_gpus
 
 _MOST_ROWS = 8
@@ -156,7 +156,7 @@ def _peaks(timeline: Sequence[ReplicaCount], start: float, seconds: float) -> tu
     return max(count.ready for count in counts), max(count.desired for count in counts)
 
 
-def _decisions(decisions: Sequence[Decision], page: Page) -> list[Text]:
+def _decisions(decisions: Sequence[ScalingStep], page: Page) -> list[Text]:
     shown = decisions[:_MOST_DECISIONS]
     aside = f"the first {len(shown)} of {len(decisions)}; -o json has all"
     lines = [page.prose(each.message, f"  {_clock(each.seconds):>8}  ", " " * 12) for each in shown]

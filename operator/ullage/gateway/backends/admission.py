@@ -5,7 +5,7 @@ import math
 from time import monotonic
 
 from ullage.admission.controller import AdmissionController
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.request import AdmissionRequest
 
 # The loop's timers are this coarse, and may fire early by as much.
 _TIMER_SECONDS = 0.001

@@ -35,7 +35,7 @@ class Backend:
     """False once it is terminating, unready or gone. It keeps the requests that it has."""
     up: bool = False
     """Whether it answers."""
-    open: bool = False
+    routable: bool = False
     """Whether it may be given work."""
     requests: set[ActiveRequest] = field(default_factory=set)
     load: EngineLoad | None = None

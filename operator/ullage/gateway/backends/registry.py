@@ -54,11 +54,11 @@ class Backends:
         self._check_synced()
         self._admission.decide()
 
-    def open(self, but: Collection[Backend] = ()) -> list[Backend]:
-        return [each for each in self.by_name.values() if each.open and each not in but]
+    def routable(self, but: Collection[Backend] = ()) -> list[Backend]:
+        return [each for each in self.by_name.values() if each.routable and each not in but]
 
     def least_busy(self, but: Collection[Backend] = ()) -> Backend | None:
-        choices = self.open(but) or self.open()
+        choices = self.routable(but) or self.routable()
         return min(choices, key=lambda backend: len(backend.requests), default=None)
 
     @property
@@ -99,7 +99,7 @@ class Backends:
             backend.failures_in_a_row += 1
             # It may be the requests' own fault, so on this alone most replicas stay open.
             up = sum(each.listed and each.up for each in self.by_name.values())
-            others = len(self.open(but=[backend]))
+            others = len(self.routable(but=[backend]))
             if backend.failures_in_a_row >= _FAILURES_TO_EJECT and others > up / 2:
                 self._eject(backend)
 
@@ -129,7 +129,7 @@ class Backends:
             backend
             for backend in self.by_name.values()
             if backend not in self._polling
-            and now - backend.asked_at >= (seconds if backend.open else _DOWN_POLL_SECONDS)
+            and now - backend.asked_at >= (seconds if backend.routable else _DOWN_POLL_SECONDS)
         ]
 
     async def _poll(self, backend: Backend) -> None:
@@ -170,13 +170,13 @@ class Backends:
         now = monotonic()
         if not (backend.listed and backend.up):
             return
-        if backend.is_ejected(now) and self.open(but=[backend]):
+        if backend.is_ejected(now) and self.routable(but=[backend]):
             return
         load = backend.load or EngineLoad(len(backend.requests), 0, 0.0)
         self._controller.report(backend.name, load, asked_at, now, backend.max_model_len)
-        if not backend.open:
+        if not backend.routable:
             _log.info("Replica %s is open", backend.name)
-        backend.open = True
+        backend.routable = True
         self._update_max_model_len()
 
     def _unreachable(self, backend: Backend) -> None:
@@ -187,15 +187,15 @@ class Backends:
 
     def _eject(self, backend: Backend) -> None:
         # Never the last one: its own errors tell a client more than a refusal does.
-        if backend.open and self.open(but=[backend]):
+        if backend.routable and self.routable(but=[backend]):
             seconds = _EJECTION_SECONDS[min(backend.failures_in_a_row, len(_EJECTION_SECONDS) - 1)]
             backend.ejected_until = monotonic() + seconds
             self._close(backend, "requests fail on it")
 
     def _close(self, backend: Backend, why: str) -> None:
-        if backend.open:
+        if backend.routable:
             _log.info("Replica %s gets no new work: %s", backend.name, why)
-            backend.open = False
+            backend.routable = False
             self._controller.close(backend.name)
             self._update_max_model_len()
 
@@ -206,7 +206,7 @@ class Backends:
 
     def _check_synced(self) -> None:
         if not self.synced.is_set() and all(
-            each.open or each.missed_polls or not each.listed for each in self.by_name.values()
+            each.routable or each.missed_polls or not each.listed for each in self.by_name.values()
         ):
             self.synced.set()
 

@@ -5,7 +5,7 @@ from time import monotonic
 
 from aiohttp import HttpVersion11, hdrs, web
 
-from ullage.admission.ticket import Shed
+from ullage.admission.request import Shed
 from ullage.api.units import KIB, format_size, parse_size_bytes
 from ullage.gateway.http.errors import Rejection
 from ullage.gateway.http.listener import MALFORMED_ERRORS

@@ -1,8 +1,8 @@
 """The routes that clients may call. Nothing else reaches an engine.
 
-To add one, define it here and list it in `ROUTES`. If it takes KV cache, also tell
-`intake.prompts.find_prompts` where its prompts are. The gateway's own routes, such as /metrics,
-are in `server`.
+To add one, define it here and list it in `ROUTES`. If it takes KV cache, also give it a branch in
+`intake.prompts.find_prompts`, and in `intake.tokenize_requests` unless its prompts are messages.
+The gateway's own routes, such as /metrics, are in `server`.
 """
 
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ class Route:
     method: str = "POST"
     takes_cache: bool = True
     """Whether it runs the model, and so goes through admission."""
+    pooling: bool = False
+    """Whether it takes many inputs and generates nothing, as embedding does."""
     overflows: bool = False
     """Whether another model, at an OpenAI-compatible endpoint, can answer in its place."""
     anthropic: bool = False
@@ -51,7 +53,7 @@ MESSAGES = Route(
     closing_types=rb"message_stop|error",
 )
 # Never overflows: another model's vectors cannot be compared with this one's.
-EMBEDDINGS = Route("/v1/embeddings", "embeddings")
+EMBEDDINGS = Route("/v1/embeddings", "embeddings", pooling=True)
 COUNT_TOKENS = Route("/v1/messages/count_tokens", "count_tokens", takes_cache=False, anthropic=True)
 TOKENIZE = Route("/tokenize", "tokenize", takes_cache=False)
 DETOKENIZE = Route("/detokenize", "detokenize", takes_cache=False)

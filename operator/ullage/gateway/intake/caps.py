@@ -4,7 +4,7 @@ import json
 
 from ullage.gateway.http.routes import COMPLETIONS, MESSAGES, Route
 from ullage.gateway.intake.demand import COMPLETIONS_DEFAULT_TOKENS, RequestDemand
-from ullage.gateway.intake.documents import Document, as_whole, dump, parse
+from ullage.gateway.intake.json_body import Document, as_whole, dump, parse
 
 _LEAST_THINKING_BUDGET_TOKENS = 1024
 

@@ -10,8 +10,8 @@ from functools import partial
 from ullage.gateway.http.errors import Rejection
 from ullage.gateway.http.routes import COUNT_TOKENS, MESSAGES, TOKENIZE, Route
 from ullage.gateway.intake.demand import RequestDemand
-from ullage.gateway.intake.documents import work_on
-from ullage.gateway.intake.renderings import Rendering, Uncertainty, render
+from ullage.gateway.intake.json_body import work_on
+from ullage.gateway.intake.tokenize_requests import Rendering, VersionDependent, render
 
 Tokenize = Callable[[str, bytes], Awaitable[bytes | None]]
 """POSTs a body to a path on some replica. None when no 200 is to be had."""
@@ -37,7 +37,7 @@ async def count_prompts(
     if route is MESSAGES:
         tokens = await _ask(tokenize, COUNT_TOKENS, body)
         return {} if tokens is None else {0: TokenCount(tokens, tokens)}
-    renderings = await work_on(body, partial(render, route, indexes, Uncertainty.NONE))
+    renderings = await work_on(body, partial(render, route, indexes, VersionDependent.NONE))
     counts: dict[int, TokenCount] = {}
     for start in range(0, len(indexes), _CALLS_AT_ONCE):
         batch = renderings[start : start + _CALLS_AT_ONCE]
@@ -58,7 +58,7 @@ async def count_prompts(
 async def _least(
     tokenize: Tokenize, route: Route, body: bytes, index: int, rendering: Rendering, tokens: int
 ) -> int:
-    for dropped in map(Uncertainty, range(1, rendering.uncertainties.value + 1)):
+    for dropped in map(VersionDependent, range(1, rendering.uncertainties.value + 1)):
         if dropped in rendering.uncertainties:
             (other,) = await work_on(body, partial(render, route, [index], dropped))
             tokens = min(tokens, await _ask(tokenize, TOKENIZE, other.body) or 0)
@@ -86,7 +86,7 @@ class Ceiling:
     kind: LimitKind
 
     def check(self, demand: RequestDemand, counts: dict[int, TokenCount]) -> None:
-        if (tokens := demand.handed_over_tokens) > self.tokens:
+        if (tokens := demand.kv_transfer_tokens) > self.tokens:
             raise self._refusal(f"your prompt has {tokens} tokens", "kv_transfer_params")
         for index, count in counts.items():
             if count.least_tokens > self.tokens:

@@ -8,13 +8,12 @@ from ullage.gateway.http.routes import (
     CHAT,
     COMPLETIONS,
     COUNT_TOKENS,
-    EMBEDDINGS,
     MESSAGES,
     RESPONSES,
     TOKENIZE,
     Route,
 )
-from ullage.gateway.intake.documents import Document, as_whole, parse, read_flag, read_whole, utf8
+from ullage.gateway.intake.json_body import Document, as_whole, parse, read_flag, read_whole, utf8
 from ullage.gateway.intake.prompts import (
     Prompt,
     find_prompts,
@@ -36,7 +35,7 @@ class RequestDemand:
     prompts: list[Prompt] = field(default_factory=list)
     unseen_prompts: int = 0
     """Those whose length only the engine knows: embedded, or stored from earlier responses."""
-    handed_over_tokens: int = 0
+    kv_transfer_tokens: int = 0
     """Token ids in kv_transfer_params, which newer engines run in place of the messages."""
     sequences: int = 1
     prefix: tuple[int, ...] = ()
@@ -76,7 +75,7 @@ def _read_prompts(
     outputs_each = _outputs_each(document) if route in (CHAT, COMPLETIONS) else 1
     demand.sequences = outputs = prompts * outputs_each
     most = limits.max_sequences
-    if route is EMBEDDINGS:
+    if route.pooling:
         if prompts > (most := max(most, _USUAL_EMBEDDING_INPUTS)):
             raise _too_many("too_many_sequences", f"has {prompts} inputs", most, demand.param)
     elif outputs > most:
@@ -103,7 +102,7 @@ def _read_prompts(
         demand.unseen_prompts, demand.prefix = 1, ()
     transfer = document.get("kv_transfer_params")
     if isinstance(transfer, dict) and isinstance(ids := transfer.get("prompt_token_ids"), list):
-        demand.handed_over_tokens = len(ids) if route in (CHAT, RESPONSES, MESSAGES) else 0
+        demand.kv_transfer_tokens = len(ids) if route in (CHAT, RESPONSES, MESSAGES) else 0
 
 
 def _too_many(code: str, asked: str, most: int, param: str) -> Rejection:
@@ -119,7 +118,7 @@ def _outputs_each(document: Document) -> int:
 
 
 def _read_truncation(demand: RequestDemand, route: Route, document: Document) -> None:
-    if route in (CHAT, COMPLETIONS, EMBEDDINGS):
+    if route in (CHAT, COMPLETIONS) or route.pooling:
         # A 0 leaves no prompt that could be served, unless the engine passes over it.
         kept_tokens = read_whole(document, "truncate_prompt_tokens", TO_CONTEXT)
         demand.truncate_to_tokens = kept_tokens or None

@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass, field
 from functools import partial
 
-from ullage.admission.ticket import AdmissionRequest
+from ullage.admission.request import AdmissionRequest
 from ullage.api.units import MIB
 from ullage.gateway.http.routes import COMPLETIONS, Route
 from ullage.gateway.intake.caps import cap_for, with_cap, with_cap_added
 from ullage.gateway.intake.counting import Ceiling, LimitKind, TokenCount, Tokenize, count_prompts
 from ullage.gateway.intake.demand import TO_CONTEXT, RequestDemand, read_demand
-from ullage.gateway.intake.documents import work_on
+from ullage.gateway.intake.json_body import work_on
 from ullage.gateway.intake.prompts import Estimator, Prompt
 from ullage.gateway.settings import GatewaySettings
 
@@ -53,13 +53,18 @@ class Intake:
         ceiling = self._ceiling(route, demand, cap_tokens, max_model_len)
         # Older engines refuse a prompt and a stated maximum that together exceed the context,
         # so no maximum is added where the context ends the output first.
-        crowded_tokens = None
+        max_prompt_for_cap_tokens = None
         if cap_tokens and max_model_len and demand.output_tokens is None:
-            crowded_tokens = max_model_len - cap_tokens
-        counts = await self._count(route, body, demand, ceiling, crowded_tokens, max_model_len)
+            max_prompt_for_cap_tokens = max_model_len - cap_tokens
+        counts = await self._count(
+            route, body, demand, ceiling, max_prompt_for_cap_tokens, max_model_len
+        )
         if ceiling:
             ceiling.check(demand, counts)
-        if crowded_tokens is not None and _shortest_tokens(demand, counts) > crowded_tokens:
+        if (
+            max_prompt_for_cap_tokens is not None
+            and _shortest_tokens(demand, counts) > max_prompt_for_cap_tokens
+        ):
             cap_tokens = None
         if cap_tokens:
             rewrite = with_cap_added if demand.output_unmentioned else with_cap
@@ -82,7 +87,7 @@ class Intake:
             demand.streamed,
         )
         as_measured = demand.truncate_to_tokens is None and not (
-            demand.unseen_prompts or demand.handed_over_tokens
+            demand.unseen_prompts or demand.kv_transfer_tokens
         )
         prompts = len(demand.prompts) + (demand.unseen_prompts if route is COMPLETIONS else 0)
         measured = demand.prompts if as_measured else []
@@ -121,13 +126,13 @@ class Intake:
         body: bytes,
         demand: RequestDemand,
         ceiling: Ceiling | None,
-        crowded_tokens: int | None,
+        max_prompt_for_cap_tokens: int | None,
         context_tokens: int | None,
     ) -> dict[int, TokenCount]:
         """The length of each prompt that has token ids, or that its bound does not clear."""
         clear_tokens = ceiling_tokens = ceiling.tokens if ceiling else math.inf
-        if crowded_tokens is not None and crowded_tokens > 0:
-            clear_tokens = min(clear_tokens, crowded_tokens)
+        if max_prompt_for_cap_tokens is not None and max_prompt_for_cap_tokens > 0:
+            clear_tokens = min(clear_tokens, max_prompt_for_cap_tokens)
         context_bytes = _COUNTABLE_BYTES_A_CONTEXT_TOKEN * (context_tokens or math.inf)
         countable_bytes = max(_COUNTABLE_BYTES, context_bytes)
         # Media has no bound. The engine holds it to the context, but to no limit of the gateway's.
@@ -139,7 +144,9 @@ class Intake:
             elif clear_tokens < math.inf and prompt.size_bytes <= countable_bytes:
                 bound = self._estimator.bound_tokens(prompt)
                 uncleared = bound is None or bound > clear_tokens
-                if uncleared or (prompt.media_items and (counts_media or crowded_tokens)):
+                if uncleared or (
+                    prompt.media_items and (counts_media or max_prompt_for_cap_tokens)
+                ):
                     unclear.append(index)
         if unclear:
             counts |= await count_prompts(self._tokenize, route, body, unclear, ceiling_tokens)
@@ -167,12 +174,12 @@ class Intake:
             total += min(tokens, longest_tokens or tokens)
         # What cannot be seen is booked as if it filled half of what it could.
         unseen_tokens = demand.unseen_prompts * (longest_tokens or 0) // 2
-        return max(total, unseen_tokens, demand.handed_over_tokens, 1)
+        return max(total, unseen_tokens, demand.kv_transfer_tokens, 1)
 
 
 def _shortest_tokens(demand: RequestDemand, counts: dict[int, TokenCount]) -> int:
     """A length that every prompt is sure to have when it runs."""
-    if len(counts) < len(demand.prompts) or demand.handed_over_tokens:
+    if len(counts) < len(demand.prompts) or demand.kv_transfer_tokens:
         return 1
     shortest = min((count.least_tokens for count in counts.values()), default=1)
     truncated = demand.truncate_to_tokens not in (None, TO_CONTEXT)

@@ -5,8 +5,17 @@ from hashlib import blake2b
 from typing import Any
 
 from ullage.gateway.http.errors import invalid_field
-from ullage.gateway.http.routes import COMPLETIONS, EMBEDDINGS, RESPONSES, Route
-from ullage.gateway.intake.documents import Document, dump, read_objects, utf8
+from ullage.gateway.http.routes import (
+    CHAT,
+    COMPLETIONS,
+    COUNT_TOKENS,
+    EMBEDDINGS,
+    MESSAGES,
+    RESPONSES,
+    TOKENIZE,
+    Route,
+)
+from ullage.gateway.intake.json_body import Document, dump, read_objects, utf8
 
 _MEDIA_KEYS = frozenset(
     {"image_url", "image_pil", "audio_url", "input_audio", "video_url"}
@@ -62,9 +71,11 @@ def find_prompts(route: Route, document: Document) -> tuple[str, list[Any]]:
         name, items = "input", document.get("input")
         items = [{"role": "user", "content": items}] if isinstance(items, str) else items
         system = document.get("instructions")
-    else:
+    elif route in (CHAT, MESSAGES, COUNT_TOKENS, TOKENIZE):
         name, items = "messages", document.get("messages")
         system = document.get("system") if route.anthropic else None
+    else:
+        raise LookupError(f"find_prompts has no branch for {route.path}")
     messages = read_objects(items, name)
     return name, [[{"role": "system", "content": system}, *messages] if system else messages]
 

@@ -61,10 +61,10 @@ def may_retry(causes: Sequence[FailureCause], elsewhere: bool) -> bool:
 
 
 @dataclass(eq=False, slots=True)
-class Watch:
+class StallGuard:
     """A `with` block around one attempt, which raises AttemptFailed when the watchdog ends it."""
 
-    watches: set["Watch"]
+    guards: set["StallGuard"]
     connection: Connection
     backend: Backend | None
     streamed: bool
@@ -77,10 +77,10 @@ class Watch:
     cause: FailureCause | None = None
 
     def __enter__(self) -> None:
-        self.watches.add(self)
+        self.guards.add(self)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.watches.discard(self)
+        self.guards.discard(self)
         # A finished connection is back in the pool. Closing any other aborts the engine's work.
         if self.reply:
             self.reply.close()
@@ -99,31 +99,31 @@ class Watchdog:
     """Ends attempts that have stopped moving. One sweep serves all, so a chunk costs no timer."""
 
     stall_seconds: float
-    watches: set[Watch] = field(default_factory=set)
+    guards: set[StallGuard] = field(default_factory=set)
 
     def sweep(self, now: float) -> None:
-        for watch in self.watches:
+        for guard in self.guards:
             # At a malformed chunk, aiohttp closes the connection but does not wake the reader.
-            if watch.reply and watch.reply.connection and watch.reply.connection.closed:
-                if watch.was_closed:
-                    watch.end(FailureCause.DISCONNECTED)
-                watch.was_closed = True
-            if watch.chunks != watch.chunks_at_last_sweep:
-                watch.chunks_at_last_sweep, watch.moved_at = watch.chunks, now
-                if watch.backend:
-                    watch.backend.progress_at = now
-        for watch in [each for each in self.watches if now - each.moved_at > self.stall_seconds]:
-            if watch.connection.writing_paused:
+            if guard.reply and guard.reply.connection and guard.reply.connection.closed:
+                if guard.was_closed:
+                    guard.end(FailureCause.DISCONNECTED)
+                guard.was_closed = True
+            if guard.chunks != guard.chunks_at_last_sweep:
+                guard.chunks_at_last_sweep, guard.moved_at = guard.chunks, now
+                if guard.backend:
+                    guard.backend.progress_at = now
+        for guard in [each for each in self.guards if now - each.moved_at > self.stall_seconds]:
+            if guard.connection.writing_paused:
                 # The client has stopped reading, so no error could reach it.
-                watch.connection.transport.abort()
-            elif self._stalled(watch, now):
-                watch.end(FailureCause.STALLED)
+                guard.connection.transport.abort()
+            elif self._stalled(guard, now):
+                guard.end(FailureCause.STALLED)
 
-    def _stalled(self, watch: Watch, now: float) -> bool:
-        backend = watch.backend
-        certain = now - watch.moved_at > _UNCERTAIN_FACTOR * self.stall_seconds
+    def _stalled(self, guard: StallGuard, now: float) -> bool:
+        backend = guard.backend
+        certain = now - guard.moved_at > _UNCERTAIN_FACTOR * self.stall_seconds
         if backend and now - backend.progress_at <= self.stall_seconds:
-            return watch.chunks > 0 and certain
-        if not watch.streamed and (backend is None or backend.hides_progress):
+            return guard.chunks > 0 and certain
+        if not guard.streamed and (backend is None or backend.hides_progress):
             return certain
         return True

@@ -14,7 +14,7 @@ from yarl import URL
 from ullage.gateway.http.headers import REQUEST_ID, own_headers
 from ullage.gateway.http.keys import Keys
 from ullage.gateway.http.routes import Route
-from ullage.gateway.intake.documents import dump, parse, work_on
+from ullage.gateway.intake.json_body import dump, parse, work_on
 from ullage.gateway.proxy.failures import AttemptFailed
 from ullage.gateway.proxy.relay import Upstream
 from ullage.gateway.settings import OverflowSettings

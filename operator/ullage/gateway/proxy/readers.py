@@ -11,7 +11,7 @@ from aiohttp import StreamReader
 from ullage.api.units import MIB
 from ullage.gateway.http.client import BROKEN
 from ullage.gateway.http.routes import Route
-from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, Watch
+from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, StallGuard
 
 # Up to this size, a response or an event is passed on only when whole. A cut in it can then still
 # be retried, or reported in an error event.
@@ -42,10 +42,12 @@ _DECODER = json.JSONDecoder()
 class ResponseReader:
     """Keeps the response's tail. A stream of events must end with its route's closing event."""
 
-    def __init__(self, content: StreamReader, route: Route, watch: Watch, is_stream: bool) -> None:
+    def __init__(
+        self, content: StreamReader, route: Route, guard: StallGuard, is_stream: bool
+    ) -> None:
         self._content = content
         self._route = route
-        self._watch = watch
+        self._guard = guard
         self._last_parts: deque[bytes] = deque(maxlen=_LAST_PARTS)
         self._unfinished = b""
         self.is_stream = is_stream
@@ -69,7 +71,7 @@ class ResponseReader:
 
     def whole_events(self, more: bytes) -> bytes:
         """Takes the next bytes of a stream, and returns the events that they complete."""
-        self._watch.chunks += 1
+        self._guard.chunks += 1
         data = self._unfinished + more
         end = len(data) if data[-2:] == b"\n\n" else _end_of_events(data)
         if not end and len(data) < _BUFFERED_BYTES:
@@ -106,7 +108,7 @@ class ResponseReader:
                 part += await self._content.readany()
             except _CUT:
                 raise AttemptFailed(FailureCause.DISCONNECTED) from None
-            self._watch.chunks += 1
+            self._guard.chunks += 1
         self.at_end = self._content.at_eof()
         self._last_parts.append(bytes(part[-TAIL_BYTES:]))
         return bytes(part)

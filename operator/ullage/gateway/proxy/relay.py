@@ -17,7 +17,7 @@ from ullage.gateway.http.client import BROKEN, UNREACHABLE
 from ullage.gateway.http.errors import Rejection, error_event
 from ullage.gateway.http.headers import Headers, from_overflow, passed_on
 from ullage.gateway.http.routes import Route
-from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, Watch
+from ullage.gateway.proxy.failures import AttemptFailed, FailureCause, StallGuard
 from ullage.gateway.proxy.readers import TAIL_BYTES, ResponseReader
 from ullage.gateway.proxy.tap import tap_into
 
@@ -40,12 +40,12 @@ class Upstream:
 
 @dataclass(eq=False)
 class Relay:
-    """Call `send`, `copy` and `finish` in this order, inside the watch's block."""
+    """Call `send`, `copy` and `finish` in this order, inside the guard's block."""
 
     request: web.BaseRequest
     route: Route
     added_headers: dict[istr, str]
-    watch: Watch
+    guard: StallGuard
     has_begun: bool = False
     """Whether the client has been sent anything."""
 
@@ -55,7 +55,7 @@ class Relay:
         data = BytesIO(body) if len(body) > _ONE_WRITE_BYTES else body or None
         method, headers = self.request.method, upstream.headers
         try:
-            self.watch.reply = reply = await session.request(
+            self.guard.reply = reply = await session.request(
                 method, upstream.url, headers=headers, data=data, allow_redirects=False
             )
         except UNREACHABLE:
@@ -65,7 +65,7 @@ class Relay:
         self.status = status = reply.status
         kind = reply.headers.get(hdrs.CONTENT_TYPE, "")
         is_stream = bool(body) and status == HTTPStatus.OK and kind.startswith("text/event-stream")
-        self.reader = ResponseReader(reply.content, self.route, self.watch, is_stream)
+        self.reader = ResponseReader(reply.content, self.route, self.guard, is_stream)
         self._unsent = first = await self.reader.read()
 
         if upstream.backend:
@@ -86,7 +86,7 @@ class Relay:
 
     async def copy(self, on_output: Callable[[int], None]) -> None:
         """Relays until the upstream is done. `on_output` is given the count of events so far."""
-        reader, response, connection = self.reader, self._response, self.watch.connection
+        reader, response, connection = self.reader, self._response, self.guard.connection
         self.has_begun = True
         await connection.begin(self.request, response)
         # `_pass_events` writes chunks, and HTTP/1.0 has none.
@@ -96,7 +96,7 @@ class Relay:
             if reader.has_output:
                 on_output(reader.events)
             if can_tap and not connection.writing_paused:
-                await tap_into(partial(self._pass_events, on_output), self.watch.reply)
+                await tap_into(partial(self._pass_events, on_output), self.guard.reply)
             self._unsent = await reader.read()
         # What could keep the replica's room waiting on a slow client is left to `finish`.
         if len(self._unsent) <= TAIL_BYTES and not connection.writing_paused:
@@ -112,7 +112,7 @@ class Relay:
 
     async def break_off(self, rejection: Rejection) -> web.StreamResponse:
         """Ends a response that has begun, so that the client cannot take it for whole."""
-        connection = self.watch.connection
+        connection = self.guard.connection
         if self.reader.is_stream and not connection.writing_paused:
             event = error_event(self.route, rejection)
             await self._response.write_eof(b"\n\n" + event if self.reader.inside_event else event)
@@ -122,7 +122,7 @@ class Relay:
 
     def _pass_events(self, on_output: Callable[[int], None], part: bytes) -> bool:
         """False leaves a slow client, or one that has left, to `copy`."""
-        reader, client = self.reader, self.watch.connection
+        reader, client = self.reader, self.guard.connection
         events = reader.whole_events(part)
         if client.is_closing():
             return False

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any
 
-from ullage.gateway.http.routes import COMPLETIONS, EMBEDDINGS, RESPONSES, Route
-from ullage.gateway.intake.documents import Document, dump, parse
+from ullage.gateway.http.routes import COMPLETIONS, RESPONSES, Route
+from ullage.gateway.intake.json_body import Document, dump, parse
 from ullage.gateway.intake.prompts import find_prompts
 
 _CHAT_FIELDS = (
@@ -25,7 +25,7 @@ _CHAT_FIELDS = (
 _FUNCTION_FIELDS = ("name", "description", "parameters", "strict", "defer_loading")
 
 
-class Uncertainty(Flag):
+class VersionDependent(Flag):
     """A field that some engines render and others leave out."""
 
     NONE = 0
@@ -42,10 +42,12 @@ class Rendering:
     body: bytes
     whole: bool = True
     """False when part of the prompt is left out, so that the count is only a lower bound."""
-    uncertainties: Uncertainty = Uncertainty.NONE
+    uncertainties: VersionDependent = VersionDependent.NONE
 
 
-def render(route: Route, indexes: list[int], dropped: Uncertainty, body: bytes) -> list[Rendering]:
+def render(
+    route: Route, indexes: list[int], dropped: VersionDependent, body: bytes
+) -> list[Rendering]:
     """For each of these prompts, what a current engine with default flags makes of it, but
     without the fields in `dropped`."""
     document = parse(body)
@@ -53,13 +55,13 @@ def render(route: Route, indexes: list[int], dropped: Uncertainty, body: bytes) 
     return [_render(route, document, sources[index], dropped) for index in indexes]
 
 
-def _render(route: Route, document: Document, source: Any, dropped: Uncertainty) -> Rendering:
+def _render(route: Route, document: Document, source: Any, dropped: VersionDependent) -> Rendering:
     if isinstance(source, str):
         suffix = document.get("suffix") if route is COMPLETIONS else None
         prompt = source + suffix if isinstance(suffix, str) else source
         request = _pick(document, "model", "add_special_tokens") | {"prompt": prompt}
         return Rendering(dump(request), whole=suffix is None)
-    if route is EMBEDDINGS:
+    if route.pooling:
         request = {"add_generation_prompt": False, "messages": source}
         return Rendering(dump(request | _pick(document, *_CHAT_FIELDS)))
     whole = True
@@ -67,31 +69,33 @@ def _render(route: Route, document: Document, source: Any, dropped: Uncertainty)
         document, whole = _as_chat(document, source)
     request = _pick(document, *_CHAT_FIELDS, "messages", "response_format")
     uncertainties = _add_template_arguments(request, document, dropped)
-    if document.get("tools") and Uncertainty.UNUSED_TOOLS not in dropped:
+    if document.get("tools") and VersionDependent.UNUSED_TOOLS not in dropped:
         request["tools"] = document["tools"]
         if document.get("tool_choice") == "none":
-            uncertainties |= Uncertainty.UNUSED_TOOLS
+            uncertainties |= VersionDependent.UNUSED_TOOLS
     for message in request["messages"]:
         if message.get("reasoning_content") and message.get("reasoning") is None:
-            uncertainties |= Uncertainty.REASONING_CONTENT
-            if Uncertainty.REASONING_CONTENT not in dropped:
+            uncertainties |= VersionDependent.REASONING_CONTENT
+            if VersionDependent.REASONING_CONTENT not in dropped:
                 message["reasoning"] = message["reasoning_content"]
     return Rendering(dump(request), whole, uncertainties)
 
 
 def _add_template_arguments(
-    request: Document, document: Document, dropped: Uncertainty
-) -> Uncertainty:
+    request: Document, document: Document, dropped: VersionDependent
+) -> VersionDependent:
     """Before vLLM 0.35, /tokenize takes these fields only as arguments of the template."""
     arguments = request.get("chat_template_kwargs", {})
     moved = _pick(document, "documents")
-    effort = None if Uncertainty.REASONING_EFFORT in dropped else document.get("reasoning_effort")
+    effort = (
+        None if VersionDependent.REASONING_EFFORT in dropped else document.get("reasoning_effort")
+    )
     if effort is not None:
         moved["reasoning_effort"] = effort
     if moved and isinstance(arguments, dict):
         thinking = {} if effort is None else {"enable_thinking": effort != "none"}
         request |= moved | {"chat_template_kwargs": thinking | arguments | moved}
-    return Uncertainty.NONE if effort is None else Uncertainty.REASONING_EFFORT
+    return VersionDependent.NONE if effort is None else VersionDependent.REASONING_EFFORT
 
 
 def _pick(document: Document, *names: str) -> Document:

@@ -1,3 +1,0 @@
-from ullage.inputs.declaration import Sources
-
-__all__ = ["Sources"]
