@@ -8,6 +8,8 @@ import pytest
 
 from cli.test_plan import manifest, stream, ullage
 
+pytestmark = pytest.mark.integration
+
 # Prints its arguments, a separator and its environment, each ended by a zero byte.
 STUB = "#!/bin/bash\nprintf '%s\\0' \"$@\" END; env -0\n"
 AWKWARD = [
