@@ -13,7 +13,7 @@ from typing import Protocol
 
 import uvloop
 
-from ullage.api.refusal import Refusal
+from ullage.api.refusal import Refusal, bad_usage
 from ullage.api.units import counted
 from ullage.loadtest.analysis.bottleneck import BUSY_GENERATOR_SHARE, SERVER_FAILED, find_violations
 from ullage.loadtest.analysis.client_stats import StepWindow, client_stats
@@ -79,8 +79,7 @@ def run_load_test(
 def _require_open_files(users: int, server: ServerUnderTest) -> None:
     most_files = raise_open_file_limit()
     if most_files < users * server.open_files_per_user + _OTHER_OPEN_FILES:
-        raise Refusal(
-            "InvalidOption",
+        raise bad_usage(
             f"{users:,} users need more than the {most_files:,} open files that this process may "
             "have. Raise the hard limit (ulimit -Hn), or lower --users.",
         )

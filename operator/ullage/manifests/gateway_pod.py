@@ -58,7 +58,8 @@ def gateway_pod(
     host = "" if installation.ipv6 else "0.0.0.0"  # Empty is every address of both families.
     flags = {"host": host} | _flags(settings, wake_timeout, group) | key_flags
     flags["max-num-seqs"] = group.plan.max_num_seqs
-    names = dict.fromkeys(each for group in groups for each in group.served_names if wake_timeout)
+    sleepers = groups if wake_timeout else []
+    names = dict.fromkeys(each for sleeper in sleepers for each in sleeper.served_names)
     container = {
         "image": installation.image,
         "args": [

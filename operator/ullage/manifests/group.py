@@ -11,7 +11,7 @@ from ullage.api.pool import GpuPool
 from ullage.api.spec import ContextSpec, LLMDeploymentSpec, ModelSpec
 from ullage.api.status import AppliedPlan
 from ullage.manifests.names import ENGINE, TEMPLATE_ANNOTATION
-from ullage.vllm.command_line import CommandLine, parse_command_line
+from ullage.vllm.command_line import parse_command_line
 
 
 class GroupSettings(Record):
@@ -64,16 +64,11 @@ class ReplicaGroup:
         return template_digest(self.template)
 
     @property
-    def command_line(self) -> CommandLine:
-        """As its engines get it, once Kubernetes has read $$ as $."""
-        return parse_command_line(
-            each.replace("$$", "$") for each in self._container.get("args", [])
-        )
-
-    @property
     def served_names(self) -> list[str]:
         """What its engines take as a request's `model`."""
-        return self.command_line.served_model_name or []
+        # Kubernetes reads $$ as $.
+        arguments = (each.replace("$$", "$") for each in self._container.get("args", []))
+        return parse_command_line(arguments).served_model_name or []
 
     @property
     def needs_api_key(self) -> bool:

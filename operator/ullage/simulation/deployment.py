@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ullage.api.facts import ModelFacts
-from ullage.api.refusal import Refusal
+from ullage.api.refusal import Refusal, bad_usage
 from ullage.api.scaling import AutoscalingSpec
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import parse_duration_seconds
@@ -82,7 +82,7 @@ def replica_bounds(spec: LLMDeploymentSpec) -> AutoscalingSpec:
         return spec.autoscaling
     if not spec.replicas:
         message = "With 0 replicas nothing is served. Give --replicas or --max-replicas."
-        raise Refusal("InvalidOption", message)
+        raise bad_usage(message)
     return AutoscalingSpec(min_replicas=spec.replicas, max_replicas=spec.replicas)
 
 

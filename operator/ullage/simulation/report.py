@@ -6,7 +6,7 @@ from pydantic import Field
 
 from ullage.api.base import Json, Record
 from ullage.api.facts import ModelFacts
-from ullage.api.refusal import Refusal
+from ullage.api.refusal import Refusal, bad_usage
 from ullage.api.scaling import MOST_REPLICAS
 from ullage.api.spec import LLMDeploymentSpec
 from ullage.api.units import counted
@@ -93,7 +93,7 @@ class Simulation:
             return max(1, least)
         if not least <= count <= most:
             problem = f"--initial-replicas must be within the replica bounds, {least} to {most}."
-            raise Refusal("InvalidOption", problem)
+            raise bad_usage(problem)
         return count
 
     @property
@@ -199,12 +199,11 @@ def _requests_to_send(trace: Sequence[Request], rate: float, seed: int) -> list[
             "date. If its times count milliseconds, use --time-unit ms.",
         )
     if len(trace) * rate > _MOST_REQUESTS:
-        raise Refusal(
-            "InvalidOption",
+        raise bad_usage(
             f"That makes {len(trace) * rate:,.0f} requests, and the limit is "
             f"{_MOST_REQUESTS:,}. Use a part of the trace, or a lower --rate.",
         )
     if not (requests := at_rate(trace, rate, seed)):
         problem = f"--rate {rate:g} leaves none of {counted(len(trace), 'request')}."
-        raise Refusal("InvalidOption", problem)
+        raise bad_usage(problem)
     return requests

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ullage.api.plan import Plan
 from ullage.api.pool import GpuPool
-from ullage.api.refusal import Refusal
+from ullage.api.refusal import Refusal, bad_usage
 from ullage.gpus.cards import card_of, split_product
 from ullage.gpus.compute import FLOPS_BY_NAME, has_fast_links
 from ullage.gpus.table import CARD_BY_NAME, Card
@@ -140,8 +140,7 @@ def _memory_seconds(token_seconds: float, per_second: float, requests: int, opti
     """What a measured step leaves for reading weights and cache."""
     seconds = 1 / per_second - requests * token_seconds
     if seconds <= 0:
-        raise Refusal(
-            "InvalidOption",
+        raise bad_usage(
             f"{option} {per_second:g} makes {per_second * requests:,.0f} tokens a second, and a "
             f"replica computes at most {1 / token_seconds:,.0f}. Give one user's speed, or "
             "raise --prefill-tokens-per-second.",

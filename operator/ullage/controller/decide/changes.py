@@ -48,12 +48,13 @@ def render_changes(
         last_gateway = gateway_resources(
             spec.gateway, spec.wake_timeout, planned.last_groups, children, installation
         )
-    engines = engine_deployment(
-        children.owner, planned.groups[0], count, workload.rollout.keep_available
-    )
+    workloads = []
+    if not planned.blocker:
+        group, keep_available = planned.groups[0], workload.rollout.keep_available
+        workloads.append(engine_deployment(children.owner, group, count, keep_available))
     return Changes(
         pod_patches=workload.pod_patches,
-        workloads=[] if planned.blocker else [engines],
+        workloads=workloads,
         resize=resize,
         others=[*gateway, *common],
         others_if_refused=[*last_gateway, *common],

@@ -8,7 +8,7 @@ from ullage.api.refusal import Refusal
 from ullage.api.status import LLMDeploymentStatus
 from ullage.controller.decide.changes import Changes, render_changes
 from ullage.controller.decide.conditions import Condition
-from ullage.controller.decide.failures import record_failures
+from ullage.controller.decide.failures import Failures, record_failures
 from ullage.controller.decide.health.stage import Health, check_health
 from ullage.controller.decide.observed import Children, Observed
 from ullage.controller.decide.plan.stage import PlanDecision, plan_groups
@@ -48,7 +48,7 @@ def decide(observed: Observed, autoscaled: Replicas | None, installation: Instal
     workload = arrange_workload(observed, planned, autoscaled, installation)
     health = check_health(observed, planned, workload, failures)
     return Decision(
-        _status(observed.children, planned, workload, health),
+        _status(observed.children, planned, workload, health, failures),
         [*health.conditions, *planned.conditions, *workload.conditions],
         render_changes(observed, planned, workload, installation),
         planned.groups,
@@ -76,7 +76,11 @@ def failed(
 
 
 def _status(
-    children: Children, planned: PlanDecision, workload: WorkloadDecision, health: Health
+    children: Children,
+    planned: PlanDecision,
+    workload: WorkloadDecision,
+    health: Health,
+    failures: Failures,
 ) -> LLMDeploymentStatus:
     owner, engines = children.owner, children.engines
     return LLMDeploymentStatus(
@@ -92,7 +96,7 @@ def _status(
         selector=",".join(f"{k}={v}" for k, v in selector(owner.name, ENGINE).items()),
         scaling=workload.replicas.scaling,
         context=health.context,
-        last_failure=health.failures.last,
-        recent_crashes=health.failures.crashes or None,
+        last_failure=failures.last,
+        recent_crashes=failures.crashes or None,
         url=base_url(owner) if planned.groups or children.engine_deployment else None,
     )

@@ -28,9 +28,8 @@ class Health:
     """What status says of the running pods."""
 
     conditions: list[Condition]
-    failures: Failures
-    measured: Measured | None = None
-    context: ContextSeen | None = None
+    measured: Measured | None
+    context: ContextSeen | None
 
 
 def check_health(
@@ -65,4 +64,4 @@ def check_health(
         children, updated, workload.replicas.count, spec.may_sleep, failures.last, others, now
     )
     summary = ready(planned.blocker, engines, gateway, children.engines)
-    return Health([summary, *conditions], failures, measured, context)
+    return Health([summary, *conditions], measured, context)
